@@ -1,0 +1,92 @@
+"""A function-calling runtime. Names load on first use, so what a program skips costs nothing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from callsheet.agent import Agent
+    from callsheet.calls import Call
+    from callsheet.context import Caller, Context
+    from callsheet.errors import (
+        CallsheetError,
+        JournalError,
+        ModelError,
+        RunFailed,
+        RunNotFound,
+        ToolError,
+        UsageError,
+    )
+    from callsheet.events import Event
+    from callsheet.limits import Limits
+    from callsheet.messages import Image, Reply, Usage
+    from callsheet.models.model import Model
+    from callsheet.registry import Registry
+    from callsheet.run.view import Run
+    from callsheet.server.app import create_app
+    from callsheet.tools.mcp import mcp
+    from callsheet.tools.openapi import openapi
+    from callsheet.tools.tool import Tool, tool
+
+_HOMES = {
+    "Agent": "agent",
+    "Call": "calls",
+    "Caller": "context",
+    "CallsheetError": "errors",
+    "Context": "context",
+    "Event": "events",
+    "Image": "messages",
+    "JournalError": "errors",
+    "Limits": "limits",
+    "Model": "models.model",
+    "ModelError": "errors",
+    "Registry": "registry",
+    "Reply": "messages",
+    "Run": "run.view",
+    "RunFailed": "errors",
+    "RunNotFound": "errors",
+    "Tool": "tools.tool",
+    "ToolError": "errors",
+    "Usage": "messages",
+    "UsageError": "errors",
+    "create_app": "server.app",
+    "mcp": "tools.mcp",
+    "openapi": "tools.openapi",
+    "tool": "tools.tool",
+}
+__all__ = [
+    "Agent",
+    "Call",
+    "Caller",
+    "CallsheetError",
+    "Context",
+    "Event",
+    "Image",
+    "JournalError",
+    "Limits",
+    "Model",
+    "ModelError",
+    "Registry",
+    "Reply",
+    "Run",
+    "RunFailed",
+    "RunNotFound",
+    "Tool",
+    "ToolError",
+    "Usage",
+    "UsageError",
+    "create_app",
+    "mcp",
+    "openapi",
+    "tool",
+]
+
+if not TYPE_CHECKING:  # A type checker should still refuse a misspelt name.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'callsheet' has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"callsheet.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,54 @@
+"""A call as users see it: what the model asked for, and how far it has come."""
+
+from typing import Any, Literal, NoReturn
+
+from msgspec import Struct, json
+
+Outcome = Literal["ok", "invalid", "failed", "denied", "refused", "skipped", "unknown"]
+HoldReason = Literal["approval", "confidence", "unknown", "client"]
+
+
+class Frozen(dict[str, Any]):
+    """Arguments that were checked, and so can't be changed."""
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("A call's arguments are frozen.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class Call(Struct, frozen=True):
+    """One call of a run. `outcome` and `result` are None until it has ended."""
+
+    id: str
+    name: str
+    json: str  # the checked arguments; once held, with the defaults filled in
+    raw: str = ""  # the arguments as the model sent them
+    repairs: tuple[str, ...] = ()
+    outcome: Outcome | None = None
+    result: str | None = None  # the exact text that the model saw
+    began: float | None = None  # on the clock of time.time(); None if it never ran
+    seconds: float = 0.0
+    write: bool = False  # whether it started as a write
+    held: HoldReason | None = None
+    why: str = ""  # why it was held, for a person
+    approved: bool | None = None
+    by: str | None = None  # who decided
+    late_outcome: Outcome | None = None  # what became of an `unknown` call, if ever learned
+    late: str | None = None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return Frozen(json.decode(self.json))
+
+    @property
+    def waiting(self) -> bool:
+        return self.held is not None and self.approved is None and self.outcome is None
+
+    def __repr__(self) -> str:
+        state = self.outcome or ("waiting" if self.waiting else "open")
+        result = "" if self.result is None else f": {self.result!r:.80}"
+        return f"<Call {self.id} {self.name}({self.json:.200}) {state}{result}>"

@@ -1,0 +1,59 @@
+"""Who is asking, and what a tool may know about the run that calls it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from callsheet.calls import Call
+from callsheet.errors import UsageError
+
+D = TypeVar("D", default=Any)
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Caller:
+    """The person or program that a run belongs to. The scope `*` is every scope."""
+
+    id: str
+    scopes: frozenset[str]
+
+    def __init__(self, id: str, scopes: Iterable[str] = ()) -> None:
+        if not isinstance(id, str) or not id:
+            raise UsageError(f"A caller's id must be text that is not empty, not {id!r}.")
+        object.__setattr__(self, "id", id)
+        object.__setattr__(self, "scopes", frozenset([scopes] if type(scopes) is str else scopes))
+
+    def has(self, scope: str) -> bool:
+        return scope in self.scopes or "*" in self.scopes
+
+
+def _ignore(message: str, done: float | None, total: float | None) -> None:
+    """Where progress goes when nobody listens."""
+
+
+@dataclass(slots=True)
+class Context(Generic[D]):
+    """A tool parameter that the model never sees.
+
+    `key` is the same for one call across restarts, so it serves as an idempotency key.
+    `deadline` is when the call times out, on the clock of `time.time()`.
+    """
+
+    deps: D = field(repr=False)
+    caller: Caller | None = None
+    run_id: str = ""
+    key: str = ""
+    deadline: float = float("inf")
+    _calls: Callable[[], Sequence[Call]] = field(default=tuple, repr=False)
+    _report: Callable[[str, float | None, float | None], None] = field(default=_ignore, repr=False)
+
+    @property
+    def calls(self) -> Sequence[Call]:
+        """The conversation's earlier calls, oldest first."""
+        return self._calls()
+
+    def progress(self, message: str, done: float | None = None, total: float | None = None) -> None:
+        """Send a `progress` event to whoever follows the run. Any thread may call it."""
+        self._report(message, done, total)

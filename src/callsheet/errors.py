@@ -1,0 +1,65 @@
+"""What callsheet raises, and the one exception that a tool raises on purpose."""
+
+from typing import Any, Literal
+
+FailureKind = Literal["auth", "provider", "context", "refused", "timeout", "limit", "output"]
+
+
+class CallsheetError(Exception):
+    """The base of callsheet's own errors. The message names the cause and what to do next."""
+
+
+class UsageError(CallsheetError, ValueError):
+    """A mistake in how callsheet was set up or called."""
+
+
+class RunNotFound(UsageError, LookupError):
+    """The journal has no such run, or it belongs to another caller."""
+
+
+class JournalError(CallsheetError):
+    """The journal could not be opened, read or written. Nothing unrecorded was started."""
+
+
+class ToolError(Exception):
+    """Raised by a tool to say that nothing happened. The model reads the message."""
+
+
+class ModelError(CallsheetError):
+    """A model gave no usable reply.
+
+    The message may quote the provider, so it is for the program and its log, not for HTTP callers.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: FailureKind = "provider",
+        *,
+        retryable: bool = False,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.retryable = retryable
+        self.status = status
+        self.retry_after = retry_after
+
+
+class RunFailed(CallsheetError):
+    """A run ended without an answer. `run` is that `Run`, and `text` the model's last words."""
+
+    def __init__(
+        self,
+        message: str,
+        run: Any = None,
+        kind: FailureKind = "provider",
+        retryable: bool = False,
+        text: str = "",
+    ) -> None:
+        super().__init__(message)
+        self.run = run
+        self.kind = kind
+        self.retryable = retryable
+        self.text = text

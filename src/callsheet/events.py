@@ -1,0 +1,60 @@
+"""What a run reports while it goes.
+
+An event that comes from a stored step has `n`: pass it to `watch(since=)` to go on from there.
+"""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from callsheet.calls import Call
+
+
+class TextEvent(Struct, frozen=True, gc=False):
+    type: ClassVar[Literal["text"]] = "text"
+    text: str
+
+
+class ReasoningEvent(Struct, frozen=True, gc=False):
+    type: ClassVar[Literal["reasoning"]] = "reasoning"
+    text: str
+
+
+class ResetEvent(Struct, frozen=True):
+    """Drop this round's text: the round is being tried again."""
+
+    type: ClassVar[Literal["reset"]] = "reset"
+
+
+class CallEvent(Struct, frozen=True):
+    type: ClassVar[Literal["call"]] = "call"
+    call: Call
+    n: int
+
+
+class ProgressEvent(Struct, frozen=True):
+    type: ClassVar[Literal["progress"]] = "progress"
+    call_id: str
+    message: str
+    done: float | None = None
+    total: float | None = None
+
+
+class ResultEvent(Struct, frozen=True):
+    type: ClassVar[Literal["result"]] = "result"
+    call: Call
+    n: int
+
+
+class EndEvent(Struct, frozen=True):
+    """The last event. `run` is the `Run`."""
+
+    type: Literal["done", "waiting", "failed", "cancelled"]
+    run: Any
+    n: int
+
+
+Delta = TextEvent | ReasoningEvent | ResetEvent
+Event = Delta | CallEvent | ProgressEvent | ResultEvent | EndEvent
+Sink = Callable[[Delta], None]

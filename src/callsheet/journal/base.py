@@ -1,0 +1,146 @@
+"""What a journal does. Its one hard promise: appending step n of a run succeeds once.
+
+One journal object serves every event loop and thread of its process.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from callsheet.events import Delta, ProgressEvent
+from callsheet.messages import Usage
+from callsheet.steps import Status, Step
+
+
+class Conflict(Exception):
+    """Someone else appended that step, or opened that turn of the thread, first."""
+
+
+class Summary(Struct, frozen=True):
+    """A run's line in a list."""
+
+    id: str
+    status: Status
+    question: str  # the start of its last prompt
+    agent: str
+    caller: str | None
+    thread: str | None
+    opened: float
+    updated: float
+    calls: int
+    unknown: int  # calls whose outcome is unknown, and that nobody has checked
+    usage: Usage
+    cursor: str  # pass it as `before` for the runs after this one in the list
+
+
+class ToolStats(Struct, frozen=True):
+    name: str
+    calls: int
+    errors: int  # invalid, failed or unknown
+    mean_seconds: float
+    max_seconds: float
+
+
+class Draft(NamedTuple):
+    """An event that is never stored: piece number `position` of the reply after `replies` others."""
+
+    replies: int
+    position: int
+    event: Delta | ProgressEvent
+
+
+# Told, on any thread, how many steps a run now has, or given a draft. It must not block.
+Listener = Callable[[int | Draft], None]
+
+
+class Journal(ABC):
+    """Any fault of the storage is raised as `JournalError`."""
+
+    def __init__(self) -> None:
+        self.listeners: dict[str, tuple[Listener, ...]] = {}
+
+    @abstractmethod
+    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
+        """Add neighbouring, stamped steps of one run: all of them, or none with `Conflict`.
+
+        On return they survive the process, and with `sync` a power cut too.
+        Steps of a run that was forgotten raise `RunNotFound`.
+        """
+
+    @abstractmethod
+    async def read(self, run: str, since: int = 0) -> list[Step]:
+        """The run's steps from number `since` on. An unknown run has none."""
+
+    @abstractmethod
+    async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
+        """The steps of a run's ancestors, oldest first, and last its own. Empty if unknown.
+
+        Unless `whole`, that is only the nearest `Opened.kept` ancestors, and of the older ones
+        those with a `Held` step or an `unknown` result. A forgotten ancestor ends the line.
+        """
+
+    @abstractmethod
+    async def lock(self, run: str) -> bool:
+        """Try, without waiting, to become the run's one driver. The lock dies with the process."""
+
+    @abstractmethod
+    async def unlock(self, run: str) -> None: ...
+
+    def listen(self, run: str, listener: Listener) -> None:
+        """Hear of the run's new steps, whichever process appends them, and of its drafts."""
+        self.listeners[run] = (*self.listeners.get(run, ()), listener)
+
+    def unlisten(self, run: str, listener: Listener) -> None:
+        if others := tuple(one for one in self.listeners.get(run, ()) if one != listener):
+            self.listeners[run] = others
+        else:
+            self.listeners.pop(run, None)
+
+    def tell(self, run: str, news: int | Draft) -> None:
+        for listener in self.listeners.get(run, ()):
+            listener(news)
+
+    def publish(self, run: str, draft: Draft) -> None:
+        """Pass a draft to the run's listeners. It may be lost on the way to another process."""
+        self.tell(run, draft)
+
+
+class Store(Journal):
+    """A journal that holds many runs, and outlives them."""
+
+    @abstractmethod
+    async def runs(
+        self,
+        *,
+        status: Status | None = None,
+        caller: str | None = None,
+        thread: str | None = None,
+        unknown: bool = False,
+        before: str | None = None,
+        limit: int = 50,
+    ) -> list[Summary]:
+        """A page of runs, newest first. A filter that is None or false is not applied."""
+
+    @abstractmethod
+    async def latest(self, caller: str | None, thread: str) -> str | None:
+        """The id of the last turn in that caller's thread. Here None is the caller with no id."""
+
+    @abstractmethod
+    async def tool_stats(self, *, caller: str | None = None, runs: int = 1000) -> list[ToolStats]:
+        """Figures for each tool over the newest runs."""
+
+    @abstractmethod
+    async def forget(
+        self, *, id: str | None = None, caller: str | None = None, before: float | None = None
+    ) -> int:
+        """Delete the runs that match every filter, but none that is running. Returns how many."""
+
+    @abstractmethod
+    async def ping(self) -> None:
+        """Open the storage if need be, and raise if it can't be used."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of files and connections. Using the journal again opens them again."""

@@ -1,0 +1,29 @@
+"""JSON as bytes. msgspec does the work, but refuses lone surrogates, which any `str` may hold."""
+
+import json
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+def encode(value: object) -> bytes:
+    """Encode without loss: a lone surrogate becomes its escape."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(_plain(value)).encode()
+
+
+def encode_for_wire(value: object) -> bytes:
+    """Encode for other programs, which may reject a lone surrogate: it becomes `?`."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return json.dumps(_plain(value), ensure_ascii=False).encode(errors="replace")
+
+
+def _plain(value: object) -> object:
+    return msgspec.to_builtins(value, enc_hook=lambda raw: json.loads(bytes(raw)))

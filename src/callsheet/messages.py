@@ -1,0 +1,153 @@
+"""A conversation in no provider's terms: what the loop gives a model, and what it gets back."""
+
+import base64
+import hashlib
+import mimetypes
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json, encode
+
+Finish = Literal["stop", "cut", "refused", "paused"]
+
+
+class Image(Struct, frozen=True):
+    """A picture in a question or a tool's result. callsheet never fetches the URL itself."""
+
+    url: str  # https: or data:
+
+    @classmethod
+    def from_bytes(cls, data: bytes, media_type: str = "image/png") -> Self:
+        return cls(f"data:{media_type};base64,{base64.b64encode(data).decode()}")
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        media_type = mimetypes.guess_type(path)[0] or ""
+        if not media_type.startswith("image/"):
+            raise UsageError(f"{path} is not named like an image. Use Image.from_bytes.")
+        return cls.from_bytes(Path(path).read_bytes(), media_type)
+
+
+class Usage(Struct, frozen=True):
+    """Tokens. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+        )
+
+
+class Declaration(Struct, frozen=True):
+    """A tool as a model sees it. `name` is legal in every protocol."""
+
+    name: str
+    description: str
+    parameters: Json
+    strict: bool = False
+
+
+class Declarations(Struct, frozen=True, dict=True):
+    """The tools of a request. One object serves many runs, so work on it is kept in `memo`."""
+
+    tools: tuple[Declaration, ...]
+    digest: str
+
+    @classmethod
+    def of(cls, tools: Iterable[Declaration]) -> Self:
+        tools = tuple(tools)
+        return cls(tools, hashlib.sha256(encode(tools)).hexdigest()[:32])
+
+    @cached_property
+    def memo(self) -> dict[Any, Any]:
+        return {}
+
+    @cached_property
+    def by_name(self) -> dict[str, Declaration]:
+        return {tool.name: tool for tool in self.tools}
+
+
+NO_TOOLS = Declarations.of(())
+
+
+class ToolCall(Struct):
+    """A call in a reply. The model's side fills the first group, and the checks the second.
+
+    The checks also make `wire_id` unique and `wire_name` legal, so a history echoes those two
+    with `arguments`, and never `raw`.
+    """
+
+    wire_id: str
+    wire_name: str
+    raw: str  # the arguments as sent
+    cut: bool = False
+    confidence: float | None = None  # set only if it was under the model's min_confidence
+    opaque: Any = None  # the vendor's own state for this call
+    repairs: tuple[str, ...] = ()
+
+    id: str = ""
+    name: str = ""  # the real tool
+    arguments: str = "{}"  # a JSON object
+    error: str | None = None  # why it can't run
+
+
+class Prompt(Struct, tag_field="type", tag="prompt"):
+    """What a user says, or what callsheet tells the model in the user's place."""
+
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+class Reply(Struct, tag_field="type", tag="reply"):
+    """One turn of a model. `text` holds no reasoning and no call markup."""
+
+    text: str = ""
+    calls: list[ToolCall] = []
+    reasoning: str = ""
+    finish: Finish = "stop"
+    usage: Usage = Usage()
+    model: str = ""  # vendor:name
+    opaque: Any = None  # the raw turn as JSON values; it goes back only to the same vendor
+    correction: str | None = None  # the turn was unreadable: tell the model this, and ask again
+    retries: tuple[str, ...] = ()  # the faults before this reply, with none of the provider's text
+
+
+class ToolResult(Struct, tag_field="type", tag="result"):
+    """The answer to one call. Results follow their reply at once, in the order of its calls."""
+
+    wire_id: str
+    wire_name: str
+    text: str
+    failed: bool = False
+    images: tuple[Image, ...] = ()
+
+
+Message = Prompt | Reply | ToolResult
+
+
+class Request(Struct):
+    """Everything that one model turn depends on."""
+
+    messages: Sequence[Message]
+    instructions: str = ""
+    tools: Declarations = NO_TOOLS
+    tool_choice: str = "auto"  # or "none", "required", or a declared name
+    output: Json | None = None  # the answer's JSON Schema; {} is any JSON object
+    stale: int = 0  # the first so many messages were made under another prefix: drop their thinking

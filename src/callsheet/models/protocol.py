@@ -1,0 +1,73 @@
+"""What a protocol is: requests out and replies in, with no I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+
+from msgspec import Struct
+
+from callsheet.errors import ModelError
+from callsheet.events import Sink
+from callsheet.jsontext import Json
+from callsheet.messages import Declarations, Message, Reply, Request
+from callsheet.models.vendors import Vendor
+
+# One attempt at one turn, streamed if there is a sink. It raises ModelError. Leak recovery, ReAct
+# and typed answers each wrap a Send, and HTTP or the embedded model is the innermost.
+Send = Callable[[Request, Sink | None], Awaitable[Reply]]
+
+
+class Target(Struct, frozen=True):
+    """The model that a request is written for."""
+
+    vendor: Vendor
+    name: str = ""
+    temperature: float | None = None
+    max_tokens: int | None = None
+    logprobs: bool = False
+
+    def wrote(self, reply: Reply) -> bool:
+        """Whether the reply's opaque state means something to this vendor."""
+        return reply.model.partition(":")[0] == self.vendor.name
+
+
+class StreamReader(ABC):
+    """Gathers one streamed reply, and passes its text and reasoning to the sink on the way."""
+
+    @abstractmethod
+    def feed(self, data: bytes) -> None:
+        """Take the data of one server-sent event. An error event raises ModelError."""
+
+    @abstractmethod
+    def finish(self) -> Reply:
+        """The reply. With neither a finish reason nor an end marker, a retryable ModelError."""
+
+
+class Protocol(ABC):
+    @abstractmethod
+    def path(self, target: Target, stream: bool) -> str:
+        """What follows the base URL."""
+
+    @abstractmethod
+    def headers(self, target: Target, key: str | None) -> dict[str, str]: ...
+
+    @abstractmethod
+    def declare(self, tools: Declarations, target: Target) -> list[Json]:
+        """The value of the request's `tools`. A tool that can't be declared raises UsageError."""
+
+    @abstractmethod
+    def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
+        """The history in this protocol's form."""
+
+    @abstractmethod
+    def body(self, request: Request, target: Target, stream: bool) -> Json:
+        """The whole request. Its `tool_choice` and `output` are ones that the vendor accepts."""
+
+    @abstractmethod
+    def read(self, body: bytes) -> Reply:
+        """Read a whole reply. An error under status 200 raises ModelError."""
+
+    @abstractmethod
+    def reader(self, sink: Sink) -> StreamReader: ...
+
+    @abstractmethod
+    def error(self, status: int, body: bytes) -> ModelError: ...

@@ -1,0 +1,125 @@
+"""A run is an append-only list of these steps. Everything else is derived from that list.
+
+As JSON they are the journal's format (docs/journal-format.md), so a field is never renamed.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from callsheet.calls import HoldReason, Outcome
+from callsheet.errors import FailureKind
+from callsheet.jsontext import Json
+from callsheet.limits import Limits
+from callsheet.messages import Declaration, Declarations, Image, Message, Reply
+
+VERSION = 1
+Status = Literal["running", "waiting", "done", "failed", "cancelled"]
+
+
+class Stamp(Struct, tag_field="kind", tag=str.lower, kw_only=True):
+    """What every step has. All but `v` are set when it is appended."""
+
+    v: int = VERSION
+    run: str = ""
+    n: int = 0
+    at: float = 0.0
+
+
+class Opened(Stamp, kw_only=True):
+    """Always step 0."""
+
+    question: list[Message]
+    declarations: Declarations
+    limits: Limits
+    instructions: str = ""
+    agent: str = ""
+    caller: str | None = None
+    scopes: tuple[str, ...] = ()
+    output: Json | None = None  # the answer's JSON Schema
+    tool_choice: str = "auto"
+    client_tools: tuple[Declaration, ...] = ()  # declared too, but run by the caller
+    needs: tuple[Literal["deps", "output"], ...] = ()  # what a resume must be given again
+    streamed: bool = False
+    direct: bool = False  # the calls came from outside, and no model is asked
+    parent: str | None = None
+    parent_steps: int = 0  # how many of the parent's steps this run saw
+    thread: str | None = None
+    turn: int = 0  # how many runs came before it in the conversation
+    kept: int = 0  # how many of those the model still sees
+
+
+class Replied(Stamp):
+    reply: Reply
+    prefix: str = ""  # a digest of the instructions, tools and trimming that the reply rests on
+    seconds: float = 0.0
+
+
+class Held(Stamp):
+    """A call waits for a person, or for the client that owns the tool."""
+
+    call: str
+    reason: HoldReason
+    why: str
+    arguments: str  # as shown, with the defaults filled in
+
+
+class Decided(Stamp):
+    call: str
+    approved: bool
+    by: str | None = None
+    reason: str = ""
+    result: str | None = None  # given in place of running the tool
+
+
+class Started(Stamp):
+    """A write is about to begin. This step is on disk before it does."""
+
+    call: str
+    idempotent: bool = False
+
+
+class Result(Stamp):
+    call: str
+    outcome: Outcome
+    text: str  # exactly what the model saw
+    images: tuple[Image, ...] = ()
+    began: float | None = None
+    seconds: float = 0.0
+
+
+class Late(Stamp):
+    """What became of an `unknown` call: it ended after all, or a person checked."""
+
+    call: str
+    outcome: Outcome
+    text: str
+    by: str | None = None
+
+
+class Noted(Stamp):
+    """Something that the loop must remember. The model reads `text`, if there is any."""
+
+    why: Literal["correction", "rounds", "tokens", "update", "resumed", "cancel"]
+    text: str = ""
+    call: str | None = None  # the earlier call that an update is about
+    outcome: Outcome | None = None  # and the outcome that it reports
+
+
+class Ended(Stamp):
+    """The run stopped. Unless it is done, later steps may continue it."""
+
+    status: Literal["waiting", "done", "failed", "cancelled"]
+    failure: FailureKind | None = None
+    message: str = ""
+    retryable: bool = False
+    stopped_by: str | None = None
+
+
+Step = Opened | Replied | Held | Decided | Started | Result | Late | Noted | Ended
+
+
+def status_after(step: Step, before: Status) -> Status:
+    if isinstance(step, Ended):
+        return step.status
+    return before if isinstance(step, Late) else "running"

@@ -1,0 +1,20 @@
+"""A source gives tools that are known only after some I/O, such as an MCP server's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from callsheet.tools.tool import Tool
+
+
+class Source(ABC):
+    """It goes into `tools=[...]` and is opened on first use, from any event loop."""
+
+    @abstractmethod
+    async def open(self) -> Sequence["Tool"]:
+        """Connect if need be, and give the tools. A source that can't load raises UsageError."""
+
+    @abstractmethod
+    async def close(self) -> None:
+        """Let go of connections and processes. Calling a tool again connects again."""
