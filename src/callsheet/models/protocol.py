@@ -23,7 +23,7 @@ class Target(Struct, frozen=True):
     name: str = ""
     temperature: float | None = None
     max_tokens: int | None = None
-    logprobs: bool = False
+    min_confidence: float | None = None  # if set, ask for token probabilities
 
     def wrote(self, reply: Reply) -> bool:
         """Whether the reply's opaque state means something to this vendor."""

@@ -1,0 +1,85 @@
+"""What a provider's error means: its kind, and whether asking again can help.
+
+Status codes alone don't say. A bad key can be a 400, an empty account a 429, and a context
+overflow is known only by its words.
+"""
+
+import re
+
+from callsheet.errors import FailureKind, ModelError
+
+MESSAGE_CHARS = 2000
+
+
+class NoToolSupport(ModelError):
+    """The model or its server can't take tools at all."""
+
+
+class BadCall(ModelError):
+    """The server checked the model's call itself and refused it: the model's mistake."""
+
+
+_AUTH = (
+    r"(invalid|incorrect|missing|expired)[ _-](x-)?api[ _-]?key|api[ _]key[ _](not valid|invalid"
+    r"|expired)|authentication[ _](error|fail)|unauthenticated|permission_(error|denied)"
+)
+_BILLING = (
+    r"insufficient[ _](quota|balance|credits|funds)|spend_limit|credit balance|arrearage"
+    r"|exceeded_current_quota|billing_(error|hard_limit|not_active)|余额不足|欠费"
+)
+_CONTEXT = (
+    r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|too many (input )?tokens"
+    r"|maximum (prompt length|number of tokens)|exceeded model token limit|range of input length"
+    r"|reduce the length of|request_too_large|prompt exceeds max|prompt 超长|上下文长度"
+)
+_FILTERED = (
+    r"content[ _](filter|policy|management policy|exists risk)|data_?inspection_?failed|敏感内容"
+)
+_NO_TOOLS = (
+    r"(not|n't) support (tool|function)(s\b|[ _-](call|use))|requires? --(jinja|enable-auto-tool)"
+    r"|no endpoints found that support tool use|不支持(工具|函数)调用"
+    r"|\b(tools|tool[ _](use|calls?|calling)|function[ _]call(s|ing)?)\W? (is |are )?"
+    r"(not |un)(supported|enabled)(?! with| when| in think)"
+)
+_MISTAKE = r"invalid_request|invalid_argument|invalid_prompt|not_found"
+
+
+def fault(
+    status: int | None, message: str, *, code: str = "", retry_after: float | None = None
+) -> ModelError:
+    """Classify an error. `status` is None or 200 for one that came inside a reply.
+
+    `code` is whatever the provider has by way of codes and types, joined by spaces.
+    """
+    message = " ".join(message[:MESSAGE_CHARS].split()) or "no reason given"
+    words = f"{code[:MESSAGE_CHARS]} {message}".lower()
+    status = None if status == 200 else status
+    error, retryable = ModelError, False
+    kind: FailureKind = "provider"
+    if status == 402 or re.search(_BILLING, words):
+        pass
+    elif status == 429:  # before the rest, since rate limits also speak of tokens and keys
+        retryable = True
+    elif "tool_use_failed" in words:
+        error, kind, retryable = BadCall, "output", True
+    elif re.search(_FILTERED, words):
+        kind = "refused"
+    elif status in (401, 403) or re.search(_AUTH, words):
+        kind = "auth"
+    elif status == 413 or re.search(_CONTEXT, words):
+        kind = "context"
+    elif re.search(_NO_TOOLS, words):
+        error = NoToolSupport
+    elif status is None:
+        retryable = not re.search(_MISTAKE, code.lower())
+    else:
+        retryable = status in (408, 409) or (status >= 500 and status != 501)
+    said = f"The provider answered {status}" if status else "The provider reported an error"
+    return error(
+        f"{said}: {message}", kind, retryable=retryable, status=status, retry_after=retry_after
+    )
+
+
+def broken(what: str) -> ModelError:
+    """A reply that was lost or garbled on the way, so the next one may be whole."""
+    return ModelError(what, retryable=True)

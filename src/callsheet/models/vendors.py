@@ -1,0 +1,201 @@
+"""The vendor table: where each vendor is, which protocol it speaks, and how it departs from it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from callsheet.errors import UsageError
+
+if TYPE_CHECKING:
+    from callsheet.models.protocol import Protocol
+
+Choice = Literal["none", "required", "named"]
+
+
+class Vendor(Struct, frozen=True):
+    """One row. The defaults describe a server that follows its protocol."""
+
+    name: str
+    protocol: str = "openai-chat"
+    base_url: str = ""  # empty where every user has an address of their own
+    key_variables: tuple[str, ...] = ()  # the first one that is set wins
+    url_variable: str = ""
+    needs_key: bool = True
+    key_header: str = ""  # a header that takes the bare key, in place of bearer auth
+
+    choices: tuple[Choice, ...] = ("none", "required", "named")  # the tool_choice that it obeys
+    schema_output: Literal["with tools", "alone", "never"] = "alone"
+    json_mode: bool = True
+    strict: bool = True  # takes `strict` on a tool
+    dialect: Literal["", "kimi"] = ""  # how its tool schemas differ
+    binds_thinking: bool = False  # refuses its thinking back once anything before it has changed
+
+    # Chat Completions only.
+    max_tokens_field: str = "max_tokens"
+    stream_usage: bool = True  # takes stream_options
+    needs_reasoning: bool = False  # wants reasoning_content on each turn, even if there was none
+    needs_signature: bool = False  # wants a thought signature on calls, even on another model's
+    nine_character_ids: bool = False
+    user_after_tool: bool = True  # takes a user message straight after a result
+
+
+def _hosted(name: str, base_url: str, key: str, **quirks: object) -> Vendor:
+    row = Vendor(name, "openai-chat", base_url, (f"{key}_API_KEY",), f"{key}_BASE_URL")
+    return replace(row, **quirks)
+
+
+_OPENAI = _hosted(
+    "openai",
+    "https://api.openai.com/v1",
+    "OPENAI",
+    protocol="openai-responses",
+    schema_output="with tools",
+)
+_GEMINI = Vendor(
+    "gemini",
+    "gemini",
+    "https://generativelanguage.googleapis.com/v1beta",
+    ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    "GEMINI_BASE_URL",
+)
+# DeepSeek, Qwen and Kimi refuse a forced call while they think, which many of their models do
+# unasked. GLM takes only "auto".
+_QWEN = _hosted(
+    "qwen",
+    "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+    "DASHSCOPE",
+    choices=("none",),
+    schema_output="never",
+    strict=False,
+)
+_KIMI = _hosted(
+    "kimi",
+    "https://api.moonshot.ai/v1",
+    "MOONSHOT",
+    choices=("none",),
+    schema_output="never",
+    dialect="kimi",
+    needs_reasoning=True,
+)
+_GLM = _hosted(
+    "glm", "https://api.z.ai/api/paas/v4", "ZAI", choices=(), schema_output="never", strict=False
+)
+_OLLAMA = _hosted(
+    "ollama", "http://localhost:11434/v1", "OLLAMA", needs_key=False, choices=(), strict=False
+)
+
+_ROWS = (
+    _OPENAI,
+    _hosted(
+        "anthropic",
+        "https://api.anthropic.com/v1",
+        "ANTHROPIC",
+        protocol="anthropic",
+        schema_output="with tools",
+        json_mode=False,
+        binds_thinking=True,
+    ),
+    _GEMINI,
+    _hosted(
+        "deepseek",
+        "https://api.deepseek.com",
+        "DEEPSEEK",
+        choices=("none",),
+        schema_output="never",
+        needs_reasoning=True,
+    ),
+    _QWEN,
+    replace(_QWEN, name="qwen-cn", base_url="https://dashscope.aliyuncs.com/compatible-mode/v1"),
+    _KIMI,
+    replace(_KIMI, name="kimi-cn", base_url="https://api.moonshot.cn/v1"),
+    _GLM,
+    replace(
+        _GLM,
+        name="glm-cn",
+        base_url="https://open.bigmodel.cn/api/paas/v4",
+        key_variables=("ZHIPUAI_API_KEY", "ZAI_API_KEY"),
+        url_variable="ZHIPUAI_BASE_URL",
+    ),
+    _hosted(
+        "mistral",
+        "https://api.mistral.ai/v1",
+        "MISTRAL",
+        stream_usage=False,
+        nine_character_ids=True,
+        user_after_tool=False,
+    ),
+    _hosted("groq", "https://api.groq.com/openai/v1", "GROQ"),
+    _hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER"),
+    _hosted("xai", "https://api.x.ai/v1", "XAI"),
+    # Responses, because OpenAI's newer models refuse tools with reasoning on Chat Completions.
+    _hosted(
+        "azure",
+        "",
+        "AZURE_OPENAI",
+        protocol="openai-responses",
+        key_header="api-key",
+        schema_output="with tools",
+    ),
+    _hosted(
+        "azure-chat",
+        "",
+        "AZURE_OPENAI",
+        key_header="api-key",
+        schema_output="with tools",
+        max_tokens_field="max_completion_tokens",
+    ),
+    replace(
+        _GEMINI,
+        name="gemini-chat",
+        protocol="openai-chat",
+        base_url=f"{_GEMINI.base_url}/openai",
+        url_variable="",
+        strict=False,
+        needs_signature=True,
+    ),
+    _OLLAMA,
+    replace(
+        _OLLAMA,
+        name="ollama-cloud",
+        base_url="https://ollama.com/v1",
+        url_variable="",
+        needs_key=True,
+        schema_output="never",
+    ),
+    _hosted("vllm", "http://localhost:8000/v1", "VLLM", needs_key=False),
+    # llama.cpp reads a named choice as "auto", and under "none" lets calls out as text.
+    _hosted(
+        "llamacpp", "http://localhost:8080/v1", "LLAMACPP", needs_key=False, choices=("required",)
+    ),
+    _hosted(
+        "lmstudio",
+        "http://localhost:1234/v1",
+        "LMSTUDIO",
+        needs_key=False,
+        choices=("none", "required"),
+        json_mode=False,
+    ),
+    replace(
+        _OPENAI, name="openai-chat", protocol="openai-chat", needs_key=False, schema_output="alone"
+    ),
+    replace(_OPENAI, name="openai-responses", needs_key=False, schema_output="alone"),
+    Vendor("local", needs_key=False, choices=("required",)),
+)
+VENDORS = {row.name: row for row in _ROWS}
+
+PROTOCOLS = {
+    "openai-chat": "chat",
+    "openai-responses": "responses",
+    "anthropic": "anthropic",
+    "gemini": "gemini",
+}
+
+
+def protocol_named(name: str) -> "Protocol":
+    """A protocol, imported only now."""
+    if name not in PROTOCOLS:
+        raise UsageError(f"There is no protocol {name!r}. Choose from: {', '.join(PROTOCOLS)}.")
+    protocol: Protocol = import_module(f"callsheet.models.{PROTOCOLS[name]}").PROTOCOL
+    return protocol
