@@ -1,0 +1,256 @@
+"""A JSON Schema as each provider accepts it.
+
+What a dialect can't say moves into the description. That is safe, since arguments and answers are
+always checked against the true schema. Where strict decoding would shut out values that the
+schema wants, the transform raises UsageError with the cause.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json
+from callsheet.messages import Declaration
+from callsheet.models.subschemas import (
+    UNIONS,
+    children,
+    cycles,
+    describe,
+    flatten,
+    gather_definitions,
+    listed,
+    nodes,
+    references,
+    resolve,
+    rewrite,
+)
+
+_UNSAID = {"$schema", "$id", "$anchor", "$comment", "discriminator"}  # they tell a model nothing
+_SHAPE = {"type", "title", "description", "properties", "required", "additionalProperties"}
+_SHAPE |= {"items", "anyOf", "enum", "$ref", "$defs"}
+_BOUNDS = {"minimum", "maximum", "minItems", "maxItems"}
+_OPENAI = _SHAPE | _BOUNDS | {"const", "pattern", "exclusiveMinimum", "exclusiveMaximum"}
+_OPENAI |= {"multipleOf"}
+# Anthropic takes only "simple" patterns and doesn't say which those are, so none is sent.
+_ANTHROPIC = _SHAPE | {"const", "default"}
+_GEMINI = _SHAPE | _BOUNDS | {"format", "prefixItems", "$anchor"}
+_FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+
+
+def object_root(schema: Json) -> Json:
+    """A tool's parameters as every protocol accepts them: an object with no union beside it."""
+    return {"type": "object", "properties": {}} | _rooted(schema)
+
+
+def strict_parameters(tool: Declaration, dialect: Callable[[Json], Json]) -> Json:
+    try:
+        return dialect(tool.parameters)
+    except UsageError as error:
+        raise UsageError(
+            f"The tool {tool.name} can't be declared strict: {error}. "
+            "Declare it without strict; its arguments are checked either way."
+        ) from None
+
+
+def openai_strict(schema: Json, *, nulls: bool = True) -> Json:
+    """Every property is required. With `nulls`, null stands for one that was left out."""
+    root = _rooted(schema)
+
+    def rule(node: Json) -> Json:
+        node = _closed(node, root)
+        if "properties" in node:
+            required = listed(node.get("required"))
+            node["properties"] = {
+                name: value if name in required else _always_sent(name, value, nulls)
+                for name, value in node["properties"].items()
+            }
+            node["required"] = list(node["properties"])
+        return _bare_reference(_keep(node, _OPENAI, format=_FORMATS))
+
+    strict = rewrite(root, rule)
+    _check_openai_caps(strict)
+    return strict
+
+
+def openai_output(schema: Json) -> Json:
+    """The fields of a `json_schema` output format, strict if that loses nothing."""
+    try:
+        return {"name": "answer", "schema": openai_strict(schema, nulls=False), "strict": True}
+    except UsageError:
+        return {"name": "answer", "schema": object_root(schema), "strict": False}
+
+
+def anthropic_strict(schema: Json) -> Json:
+    """Optional properties stay optional, but bounds and recursion are not allowed."""
+    root = _rooted(schema)
+    if cycles(root):
+        raise UsageError("its schema is recursive")
+    formats = _FORMATS | {"uri"}
+    return rewrite(
+        root, lambda node: _keep(_closed(node, root), _ANTHROPIC, format=formats, minItems=(0, 1))
+    )
+
+
+def anthropic_cost(strict: Json) -> tuple[int, int]:
+    """The optional and the union-typed parameters, which Anthropic caps for a whole request."""
+    optional = unions = 0
+    for node in nodes(strict):
+        optional += len(node.get("properties", {}).keys() - listed(node.get("required")))
+        unions += "anyOf" in node or isinstance(node.get("type"), list)
+    return optional, unions
+
+
+def gemini(schema: Json) -> Json:
+    """Gemini's subset, in which a cycle may pass only through optional properties."""
+    root = object_root(schema)
+
+    def recurs(node: Any) -> bool:
+        return bool(cyclic and isinstance(node, dict) and cyclic & references(node, root))
+
+    def rule(node: Json) -> Json:
+        if "allOf" in node:
+            node = flatten(node, root)
+        node = _any_of(_typed(node))
+        if "const" in node:
+            node["enum"] = [node.pop("const")]
+        if any(type(value) not in (str, int, float) for value in node.get("enum", ())):
+            node = describe(node, {"enum": node.pop("enum")})
+        required, properties = listed(node.get("required")), node.get("properties", {})
+        kept = [name for name in required if name in properties and not recurs(properties[name])]
+        if kept != required:
+            node = describe(node | {"required": kept}, {"required": required})
+        return _bare_reference(_keep(node, _GEMINI))
+
+    cyclic = cycles(root)
+    return rewrite(root, rule)
+
+
+def kimi(schema: Json) -> Json:
+    """Kimi wants `type` inside the branches of `anyOf`, and not beside them."""
+
+    def rule(node: Json) -> Json:
+        node = _any_of(_typed(node))
+        if "anyOf" in node and "type" in node:
+            shared = {"type": node.pop("type")}
+            node["anyOf"] = [
+                shared | branch if isinstance(branch, dict) and "$ref" not in branch else branch
+                for branch in node["anyOf"]
+            ]
+        return node
+
+    return rewrite(object_root(schema), rule)
+
+
+def _rooted(schema: Json) -> Json:
+    def with_items(node: Json) -> Json:
+        if isinstance(node.get("items"), list):  # a tuple, as drafts before 2020 wrote it
+            node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
+        if "array" in listed(node.get("type")):  # OpenAI refuses an array without, strict or not
+            node.setdefault("items", {})
+        return node
+
+    root = gather_definitions(schema)
+    root = flatten(root | {"type": "object"}, root)
+    root.pop("$schema", None)
+    banned = {keyword: root.pop(keyword) for keyword in ("enum", "const", "not") if keyword in root}
+    return rewrite(describe(root, banned), with_items)
+
+
+def _typed(node: Json) -> Json:
+    """Give an `enum` or `const` the type of its values."""
+    values = [node["const"]] if "const" in node else node.get("enum", ())
+    if "type" not in node and values and all(type(value) in _TYPES for value in values):
+        types = list(dict.fromkeys(_TYPES[type(value)] for value in values))
+        node["type"] = types[0] if len(types) == 1 else types
+    return node
+
+
+def _any_of(node: Json) -> Json:
+    if "oneOf" in node and "anyOf" not in node:
+        node["anyOf"] = node.pop("oneOf")
+    return node
+
+
+def _closed(node: Json, root: Json) -> Json:
+    """What both strict dialects ask: each value has a type, and each object a fixed set of keys."""
+    if "allOf" in node or ("properties" in node and any(union in node for union in UNIONS)):
+        node = flatten(node, root)
+    node = _any_of(_typed(node))
+    if "$ref" in node:
+        resolve(root, node["$ref"])
+    if "prefixItems" in node:
+        places, rest = node.pop("prefixItems"), node.get("items")
+        node["items"] = {"anyOf": [*places, rest] if rest else places}
+        node = describe(node, {"prefixItems": places})
+    if "properties" in node:
+        node.setdefault("type", "object")
+    elif "anyOf" in node and "type" in node and "items" not in node:
+        shared = {"type": node.pop("type")}
+        node["anyOf"] = [b if b is True or "$ref" in b else shared | b for b in node["anyOf"] if b]
+    if "object" in listed(node.get("type")):
+        extras = node.get("additionalProperties", "properties" not in node)
+        if extras is not False or "patternProperties" in node:
+            raise UsageError("it has an object with free-form keys")
+        node |= {"properties": node.get("properties", {}), "additionalProperties": False}
+        if missing := set(listed(node.get("required"))) - node["properties"].keys():
+            raise UsageError(f"it requires {min(missing)!r} without giving it a type")
+    values = [*node.get("properties", {}).values(), *node.get("anyOf", ()), node.get("items", {})]
+    if not node.keys() & {"type", "anyOf", "$ref"} or not all(isinstance(v, dict) for v in values):
+        raise UsageError("it has a value with no type")
+    return node
+
+
+def _keep(node: Json, keywords: set[str], **values: Collection[Any]) -> Json:
+    """Keep these keywords, and those in `values` if they have one of the values given."""
+    kept, dropped = {}, {}
+    for keyword, value in node.items():
+        if keyword in keywords or (keyword in values and value in values[keyword]):
+            kept[keyword] = value
+        elif keyword not in _UNSAID:
+            dropped[keyword] = value
+    return describe(kept, dropped)
+
+
+def _bare_reference(node: Json) -> Json:
+    """OpenAI's strict mode and Gemini allow nothing beside `$ref`."""
+    if "$ref" in node and len(node) > 1:
+        node["anyOf"] = [{"$ref": node.pop("$ref")}]
+    return node
+
+
+def _always_sent(name: str, node: Json, nulls: bool) -> Json:
+    """An optional property, for a dialect in which the model can't leave it out."""
+    if any("null" in listed(b.get("type")) for b in (node, *children(_only(node, *UNIONS)))):
+        return node
+    if not nulls:
+        if "default" not in node:
+            raise UsageError(f"the model would have to make up a value for {name!r}")
+        return node
+    notes = _only(node, "title", "description", "default")
+    value = {keyword: node[keyword] for keyword in node if keyword not in notes}
+    branches = value["anyOf"] if value.keys() == {"anyOf"} else [value]
+    return notes | {"anyOf": [*branches, {"type": "null"}]}
+
+
+def _only(node: Json, *keywords: str) -> Json:
+    return {keyword: node[keyword] for keyword in keywords if keyword in node}
+
+
+def _check_openai_caps(strict: Json) -> None:
+    def depth(node: Json) -> int:
+        inner = children(_only(node, "properties", "items", "anyOf"))
+        return ("properties" in node) + max(map(depth, inner), default=0)
+
+    parts = list(nodes(strict))
+    names = [name for node in parts for name in node.get("properties", ())]
+    choices = [value for node in parts for value in node.get("enum", ())]
+    words = [*names, *choices, *strict.get("$defs", ()), *(n.get("const", "") for n in parts)]
+    for count, cap, what in (
+        (len(names), 5000, "properties"),
+        (len(choices), 1000, "enum values"),
+        (sum(len(str(word)) for word in words), 120_000, "characters of names and values"),
+        (max(map(depth, [strict, *strict.get("$defs", {}).values()])), 10, "levels of objects"),
+    ):
+        if count > cap:
+            raise UsageError(f"it has {count} {what}, and the most allowed is {cap}")

@@ -1,0 +1,185 @@
+"""Walking a JSON Schema, and reshaping its references and unions. No input is ever changed.
+
+Only keywords that hold schemas are followed, so a property named `type`, or a `default` that
+looks like a schema, is never taken for one.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+from urllib.parse import unquote
+
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json, encode
+
+DEFS = "#/$defs/"
+UNIONS = ("anyOf", "oneOf")
+_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
+_BY_NAME |= {"$defs", "definitions"}
+_IN_PLACE = {*UNIONS, "allOf", "not", "if", "then", "else", "propertyNames", "contains", "items"}
+_IN_PLACE |= {"prefixItems", "additionalItems", "unevaluatedItems", "contentSchema"}
+_IN_PLACE |= {"additionalProperties", "unevaluatedProperties"}
+
+
+def children(node: Json) -> Iterator[Json]:
+    for keyword, value in node.items():
+        if keyword in _BY_NAME and isinstance(value, dict):
+            yield from (child for child in value.values() if isinstance(child, dict))
+        elif keyword in _IN_PLACE:
+            yield from (child for child in listed(value) if isinstance(child, dict))
+
+
+def nodes(schema: Json) -> Iterator[Json]:
+    yield schema
+    for child in children(schema):
+        yield from nodes(child)
+
+
+def rewrite(schema: Json, rule: Callable[[Json], Json]) -> Json:
+    """Apply `rule` from the root down. It gets a shallow copy of each node."""
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, list):
+            return [visit(item) for item in value]
+        return rewrite(value, rule) if isinstance(value, dict) else value
+
+    node = rule(dict(schema))
+    for keyword, value in node.items():
+        if keyword in _BY_NAME and isinstance(value, dict):
+            node[keyword] = {name: visit(child) for name, child in value.items()}
+        elif keyword in _IN_PLACE:
+            node[keyword] = visit(value)
+    return node
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def describe(node: Json, dropped: Json) -> Json:
+    """Keep what a dialect can't say in sight of the model."""
+    if not dropped:
+        return node
+    note = ", ".join(f"{keyword}: {encode(value).decode()}" for keyword, value in dropped.items())
+    return node | {"description": f"{node.get('description', '')} ({note})".lstrip()}
+
+
+def gather_definitions(schema: Json) -> Json:
+    """Make each reference `#` or `#/$defs/NAME`, and leave out the definitions never used.
+
+    A schema with a reference that is no pointer into itself comes back as it is.
+    """
+    names: dict[str, str] = {}
+    waiting: list[str] = []
+
+    def redirect(node: Json) -> Json:
+        node.pop("$defs", None)
+        node.pop("definitions", None)
+        if (ref := node.get("$ref", "#")) != "#":
+            if ref not in names:
+                name = re.sub(r"[^\w.-]", "_", ref.rpartition("/")[2], flags=re.ASCII)
+                while name in definitions:
+                    name += "_"
+                names[ref], definitions[name] = name, {}
+                waiting.append(ref)
+            node["$ref"] = DEFS + names[ref]
+        return node
+
+    definitions: Json = {}
+    root = rewrite(schema, redirect)
+    for ref in waiting:  # it grows as definitions refer to others
+        if (found := _pointed_at(schema, ref)) is None:
+            return dict(schema)
+        definitions[names[ref]] = rewrite(found, redirect)
+    return root | {"$defs": definitions} if definitions else root
+
+
+def _pointed_at(root: Json, ref: str) -> Json | None:
+    if ref != "#" and not ref.startswith("#/"):
+        return None
+    found: Any = root
+    try:
+        for step in unquote(ref).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            found = found[int(key) if isinstance(found, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def resolve(root: Json, ref: str) -> Json:
+    if (found := _pointed_at(root, ref)) is None:
+        raise UsageError(f"its reference {ref} does not point at a part of the schema")
+    return found
+
+
+def references(node: Json, root: Json) -> set[str]:
+    """Every reference that can be reached from a node."""
+    seen: set[str] = set()
+    waiting = [node]
+    while waiting:
+        body = {keyword: value for keyword, value in waiting.pop().items() if keyword != "$defs"}
+        for ref in {part["$ref"] for part in nodes(body) if "$ref" in part} - seen:
+            seen.add(ref)
+            waiting.append(_pointed_at(root, ref) or {})
+    return seen
+
+
+def cycles(root: Json) -> set[str]:
+    """The references that lead back to themselves."""
+    used = references(root, root)
+    return {ref for ref in used if ref in references(_pointed_at(root, ref) or {}, root)}
+
+
+def flatten(node: Json, root: Json, within: frozenset[str] = frozenset()) -> Json:
+    """Fold a node's reference, `allOf` and unions of objects into the node. It only gets looser."""
+    node = dict(node)
+    parts = [part for part in node.pop("allOf", ()) if isinstance(part, dict)]
+    if (ref := node.pop("$ref", None)) and ref not in within:
+        parts.append(resolve(root, ref))
+        within |= {ref}
+    for part in parts:
+        part = flatten(part, root, within)
+        if "properties" in part:
+            node["properties"] = node.get("properties", {}) | {
+                name: _both(node.get("properties", {}).get(name), schema)
+                for name, schema in part["properties"].items()
+            }
+        _require(node, listed(part.get("required")))
+        node = {keyword: value for keyword, value in part.items() if keyword != "$defs"} | node
+    for keyword in UNIONS:
+        shapes = [flatten(s, root, within) for s in node.get(keyword, ()) if isinstance(s, dict)]
+        if shapes and (_is_object(node) or all(map(_is_object, shapes))):
+            del node[keyword]
+            node = _widen(node, keyword, shapes)
+    return node
+
+
+def _is_object(node: Json) -> bool:
+    return "properties" in node or node.get("type") == "object"
+
+
+def _both(first: Any, second: Any) -> Any:
+    if isinstance(first, dict) and isinstance(second, dict) and first != second:
+        return {"allOf": [first, second]}
+    return second if first is None else first
+
+
+def _require(node: Json, names: list[str]) -> None:
+    if names:
+        node["required"] = list(dict.fromkeys([*listed(node.get("required")), *names]))
+
+
+def _widen(node: Json, keyword: str, shapes: list[Json]) -> Json:
+    """One object that takes the properties of every shape."""
+    options: dict[str, list[Any]] = {}
+    for shape in shapes:
+        for name, schema in shape.get("properties", {}).items():
+            if schema not in options.setdefault(name, []):
+                options[name].append(schema)
+    if options:
+        merged = {name: o[0] if len(o) == 1 else {"anyOf": o} for name, o in options.items()}
+        node["properties"] = merged | node.get("properties", {})
+    required = [listed(shape.get("required")) for shape in shapes]
+    _require(node, [name for name in required[0] if all(name in r for r in required)])
+    return describe({"type": "object"} | node, {keyword: shapes})
