@@ -33,6 +33,8 @@ class Target(Struct, frozen=True):
 class StreamReader(ABC):
     """Gathers one streamed reply, and passes its text and reasoning to the sink on the way."""
 
+    ended = False  # set at the end marker, so that a server that then hangs is not waited for
+
     @abstractmethod
     def feed(self, data: bytes) -> None:
         """Take the data of one server-sent event. An error event raises ModelError."""

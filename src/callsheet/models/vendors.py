@@ -35,7 +35,8 @@ class Vendor(Struct, frozen=True):
     # Chat Completions only.
     max_tokens_field: str = "max_tokens"
     stream_usage: bool = True  # takes stream_options
-    needs_reasoning: bool = False  # wants reasoning_content on each turn, even if there was none
+    blank_reasoning: str | None = None  # the reasoning_content that it wants where there was none
+    refuses_reasoning_content: bool = False
     needs_signature: bool = False  # wants a thought signature on calls, even on another model's
     nine_character_ids: bool = False
     user_after_tool: bool = True  # takes a user message straight after a result
@@ -77,7 +78,7 @@ _KIMI = _hosted(
     choices=("none",),
     schema_output="never",
     dialect="kimi",
-    needs_reasoning=True,
+    blank_reasoning=" ",
 )
 _GLM = _hosted(
     "glm", "https://api.z.ai/api/paas/v4", "ZAI", choices=(), schema_output="never", strict=False
@@ -104,7 +105,7 @@ _ROWS = (
         "DEEPSEEK",
         choices=("none",),
         schema_output="never",
-        needs_reasoning=True,
+        blank_reasoning="",
     ),
     _QWEN,
     replace(_QWEN, name="qwen-cn", base_url="https://dashscope.aliyuncs.com/compatible-mode/v1"),
@@ -125,8 +126,9 @@ _ROWS = (
         stream_usage=False,
         nine_character_ids=True,
         user_after_tool=False,
+        refuses_reasoning_content=True,
     ),
-    _hosted("groq", "https://api.groq.com/openai/v1", "GROQ"),
+    _hosted("groq", "https://api.groq.com/openai/v1", "GROQ", refuses_reasoning_content=True),
     _hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER"),
     _hosted("xai", "https://api.x.ai/v1", "XAI"),
     # Responses, because OpenAI's newer models refuse tools with reasoning on Chat Completions.

@@ -1,0 +1,155 @@
+"""Typed answers: asking each vendor for JSON in the way that it allows, without silencing tools.
+
+Whatever the way, the loop gets the JSON as the reply's text, and validates it.
+"""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import jiter
+from msgspec.structs import replace
+
+from callsheet.errors import UsageError
+from callsheet.events import Delta, Sink, TextEvent
+from callsheet.jsontext import Json, encode
+from callsheet.messages import Declaration, Declarations, Prompt, Reply, Request
+from callsheet.models.choice import instructed
+from callsheet.models.protocol import Send
+from callsheet.models.vendors import Vendor
+
+WRAPPER = "value"  # Vendors want an object at the root, so any other answer goes in this key.
+_FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
+
+
+async def typed_reply(send: Send, vendor: Vendor, request: Request, sink: Sink | None) -> Reply:
+    schema = request.output or {}
+    wrapped = bool(schema) and not _is_object(schema)
+    if wrapped:
+        schema = _wrap(schema)
+    # Text that may yet be rewritten is held back. The loop sends it when the reply is whole.
+    may_call = bool(request.tools.tools) and request.tool_choice != "none"
+    rewritten = wrapped or b'"default"' in encode(schema) or _has_optional(schema)
+    beside_tools = bool(schema) and vendor.schema_output == "with tools"
+    if sink is not None and (rewritten or (may_call and not beside_tools)):
+        sink = _without_text(sink)
+    request = replace(request, output=schema)
+    reply = None
+    if beside_tools:
+        with suppress(UsageError):  # The vendor's dialect can't say this schema.
+            reply = await send(request, sink)
+    if reply is None and may_call:
+        reply = await _beside_tools(send, vendor, request, sink)
+    elif reply is None:
+        reply = await send(_alone(vendor, request), sink)
+    if rewritten and not reply.calls and reply.finish == "stop":
+        reply.text = _restored(reply.text, schema, wrapped)
+    return reply
+
+
+def _wish(schema: Json | None) -> str:
+    if not schema:
+        return "one JSON object, with no other text."
+    return f"JSON that fits this JSON Schema, with no other text:\n{encode(schema).decode()}"
+
+
+def _alone(vendor: Vendor, request: Request) -> Request:
+    """For a round in which no tool may be called. Many servers never show the model the schema."""
+    asked = instructed(request, f"Give your final answer as {_wish(request.output)}")
+    if request.output and vendor.schema_output == "alone":
+        return asked
+    return replace(asked, output={} if vendor.json_mode else None)
+
+
+async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink | None) -> Reply:
+    schema, free = request.output, replace(request, output=None)
+    if not schema or vendor.binds_thinking or request.tool_choice != "auto":
+        return await send(instructed(free, f"Give your final answer as {_wish(schema)}"), sink)
+    name = "final_answer"
+    while name in request.tools.by_name:
+        name += "_"
+    tool = Declaration(name, "Give your final answer. This ends the conversation.", schema)
+    key = ("answer", encode(schema))
+    if (memo := request.tools.memo.get("answer")) is None or memo[0] != key:
+        memo = request.tools.memo["answer"] = key, Declarations.of([*request.tools.tools, tool])
+    advice = f"Use the other tools as needed. When you have the answer, call {name} with it."
+    reply = await send(instructed(replace(free, tools=memo[1]), advice), sink)
+    answers = [c for c in reply.calls if c.wire_name.removeprefix("functions.") == name]
+    if answers:
+        # An answer given beside other calls was written without their results, so it is dropped.
+        reply.calls = [call for call in reply.calls if call not in answers]
+        if vendor.protocol != "openai-chat":
+            reply.opaque = None  # The raw turn holds a call that will get no result.
+        if not reply.calls:
+            reply.text = answers[0].raw or "{}"
+            if len({call.raw for call in answers}) > 1:
+                reply.correction = "You gave several different answers. Give exactly one."
+    elif _is_prose(reply):
+        # The model is done with the tools, so now the schema can be enforced.
+        again = [*request.messages, reply, Prompt("Now give that answer as JSON.")]
+        spent = reply.usage
+        last = replace(request, messages=again, tool_choice="none")
+        reply = await send(_alone(vendor, last), sink)
+        reply.usage += spent
+    return reply
+
+
+def _is_prose(reply: Reply) -> bool:
+    finished = reply.finish == "stop" and not reply.calls and not reply.correction
+    return finished and bool(reply.text.strip()) and not re.search(r'\{\s*["}]|\A\s*\[', reply.text)
+
+
+def _without_text(sink: Sink) -> Sink:
+    def passing(delta: Delta) -> None:
+        if not isinstance(delta, TextEvent):
+            sink(delta)
+
+    return passing
+
+
+def _is_object(schema: Json) -> bool:
+    unions = any(key in schema for key in ("anyOf", "oneOf", "allOf", "$ref"))
+    return schema.get("type") == "object" and not unions
+
+
+def _wrap(schema: Json) -> Json:
+    def moved(node: Any) -> Any:
+        if isinstance(node, list):
+            return [moved(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        ref = node.get("$ref")
+        node = {key: moved(value) for key, value in node.items()}
+        if isinstance(ref, str) and re.match(r"#($|/(?!\$defs/|definitions/))", ref):
+            node["$ref"] = f"#/properties/{WRAPPER}{ref[1:]}"
+        return node
+
+    inner = moved(schema)
+    kept = {key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner}
+    outer = {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER]}
+    return outer | {"additionalProperties": False} | kept
+
+
+def _has_optional(node: Any) -> bool:
+    if isinstance(node, list):
+        return any(map(_has_optional, node))
+    if not isinstance(node, dict):
+        return False
+    properties, required = node.get("properties"), node.get("required")
+    if isinstance(properties, dict) and len(properties) > len(required or ()):
+        return True
+    return any(map(_has_optional, node.values()))
+
+
+def _restored(text: str, schema: Json, wrapped: bool) -> str:
+    """The answer in the user's own shape. What can't be read is left for the loop to refuse."""
+    try:
+        data = _FENCE.sub("", text.strip()).encode()
+        value = jiter.from_json(
+            data, catch_duplicate_keys=True, allow_inf_nan=False, float_mode="decimal"
+        )
+    except ValueError:
+        return text
+    if wrapped and isinstance(value, dict) and list(value) == [WRAPPER]:
+        return encode(value[WRAPPER]).decode()
+    return text

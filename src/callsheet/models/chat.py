@@ -1,0 +1,183 @@
+"""Chat Completions, which most vendors speak: the request. `chat_reply` reads the answer."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Raw
+
+from callsheet.errors import ModelError, UsageError
+from callsheet.events import Sink
+from callsheet.jsontext import Json, encode_for_wire
+from callsheet.messages import (
+    Declaration,
+    Declarations,
+    Image,
+    Message,
+    Prompt,
+    Reply,
+    Request,
+    ToolResult,
+)
+from callsheet.models.chat_reply import ChatReader, read_error
+from callsheet.models.protocol import Protocol, Target
+from callsheet.models.vendors import Vendor
+
+ID_CHARS = 40
+_NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+
+
+class Chat(Protocol):
+    def path(self, target: Target, stream: bool) -> str:
+        return "/chat/completions"
+
+    def headers(self, target: Target, key: str | None) -> dict[str, str]:
+        if not key:
+            return {}
+        name = target.vendor.key_header
+        return {name: key} if name else {"Authorization": f"Bearer {key}"}
+
+    def declare(self, tools: Declarations, target: Target) -> list[Json]:
+        return [{"type": "function", "function": _function(t, target.vendor)} for t in tools.tools]
+
+    def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
+        vendor = target.vendor
+        rendered: list[Json] = []
+        pictures: list[Json] = []  # A result is text only, so its images follow the last one.
+        ids: dict[str, str] = {}
+        for n, message in enumerate(messages):
+            if isinstance(message, ToolResult):
+                wire_id = ids.get(message.wire_id, message.wire_id)
+                rendered.append({"role": "tool", "tool_call_id": wire_id, "content": message.text})
+                if message.images:
+                    pictures += _parts(f"Images from call {wire_id}:", message.images)
+                continue
+            if pictures:
+                _add_user(rendered, pictures, vendor)
+                pictures = []
+            if isinstance(message, Prompt):
+                content = _parts(message.text, message.images) if message.images else message.text
+                _add_user(rendered, content, vendor)
+            else:
+                rendered.append(_assistant(message, target, n < stale, ids))
+        if pictures:
+            _add_user(rendered, pictures, vendor)
+        return rendered
+
+    def body(self, request: Request, target: Target, stream: bool) -> Json:
+        vendor, tools = target.vendor, request.tools
+        messages = self.render(request.messages, target, request.stale)
+        if request.instructions:
+            messages.insert(0, {"role": "system", "content": request.instructions})
+        body: Json = {"model": target.name, "messages": messages}
+        if tools.tools:
+            key = ("openai-chat", vendor.dialect, vendor.strict)
+            if key not in tools.memo:
+                tools.memo[key] = Raw(encode_for_wire(self.declare(tools, target)))
+            body["tools"] = tools.memo[key]
+            if (choice := request.tool_choice) in ("none", "required"):
+                body["tool_choice"] = choice
+            elif choice != "auto":
+                body["tool_choice"] = {"type": "function", "function": {"name": choice}}
+        if request.output is not None:
+            body["response_format"] = _response_format(request.output, vendor)
+        if target.temperature is not None:
+            body["temperature"] = target.temperature
+        if target.max_tokens is not None:
+            body[vendor.max_tokens_field] = target.max_tokens
+        if target.min_confidence is not None:
+            body["logprobs"] = True
+        if stream:
+            body["stream"] = True
+            if vendor.stream_usage:
+                body["stream_options"] = {"include_usage": True}
+        return body
+
+    def read(self, body: bytes, target: Target | None = None) -> Reply:
+        """With a target that has a `min_confidence`, the calls are weighed against it."""
+        return self.reader(None, target).whole(body)
+
+    def reader(self, sink: Sink | None, target: Target | None = None) -> ChatReader:
+        return ChatReader(sink, target.min_confidence if target else None)
+
+    def error(self, status: int, body: bytes) -> ModelError:
+        return read_error(status, body)
+
+
+def _function(tool: Declaration, vendor: Vendor) -> Json:
+    from callsheet.models import dialects
+
+    function: Json = {"name": tool.name, "description": tool.description}
+    try:
+        parameters = dialects.object_root(tool.parameters)
+        if tool.strict and vendor.strict:
+            parameters, function["strict"] = dialects.openai_strict(parameters), True
+        if vendor.dialect == "kimi":
+            parameters = dialects.kimi(parameters)
+    except UsageError as error:
+        raise UsageError(f"{tool.name} can't be declared to {vendor.name}: {error}") from None
+    return function | {"parameters": parameters}
+
+
+def _response_format(schema: Json, vendor: Vendor) -> Json:
+    from callsheet.models.dialects import openai_strict
+
+    if not schema:
+        return {"type": "json_object"}
+    form: Json = {"name": "answer", "schema": schema}
+    # A server that you run yourself enforces the schema as it is, which says more than strict can.
+    if vendor.strict and vendor.needs_key:
+        with suppress(UsageError):
+            form |= {"schema": openai_strict(schema), "strict": True}
+    return {"type": "json_schema", "json_schema": form}
+
+
+def _parts(text: str, images: tuple[Image, ...]) -> list[Json]:
+    parts: list[Json] = [{"type": "text", "text": text}] if text else []
+    return parts + [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+
+
+def _add_user(rendered: list[Json], content: str | list[Json], vendor: Vendor) -> None:
+    if not vendor.user_after_tool and rendered and rendered[-1]["role"] == "tool":
+        rendered.append({"role": "assistant", "content": "I have the results."})
+    rendered.append({"role": "user", "content": content})
+
+
+def _assistant(reply: Reply, target: Target, stale: bool, ids: dict[str, str]) -> Json:
+    """The turn from its checked calls. Ids that had to change are added to `ids`."""
+    vendor = target.vendor
+    # A turn with no model was supplied by the client, with whatever this vendor had sent it.
+    own = not reply.model or target.wrote(reply)
+    turn: Json = {"role": "assistant", "content": reply.text or None}
+    if reply.calls:
+        turn["tool_calls"] = entries = []
+        for call in reply.calls:
+            wire_id = call.wire_id
+            if (len(wire_id) > ID_CHARS and not target.wrote(reply)) or (
+                vendor.nine_character_ids and not _NINE_CHARACTERS.fullmatch(wire_id)
+            ):
+                digest = hashlib.sha256(wire_id.encode(errors="replace")).hexdigest()
+                wire_id = ids[call.wire_id] = digest[:9]
+            function = {"name": call.wire_name, "arguments": call.arguments}
+            entry: Json = {"id": wire_id, "type": "function", "function": function}
+            if own and isinstance(call.opaque, dict):
+                entry |= call.opaque
+            entries.append(entry)
+        if vendor.needs_signature:
+            entries[0].setdefault("extra_content", _NO_SIGNATURE)
+    elif not reply.text:
+        turn["content"] = "(no reply)"  # Several vendors refuse an empty turn.
+    if own and isinstance(reply.opaque, dict):
+        turn |= reply.opaque
+        if stale:  # These may hold signatures over a history that has since changed.
+            turn.pop("reasoning_details", None)
+        if vendor.refuses_reasoning_content:
+            turn.pop("reasoning_content", None)
+    if vendor.blank_reasoning is not None and not turn.get("reasoning_content"):
+        turn["reasoning_content"] = vendor.blank_reasoning
+    return turn
+
+
+PROTOCOL = Chat()

@@ -1,0 +1,168 @@
+"""Reading what a client supplies in Chat Completions form, into a history that any vendor takes.
+
+Such a history is only context. Clients trim and edit theirs, so it is mended rather than refused:
+ids become unique, every call gets one result, and a result with no call becomes plain text.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jiter
+
+from callsheet.errors import UsageError
+from callsheet.jsontext import encode
+from callsheet.messages import (
+    NO_TOOLS,
+    Declaration,
+    Declarations,
+    Image,
+    Message,
+    Prompt,
+    Reply,
+    ToolCall,
+    ToolResult,
+)
+
+NO_RESULT = "No result was recorded for this call."
+_ECHOED = {"reasoning_content": str, "reasoning_details": list, "extra_content": dict}
+
+
+class _Turn:
+    """An assistant turn whose results are being gathered."""
+
+    def __init__(self, calls: list[tuple[str, ToolCall]]) -> None:
+        self.calls = [call for _, call in calls]
+        self.open: dict[str, list[ToolCall]] = {}  # by the id that the client used
+        for given, call in reversed(calls):
+            self.open.setdefault(given, []).append(call)
+        self.results: dict[str, ToolResult] = {}
+        self.later: list[Message] = []  # what must wait until after the results
+
+    def close(self) -> list[Message]:
+        results = (
+            self.results.get(call.wire_id) or ToolResult(call.wire_id, call.wire_name, NO_RESULT)
+            for call in self.calls
+        )
+        return [*results, *self.later]
+
+
+def read_messages(messages: Sequence[Any]) -> tuple[str, list[Message]]:
+    """The system text, and the other messages. Each is a dict or an SDK's object."""
+    if not isinstance(messages, list | tuple):
+        raise UsageError('messages must be a list like [{"role": "user", "content": "Hello"}].')
+    system: list[str] = []
+    history: list[Message] = []
+    ids: set[str] = set()
+    turn = _Turn([])
+    for n, item in enumerate(messages):
+        where = f"messages[{n}]"
+        message = _mapping(item, where)
+        role = message.get("role")
+        text, images = _content(message.get("content"), where)
+        if role in ("system", "developer"):
+            system.append(text)
+        elif role == "user":
+            turn.later.append(Prompt(text, images))
+        elif role in ("tool", "function"):
+            if waiting := turn.open.get(str(message.get("tool_call_id") or "")):
+                call = waiting.pop()
+                result = ToolResult(call.wire_id, call.wire_name, text, images=images)
+                turn.results[call.wire_id] = result
+            else:
+                turn.later.append(Prompt(f"The result of an earlier tool call:\n{text}", images))
+        elif role == "assistant":
+            entries = message.get("tool_calls") or []
+            if not isinstance(entries, list | tuple):
+                raise UsageError(f"{where}.tool_calls must be a list.")
+            calls = [_call(e, f"{where}.tool_calls[{i}]", ids) for i, e in enumerate(entries)]
+            if calls or text:
+                history += turn.close()
+                turn = _Turn(calls)
+                echo = {k: v for k, t in _ECHOED.items() if isinstance(v := message.get(k), t)}
+                reasoning = str(echo.get("reasoning_content", ""))
+                history.append(Reply(text, turn.calls, reasoning, opaque=echo or None))
+        else:
+            roles = "system, developer, user, assistant or tool"
+            raise UsageError(f"{where}.role must be {roles}, not {role!r:.40}.")
+    history += turn.close()
+    if not history:
+        raise UsageError("messages must hold at least one message from the user.")
+    return "\n\n".join(filter(None, system)), history
+
+
+def _mapping(item: Any, where: str) -> Mapping[str, Any]:
+    if hasattr(item, "model_dump"):
+        item = item.model_dump(exclude_none=True)
+    if not isinstance(item, Mapping):
+        raise UsageError(f"{where} must be an object, not {type(item).__name__}.")
+    return item
+
+
+def _content(content: Any, where: str) -> tuple[str, tuple[Image, ...]]:
+    if isinstance(content, str | None):
+        return content or "", ()
+    if not isinstance(content, list | tuple):
+        raise UsageError(f"{where}.content must be text or a list of parts.")
+    texts, images = [], []
+    for n, part in enumerate(content):
+        match part:
+            case str(text) | {"text": str(text)} | {"refusal": str(text)}:
+                texts.append(text)
+            case Image(url) | {"image_url": str(url) | {"url": str(url)}}:
+                if not url.startswith(("https://", "http://", "data:image/")):
+                    raise UsageError(f"{where}.content[{n}] needs an https: or data:image/ URL.")
+                images.append(Image(url))
+            case _:
+                raise UsageError(f"{where}.content[{n}] must be a text or an image_url part.")
+    return "\n".join(texts), tuple(images)
+
+
+def _call(item: Any, where: str, ids: set[str]) -> tuple[str, ToolCall]:
+    """The id as given, and the call with one that is not in `ids`."""
+    entry = _mapping(item, where)
+    function = _mapping(entry.get("function"), f"{where}.function")
+    name, raw = function.get("name"), function.get("arguments")
+    if not isinstance(name, str):
+        raise UsageError(f"{where}.function.name must be text.")
+    try:
+        raw = raw if isinstance(raw, str) else encode(raw).decode()
+        readable = isinstance(jiter.from_json(raw.encode(), allow_inf_nan=False), dict)
+    except (TypeError, ValueError, RecursionError):
+        raw, readable = raw if isinstance(raw, str) else "", False
+    wire_id = given = str(entry.get("id") or "")
+    n = len(ids)
+    while not wire_id or wire_id in ids:
+        wire_id, n = f"h{n:08d}", n + 1
+    ids.add(wire_id)
+    legal = re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    legal = (legal if re.match(r"[A-Za-z_]", legal) else f"_{legal}")[:64]
+    extra = entry.get("extra_content")
+    opaque = {"extra_content": extra} if isinstance(extra, dict) else None
+    arguments = raw if readable else "{}"
+    return given, ToolCall(wire_id, legal, raw, opaque=opaque, name=name, arguments=arguments)
+
+
+def read_declarations(tools: Sequence[Any] | None) -> Declarations:
+    """The `tools` of a Chat Completions request."""
+    if not tools:
+        return NO_TOOLS
+    form = '{"type": "function", "function": {"name": ..., "parameters": {...}}}'
+    if not isinstance(tools, list | tuple):
+        raise UsageError(f"tools must be a Registry, or a list of {form}.")
+    declared: dict[str, Declaration] = {}
+    for n, tool in enumerate(tools):
+        match tool:
+            case {"function": {"name": str(name), **rest}} if isinstance(
+                parameters := rest.get("parameters") or {"type": "object", "properties": {}}, dict
+            ):
+                description, strict = str(rest.get("description") or ""), bool(rest.get("strict"))
+            case _:
+                raise UsageError(f"tools[{n}] must be {form}. Put plain functions in a Registry.")
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name) or name in declared:
+            raise UsageError(
+                f"tools[{n}]: {name[:80]!r} must be a name of its own, of up to 64 letters, "
+                "digits, _ and -, that starts with a letter or _."
+            )
+        declared[name] = Declaration(name, description, parameters, strict)
+    return Declarations.of(declared.values())

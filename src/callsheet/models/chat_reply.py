@@ -1,0 +1,351 @@
+"""Reading a Chat Completions reply. A whole reply is read as a stream of one chunk."""
+
+import json
+import re
+from typing import Any
+
+from msgspec import DecodeError, Raw, Struct, ValidationError
+from msgspec.json import Decoder
+
+from callsheet.errors import ModelError
+from callsheet.events import ReasoningEvent, Sink, TextEvent
+from callsheet.jsontext import Json
+from callsheet.messages import Finish, Reply, ToolCall, Usage
+from callsheet.models.faults import BadCall, broken, fault
+from callsheet.models.protocol import StreamReader
+
+_CUT = {"length", "model_length", "max_tokens", "max_output_tokens"}
+_CUT |= {"model_context_window_exceeded"}
+_REFUSED = {"content_filter", "sensitive", "refusal", "safety", "recitation", "prohibited_content"}
+_FAILED = {"error", "network_error", "insufficient_system_resource", "abort"}
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Raw = Raw(b"null")  # Raw, so that an object keeps its digits and repeated keys.
+
+
+class _Fragment(Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: _Function | None = None
+    extra_content: Any = None
+
+
+class _Part(Struct, gc=False):
+    text: str | None = None
+    thinking: "list[_Part] | str | None" = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Fragment] | None = None
+    function_call: _Function | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    extra_content: Any = None
+
+
+class _Logprobs(Struct, gc=False):
+    content: list[Json] | None = None
+
+
+class _Choice(Struct, gc=False):
+    index: int | None = None
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    native_finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+    error: Any = None
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+    completion_tokens_details: _Details | None = None
+    prompt_cache_hit_tokens: int | None = None  # DeepSeek
+    cached_tokens: int | None = None  # Kimi
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+    message: Any = None  # Some servers don't wrap their errors.
+    detail: Any = None
+
+
+_decode_chunk = Decoder(_Chunk, strict=False).decode
+_decode_text: Decoder[str | None] = Decoder(str | None)
+_NO_FUNCTION, _NO_DETAILS, _NO_USAGE = _Function(), _Details(), Usage()
+
+
+class _Draft:
+    """A call whose arguments are still arriving."""
+
+    __slots__ = ("id", "name", "opaque", "parts")
+
+    def __init__(self) -> None:
+        self.id = self.name = ""
+        self.parts: list[str] = []
+        self.opaque: Json | None = None
+
+    @property
+    def closed(self) -> bool:
+        return bool(self.parts) and self.parts[-1].rstrip().endswith("}")
+
+
+class ChatReader(StreamReader):
+    def __init__(self, sink: Sink | None, min_confidence: float | None = None) -> None:
+        self._sink = sink
+        self._min_confidence = min_confidence
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._refusal: list[str] = []
+        self._echo: Json = {}  # Fields to send back. Those of reasoning text are filled in last.
+        self._details: list[Json] = []
+        self._tokens: list[Json] = []
+        self._drafts: list[_Draft] = []
+        self._known: dict[int | str, _Draft] = {}  # by index and by id
+        self._latest: _Draft | None = None
+        self._reasons: set[str] = set()
+        self._settled = False  # a finish reason came, and no call went on after it
+        self._usage: _Usage | None = None
+
+    def whole(self, body: bytes) -> Reply:
+        if not self.take(body, whole=True):
+            raise broken(f"The reply has no choices: {body[:300].decode(errors='replace')}")
+        self.ended = True
+        return self.finish()
+
+    def feed(self, data: bytes) -> None:
+        if self.ended:
+            return
+        if data[:1] == b"{" or (word := data.strip()).startswith(b"{"):
+            self.take(data)
+        elif word == b"[DONE]":
+            self.ended = True
+        elif word.lower() not in (b"", b"ping", b"keep-alive", b"null"):
+            raise broken(f"The stream has an event that is no chunk: {data[:300]!r}")
+
+    def take(self, data: bytes, whole: bool = False) -> bool:
+        """Add one chunk, and say whether it had a choice."""
+        try:
+            chunk = _decode_chunk(data)
+            if chunk.error or (not chunk.choices and (chunk.message or chunk.detail)):
+                raise read_error(None, data)
+            if chunk.usage is not None:
+                self._usage = chunk.usage
+            if not chunk.choices:
+                return False
+            choice = chunk.choices[0]
+            if choice.error:
+                raise read_error(None, json.dumps({"error": choice.error}).encode())
+            delta = choice.delta
+            # In a stream, `message` may be a summary of the deltas that came before.
+            if whole or (delta is None and not self._text and not self._drafts):
+                delta, whole = choice.message or delta, True
+            if delta is not None:
+                self._add(delta, whole)
+        except (DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise broken(f"The reply is not a readable chat completion: {error}") from None
+        if choice.logprobs is not None and choice.logprobs.content:
+            self._tokens += choice.logprobs.content
+        if choice.finish_reason:
+            self._settled = True
+            self._reasons.add(choice.finish_reason.lower())
+            self._reasons.add((choice.native_finish_reason or "").lower())
+        return True
+
+    def _add(self, delta: _Delta, whole: bool) -> None:
+        if delta.reasoning_content is not None:
+            self._echo["reasoning_content"] = None
+        if delta.reasoning:
+            self._echo["reasoning"] = None
+        if thought := delta.reasoning_content or delta.reasoning:
+            self._think(thought)
+        if content := delta.content:
+            if isinstance(content, str):
+                self._text.append(content)
+                if self._sink is not None:
+                    self._sink(TextEvent(content))
+            else:
+                self._add_parts(content)
+        if delta.tool_calls:
+            for fragment in delta.tool_calls:
+                self._add_fragment(fragment, whole)
+        elif (legacy := delta.function_call) and (legacy.name or _arguments(legacy)):
+            self._add_fragment(_Fragment(0, None, legacy), whole)
+        if delta.refusal:
+            self._refusal.append(delta.refusal)
+        if delta.reasoning_details:
+            self._details += delta.reasoning_details
+        if delta.extra_content is not None:
+            self._echo["extra_content"] = delta.extra_content
+
+    def _think(self, thought: str) -> None:
+        self._reasoning.append(thought)
+        if self._sink is not None:
+            self._sink(ReasoningEvent(thought))
+
+    def _add_parts(self, parts: list[_Part]) -> None:
+        for part in parts:
+            if isinstance(thinking := part.thinking, list):
+                thinking = "".join(inner.text or "" for inner in thinking)
+            if thinking:
+                self._think(thinking)
+            self._add(_Delta(part.text), False)
+
+    def _add_fragment(self, fragment: _Fragment, whole: bool) -> None:
+        function = fragment.function or _NO_FUNCTION
+        name, text = function.name or "", _arguments(function)
+        wire_id = "" if fragment.id is None else str(fragment.id)
+        if not (name or text or wire_id or fragment.extra_content):
+            return
+        draft = None if whole else self._continued(fragment.index, wire_id, name, text)
+        if draft is None:
+            self._drafts.append(draft := _Draft())
+        if fragment.index is not None:
+            self._known[fragment.index] = draft
+        if wire_id and not draft.id:
+            draft.id = wire_id
+            self._known[wire_id] = draft
+        if name and name != draft.name:
+            draft.name = (draft.name + name)[:1000]
+        if text:
+            draft.parts.append(text)
+        if fragment.extra_content is not None:
+            draft.opaque = {"extra_content": fragment.extra_content}
+        self._latest, self._settled = draft, False
+
+    def _continued(self, index: int | None, wire_id: str, name: str, text: str) -> _Draft | None:
+        """The call that a fragment goes on with, or None if it starts one.
+
+        No field can be trusted alone: servers omit, repeat and reuse indexes, ids and names.
+        In doubt, join. Two calls joined are refused as unreadable, but one call split could
+        leave a first half with no arguments, and that would run.
+        """
+        draft = self._latest if index is None else self._known.get(index)
+        if draft is None:
+            latest = self._latest
+            if name or latest is None:
+                return None
+            return self._known.get(wire_id) if wire_id else None if latest.closed else latest
+        if wire_id and draft.id and wire_id != draft.id:
+            if (known := self._known.get(wire_id)) and name in ("", known.name):
+                return known
+            if name and name != draft.name:
+                return None
+            starts = draft.closed and draft.parts != ["{}"] and (name or not text)
+            return None if starts else draft
+        if not name or not draft.name:
+            return draft
+        if name != draft.name:
+            return None if draft.parts else draft  # Else the name itself comes in pieces.
+        unmarked = index is None and not wire_id
+        starts = unmarked and draft.closed and draft.parts != ["{}"] and text[:1] in ("", "{")
+        return None if starts else draft
+
+    def finish(self) -> Reply:
+        if not (self._settled or self.ended):
+            raise broken("The model's stream ended before the reply was finished.")
+        reasons = self._reasons
+        if "malformed_function_call" in reasons:
+            raise BadCall("The provider could not read the model's call.", "output", retryable=True)
+        if not reasons.isdisjoint(_FAILED):
+            raise broken(f"The provider gave up on the reply: {min(reasons & _FAILED)}.")
+        finish: Finish = "stop"
+        if self._refusal or not reasons.isdisjoint(_REFUSED):
+            finish = "refused"
+        elif not reasons.isdisjoint(_CUT):
+            finish = "cut"
+        calls = [ToolCall(d.id, d.name, "".join(d.parts), opaque=d.opaque) for d in self._drafts]
+        if finish != "stop":
+            for call, draft in zip(calls, self._drafts, strict=True):
+                last = draft is self._latest or draft is self._drafts[-1]
+                call.cut = last or finish == "refused" or not call.raw.strip()
+        if calls and self._min_confidence is not None:
+            from callsheet.models.confidence import doubt
+
+            doubt(calls, self._tokens, self._min_confidence)
+        reasoning = "".join(self._reasoning)
+        echo = {name: reasoning if value is None else value for name, value in self._echo.items()}
+        if self._details:
+            echo["reasoning_details"] = _merged(self._details)
+        text = "".join(self._text or self._refusal)
+        return Reply(text, calls, reasoning, finish, _usage(self._usage), opaque=echo or None)
+
+
+def _arguments(function: _Function) -> str:
+    try:
+        return _decode_text.decode(function.arguments) or ""
+    except ValidationError:  # An object, where the protocol wants a string.
+        return bytes(function.arguments).decode()
+
+
+def _merged(pieces: list[Json]) -> list[Json]:
+    """Join OpenRouter's streamed pieces of one reasoning block. Encrypted blocks come whole."""
+    blocks: list[tuple[Json, list[str]]] = []
+    for piece in pieces:
+        field = "summary" if piece.get("type") == "reasoning.summary" else "text"
+        block = blocks[-1][0] if blocks else {}
+        same = all(piece.get(key) == block.get(key) for key in ("type", "index"))
+        if not blocks or not same or "data" in piece or block.get("signature"):
+            blocks.append((dict(piece), []))
+        else:
+            block.update({key: value for key, value in piece.items() if value})
+        if isinstance(text := piece.get(field), str):
+            blocks[-1][1].append(text)
+    for block, texts in blocks:
+        if texts:
+            block["summary" if block.get("type") == "reasoning.summary" else "text"] = "".join(
+                texts
+            )
+    return [block for block, _ in blocks]
+
+
+def _usage(usage: _Usage | None) -> Usage:
+    if usage is None:
+        return _NO_USAGE
+    prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
+    cached = (usage.prompt_tokens_details or _NO_DETAILS).cached_tokens
+    return Usage(
+        prompt,
+        # xAI and Gemini count reasoning in the total, but not in the completion.
+        max(completion, (usage.total_tokens or 0) - prompt),
+        cached or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0,
+        (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
+    )
+
+
+def read_error(status: int | None, body: bytes) -> ModelError:
+    """An error in any of the shapes that compatible servers give it."""
+    text = body.decode(errors="replace")
+    try:
+        error = json.loads(text)
+    except (ValueError, RecursionError):
+        return fault(status, re.sub(r"<[^<>]*>", " ", text[:10_000]))  # A gateway's own page.
+    if isinstance(error, list) and error:  # Gemini's compatible endpoint
+        error = error[0]
+    if isinstance(error, dict) and isinstance(error.get("error"), dict):
+        error = error["error"]
+    if not isinstance(error, dict):
+        return fault(status, text)
+    said = [error.get(key) for key in ("error", "message", "detail", "msg")]
+    if isinstance(metadata := error.get("metadata"), dict):  # OpenRouter's upstream
+        said.append(metadata.get("raw"))
+    codes = [error.get(key) for key in ("status_code", "code", "type", "status")]
+    if status in (None, 200):
+        status = next((int(str(c)) for c in codes if re.fullmatch(r"[45]\d\d", str(c))), None)
+    message = " ".join(str(part) for part in said if part) or text
+    return fault(status, message, code=" ".join(str(code) for code in codes if code))

@@ -1,0 +1,31 @@
+"""Spacing a model's requests evenly, across every run, thread and event loop that shares it."""
+
+import asyncio
+import heapq
+import threading
+import time
+
+
+class Pace:
+    def __init__(self, per_minute: float) -> None:
+        self._gap = 60 / per_minute
+        self._next = 0.0
+        self._given_up: list[float] = []  # turns of cancelled runs, so that they delay nobody
+        self._lock = threading.Lock()
+
+    async def wait(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            while self._given_up and self._given_up[0] < now:
+                heapq.heappop(self._given_up)
+            if self._given_up:
+                turn = heapq.heappop(self._given_up)
+            else:
+                turn = max(now, self._next)
+                self._next = turn + self._gap
+        try:
+            await asyncio.sleep(turn - now)
+        except asyncio.CancelledError:
+            with self._lock:
+                heapq.heappush(self._given_up, turn)
+            raise
