@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 import jiter
+from msgspec import DecodeError, Raw, Struct
+from msgspec.json import decode
 from msgspec.structs import replace
 
 from callsheet.errors import UsageError
@@ -18,8 +20,13 @@ from callsheet.models.choice import instructed
 from callsheet.models.protocol import Send
 from callsheet.models.vendors import Vendor
 
-WRAPPER = "value"  # Vendors want an object at the root, so any other answer goes in this key.
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
+
+
+class _Wrapper(Struct, forbid_unknown_fields=True):
+    """Vendors want an object at the root, so any other answer is asked for inside one."""
+
+    value: Raw
 
 
 async def typed_reply(send: Send, vendor: Vendor, request: Request, sink: Sink | None) -> Reply:
@@ -27,11 +34,10 @@ async def typed_reply(send: Send, vendor: Vendor, request: Request, sink: Sink |
     wrapped = bool(schema) and not _is_object(schema)
     if wrapped:
         schema = _wrap(schema)
-    # Text that may yet be rewritten is held back. The loop sends it when the reply is whole.
     may_call = bool(request.tools.tools) and request.tool_choice != "none"
-    rewritten = wrapped or b'"default"' in encode(schema) or _has_optional(schema)
     beside_tools = bool(schema) and vendor.schema_output == "with tools"
-    if sink is not None and (rewritten or (may_call and not beside_tools)):
+    # Text that may yet be replaced is held back. The loop sends it when the reply is whole.
+    if sink is not None and (wrapped or (may_call and not beside_tools)):
         sink = _without_text(sink)
     request = replace(request, output=schema)
     reply = None
@@ -42,8 +48,8 @@ async def typed_reply(send: Send, vendor: Vendor, request: Request, sink: Sink |
         reply = await _beside_tools(send, vendor, request, sink)
     elif reply is None:
         reply = await send(_alone(vendor, request), sink)
-    if rewritten and not reply.calls and reply.finish == "stop":
-        reply.text = _restored(reply.text, schema, wrapped)
+    if wrapped and not reply.calls and reply.finish == "stop":
+        reply.text = _unwrapped(reply.text)
     return reply
 
 
@@ -121,35 +127,19 @@ def _wrap(schema: Json) -> Json:
         ref = node.get("$ref")
         node = {key: moved(value) for key, value in node.items()}
         if isinstance(ref, str) and re.match(r"#($|/(?!\$defs/|definitions/))", ref):
-            node["$ref"] = f"#/properties/{WRAPPER}{ref[1:]}"
+            node["$ref"] = f"#/properties/value{ref[1:]}"
         return node
 
     inner = moved(schema)
     kept = {key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner}
-    outer = {"type": "object", "properties": {WRAPPER: inner}, "required": [WRAPPER]}
+    outer = {"type": "object", "properties": {"value": inner}, "required": ["value"]}
     return outer | {"additionalProperties": False} | kept
 
 
-def _has_optional(node: Any) -> bool:
-    if isinstance(node, list):
-        return any(map(_has_optional, node))
-    if not isinstance(node, dict):
-        return False
-    properties, required = node.get("properties"), node.get("required")
-    if isinstance(properties, dict) and len(properties) > len(required or ()):
-        return True
-    return any(map(_has_optional, node.values()))
-
-
-def _restored(text: str, schema: Json, wrapped: bool) -> str:
-    """The answer in the user's own shape. What can't be read is left for the loop to refuse."""
-    try:
+def _unwrapped(text: str) -> str:
+    """The answer, digit for digit. What can't be read is left for the loop to refuse."""
+    with suppress(ValueError, DecodeError):
         data = _FENCE.sub("", text.strip()).encode()
-        value = jiter.from_json(
-            data, catch_duplicate_keys=True, allow_inf_nan=False, float_mode="decimal"
-        )
-    except ValueError:
-        return text
-    if wrapped and isinstance(value, dict) and list(value) == [WRAPPER]:
-        return encode(value[WRAPPER]).decode()
+        jiter.from_json(data, catch_duplicate_keys=True)
+        return bytes(decode(data, type=_Wrapper).value).decode()
     return text

@@ -3,11 +3,10 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 
 from msgspec import Raw
 
-from callsheet.errors import ModelError, UsageError
+from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import (
@@ -20,6 +19,7 @@ from callsheet.messages import (
     Request,
     ToolResult,
 )
+from callsheet.models import dialects
 from callsheet.models.chat_reply import ChatReader, read_error
 from callsheet.models.protocol import Protocol, Target
 from callsheet.models.vendors import Vendor
@@ -107,30 +107,22 @@ class Chat(Protocol):
 
 
 def _function(tool: Declaration, vendor: Vendor) -> Json:
-    from callsheet.models import dialects
-
     function: Json = {"name": tool.name, "description": tool.description}
-    try:
+    if tool.strict and vendor.strict:
+        function["strict"] = True
+        parameters = dialects.strict_parameters(tool, dialects.openai_strict)
+    else:
         parameters = dialects.object_root(tool.parameters)
-        if tool.strict and vendor.strict:
-            parameters, function["strict"] = dialects.openai_strict(parameters), True
-        if vendor.dialect == "kimi":
-            parameters = dialects.kimi(parameters)
-    except UsageError as error:
-        raise UsageError(f"{tool.name} can't be declared to {vendor.name}: {error}") from None
-    return function | {"parameters": parameters}
+    function["parameters"] = dialects.kimi(parameters) if vendor.dialect == "kimi" else parameters
+    return function
 
 
 def _response_format(schema: Json, vendor: Vendor) -> Json:
-    from callsheet.models.dialects import openai_strict
-
     if not schema:
         return {"type": "json_object"}
-    form: Json = {"name": "answer", "schema": schema}
     # A server that you run yourself enforces the schema as it is, which says more than strict can.
-    if vendor.strict and vendor.needs_key:
-        with suppress(UsageError):
-            form |= {"schema": openai_strict(schema), "strict": True}
+    hosted = vendor.needs_key or vendor.base_url.startswith("https:")
+    form = dialects.openai_output(schema) if hosted else {"name": "answer", "schema": schema}
     return {"type": "json_schema", "json_schema": form}
 
 
