@@ -1,0 +1,253 @@
+"""Sorts a reply's text into reasoning, calls and the answer, in one pass from marker to marker.
+
+Markup is a call only where the model means it: not while it thinks, quotes, or copies its input.
+"""
+
+import json
+import re
+from functools import cached_property
+
+from msgspec.structs import replace
+
+from callsheet.messages import Reply, Request, ToolCall
+from callsheet.models import leak_formats as formats
+from callsheet.models.markers import BARE, MARKER, REASONING
+
+MAX_CALLS = 1024  # each is looked for in the whole history, so their number must be bounded
+
+_THINKING = re.compile(
+    r"<think>|<thinking>|\[THINK\]|(?:<\|start\|>assistant)?<\|channel\|>analysis[^<]{0,200}+"
+    r"(?:<\|constrain\|>\w*+)?(?:<\|message\|>)?"
+)
+_ANALYSIS_END = re.compile(r"<\|(?:end|call)\|>|(?=<\|(?:start|channel)\|>)")
+_THOUGHT_END = re.compile(r"</think>|\[/THINK\]")
+# Tags that only go round calls or an answer.
+_WRAPPER = re.compile(
+    r"</?(?:tool_calls|function_calls|｜DSML｜ ?(?:function_|tool_)?calls)>|</tool_call>"
+    r"|<｜tool▁calls▁(?:begin|end)｜>|<\|tool_calls_section_(?:begin|end)\|>"
+    r"|<\|(?:open|close)\|>tools<\|sep\|>|<\|(?:end|return)\|>"
+    r"|<\|start\|>assistant(?! ?to=)|<\|channel\|>(?:final|commentary)"
+    r"(?: ?<\|constrain\|>\w*+)?<\|message\|>"
+)
+_TALKED_ABOUT = re.compile(r"(?<=\w )|(?<=[,(，、\u4e00-\u9fff])")
+_SENTENCE_GOES_ON = re.compile(r" [a-z(\u4e00-\u9fff]|[.,)。，、]")
+_FENCED = re.compile(r"```\w*+(.*?)(?:```)?", re.DOTALL)
+_QUOTE_SIGN = re.compile(
+    r"""\\["\\]|(?P<fence>(?:```++|~~~++)[^`~\n]*+\n)|`++|(?P<blank>\n[ \t\r]*+(?=\n))
+    |(?P<block>^[ ]{0,3}>|(?<=\n\n)(?:[ ]{4}|\t))|</?(?:code|pre|blockquote)>|["“”「」『』‘’]|'\Z""",
+    re.VERBOSE | re.MULTILINE,
+)
+_QUOTES = {'"': '"', "“": "”", "「": "」", "『": "』", "‘": "’", "'": "\n"}
+_ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
+_LOOSE = re.compile(r"""[\s"'`]+""")
+
+
+def recover(reply: Reply, request: Request) -> tuple[Reply, str]:
+    """The reply with its markup read, and the reasoning that was found in it."""
+    reading = _Reading(reply.text, request)
+    text, thought, calls = "".join(reading.prose), "".join(reading.thoughts), reading.calls
+    if not calls and (bare := reading.bare_calls(text)):
+        text, calls = "", bare
+    if reply.finish == "cut" and calls:
+        # Prose after the calls may be reasoning whose closing tag never came.
+        for call in calls if reading.ends_in_prose and text else calls[-1:]:
+            call.cut = True
+    if reply.calls:
+        known = set(map(_identity, reply.calls))
+        calls = [call for call in calls if not call.cut and _identity(call) not in known]
+    correction = reply.correction
+    if len(calls) > MAX_CALLS or (calls and all(call.error for call in calls)):
+        calls, correction = [], formats.UNREADABLE
+    reasoning = "\n".join(filter(None, (reply.reasoning, thought.strip())))
+    calls = reply.calls + calls
+    return replace(
+        reply, text=text, calls=calls, reasoning=reasoning, correction=correction
+    ), thought
+
+
+class Quotation:
+    """Follows prose, and knows whether it has stopped inside a quotation or code."""
+
+    def __init__(self) -> None:
+        self.closer = ""  # what would end it: a sign, or a newline for a blank line
+        self.fenced = False
+        self.has_markup = False  # so it is no stray quote, and a blank line does not end it
+
+    def read(self, text: str, start: int, end: int) -> None:
+        for match in _QUOTE_SIGN.finditer(text, start, end):
+            sign, kind = match[0], match.lastgroup
+            if self.fenced:
+                ends = kind == "fence" and sign.strip().startswith(self.closer)
+                if ends and not sign.strip().strip("`~"):
+                    self.closer, self.fenced = "", False
+            elif self.closer:
+                stray = self.closer == "\n" or not (self.has_markup or self.closer[0] == "<")
+                if sign.strip() == self.closer or (kind == "blank" and stray):
+                    self.closer = ""
+            else:
+                self._open(sign, kind, text[match.start() - 1 : match.start()])
+
+    def _open(self, sign: str, kind: str | None, before: str) -> None:
+        self.has_markup = False
+        if kind == "fence":
+            self.closer, self.fenced = sign[0] * (len(sign) - len(sign.lstrip(sign[0]))), True
+        elif kind == "block":
+            self.closer = "\n"
+        elif sign[0] == "`":
+            self.closer = sign
+        elif sign[0] == "<" and sign[1] != "/":
+            self.closer = "</" + sign[1:]
+        elif not (sign == '"' and before.isdigit()):  # inches
+            self.closer = _QUOTES.get(sign, "")
+
+
+class _Reading:
+    def __init__(self, text: str, request: Request) -> None:
+        if text.lstrip().startswith("to=functions."):  # the prompt held the start of the header
+            text = "<|start|>assistant " + text.lstrip()
+        self.text, self.request = text, request
+        self.prose: list[str] = []
+        self.thoughts: list[str] = []
+        self.calls: list[ToolCall] = []
+        self.ends_in_prose = False
+        self.quotation = Quotation()
+        self.kept = 0  # all before this is sorted
+        self.thought_until = 0
+        at = len(text) - len(text.lstrip())
+        while marker := MARKER.search(text, at):
+            self.quotation.read(text, at, marker.start())
+            at = self._take(marker)
+        self._drop(len(text), len(text))
+
+    def _take(self, marker: re.Match[str]) -> int:
+        """Deal with one marker, and say where to go on."""
+        text, (start, end) = self.text, marker.span()
+        if _THOUGHT_END.match(marker[0]):
+            quoted = self.quotation.closer and (
+                self.quotation.fenced or text[end : end + 1] != "\n"
+            )
+            # In doubt, it is safer that the calls before it were only drafts.
+            if self.calls or not (quoted or self._mentioned(start, end)):
+                return self._was_reasoning(start, end)
+            return end
+        if self.quotation.closer:
+            self.quotation.has_markup = True
+            return end
+        if opener := _THINKING.match(text, start):
+            return self._take_reasoning(opener)
+        if marker[0] == "<tool_response>":  # a result that the model made up, and what rests on it
+            return self._drop(start, len(text)) if self.calls else end
+        if block := formats.read_block(text, start, self.request.tools):
+            if block.calls[-1].cut and (closer := _THOUGHT_END.search(text, start, block.end)):
+                return self._was_reasoning(*closer.span())
+            if self._mentioned(start, block.end) or self._copied(block.body, block.calls):
+                return block.end
+            self.calls += block.calls
+            return self._drop(start, block.end)
+        return self._take_loose_tag(start, end)
+
+    def _take_loose_tag(self, start: int, end: int) -> int:
+        text = self.text
+        wrapper = _WRAPPER.match(text, start)
+        following = MARKER.search(text, wrapper.end() if wrapper else end)
+        stop = following.start() if following else len(text)
+        if _TALKED_ABOUT.match(text, start) and not self.calls:
+            tag_end = wrapper.end() if wrapper else text.find(">", start, stop) + 1 or end
+            if text[tag_end:stop].strip():
+                return end
+        if wrapper and (following or self.calls or "call" not in wrapper[0]):
+            return self._drop(start, wrapper.end())
+        if wrapper and wrapper[0].startswith(("</", "<｜tool▁calls▁end", "<|tool_calls_section_e")):
+            return self._drop(start, wrapper.end())
+        self.calls.append(formats.unreadable())
+        return self._drop(start, stop)
+
+    def _take_reasoning(self, opener: re.Match[str]) -> int:
+        text, (start, end) = self.text, opener.span()
+        if _TALKED_ABOUT.match(text, start) and opener[0] in REASONING and not self.calls:
+            # Should this be reasoning after all, its closing tag will say so.
+            return end
+        closing = REASONING.get(opener[0]) if "|" not in opener[0] else None
+        closer = (re.compile(re.escape(closing)) if closing else _ANALYSIS_END).search(text, end)
+        stop, after = closer.span() if closer else (len(text), len(text))
+        self.thoughts.append(text[end:stop])
+        self.thought_until = self._drop(start, after)
+        return after
+
+    def _was_reasoning(self, start: int, end: int) -> int:
+        """A closing tag came with no opening one, which the prompt must have held."""
+        self.thoughts.append(self.text[self.thought_until : start])
+        self.prose, self.calls, self.quotation = [], [], Quotation()
+        self.kept = self.thought_until = end
+        return end
+
+    def _drop(self, start: int, end: int) -> int:
+        """Keep the prose up to `start`, and leave out the markup from there to `end`."""
+        prose = self.text[self.kept : start]
+        self.ends_in_prose = bool(prose.strip())
+        if self.ends_in_prose:
+            self.prose.append(prose.lstrip() if self.kept and not self.prose else prose)
+        self.kept = end
+        return end
+
+    def _mentioned(self, start: int, end: int) -> bool:
+        """Whether this stands in the middle of a sentence."""
+        return bool(
+            _TALKED_ABOUT.match(self.text, start) and _SENTENCE_GOES_ON.match(self.text, end)
+        )
+
+    def bare_calls(self, text: str) -> list[ToolCall]:
+        """Calls with no tags, which count only if they are all of the text and surely calls."""
+        if not BARE.match(text):
+            return []
+        fenced = _FENCED.fullmatch(text.strip())
+        text = (fenced[1] if fenced else text).strip()
+        end, calls = formats.read_values(text, 0)
+        declared = self.request.tools.by_name
+        sure = all(call.wire_name in declared and call.raw and not call.error for call in calls)
+        if not sure or text[end:].strip(";") or self._copied(text, calls):
+            return []
+        output = self.request.output
+        is_json = text.lstrip("[ \t\r\n").startswith("{")
+        if is_json and output is not None and "name" in output.get("properties", ["name"]):
+            return []  # It may be the typed answer.
+        return calls
+
+    def _copied(self, body: str, calls: list[ToolCall]) -> bool:
+        if len(self.calls) > MAX_CALLS:
+            return False
+        squeezed, known = self._given
+        if any(not call.cut and _identity(call) in known for call in calls):
+            return True
+        return not all(call.error for call in calls) and _squeeze(body) in squeezed
+
+    @cached_property
+    def _given(self) -> tuple[str, set[tuple[str, str]]]:
+        """What others wrote in this conversation: as loose text, and the calls marked up in it."""
+        texts = [said.text for said in self.request.messages if not isinstance(said, Reply)]
+        known = set()
+        for text in (*texts, *map(_unescape, texts)):
+            at = 0
+            while marker := MARKER.search(text, at):
+                block = formats.read_block(text, marker.start(), self.request.tools)
+                known.update(map(_identity, block.calls if block else ()))
+                at = block.end if block else marker.end()
+        return "\0".join(map(_squeeze, texts)), known
+
+
+def _identity(call: ToolCall) -> tuple[str, str]:
+    name = call.wire_name.removeprefix("functions.")
+    try:
+        return name, json.dumps(json.loads(call.raw or "{}"), sort_keys=True)
+    except (ValueError, RecursionError):
+        return name, call.raw
+
+
+def _unescape(text: str) -> str:
+    """A result is often JSON, so what it quotes is escaped, perhaps more than once."""
+    return _ESCAPED.sub(lambda m: chr(int(m[1], 16)) if m[1] else "\n" if m[2] else "", text)
+
+
+def _squeeze(text: str) -> str:
+    plain = _unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return _LOOSE.sub("", plain)
