@@ -2,7 +2,9 @@
 
 from typing import Any, Literal, NoReturn
 
-from msgspec import Struct, json
+from msgspec import Struct, structs
+
+from callsheet.jsontext import Json, decode_exact
 
 Outcome = Literal["ok", "invalid", "failed", "denied", "refused", "skipped", "unknown"]
 HoldReason = Literal["approval", "confidence", "unknown", "client"]
@@ -42,11 +44,19 @@ class Call(Struct, frozen=True):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        return Frozen(json.decode(self.json))
+        return Frozen(decode_exact(self.json))
 
     @property
     def waiting(self) -> bool:
         return self.held is not None and self.approved is None and self.outcome is None
+
+    def as_dict(self) -> Json:
+        fields = structs.asdict(self)
+        return {
+            "id": self.id,
+            "name": self.name,
+            "arguments": decode_exact(fields.pop("json")),
+        } | fields
 
     def __repr__(self) -> str:
         state = self.outcome or ("waiting" if self.waiting else "open")

@@ -17,8 +17,16 @@ class RunNotFound(UsageError, LookupError):
     """The journal has no such run, or it belongs to another caller."""
 
 
+class IdTaken(UsageError):
+    """The id names a run with another question, caller or output type."""
+
+
 class JournalError(CallsheetError):
     """The journal could not be opened, read or written. Nothing unrecorded was started."""
+
+
+class Suspended(CallsheetError):
+    """The agent was closed in mid-run. The run is in the journal, and `resume` continues it."""
 
 
 class ToolError(Exception):

@@ -1,6 +1,7 @@
 """JSON as bytes. msgspec does the work, but refuses lone surrogates, which any `str` may hold."""
 
 import json
+from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -23,6 +24,19 @@ def encode_for_wire(value: object) -> bytes:
         return _encode(value)
     except UnicodeEncodeError:
         return json.dumps(_plain(value), ensure_ascii=False).encode(errors="replace")
+
+
+def decode_exact(text: str) -> Any:
+    """Decode valid JSON. A number whose digits a float would lose becomes a `Decimal`."""
+    return _decode_exact(text)
+
+
+def _number(digits: str) -> float | Decimal:
+    number = float(digits)
+    return number if Decimal(repr(number)) == Decimal(digits) else Decimal(digits)
+
+
+_decode_exact = msgspec.json.Decoder(float_hook=_number).decode
 
 
 def _plain(value: object) -> object:

@@ -76,6 +76,7 @@ class Started(Stamp):
     """A write is about to begin. This step is on disk before it does."""
 
     call: str
+    digest: str  # of the tool's name and its arguments as shown: equal for the same write
     idempotent: bool = False
 
 
@@ -98,9 +99,12 @@ class Late(Stamp):
 
 
 class Noted(Stamp):
-    """Something that the loop must remember. The model reads `text`, if there is any."""
+    """Something that the loop must remember. The model reads `text`, if there is any.
 
-    why: Literal["correction", "rounds", "tokens", "update", "resumed", "cancel"]
+    `cancel` and `left` both ask the driver to stop: someone said so, or the caller went away.
+    """
+
+    why: Literal["correction", "rounds", "tokens", "update", "resumed", "cancel", "left"]
     text: str = ""
     call: str | None = None  # the earlier call that an update is about
     outcome: Outcome | None = None  # and the outcome that it reports
@@ -111,8 +115,8 @@ class Ended(Stamp):
 
     status: Literal["waiting", "done", "failed", "cancelled"]
     failure: FailureKind | None = None
-    message: str = ""
-    retryable: bool = False
+    message: str = ""  # never the provider's own words, which can quote a key
+    retryable: bool = False  # for a cancelled run: only because its caller went away
     stopped_by: str | None = None
 
 

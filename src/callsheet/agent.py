@@ -1,0 +1,298 @@
+"""The front door: a model, some tools, and the ways to run them."""
+
+import copy
+import dataclasses
+import os
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, Generic, Self, TypedDict, Unpack, get_args, overload
+
+from typing_extensions import TypeVar
+
+from callsheet.context import Caller
+from callsheet.errors import UsageError
+from callsheet.events import Event
+from callsheet.journal.base import Store, Summary
+from callsheet.limits import Limits
+from callsheet.models.model import Model
+from callsheet.run.background import wait_for
+from callsheet.run.decisions import Decisions, Ids
+from callsheet.run.drive import Middleware
+from callsheet.run.live import Live
+from callsheet.run.output import shape_of
+from callsheet.run.question import Question
+from callsheet.run.runner import Instructions, Runner
+from callsheet.run.view import Run
+from callsheet.steps import Status
+from callsheet.tools.toolbox import Toolbox, ToolLike
+
+T = TypeVar("T", default=str)
+U = TypeVar("U")
+JournalLike = str | os.PathLike[str] | Store | None
+
+_overrides: ContextVar[Mapping[object, Runner] | None] = ContextVar("overrides", default=None)
+
+
+class RunOptions(TypedDict, total=False):
+    after: Run[Any] | str | None
+    thread: str | None
+    id: str | None
+    caller: Caller | None
+    deps: Any
+    tool_choice: str | None
+
+
+class ResumeOptions(TypedDict, total=False):
+    approve: Ids
+    deny: Mapping[str, str] | Ids
+    results: Mapping[str, object] | None
+    by: str | None
+
+
+class Agent(Generic[T]):
+    """It holds no run state, so one agent serves any number of runs at once."""
+
+    def __init__(
+        self,
+        model: Model | str | None = None,
+        tools: Iterable[ToolLike] = (),
+        *,
+        instructions: Instructions = "",
+        output: type[T] | dict[str, Any] | Any = None,
+        deps: Any = None,
+        limits: Limits | None = None,
+        journal: JournalLike = None,
+        middleware: Sequence[Middleware] = (),
+        name: str = "",
+    ) -> None:
+        model = model or os.environ.get("CALLSHEET_MODEL") or None
+        settings = _settings(model=model, output=output, limits=limits, journal=journal)
+        self._runner = Runner(
+            Toolbox(tools),
+            instructions=instructions or "",
+            deps=deps,
+            middleware=tuple(middleware),
+            name=name or "",
+            **settings,
+        )
+
+    @property
+    def runner(self) -> Runner:
+        """The agent's parts, under any `override`."""
+        overrides = _overrides.get()
+        return overrides.get(self, self._runner) if overrides else self._runner
+
+    @overload
+    async def run(self, question: Question, **options: Unpack[RunOptions]) -> Run[T]: ...
+    @overload
+    async def run(
+        self, question: Question, *, output: type[U], **options: Unpack[RunOptions]
+    ) -> Run[U]: ...
+    @overload
+    async def run(
+        self, question: Question, *, output: object, **options: Unpack[RunOptions]
+    ) -> Run[Any]: ...
+    async def run(
+        self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
+    ) -> Run[Any]:
+        """Loop to an answer, or to a call that waits for a person. A failure raises `RunFailed`."""
+        return await _finish(await self.runner.start(question, output=output, **options))
+
+    @overload
+    def run_sync(self, question: Question, **options: Unpack[RunOptions]) -> Run[T]: ...
+    @overload
+    def run_sync(
+        self, question: Question, *, output: type[U], **options: Unpack[RunOptions]
+    ) -> Run[U]: ...
+    @overload
+    def run_sync(
+        self, question: Question, *, output: object, **options: Unpack[RunOptions]
+    ) -> Run[Any]: ...
+    def run_sync(
+        self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
+    ) -> Run[Any]:
+        return wait_for(self.run(question, output=output, **options))
+
+    async def stream(
+        self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
+    ) -> AsyncIterator[Event]:
+        """The run's events. A failure is the last event, not an exception. Leaving cancels."""
+        live = await self.runner.start(question, output=output, events=True, **options)
+        try:
+            async for event in live:
+                yield event
+        finally:
+            await live.leave()
+
+    @overload
+    async def resume(
+        self, run: Run[U], *, output: object = ..., deps: Any = ..., **how: Unpack[ResumeOptions]
+    ) -> Run[U]: ...
+    @overload
+    async def resume(
+        self, run: str, *, output: type[U], deps: Any = ..., **how: Unpack[ResumeOptions]
+    ) -> Run[U]: ...
+    @overload
+    async def resume(
+        self, run: str, *, output: object = ..., deps: Any = ..., **how: Unpack[ResumeOptions]
+    ) -> Run[T]: ...
+    async def resume(
+        self,
+        run: Run[Any] | str,
+        *,
+        output: object = None,
+        deps: Any = None,
+        **how: Unpack[ResumeOptions],
+    ) -> Run[Any]:
+        """Decide waiting calls and go on. With no decision, continue a run that was stopped."""
+        live = await self.runner.resume(run, Decisions.of(**how), output=output, deps=deps)
+        return await _finish(live)
+
+    def resume_sync(
+        self,
+        run: Run[U] | str,
+        *,
+        output: object = None,
+        deps: Any = None,
+        **how: Unpack[ResumeOptions],
+    ) -> Run[Any]:
+        return wait_for(self.resume(run, output=output, deps=deps, **how))
+
+    async def resume_stream(
+        self,
+        run: Run[Any] | str,
+        *,
+        output: object = None,
+        deps: Any = None,
+        **how: Unpack[ResumeOptions],
+    ) -> AsyncIterator[Event]:
+        """`resume`, as events."""
+        decisions = Decisions.of(**how)
+        live = await self.runner.resume(run, decisions, output=output, deps=deps, events=True)
+        try:
+            async for event in live:
+                yield event
+        finally:
+            await live.leave()
+
+    async def watch(self, id: Run[Any] | str, since: int = 0) -> AsyncIterator[Event]:
+        """A run's events from step `since` on, until it stops. Leaving cancels nothing."""
+        live = await self.runner.watch(id, since)
+        try:
+            async for event in live:
+                yield event
+        finally:
+            await live.leave()
+
+    async def cancel(self, id: Run[Any] | str) -> Run[T]:
+        """Start nothing new in the run, in whichever process it is, and wait until it stops."""
+        return await (await self.runner.cancel(id)).wait()
+
+    async def get(self, id: Run[Any] | str) -> Run[T]:
+        return await self.runner.get(id)
+
+    async def runs(
+        self,
+        status: Status | None = None,
+        caller: Caller | str | None = None,
+        thread: str | None = None,
+        *,
+        unknown: bool = False,
+        before: str | None = None,
+        limit: int = 50,
+    ) -> list[Summary]:
+        """A page of runs, newest first. For the next page pass the last one's `cursor`."""
+        if status is not None and status not in get_args(Status):
+            raise UsageError(f"status is one of {', '.join(get_args(Status))}, not {status!r:.60}.")
+        if limit < 1:
+            raise UsageError(f"limit must be at least 1, not {limit}.")
+        return await self.runner.store.runs(
+            status=status,
+            caller=_id_of(caller),
+            thread=thread,
+            unknown=unknown,
+            before=before,
+            limit=limit,
+        )
+
+    async def forget(
+        self,
+        id: str | None = None,
+        *,
+        caller: Caller | str | None = None,
+        before: datetime | float | None = None,
+    ) -> int:
+        """Delete the runs that match every filter, but none that is running. Returns how many."""
+        if id is None and caller is None and before is None:
+            raise UsageError("Say what to forget: id=, caller= or before=.")
+        moment = before.timestamp() if isinstance(before, datetime) else before
+        return await self.runner.store.forget(id=id, caller=_id_of(caller), before=moment)
+
+    def replace(self, **changes: Any) -> Self:
+        """An agent with the same tools, and some of the constructor's other settings changed."""
+        agent = copy.copy(self)
+        observers = list(self.runner.observers)
+        settings = _settings(**changes)
+        agent._runner = dataclasses.replace(self.runner, observers=observers, **settings)
+        return agent
+
+    @contextmanager
+    def override(self, **changes: Any) -> Iterator[Self]:
+        """Use another `model`, `journal` or `deps` in this block, and in what it starts."""
+        runner = self.replace(**changes)._runner
+        token = _overrides.set({**(_overrides.get() or {}), self: runner})
+        try:
+            yield self
+        finally:
+            _overrides.reset(token)
+
+    async def close(self) -> None:
+        """Let go of connections, files and servers. A run in progress stops, to be resumed."""
+        runner = self.runner
+        await runner.drain(0)
+        await runner.toolbox.close()
+        if runner.model:
+            await runner.model.close()
+        if runner.journal:
+            await runner.journal.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
+    def __repr__(self) -> str:
+        runner = self.runner
+        model = runner.model.name if runner.model else "no model"
+        return f"<Agent {model}: {', '.join(runner.toolbox.tools) or 'no tools':.300}>"
+
+
+async def _finish(live: Live) -> Run[Any]:
+    run = await live.wait()
+    if error := run.error:
+        raise error
+    return run
+
+
+def _id_of(caller: Caller | str | None) -> str | None:
+    return caller.id if isinstance(caller, Caller) else caller
+
+
+def _settings(**given: Any) -> dict[str, Any]:
+    """The constructor's settings as the runner holds them."""
+    if isinstance(model := given.get("model"), str):
+        given["model"] = Model(model)
+    elif model is not None and not isinstance(model, Model):
+        raise UsageError(f'A model is a Model or text like "vendor:name", not {model!r:.60}.')
+    if "output" in given:
+        given["shape"] = shape_of(given.pop("output"))
+    if "limits" in given:
+        given["limits"] = given["limits"] or Limits()
+    if (journal := given.get("journal")) is not None and not isinstance(journal, Store):
+        from callsheet.journal.stores import open_store
+
+        given["journal"] = open_store(journal)
+    return given

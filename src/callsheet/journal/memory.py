@@ -1,0 +1,36 @@
+"""The journal of an agent that has none: one run's steps, freed with the last `Run` of that run."""
+
+import threading
+from collections.abc import Sequence
+
+from callsheet.journal.base import Conflict, Journal
+from callsheet.steps import Step
+
+
+class Memory(Journal):
+    def __init__(self, ancestors: Sequence[list[Step]] = ()) -> None:
+        super().__init__()
+        self._ancestors = ancestors
+        self._steps: list[Step] = []
+        self._appending = threading.Lock()
+        self._driver = threading.Lock()
+
+    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
+        with self._appending:
+            if steps[0].n != len(self._steps):
+                raise Conflict
+            self._steps += steps
+        self.tell(steps[0].run, len(self._steps))
+
+    async def read(self, run: str, since: int = 0) -> list[Step]:
+        return self._steps[since:]
+
+    async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
+        # The lists themselves, so that a later run sees what its ancestors go on to do.
+        return [*self._ancestors, self._steps]
+
+    async def lock(self, run: str) -> bool:
+        return self._driver.acquire(blocking=False)
+
+    async def unlock(self, run: str) -> None:
+        self._driver.release()

@@ -1,0 +1,100 @@
+"""The checks and the dispatcher, for people who keep their own loop."""
+
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from callsheet.calls import Call
+from callsheet.context import Caller
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json
+from callsheet.limits import Limits
+from callsheet.messages import Declarations, Message, Prompt, Reply, ToolCall
+from callsheet.models.foreign import read_response, speaker
+from callsheet.run.background import wait_for
+from callsheet.run.drive import Middleware
+from callsheet.run.runner import Runner
+from callsheet.run.state import State
+from callsheet.tools.tool import Tool
+from callsheet.tools.toolbox import Toolbox, ToolLike
+
+
+class Registry:
+    """Each `execute` or `answer` is a small run of the one loop, with no model in it.
+
+    Nobody can approve here, so a call that needs approval is refused.
+    """
+
+    def __init__(
+        self,
+        tools: Iterable[ToolLike] = (),
+        *,
+        deps: Any = None,
+        limits: Limits | None = None,
+        middleware: Sequence[Middleware] = (),
+    ) -> None:
+        self._toolbox = Toolbox(tools)
+        # We never see the history, so these stand in: a call that a model copies from one is text.
+        self._recent: deque[Message] = deque(maxlen=64)
+        self._runner = Runner(
+            self._toolbox, deps=deps, limits=limits or Limits(), middleware=tuple(middleware)
+        )
+
+    def add(self, fn: Any) -> Tool:
+        """Add a function or a tool. It also works as a decorator."""
+        return self._toolbox.add(fn)
+
+    def declarations(
+        self, protocol: str = "openai-chat", *, caller: Caller | None = None
+    ) -> list[Json]:
+        """The value for a request's `tools`."""
+        if not self._toolbox.ready:
+            wait_for(self._toolbox.open())
+        wire, target = speaker(protocol)
+        return wire.declare(self._toolbox.declarations(caller), target)
+
+    async def declared(self, caller: Caller | None = None) -> Declarations:
+        """The tools as `Model.ask` takes them."""
+        if not self._toolbox.ready:
+            await self._toolbox.open()
+        return self._toolbox.declarations(caller)
+
+    async def execute(
+        self, name: str, arguments_text: str, *, caller: Caller | None = None, deps: Any = None
+    ) -> Call:
+        """Check and run one call. Its `result` is the text for the model, whatever its outcome."""
+        if not isinstance(arguments_text, str | None):
+            raise UsageError("execute takes the arguments as the text that the model sent.")
+        reply = Reply(calls=[ToolCall("", name, arguments_text or "")])
+        return (await self._run(reply, caller, deps)).calls[reply.calls[0].id]
+
+    async def answer(
+        self, response: Any, *, caller: Caller | None = None, deps: Any = None
+    ) -> list[Json]:
+        """Run a response's calls. Gives the messages to append: its turn, then every result."""
+        tools = await self.declared(caller)
+        wire, target, reply = await read_response(response, tools, list(self._recent))
+        messages = (await self._run(reply, caller, deps)).messages
+        self._recent += messages[1:]
+        if reply.correction:
+            messages = [*messages, Prompt(reply.correction)]
+        return wire.render(messages, target)
+
+    def execute_sync(
+        self, name: str, arguments_text: str, *, caller: Caller | None = None, deps: Any = None
+    ) -> Call:
+        return wait_for(self.execute(name, arguments_text, caller=caller, deps=deps))
+
+    def answer_sync(
+        self, response: Any, *, caller: Caller | None = None, deps: Any = None
+    ) -> list[Json]:
+        return wait_for(self.answer(response, caller=caller, deps=deps))
+
+    async def close(self) -> None:
+        await self._toolbox.close()
+
+    async def _run(self, reply: Reply, caller: Caller | None, deps: Any) -> State:
+        live = await self._runner.start_calls(reply, caller=caller, deps=deps, unattended=True)
+        if error := (await live.wait()).error:
+            raise error
+        return live.record.state

@@ -1,0 +1,81 @@
+"""Turns what a person or a client says about a run's calls into steps."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from callsheet.calls import Call
+from callsheet.errors import UsageError
+from callsheet.run.state import State
+from callsheet.steps import Decided, Late, Noted, Step
+from callsheet.tools.results import render
+
+Ids = str | Iterable[str | Call]
+FINAL = ("limit", "output", "refused")  # Failures that the model caused: it must be told to go on.
+GO_ON = "[That attempt failed. Go on with the question. The tools can be called again.]"
+
+
+@dataclass(frozen=True, slots=True)
+class Decisions:
+    approve: tuple[str, ...]
+    deny: Mapping[str, str]
+    results: Mapping[str, object]
+    by: str | None
+
+    @classmethod
+    def of(
+        cls,
+        approve: Ids = (),
+        deny: Mapping[str, str] | Ids = (),
+        results: Mapping[str, object] | None = None,
+        by: str | None = None,
+    ) -> "Decisions":
+        reasons = deny if isinstance(deny, Mapping) else dict.fromkeys(_ids(deny), "")
+        reasons = {id: str(reason or "") for id, reason in reasons.items()}
+        if by is not None and not isinstance(by, str):
+            raise UsageError(f"by= is the name of who decided, not {by!r:.60}.")
+        made = cls(_ids(approve), reasons, results or {}, by)
+        if len(set(made.ids)) < len(made.ids):
+            raise UsageError("One call was given two decisions. Nothing was changed.")
+        return made
+
+    @property
+    def ids(self) -> list[str]:
+        return [*self.approve, *self.deny, *self.results]
+
+    def only_checks(self, state: State) -> bool:
+        """Whether all they do is say what became of unknown calls, which needs no driver."""
+        calls = [state.calls.get(id) for id in self.ids]
+        return bool(calls) and not self.approve and all(c and c.outcome == "unknown" for c in calls)
+
+    def steps(self, state: State) -> list[Step]:
+        """With no decision, what continues a stopped run. Deciding twice gives no step."""
+        if not self.ids and state.status in ("failed", "cancelled") and state.ended:
+            return [Noted("resumed", GO_ON if state.ended.failure in FINAL else "")]
+        return [step for id in self.ids if (step := self._step(state, id))]
+
+    def _step(self, state: State, id: str) -> Step | None:
+        if (call := state.calls.get(id)) is None:
+            waiting = ", ".join(one.id for one in state.pending) or "none"
+            raise UsageError(f"Run {state.id} has no call {id!r:.60}. Those that wait: {waiting}.")
+        limit = state.opened.limits.result_chars
+        result = render(self.results[id], limit)[0] if id in self.results else None
+        if call.outcome == "unknown" and id not in self.approve:
+            if call.late_outcome:
+                return None
+            if result is None:
+                return Late(id, "failed", f"It did not happen. {self.deny[id]}".strip(), self.by)
+            return Late(id, "ok", result, self.by)
+        if not call.held:
+            raise UsageError(f"Call {id} ({call.name}) never waited for a decision.")
+        if not call.waiting:
+            return None
+        if state.status in ("failed", "cancelled"):
+            raise UsageError(f"Run {state.id} is {state.status}. Resume it before deciding.")
+        if call.held == "client" and id in self.approve:
+            raise UsageError(f"Call {id} ({call.name}) is the client's to run. Give its result.")
+        return Decided(id, id not in self.deny, self.by, self.deny.get(id, ""), result)
+
+
+def _ids(ids: Ids) -> tuple[str, ...]:
+    each = [ids] if isinstance(ids, str | Call) else ids
+    return tuple(dict.fromkeys(one.id if isinstance(one, Call) else one for one in each))

@@ -1,0 +1,143 @@
+"""One stretch of driving a run: what it works with, its clock, and the wish to stop it."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from callsheet.calls import Call
+from callsheet.context import Caller, Context
+from callsheet.errors import ModelError
+from callsheet.events import Delta, ProgressEvent
+from callsheet.journal.base import Draft
+from callsheet.messages import Reply
+from callsheet.models.model import Model
+from callsheet.run.record import Record
+from callsheet.run.state import State
+from callsheet.tools.shape import Parsed, Shape
+from callsheet.tools.toolbox import Checked, Toolbox
+
+T = TypeVar("T")
+Middleware = Callable[[Call, Context[Any], Callable[[], Awaitable[Any]]], Awaitable[Any]]
+Stop = Literal["cancel", "left", "suspend"]  # A suspended run stays `running`, for a later start.
+
+log = logging.getLogger("callsheet")
+_tasks: set[asyncio.Task[Any]] = set()
+
+
+def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """Start a task that lives to its end, even if nobody awaits it."""
+    task = asyncio.create_task(work)
+    _tasks.add(task)
+    task.add_done_callback(_tasks.discard)
+    return task
+
+
+@dataclass(slots=True)
+class Kit:
+    """What a run needs and its journal does not hold."""
+
+    model: Model | None  # None only for a direct run
+    toolbox: Toolbox
+    deps: Any = None
+    shape: Shape | None = None
+    middleware: Sequence[Middleware] = ()
+    streamed: bool = False
+    unattended: bool = False  # nobody can approve, so a call that would wait is refused
+    checked: dict[str, Checked] = field(default_factory=dict)  # by call, so as not to check twice
+
+
+def admit(reply: Reply, kit: Kit, caller: Caller | None, wire_ids: set[str]) -> None:
+    """Check a reply's calls, and give each our own id and a wire id that is not yet taken."""
+    for call in reply.calls:
+        call.id = os.urandom(5).hex()[:9]  # Nine letters or digits suit every provider.
+        if not call.wire_id or call.wire_id in wire_ids:
+            call.wire_id = call.id
+        wire_ids.add(call.wire_id)
+        if checked := kit.toolbox.check(call, caller):
+            kit.checked[call.id] = checked
+
+
+class Drive:
+    def __init__(self, record: Record, kit: Kit) -> None:
+        self.record = record
+        self.kit = kit
+        self.caller = record.state.caller
+        self.limits = record.state.opened.limits
+        self.loop = asyncio.get_running_loop()
+        self.deadline = 0.0  # on the loop's clock
+        self.stop: Stop | None = None
+        self.bell = asyncio.Event()  # rung when a call ends, and to stop
+        self.wire_ids = record.past.wire_ids(record.state)
+        self.drafts: list[Draft] = []  # of the reply being written, for those who come late
+        self.asked = False
+        self.answer: Parsed | None = None
+        self.fault: ModelError | None = None
+        self._timer: asyncio.Timeout | None = None
+
+    @property
+    def state(self) -> State:
+        return self.record.state
+
+    @property
+    def halted(self) -> bool:
+        """Whether nothing new may start."""
+        return bool(self.stop or self.record.state.cancelling) or self.loop.time() >= self.deadline
+
+    def halt(self, stop: Stop) -> None:
+        self.stop = self.stop or stop
+        self.bell.set()
+        if self._timer and not self._timer.expired():
+            self._timer.reschedule(0)
+
+    async def unless_halted(self, work: Callable[[], Awaitable[T]]) -> T | None:
+        """Await the work, or give None as soon as the run is stopped or out of time."""
+        if self.halted:
+            return None
+        timer = self._timer = asyncio.timeout_at(self.deadline)
+        try:
+            async with timer:
+                return await work()
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            self.deadline = 0.0  # A timer may fire a moment before the clock agrees.
+            return None
+        finally:
+            self._timer = None
+
+    def say(self, event: Delta) -> None:
+        """The model's sink."""
+        record = self.record
+        draft = Draft(len(record.state.prefixes), len(self.drafts), event)
+        self.drafts.append(draft)
+        record.journal.publish(record.state.opened.run, draft)
+        if record.narrator:
+            record.narrator.delta(event)
+
+    def context(self, call: str, seconds: float) -> Context[Any]:
+        run = self.state.id
+        return Context(
+            self.kit.deps,
+            self.caller,
+            run,
+            f"{run}:{call}",
+            time.time() + seconds,
+            lambda: self.record.past.calls(self.state, before=call),
+            partial(self._report, call),
+        )
+
+    def _report(self, call: str, message: str, done: float | None, total: float | None) -> None:
+        draft = Draft(0, 0, ProgressEvent(call, str(message), done, total))
+
+        def send() -> None:
+            self.record.journal.publish(self.state.id, draft)
+            if self.record.narrator:
+                self.record.narrator.draft(draft)
+
+        if call in self.state.open and not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(send)

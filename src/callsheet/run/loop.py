@@ -1,0 +1,116 @@
+"""The one loop: look at the state, make the next move, record it, until the run stops.
+
+A fresh run, a resumed one and one taken over from a dead process differ only in their steps.
+"""
+
+import time
+
+from callsheet.errors import ModelError
+from callsheet.messages import Request
+from callsheet.run import spans
+from callsheet.run.dispatch import dispatch, recover
+from callsheet.run.drive import Drive, admit, log
+from callsheet.run.output import judge, out_of
+from callsheet.steps import Ended, Noted, Replied
+
+ANSWER_NOW = (
+    "[No more tools can be called. Answer now with what you have, in the language of the "
+    "question, and say what is left undone.]"
+)
+FAULTS = {
+    "auth": "The model's key is missing or was refused",
+    "context": "The conversation is too long for the model",
+    "refused": "The provider refused the request",
+    "timeout": "The model did not answer in time",
+    "output": "The model gave no answer",
+}
+
+
+async def advance(drive: Drive) -> None:
+    record = drive.record
+    drive.deadline = drive.loop.time() + drive.limits.run_seconds - record.state.seconds
+    recover(drive)
+    while record.state.status == "running":
+        state = record.state
+        move = state.next_move()
+        if state.cancelling:
+            record.add(halt(drive))
+        elif move == "judge" and state.reply:
+            record.add(judge(drive, state.reply))
+        elif move == "finish":
+            record.add(Ended("done"))
+        elif drive.stop == "suspend":
+            break
+        elif drive.halted:
+            record.add(halt(drive))
+        elif move == "dispatch":
+            await dispatch(drive)
+        elif move == "rounds" or move == "tokens":
+            record.add(Noted(move, ANSWER_NOW))
+        elif move == "give up" and state.stopped_by:
+            record.add(out_of(state.stopped_by))
+        else:
+            await ask(drive)
+        if record.state.status != "running":
+            await record.commit()  # A decision that slipped in meanwhile sets it running again.
+    await record.commit()
+
+
+async def ask(drive: Drive) -> None:
+    """Have the model take one turn."""
+    record, model = drive.record, drive.kit.model
+    assert model, "Only a direct run has no model, and it never asks."
+    if record.state.has_late or (record.past.turns and not drive.asked):
+        for note in list(record.past.updates(record.state)):
+            record.add(note)
+    await record.commit()
+    request, prefix = next_request(drive)
+    sink = drive.say if drive.kit.streamed else None
+    drive.asked, drive.drafts, began = True, [], time.monotonic()
+    try:
+        with spans.chat(model, sink is not None) as span:
+            reply = await drive.unless_halted(lambda: model.complete(request, sink))
+            spans.replied(span, reply)
+    except ModelError as error:
+        record.add(fail(drive, error))
+        return
+    if reply:
+        drive.kit.checked.clear()
+        admit(reply, drive.kit, drive.caller, drive.wire_ids)
+        record.add(Replied(reply, prefix, time.monotonic() - began))
+
+
+def next_request(drive: Drive) -> tuple[Request, str]:
+    state, past, kit = drive.state, drive.record.past, drive.kit
+    tools = kit.toolbox.declarations(drive.caller)
+    prefix = past.prefix(state, tools.digest)
+    choice = "none" if state.stopped_by else state.choice
+    if choice not in ("auto", "none", "required"):
+        wire_name = kit.toolbox.wire_name(choice)
+        choice = wire_name if wire_name in tools.by_name else "required"
+    request = Request(
+        past.messages + state.messages,
+        state.opened.instructions,
+        tools,
+        choice,
+        kit.shape.schema if kit.shape else None,
+        past.stale(state, prefix),
+    )
+    return request, prefix
+
+
+def halt(drive: Drive) -> Ended:
+    if stop := drive.state.cancelling or drive.stop:
+        return Ended("cancelled", retryable=stop == "left")
+    message = f"The run took longer than its {drive.limits.run_seconds:g} s."
+    return Ended("failed", "timeout", message, retryable=True, stopped_by="run_seconds")
+
+
+def fail(drive: Drive, error: ModelError) -> Ended:
+    log.info("The model failed in run %r: %r", drive.state.id, str(error))
+    if error.kind == "output" and drive.state.stopped_by:
+        return out_of(drive.state.stopped_by)
+    drive.fault = error
+    status = f" (status {error.status})" if error.status else ""
+    message = f"{FAULTS.get(error.kind, 'The request to the model failed')}{status}."
+    return Ended("failed", error.kind, message, error.retryable)

@@ -1,0 +1,55 @@
+"""Decides whether a reply with no calls is the answer, and what to tell the model if it is not."""
+
+from callsheet.errors import FailureKind, UsageError
+from callsheet.messages import Reply
+from callsheet.run.drive import Drive
+from callsheet.steps import Ended, Noted
+from callsheet.tools.shape import Invalid, Shape
+
+CORRECTIONS = 2
+
+
+def shape_of(output: object) -> Shape | None:
+    """The checks for `output=`: a type, a JSON Schema, or None or `str` for plain text."""
+    if isinstance(output, str):
+        raise UsageError(f"output= takes a type or a JSON Schema, not the text {output!r:.60}.")
+    return None if output is None or output is str else Shape.of(output, strict=True)
+
+
+def judge(drive: Drive, reply: Reply) -> Ended | Noted:
+    state, shape = drive.state, drive.kit.shape
+
+    def fail(kind: FailureKind, message: str, stopped_by: str | None = None) -> Ended:
+        return Ended("failed", kind, message, stopped_by=stopped_by or state.stopped_by)
+
+    def correct(problem: str, summary: str) -> Ended | Noted:
+        if state.stopped_by:
+            return out_of(state.stopped_by)
+        if state.corrections < CORRECTIONS:
+            return Noted("correction", problem)
+        return fail("output", f"{summary}, even after {CORRECTIONS} corrections. {problem}")
+
+    if reply.finish == "refused":
+        return fail("refused", "The model refused to answer, or its provider filtered the reply.")
+    if reply.finish == "cut":
+        message = "The model's reply was cut short. Raise max_tokens, or ask for less."
+        return fail("limit", message, "max_tokens")
+    if reply.correction:
+        return correct(reply.correction, "The model's replies could not be read")
+    if state.bound_by not in ("auto", "none") and not state.stopped_by:
+        wanted = "one of the tools" if state.bound_by == "required" else state.bound_by
+        return correct(f"Call {wanted} before you answer.", "The model made no call")
+    if shape and state.stopped_by:  # An object can't say that the work behind it is unfinished.
+        return out_of(state.stopped_by)
+    if shape:
+        answer = shape.check(reply.text)
+        if isinstance(answer, Invalid):
+            problem = f"That answer is not valid: {answer.message} Reply with only the right JSON."
+            return correct(problem, "The model gave no valid answer")
+        drive.answer = answer
+    return Ended("done", stopped_by=state.stopped_by)
+
+
+def out_of(limit: str) -> Ended:
+    message = f"The run spent its {limit} with no answer. Limits({limit}=...) allows more."
+    return Ended("failed", "limit", message, stopped_by=limit)

@@ -1,0 +1,108 @@
+"""The earlier turns of a conversation.
+
+A run sees each ancestor as it stood when the next turn began, so a history never changes under a
+model. What an ancestor has done since reaches the model as an appended note.
+"""
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+from callsheet.calls import Call
+from callsheet.messages import Message, Prompt, Reply
+from callsheet.run.state import State
+from callsheet.steps import Noted, Opened, Step
+
+LEFT_OUT = "[Earlier turns of this conversation were left out.]"
+ROOM = 0.75  # Trimming goes this far below the limit, so that the next turns keep one prefix.
+
+
+class Turn(NamedTuple):
+    seen: State
+    now: State
+
+    @property
+    def chars(self) -> int:
+        replies = (message for message in self.seen.messages if isinstance(message, Reply))
+        arguments = sum(len(call.arguments) for reply in replies for call in reply.calls)
+        return arguments + sum(len(message.text) for message in self.seen.messages)
+
+
+class Past:
+    def __init__(self, turns: Sequence[Turn] = (), kept: int = 0, turn: int = 0) -> None:
+        self.turns = turns  # oldest first; before the shown ones there may be gaps
+        self.shown = [one for one in turns if one.now.opened.turn >= turn - kept]
+        self.left_out = turn - len(self.shown)
+        self.messages: list[Message] = [Prompt(LEFT_OUT)] if self.left_out else []
+        for one in self.shown:
+            self.messages += one.seen.messages
+
+    @classmethod
+    def of(cls, opened: Opened, ancestors: Sequence[list[Step]]) -> Self:
+        return cls(_turns(ancestors, opened.parent, opened.parent_steps), opened.kept, opened.turn)
+
+    @classmethod
+    def after(cls, lineage: Sequence[list[Step]], steps: int, most_chars: int) -> Self:
+        """The past of a new run that follows the first `steps` steps of the lineage's last run."""
+        turns = _turns(lineage, lineage[-1][0].run, steps)
+        parent = turns[-1].now.opened
+        sizes = [one.chars for one in turns if one.now.opened.turn >= parent.turn - parent.kept]
+        kept, total = len(sizes), sum(sizes)
+        if total > most_chars:
+            while kept and total > most_chars * (ROOM if kept > 1 else 1):
+                total -= sizes[-kept]
+                kept -= 1
+        return cls(turns, kept, parent.turn + 1)
+
+    def states(self, state: State) -> list[State]:
+        return [*(one.now for one in self.turns), state]
+
+    def calls(self, state: State, before: str) -> list[Call]:
+        """The conversation's calls ahead of the one with that id."""
+        calls = [call for one in self.states(state) for call in one.calls.values()]
+        return calls[: next((i for i, call in enumerate(calls) if call.id == before), None)]
+
+    def wire_ids(self, state: State) -> set[str]:
+        messages = (*self.messages, *state.messages)
+        return {call.wire_id for one in messages if isinstance(one, Reply) for call in one.calls}
+
+    def prefix(self, state: State, tools_digest: str) -> str:
+        """Changes whenever something ahead of the replies does, which voids their thinking."""
+        instructions = zlib.crc32(state.opened.instructions.encode(errors="replace"))
+        return f"{tools_digest[:12]}.{instructions:x}.{self.left_out}"
+
+    def stale(self, state: State, prefix: str) -> int:
+        """How many messages reach up to the last reply that was made under another prefix."""
+        stale, start = 0, int(self.left_out > 0)
+        for one in (*(turn.seen for turn in self.shown), state):
+            stale = max([stale, *(start + end for end, made in one.prefixes if made != prefix)])
+            start += len(one.messages)
+        return stale
+
+    def updates(self, state: State) -> Iterator[Noted]:
+        """A note for each held or started call whose fate the model has not been told."""
+        told = state.told.union(*(turn.seen.told for turn in self.turns))
+        horizon = (self.shown[0].now if self.shown else state).opened.at if self.left_out else 0
+        for seen, now in (*self.turns, Turn(state, state)):
+            if (seen is now and not now.has_late) or (self.shown and now.steps[-1].at < horizon):
+                continue  # Nothing is new, or a turn that has been left out carried the news.
+            for id in now.digests:
+                call, before = now.calls[id], seen.calls.get(id)
+                outcome, text = call.late_outcome or call.outcome, call.late or call.result
+                if outcome is None and now.status == "cancelled" and before and before.waiting:
+                    outcome, text = "skipped", "It was cancelled before anyone decided."
+                if outcome and outcome != (before and before.outcome) and (id, outcome) not in told:
+                    result = json.dumps(text, ensure_ascii=False)
+                    news = f"{call.name}({call.json:.500}) ended as {outcome}, with this: {result}"
+                    yield Noted("update", f"[Update on an earlier call: {news}]", id, outcome)
+
+
+def _turns(lineage: Sequence[list[Step]], last: str | None, last_steps: int) -> list[Turn]:
+    states = [State(steps) for steps in lineage]
+    pins = {state.opened.parent: state.opened.parent_steps for state in states} | {last: last_steps}
+    turns = []
+    for now in states:
+        pin = pins.get(now.id, len(now.steps))
+        turns.append(Turn(now if pin >= len(now.steps) else State(now.steps[:pin]), now))
+    return turns

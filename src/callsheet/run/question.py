@@ -1,0 +1,38 @@
+"""Reads the forms that a question may take."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from callsheet.errors import UsageError
+from callsheet.messages import Image, Message, Prompt
+
+Question = str | Sequence[str | Image] | Sequence[Mapping[str, Any]]
+
+
+def read_question(question: Question) -> tuple[str, list[Message]]:
+    """The question's own instructions, and its messages."""
+    parts = [question] if isinstance(question, str | Image) else question
+    if not isinstance(parts, list | tuple):
+        raise UsageError(
+            "A question is text, a list of text and images, or a list of Chat Completions "
+            f"messages, not {type(question).__name__}."
+        )
+    if not all(isinstance(part, str | Image) for part in parts):
+        from callsheet.models.chat_history import read_messages
+
+        instructions, messages = read_messages(parts)
+        if not messages:
+            raise UsageError("The question has no message from a user.")
+        return instructions, messages
+    text = "\n".join(part for part in parts if isinstance(part, str))
+    images = tuple(part for part in parts if isinstance(part, Image))
+    if not text.strip() and not images:
+        raise UsageError("The question is empty.")
+    return "", [Prompt(text, images)]
+
+
+def same_question(one: list[Message], other: list[Message]) -> bool:
+    """Call ids are left out of the comparison, since reading a history may make them up."""
+    return [(type(m), m.text, getattr(m, "images", ())) for m in one] == [
+        (type(m), m.text, getattr(m, "images", ())) for m in other
+    ]

@@ -1,0 +1,73 @@
+"""Why a valid call must not run, or not yet. Each rule reads the state and does no I/O."""
+
+from collections.abc import Iterator
+
+from callsheet.calls import Call
+from callsheet.messages import ToolCall
+from callsheet.run.past import Past
+from callsheet.run.state import State
+from callsheet.steps import Result
+
+REPEATS = 3  # A call that gave the same result this often is not run again.
+SPOILING = ("invalid", "failed", "denied", "refused", "unknown")
+
+
+def refusal(state: State, call: Call) -> Result | None:
+    """What holds for reads and writes alike."""
+    most = state.opened.limits.calls
+    calls = state.reply.calls if state.reply else []
+    if state.stopped_by:
+        why = f"the limit on {state.stopped_by} is reached"
+    elif state.bound_by == "none":
+        why = "no tool may be called for this question. Answer in text"
+    elif state.bound_by not in ("auto", "required", call.name):
+        why = f"call {state.bound_by} first"
+    elif len(calls) > most and all(one.id != call.id for one in calls[:most]):
+        why = f"one reply may hold {most} calls. Ask for this one again"
+    elif state.repeats.get((call.name, call.json), ("", 0))[1] >= REPEATS:
+        why = f"it gave the same result {REPEATS} times. Use that result, or try something else"
+    else:
+        return None
+    return Result(call.id, "refused", f"{call.name} was not run: {why}.")
+
+
+def skip(state: State, call: Call, digest: str) -> Result | None:
+    """A write may rest on the calls before it in its reply, and must not double one of them."""
+    for earlier in _before(state, call):
+        if (outcome := state.calls[earlier.id].outcome) in SPOILING:
+            why = f"the call to {earlier.wire_name} before it ended as {outcome}"
+            text = f"{call.name} was not run, because {why}. Ask again if it is still wanted."
+            return Result(call.id, "skipped", text)
+        if state.digests.get(earlier.id) == digest:
+            text = f"{call.name} was not run again: this reply already held the same call."
+            return Result(call.id, "skipped", text)
+    return None
+
+
+def twin(state: State, past: Past, call: Call, digest: str) -> Call | None:
+    """The conversation's latest other call with the same arguments that waits or has started."""
+    for run in reversed(past.states(state)):
+        for id, other in reversed(run.digests.items()):
+            if other == digest and id != call.id:
+                found = run.calls[id]
+                if found.write or (id in run.open and run.status in ("waiting", "running")):
+                    return found
+    return None
+
+
+def decided(state: State, call: Call) -> Result | None:
+    """The result of a decision that leaves nothing to run."""
+    decision = state.decisions.get(call.id)
+    if decision and not decision.approved:
+        reason = f" The reason: {decision.reason}" if decision.reason else ""
+        return Result(call.id, "denied", f"A person denied {call.name}, so it did not run.{reason}")
+    if decision and decision.result is not None:
+        return Result(call.id, "ok", decision.result)
+    return None
+
+
+def _before(state: State, call: Call) -> Iterator[ToolCall]:
+    for earlier in state.reply.calls if state.reply else ():
+        if earlier.id == call.id:
+            return
+        yield earlier

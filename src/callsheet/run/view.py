@@ -1,0 +1,143 @@
+"""A run as users see it: a reading of its steps at one moment."""
+
+from functools import cached_property
+from typing import Any, Generic, cast
+
+import msgspec
+from typing_extensions import TypeVar
+
+from callsheet.calls import Call
+from callsheet.errors import ModelError, RunFailed, UsageError
+from callsheet.jsontext import Json, decode_exact
+from callsheet.messages import Usage
+from callsheet.models.protocol import Target
+from callsheet.models.vendors import VENDORS, protocol_named
+from callsheet.run.output import shape_of
+from callsheet.run.record import Record
+from callsheet.steps import Replied, Status, Step
+from callsheet.tools.shape import Invalid, Parsed, Shape
+
+T = TypeVar("T", default=str, covariant=True)
+
+
+class Run(Generic[T]):
+    def __init__(
+        self,
+        record: Record,
+        shape: Shape | None = None,
+        answer: Parsed | None = None,
+        fault: ModelError | None = None,
+    ) -> None:
+        self.journal = record.journal
+        self._state, self._past = record.state, record.past
+        self._shape, self._answer, self._fault = shape, answer, fault
+
+    @property
+    def id(self) -> str:
+        return self._state.id
+
+    @property
+    def status(self) -> Status:
+        return self._state.status
+
+    @property
+    def caller(self) -> str | None:
+        """The id of the caller that the run belongs to."""
+        return self._state.opened.caller
+
+    @property
+    def thread(self) -> str | None:
+        return self._state.opened.thread
+
+    @property
+    def answer(self) -> T:
+        """The text or typed object. A run that is not done raises, and says what to do."""
+        if error := self.error:
+            raise error
+        if self.status == "waiting":
+            names = ", ".join(call.name for call in self.pending)
+            raise UsageError(
+                f"Run {self.id} has no answer yet: it waits on {names}. Look at run.pending, "
+                "then call agent.resume(run, approve=[id]) or deny={id: reason}."
+            )
+        if self.status != "done":
+            raise UsageError(f"Run {self.id} is {self.status}. agent.resume(run) continues it.")
+        return cast(T, self._parsed.value if self._parsed else self.text)
+
+    @property
+    def text(self) -> str:
+        """What the model last said, whether or not it is an answer."""
+        return self._state.text
+
+    @property
+    def error(self) -> RunFailed | None:
+        ended = self._state.ended
+        if self.status != "failed" or not ended or not ended.failure:
+            return None
+        message = str(self._fault or ended.message)
+        return RunFailed(message, self, ended.failure, ended.retryable, self.text)
+
+    @property
+    def pending(self) -> list[Call]:
+        return self._state.pending
+
+    @property
+    def calls(self) -> list[Call]:
+        return list(self._state.calls.values())
+
+    @property
+    def messages(self) -> list[Json]:
+        """The conversation so far, as Chat Completions messages, without the instructions."""
+        messages = self._past.messages + self._state.messages
+        return protocol_named("openai-chat").render(messages, Target(VENDORS["openai-chat"]))
+
+    @property
+    def steps(self) -> list[Step]:
+        return list(self._state.steps)
+
+    @property
+    def usage(self) -> Usage:
+        return self._state.usage
+
+    @property
+    def usage_by_model(self) -> dict[str, Usage]:
+        totals: dict[str, Usage] = {}
+        for reply in (step.reply for step in self._state.steps if isinstance(step, Replied)):
+            totals[reply.model] = totals.get(reply.model, Usage()) + reply.usage
+        return totals
+
+    @property
+    def stopped_by(self) -> str | None:
+        ended = self._state.ended
+        return ended.stopped_by if ended and self.status != "running" else None
+
+    def as_dict(self) -> Json:
+        """The run as JSON values, for any caller: it holds none of a provider's error text."""
+        data: Json = {"id": self.id, "status": self.status}
+        if self.status == "done":
+            data["answer"] = decode_exact(self._parsed.json) if self._parsed else self.text
+        elif self.status == "failed" and (ended := self._state.ended):
+            error = {"type": ended.failure, "message": ended.message, "retryable": ended.retryable}
+            data["error"] = error
+        elif self.status == "waiting":
+            data["pending"] = [call.as_dict() for call in self.pending]
+        return data | {
+            "calls": [call.as_dict() for call in self.calls],
+            "usage": msgspec.structs.asdict(self.usage),
+            "stopped_by": self.stopped_by,
+        }
+
+    @cached_property
+    def _parsed(self) -> Parsed | None:
+        if self._answer or not (shape := self._shape or shape_of(self._state.opened.output)):
+            return self._answer
+        answer = shape.check(self.text)
+        if isinstance(answer, Invalid):
+            raise UsageError(f"The answer of run {self.id} no longer fits: {answer.message}")
+        return answer
+
+    def __repr__(self) -> str:
+        detail: Any = {"done": self.text, "waiting": self.pending}.get(self.status, self.error)
+        shown = "" if detail is None else f": {detail!r:.300}"
+        counts = f"{len(self._state.calls)} calls, {self.usage.total_tokens} tokens"
+        return f"<Run {self.id} {self.status} ({counts}){shown}>"

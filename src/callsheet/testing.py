@@ -1,0 +1,65 @@
+"""A model that follows a script, so that a test of a tool flow needs no network."""
+
+import re
+from collections import deque
+from typing import Any
+
+from msgspec.structs import replace
+
+from callsheet.errors import ModelError
+from callsheet.events import Sink, TextEvent
+from callsheet.messages import Reply, Request, ToolCall
+from callsheet.models.faults import fault
+from callsheet.models.model import Model
+from callsheet.tools.results import render
+
+
+def call(name: str, raw: str | None = None, /, **arguments: object) -> ToolCall:
+    """A call with these arguments, or with `raw` as their text, however broken."""
+    return ToolCall("", name, render(arguments, 2**31)[0] if raw is None else raw)
+
+
+def fail(status: int, message: str = "The script failed on purpose.") -> ModelError:
+    """An HTTP error from the provider. One that may pass is retried, without the wait."""
+    return fault(status, message)
+
+
+class Script(Model):
+    """Gives its replies in order, and keeps what it was asked in `requests`.
+
+    A reply is text, `call(...)`, a list of calls, `fail(status)`, an object to answer with as
+    JSON, or a function from the request to one of those.
+    """
+
+    backoff = 0.0
+
+    def __init__(self, *replies: object, **options: Any) -> None:
+        super().__init__("openai-chat:script", base_url="http://script.invalid", **options)
+        self.replies = deque(replies)
+        self.requests: list[Request] = []
+
+    async def send(self, request: Request, sink: Sink | None) -> Reply:
+        self.requests.append(request)
+        if not self.replies:
+            last = request.messages[-1].text
+            raise AssertionError(f"The script has no reply {len(self.requests)}, to {last!r:.300}.")
+        line = self.replies.popleft()
+        reply = _reply(line(request) if callable(line) else line)
+        if sink:
+            for word in re.findall(r"\s*\S+|\s+", reply.text):
+                sink(TextEvent(word))
+        # The loop fills calls in, so each use of a line gets its own.
+        return replace(reply, calls=[replace(one) for one in reply.calls])
+
+
+def _reply(line: object) -> Reply:
+    match line:
+        case ModelError():
+            raise line
+        case Reply():
+            return line
+        case ToolCall():
+            return Reply(calls=[line])
+        case [ToolCall(), *_]:
+            return Reply(calls=list(line))
+    return Reply(render(line, 2**31)[0])
