@@ -3,6 +3,9 @@
 One journal object serves every event loop and thread of its process.
 """
 
+import logging
+import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -12,6 +15,17 @@ from msgspec import Struct
 from callsheet.events import Delta, ProgressEvent
 from callsheet.messages import Usage
 from callsheet.steps import Status, Step
+
+log = logging.getLogger("callsheet.journal")
+
+# Guards every journal's listeners. Reentrant, since a finalizer may unlisten at any moment.
+_listening = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_listening.acquire,
+        after_in_parent=_listening.release,
+        after_in_child=_listening.release,
+    )
 
 
 class Conflict(Exception):
@@ -90,17 +104,22 @@ class Journal(ABC):
 
     def listen(self, run: str, listener: Listener) -> None:
         """Hear of the run's new steps, whichever process appends them, and of its drafts."""
-        self.listeners[run] = (*self.listeners.get(run, ()), listener)
+        with _listening:
+            self.listeners[run] = (*self.listeners.get(run, ()), listener)
 
     def unlisten(self, run: str, listener: Listener) -> None:
-        if others := tuple(one for one in self.listeners.get(run, ()) if one != listener):
-            self.listeners[run] = others
-        else:
-            self.listeners.pop(run, None)
+        with _listening:
+            if others := tuple(one for one in self.listeners.get(run, ()) if one != listener):
+                self.listeners[run] = others
+            else:
+                self.listeners.pop(run, None)
 
     def tell(self, run: str, news: int | Draft) -> None:
         for listener in self.listeners.get(run, ()):
-            listener(news)
+            try:
+                listener(news)
+            except Exception:  # The steps are stored, whatever a listener makes of them.
+                log.exception("A listener of run %r failed.", run)
 
     def publish(self, run: str, draft: Draft) -> None:
         """Pass a draft to the run's listeners. It may be lost on the way to another process."""
@@ -109,6 +128,8 @@ class Journal(ABC):
 
 class Store(Journal):
     """A journal that holds many runs, and outlives them."""
+
+    broadcast = False  # whether `publish` reaches other processes too, where the database can
 
     @abstractmethod
     async def runs(
@@ -135,7 +156,10 @@ class Store(Journal):
     async def forget(
         self, *, id: str | None = None, caller: str | None = None, before: float | None = None
     ) -> int:
-        """Delete the runs that match every filter, but none that is running. Returns how many."""
+        """Delete the runs that match every filter, but none that is running. Returns how many.
+
+        `before` is compared with the time of a run's last step. One filter at least is needed.
+        """
 
     @abstractmethod
     async def ping(self) -> None:

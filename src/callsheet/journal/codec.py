@@ -1,0 +1,78 @@
+"""Steps and names as the bytes that a database keeps (docs/journal-format.md).
+
+Bytes, because the text types of both databases refuse lone surrogates, and Postgres's NUL too.
+"""
+
+import hashlib
+import json
+from typing import Any, get_args, overload
+
+import msgspec
+
+from callsheet.errors import JournalError
+from callsheet.jsontext import encode
+from callsheet.messages import Declarations
+from callsheet.steps import VERSION, Opened, Step
+
+KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Step))
+_decode_step = msgspec.json.Decoder(Step).decode
+
+
+@overload
+def encode_name(name: str) -> bytes: ...
+@overload
+def encode_name(name: str | None) -> bytes | None: ...
+def encode_name(name: str | None) -> bytes | None:
+    return None if name is None else name.encode(errors="surrogatepass")
+
+
+@overload
+def decode_name(name: bytes) -> str: ...
+@overload
+def decode_name(name: bytes | None) -> str | None: ...
+def decode_name(name: bytes | None) -> str | None:
+    return None if name is None else name.decode(errors="surrogatepass")
+
+
+def lock_number(run: str) -> int:
+    """The run's lock, the same in every process: from 1 to 2**62."""
+    return (int.from_bytes(hashlib.blake2b(encode_name(run), digest_size=8).digest()) >> 2) + 1
+
+
+def encode_step(step: Step) -> bytes:
+    """Of an `Opened` step's declarations only the digest is kept. They are stored once, apart."""
+    if isinstance(step, Opened):
+        digest_only = Declarations((), step.declarations.digest)
+        return encode(msgspec.structs.replace(step, declarations=digest_only))
+    return encode(step)
+
+
+def decode(body: bytes, shape: Any) -> Any:
+    """The reverse of `jsontext.encode`."""
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except msgspec.DecodeError:  # A lone surrogate's escape, which only the standard library reads.
+        return msgspec.convert(json.loads(body), shape)
+
+
+def decode_step(body: bytes) -> Step:
+    step: Step
+    try:
+        step = _decode_step(body)
+        if step.v <= VERSION:
+            return step
+    except ValueError:
+        pass
+    try:
+        fields = json.loads(body)
+        if fields["v"] > VERSION or fields["kind"] not in KINDS:
+            raise JournalError(
+                f"Step {fields['n']} of run {fields['run']!r} was written by a newer callsheet"
+                f" (version {fields['v']}, kind {fields['kind']!r}). Upgrade callsheet to read it."
+            )
+        step = msgspec.convert(fields, Step)
+    except (ValueError, LookupError, TypeError) as error:
+        raise JournalError(
+            f"A step in the journal is damaged ({error}). Restore the journal from a backup."
+        ) from error
+    return step

@@ -1,0 +1,48 @@
+"""The little that the shared SQL needs from a database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any, ClassVar
+
+Row = Sequence[Any]
+
+
+class Connection(ABC):
+    """One thread uses it at a time. In SQL, `?` stands for a value."""
+
+    types: ClassVar[dict[str, str]]  # the words for {serial} and {bytes} in a migration
+    for_update: ClassVar[str] = ""  # ends a SELECT whose rows nobody else may then change
+    by_index: ClassVar[str] = ""  # follows a table's name, to choose the index {}
+
+    @abstractmethod
+    def query(self, sql: str, *values: Any) -> list[Row]:
+        """Run one statement, and give its rows if it has any."""
+
+    @abstractmethod
+    def each(self, sql: str, rows: Sequence[Row]) -> None:
+        """Run one statement for each row of values."""
+
+    @abstractmethod
+    def transaction(
+        self, *, sync: bool = True, alone: bool = False
+    ) -> AbstractContextManager[None]:
+        """Commit on leaving. With `alone`, no other transaction of the journal runs meanwhile."""
+
+    @abstractmethod
+    def has_table(self, name: str) -> bool: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def interrupt(self) -> None:
+        """From another thread, make the statement in progress fail."""
+
+    def worth_repeating(self, error: Exception) -> bool:
+        """Whether the work surely had no effect, and may succeed on a new connection."""
+        return False
+
+
+def marks(values: Sequence[object]) -> str:
+    return ",".join("?" * len(values))

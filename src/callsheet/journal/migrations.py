@@ -1,0 +1,70 @@
+"""The tables, as numbered migrations for both databases. A released one is never edited."""
+
+from callsheet.errors import JournalError
+from callsheet.journal.connection import Connection
+
+MIGRATIONS = {
+    1: """
+    CREATE TABLE callsheet_migrations (number INTEGER PRIMARY KEY);
+    CREATE TABLE callsheet_declarations (digest TEXT PRIMARY KEY, body {bytes} NOT NULL);
+    CREATE TABLE callsheet_runs (
+        seq {serial} PRIMARY KEY,
+        id {bytes} NOT NULL UNIQUE,
+        caller {bytes},
+        thread {bytes},
+        turn BIGINT NOT NULL,
+        parent BIGINT,
+        kept BIGINT NOT NULL,
+        declarations TEXT NOT NULL,
+        steps INTEGER NOT NULL DEFAULT 0,
+        status TEXT NOT NULL DEFAULT 'running',
+        unknown INTEGER NOT NULL DEFAULT 0,
+        notable INTEGER NOT NULL DEFAULT 0,
+        updated DOUBLE PRECISION NOT NULL DEFAULT 0,
+        tally {bytes}
+    );
+    CREATE TABLE callsheet_steps (
+        run BIGINT NOT NULL,
+        n INTEGER NOT NULL,
+        body {bytes} NOT NULL,
+        PRIMARY KEY (run, n)
+    );
+    CREATE UNIQUE INDEX callsheet_turns ON callsheet_runs (thread, COALESCE(caller, ''), turn)
+        WHERE thread IS NOT NULL;
+    CREATE INDEX callsheet_by_declarations ON callsheet_runs (declarations);
+    CREATE INDEX callsheet_by_status ON callsheet_runs (status, seq);
+    CREATE INDEX callsheet_by_thread ON callsheet_runs (thread, seq) WHERE thread IS NOT NULL;
+    CREATE INDEX callsheet_by_unknown ON callsheet_runs (seq) WHERE unknown > 0;
+    CREATE INDEX callsheet_by_caller ON callsheet_runs (caller, seq) WHERE caller IS NOT NULL;
+    CREATE INDEX callsheet_by_caller_status ON callsheet_runs (caller, status, seq)
+        WHERE caller IS NOT NULL;
+    CREATE INDEX callsheet_by_caller_thread ON callsheet_runs (caller, thread, seq)
+        WHERE caller IS NOT NULL AND thread IS NOT NULL;
+    CREATE INDEX callsheet_by_caller_unknown ON callsheet_runs (caller, seq)
+        WHERE caller IS NOT NULL AND unknown > 0
+    """,
+}
+
+
+def applied(db: Connection, name: str) -> int:
+    """The number of the journal's last migration: 0 for none. A newer journal is refused."""
+    if not db.has_table("callsheet_migrations"):
+        return 0
+    number: int = db.query("SELECT MAX(number) FROM callsheet_migrations")[0][0]
+    if number > max(MIGRATIONS):
+        raise JournalError(
+            f"The journal {name} was written by a newer callsheet (format {number}; this one reads"
+            f" up to {max(MIGRATIONS)}). Upgrade callsheet. The journal was not changed."
+        )
+    return number
+
+
+def migrate(db: Connection, name: str) -> None:
+    if applied(db, name) == max(MIGRATIONS):
+        return
+    with db.transaction(alone=True):
+        # Asked again, since another process may have migrated while this one waited.
+        for number in range(applied(db, name) + 1, max(MIGRATIONS) + 1):
+            for statement in MIGRATIONS[number].format(**db.types).split(";"):
+                db.query(statement)
+            db.query("INSERT INTO callsheet_migrations VALUES (?)", number)

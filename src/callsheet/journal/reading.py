@@ -1,0 +1,177 @@
+"""The SQL that reads a journal. No query costs more as other runs pile up."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+
+from callsheet.errors import JournalError, UsageError
+from callsheet.journal.base import Summary, ToolStats
+from callsheet.journal.codec import decode, decode_name, decode_step, encode_name
+from callsheet.journal.connection import Connection, Row, marks
+from callsheet.journal.writing import Tally
+from callsheet.messages import Declaration, Declarations
+from callsheet.steps import Opened, Replied, Result, Step
+
+Known = dict[str, Declarations]  # those decoded lately, by digest
+KNOWN = 64
+PAGE = 500  # values in one statement
+LAST = 2**63 - 1
+
+LINEAGE = """
+    WITH RECURSIVE line (seq, parent, depth, reach, notable) AS (
+        SELECT seq, parent, 0, kept, notable FROM callsheet_runs WHERE id = ?
+        UNION ALL
+        SELECT run.seq, run.parent, depth + 1, reach, run.notable
+        FROM line JOIN callsheet_runs AS run ON run.seq = line.parent
+    )
+    SELECT run, body FROM callsheet_steps
+    WHERE run IN (SELECT seq FROM line WHERE ? OR depth <= reach OR notable = 1)
+    ORDER BY run, n
+"""
+
+
+def steps(db: Connection, known: Known, run: str, since: int) -> list[Step]:
+    rows = db.query(
+        "SELECT body FROM callsheet_steps"
+        " WHERE run = (SELECT seq FROM callsheet_runs WHERE id = ?) AND n >= ? ORDER BY n",
+        encode_name(run),
+        min(max(since, 0), LAST),
+    )
+    return [_whole(db, known, body) for (body,) in rows]
+
+
+def lineage(db: Connection, known: Known, run: str, whole: bool) -> list[list[Step]]:
+    runs = groupby(db.query(LINEAGE, encode_name(run), whole), itemgetter(0))
+    return [[_whole(db, known, body) for _, body in rows] for _, rows in runs]
+
+
+def _whole(db: Connection, known: Known, body: bytes) -> Step:
+    step = decode_step(body)
+    if isinstance(step, Opened):
+        digest = step.declarations.digest
+        if digest not in known:
+            rows = db.query("SELECT body FROM callsheet_declarations WHERE digest = ?", digest)
+            if not rows:
+                raise JournalError(f"Run {step.run!r} was deleted while it was being read.")
+            if len(known) >= KNOWN:
+                del known[next(iter(known))]
+            known[digest] = Declarations(decode(rows[0][0], tuple[Declaration, ...]), digest)
+        step.declarations = known[digest]
+    return step
+
+
+def counts(db: Connection, runs: Sequence[str]) -> Iterator[tuple[str, int]]:
+    """How many steps each of these runs has, if it exists."""
+    for start in range(0, len(runs), PAGE):
+        ids = [encode_name(run) for run in runs[start : start + PAGE]]
+        rows = db.query(f"SELECT id, steps FROM callsheet_runs WHERE id IN ({marks(ids)})", *ids)
+        yield from ((decode_name(run), count) for run, count in rows)
+
+
+def latest(db: Connection, caller: str | None, thread: str) -> str | None:
+    owner = [] if caller is None else [encode_name(caller)]
+    rows = db.query(
+        "SELECT id FROM callsheet_runs WHERE thread = ?"
+        f" AND COALESCE(caller, '') = {marks(owner) or repr('')} ORDER BY turn DESC LIMIT 1",
+        encode_name(thread),
+        *owner,
+    )
+    return decode_name(rows[0][0]) if rows else None
+
+
+def newest(
+    db: Connection,
+    columns: str,
+    limit: int,
+    *,
+    below: int = LAST,
+    id: str | None = None,
+    caller: str | None = None,
+    thread: str | None = None,
+    status: str | None = None,
+    unknown: bool = False,
+    idle_since: float | None = None,
+) -> list[Row]:
+    """Columns of the newest runs that pass every filter."""
+    tests = {
+        "seq < ?": below,
+        "id = ?": encode_name(id),
+        "caller = ?": encode_name(caller),
+        "thread = ?": encode_name(thread),
+        "status = ?": status,
+        "updated < ?": idle_since,
+    }
+    tests = {test: value for test, value in tests.items() if value is not None}
+    where = " AND ".join([*tests, "unknown > 0"] if unknown else tests)
+    # SQLite keeps no statistics, so it is told which filter passes the fewest runs.
+    rarest = "_thread" if thread is not None else "_unknown" if unknown else status and "_status"
+    index = ("" if caller is None else "_caller") + (rarest or "")
+    hint = db.by_index.format(f"callsheet_by{index}") if index and id is None else ""
+    return db.query(
+        f"SELECT {columns} FROM callsheet_runs {hint} WHERE {where} ORDER BY seq DESC LIMIT ?",
+        *tests.values(),
+        min(max(limit, 0), LAST),
+    )
+
+
+SUMMARY = "seq, id, status, caller, thread, updated, unknown, tally"
+
+
+def summary(row: Row) -> Summary:
+    seq, run, status, caller, thread, updated, unknown, stored = row
+    tally: Tally = decode(stored, Tally)
+    return Summary(
+        id=decode_name(run),
+        status=status,
+        question=tally.question,
+        agent=tally.agent,
+        caller=decode_name(caller),
+        thread=decode_name(thread),
+        opened=tally.opened,
+        updated=updated,
+        calls=tally.calls,
+        unknown=unknown,
+        usage=tally.usage,
+        cursor=str(seq),
+    )
+
+
+def position(cursor: str | None) -> int:
+    if cursor is None:
+        return LAST
+    if not re.fullmatch(r"[0-9]{1,18}", str(cursor)):
+        raise UsageError(f"`before` must be the cursor of a listed run, not {cursor!r:.60}.")
+    return int(cursor)
+
+
+def tool_stats(db: Connection, caller: str | None, runs: int) -> list[ToolStats]:
+    errors: dict[str, list[bool]] = defaultdict(list)
+    seconds: dict[str, list[float]] = defaultdict(list)
+    for name, result in _results(db, [seq for (seq,) in newest(db, "seq", runs, caller=caller)]):
+        errors[name].append(result.outcome in ("invalid", "failed", "unknown"))
+        if result.began is not None:  # A call that never ran says nothing of the tool's speed.
+            seconds[name].append(result.seconds)
+    return [
+        ToolStats(name, len(failed), sum(failed), sum(times) / len(times), max(times))
+        for name, failed in sorted(errors.items())
+        for times in [seconds[name] or [0.0]]
+    ]
+
+
+def _results(db: Connection, runs: list[int]) -> Iterator[tuple[str, Result]]:
+    """Each result with its tool's name, holding only a few runs in memory at a time."""
+    for start in range(0, len(runs), 50):
+        page = runs[start : start + 50]
+        names: dict[tuple[str, str], str] = {}
+        for (body,) in db.query(
+            f"SELECT body FROM callsheet_steps WHERE run IN ({marks(page)}) AND n > 0"
+            " ORDER BY run, n",
+            *page,
+        ):
+            step = decode_step(body)
+            if isinstance(step, Replied):
+                names.update({(step.run, call.id): call.name for call in step.reply.calls})
+            elif isinstance(step, Result) and (name := names.get((step.run, step.call))):
+                yield name, step

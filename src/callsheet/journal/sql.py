@@ -1,0 +1,174 @@
+"""The store that both databases share: one worker writes, and another reads meanwhile."""
+
+import atexit
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Generic, get_args
+from weakref import WeakSet
+
+from callsheet.errors import JournalError, UsageError
+from callsheet.journal import reading, writing
+from callsheet.journal.base import Store, Summary, ToolStats
+from callsheet.journal.worker import PATIENCE, C, Chore, Worker
+from callsheet.steps import Status, Step
+
+
+class SqlStore(Store, Generic[C]):
+    def __init__(self, name: str, writer_chore: Chore[C] | None) -> None:
+        super().__init__()
+        self.name = name  # safe to show
+        self.known: reading.Known = {}
+        self.writer = Worker(self.connect, self.explain, writer_chore)
+        self.reader = Worker(self.connect, self.explain)
+        self.workers = [self.reader, self.writer]
+        with _forking:
+            _stores.add(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    @abstractmethod
+    def connect(self) -> C:
+        """A new connection to a migrated journal."""
+
+    def announce(self, db: C, counts: list[tuple[str, int]]) -> None:
+        """Within their transaction, tell other processes of new steps."""
+
+    def scrub(self, db: C) -> None:
+        """Remove the traces of deleted rows."""
+
+    def before_fork(self) -> None:
+        """Called while no connection is in use."""
+
+    def after_fork(self) -> None:
+        """Called in the child, which must share nothing with its parent."""
+        self.listeners = {}
+        for worker in self.workers:
+            worker.reset()
+
+    def explain(self, error: Exception) -> JournalError:
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        explained = JournalError(
+            f"The journal {self.name} can't be used: {cause}. Check that it is reachable, writable"
+            " and has space, then try again or resume the run."
+        )
+        explained.__cause__ = error
+        return explained
+
+    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
+        if steps:
+            await self.writer.together(self._commit, writing.Append.of(steps, sync))
+
+    def _commit(self, db: C, appends: list[writing.Append]) -> list[Exception | None]:
+        with db.transaction(sync=any(one.sync for one in appends)):
+            refusals = writing.append(db, appends)
+            ends = [one.steps[-1] for one, no in zip(appends, refusals, strict=True) if not no]
+            counts = [(step.run, step.n + 1) for step in ends]
+            self.announce(db, counts)
+        for run, count in counts:
+            self.tell(run, count)
+        return refusals
+
+    async def read(self, run: str, since: int = 0) -> list[Step]:
+        return await self.reader.do(lambda db: reading.steps(db, self.known, run, since))
+
+    async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
+        return await self.reader.do(lambda db: reading.lineage(db, self.known, run, whole))
+
+    async def runs(
+        self,
+        *,
+        status: Status | None = None,
+        caller: str | None = None,
+        thread: str | None = None,
+        unknown: bool = False,
+        before: str | None = None,
+        limit: int = 50,
+    ) -> list[Summary]:
+        if status is not None and status not in get_args(Status):
+            raise UsageError(f"{status!r:.60} is no status. Use {', '.join(get_args(Status))}.")
+        page = partial(
+            reading.newest,
+            columns=reading.SUMMARY,
+            limit=limit,
+            below=reading.position(before),
+            status=status,
+            caller=caller,
+            thread=thread,
+            unknown=unknown,
+        )
+        return await self.reader.do(lambda db: [reading.summary(row) for row in page(db)])
+
+    async def latest(self, caller: str | None, thread: str) -> str | None:
+        return await self.reader.do(lambda db: reading.latest(db, caller, thread))
+
+    async def tool_stats(self, *, caller: str | None = None, runs: int = 1000) -> list[ToolStats]:
+        return await self.reader.do(lambda db: reading.tool_stats(db, caller, runs))
+
+    async def forget(
+        self, *, id: str | None = None, caller: str | None = None, before: float | None = None
+    ) -> int:
+        if id is None and caller is None and before is None:
+            raise UsageError("Say which runs to forget: give an id, a caller or a time.")
+        page = partial(
+            reading.newest, columns="seq", limit=200, id=id, caller=caller, idle_since=before
+        )
+        forgotten, below = 0, reading.LAST
+        # A page at a time, so that running runs get their turn to append.
+        while runs := [seq for (seq,) in await self.reader.do(partial(page, below=below))]:
+            forgotten += await self.writer.do(partial(writing.forget, runs=runs))
+            below = runs[-1]
+        await self.writer.do(self.scrub)
+        return forgotten
+
+    async def ping(self) -> None:
+        await self.writer.do(lambda db: db.query("SELECT MAX(number) FROM callsheet_migrations"))
+
+    async def close(self) -> None:
+        for worker in self.workers:
+            await worker.close()
+
+
+_stores: WeakSet[SqlStore[Any]] = WeakSet()
+_forking = threading.RLock()
+_paused: list[Worker[Any]] = []
+
+
+def _pause(seconds: float) -> None:
+    """Let each worker finish what it is doing, and keep it from starting more."""
+    _forking.acquire()
+    for store in _stores:
+        idle = [worker for worker in store.workers if worker.busy.acquire(timeout=seconds)]
+        _paused.extend(idle)
+        if idle == store.workers:
+            store.before_fork()
+
+
+def _resume() -> None:
+    while _paused:
+        _paused.pop().busy.release()
+    _forking.release()
+
+
+def _start_child() -> None:
+    _resume()
+    for store in _stores:
+        store.after_fork()
+
+
+@atexit.register
+def _exit() -> None:
+    """Closing makes SQLite fold its log into the main file, which can then be copied alone."""
+    _pause(0.2)
+    for worker in _paused:
+        worker.disconnect()
+    _resume()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=partial(_pause, PATIENCE), after_in_parent=_resume, after_in_child=_start_child
+    )

@@ -1,0 +1,210 @@
+"""The journal as one SQLite file in WAL mode, which the processes of one machine may share."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from callsheet.errors import JournalError
+from callsheet.journal import reading
+from callsheet.journal.base import Listener
+from callsheet.journal.codec import lock_number
+from callsheet.journal.connection import Connection, Row
+from callsheet.journal.lockfile import LockFile
+from callsheet.journal.migrations import applied, migrate
+from callsheet.journal.sql import SqlStore
+from callsheet.journal.worker import Chore
+
+BUSY = 10.0  # seconds to wait for another process
+POLL = 0.05
+GATE = 0  # the byte of the lock file that a writer holds
+
+
+class SqliteConnection(Connection):
+    types: ClassVar = {"serial": "INTEGER", "bytes": "BLOB"}
+    by_index = "INDEXED BY {}"
+
+    def __init__(self, path: str | Path) -> None:
+        self.raw = sqlite3.connect(path, BUSY, isolation_level=None, check_same_thread=False)
+        self.locks: LockFile | None = None
+        self.sync: bool | None = None
+        self.seen: int | None = None  # the data version at the last poll
+
+    def query(self, sql: str, *values: Any) -> list[Row]:
+        return self.raw.execute(sql, values).fetchall()
+
+    def each(self, sql: str, rows: Sequence[Row]) -> None:
+        if rows:
+            self.raw.executemany(sql, rows)
+
+    @contextmanager
+    def gate(self) -> Iterator[None]:
+        """One writer at a time, checkpoints included.
+
+        SQLite's own lock doesn't cover switching a new file to WAL, and before 3.51.3 a write
+        could race with another connection's checkpoint (sqlite.org/wal.html, the WAL-reset bug).
+        """
+        if self.locks:
+            self.locks.wait_for(GATE, BUSY)
+        try:
+            yield
+        finally:
+            if self.locks:
+                self.locks.release(GATE)
+
+    @contextmanager
+    def transaction(self, *, sync: bool = True, alone: bool = False) -> Iterator[None]:
+        if sync != self.sync:
+            self.raw.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+            self.sync = sync
+        with self.gate(), self.raw:
+            self.raw.execute("BEGIN IMMEDIATE")
+            yield
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
+
+    def close(self) -> None:
+        self.raw.close()
+
+    def interrupt(self) -> None:
+        self.raw.interrupt()
+
+
+class SqliteStore(SqlStore[SqliteConnection]):
+    def __init__(self, path: str) -> None:
+        self.path = Path(path).expanduser().absolute()
+        super().__init__(str(self.path), Chore(self._poll, lambda: self.listeners, POLL))
+        self._locks: LockFile | None = None
+        self._held: dict[str, tuple[LockFile, int]] = {}
+        self._told: dict[str, int] = {}
+
+    def connect(self) -> SqliteConnection:
+        path = self.path.resolve()  # Every name of the file must lead to the same lock file.
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(0o700, exist_ok=True)
+        lock_path = f"{path}-lock"
+        if path.exists() and not Path(lock_path).exists():  # Leave nothing beside a foreign file.
+            with closing(self._open(path)):
+                pass
+        locks = LockFile.at(lock_path)
+        locks.wait_for(GATE, BUSY)
+        try:
+            with suppress(FileExistsError):  # SQLite gives its other files the same mode.
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+            db = self._open(path)
+            try:
+                db.query("PRAGMA journal_mode = WAL")
+                db.query("PRAGMA secure_delete = ON")
+                migrate(db, self.name)
+            except BaseException:
+                db.close()
+                raise
+        finally:
+            locks.release(GATE)
+        db.locks = self._locks = locks
+        return db
+
+    def _open(self, path: Path) -> SqliteConnection:
+        """Connect to a file that is empty, or a journal that this release can read."""
+        foreign = JournalError(
+            f"{self.name} is not a callsheet journal, and was left as it is. Give the path of a"
+            " journal, or of a new file."
+        )
+        if not path.is_file() or path.stat().st_size == 1:  # SQLite takes one byte for none.
+            raise foreign
+        db = SqliteConnection(path)
+        try:
+            if db.query("SELECT 1 FROM sqlite_master LIMIT 1") and not applied(db, self.name):
+                raise foreign
+        except Exception as error:
+            db.close()
+            if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
+                raise foreign from None
+            raise
+        return db
+
+    async def lock(self, run: str) -> bool:
+        while not (locks := self._locks):
+            await self.ping()
+        number = lock_number(run)
+        try:
+            taken = locks.take(number)
+        except OSError as error:
+            raise self.explain(error) from error
+        if taken:
+            self._held[run] = locks, number
+        return taken
+
+    async def unlock(self, run: str) -> None:
+        if held := self._held.pop(run, None):
+            locks, number = held
+            locks.release(number)
+
+    def listen(self, run: str, listener: Listener) -> None:
+        super().listen(run, listener)
+        self.writer.wake()
+
+    def _poll(self, db: SqliteConnection) -> None:
+        """The data version moves only when another connection commits, so the writer polls."""
+        version = db.query("PRAGMA data_version")[0][0]
+        if version != db.seen:
+            counts = dict(reading.counts(db, list(self.listeners)))
+            for run, count in counts.items() - self._told.items():
+                self.tell(run, count)
+            db.seen, self._told = version, counts
+
+    def scrub(self, db: SqliteConnection) -> None:
+        with db.gate():
+            if db.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+                raise JournalError(
+                    f"The runs are deleted, but a program that is reading {self.name} keeps their"
+                    " text in the file. Close it, and forget them again."
+                )
+
+    def before_fork(self) -> None:
+        """A child that inherits a connection believes that it holds the file's locks too."""
+        for worker in self.workers:
+            worker.disconnect()
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._held = {}
+
+    async def close(self) -> None:
+        await super().close()
+        self._locks = None  # The lock file stays open for as long as a run is locked.
+
+
+class LastingConnection(SqliteConnection):
+    def close(self) -> None:
+        """The database lives only as long as this connection, so it stays open."""
+
+
+class TransientStore(SqlStore[SqliteConnection]):
+    """`:memory:`, a journal that is private to this object and gone with it."""
+
+    def __init__(self) -> None:
+        super().__init__(":memory:", None)
+        self.reader, self.workers = self.writer, [self.writer]
+        self._db: SqliteConnection | None = None
+        self._held: dict[str, object] = {}
+
+    def connect(self) -> SqliteConnection:
+        self._db = self._db or LastingConnection(":memory:")
+        migrate(self._db, self.name)
+        return self._db
+
+    async def lock(self, run: str) -> bool:
+        claim = object()
+        return self._held.setdefault(run, claim) is claim
+
+    async def unlock(self, run: str) -> None:
+        self._held.pop(run, None)
+
+    def after_fork(self) -> None:
+        super().after_fork()
+        self._held = {}

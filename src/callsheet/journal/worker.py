@@ -1,0 +1,199 @@
+"""A thread that owns one connection, so that no event loop ever waits for a database.
+
+Requests that pile up while it is busy are served together: that is the group commit. The thread
+starts on demand and ends when idle, so a journal that nobody closes holds nothing for long.
+"""
+
+import asyncio
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+from queue import Empty, SimpleQueue
+from typing import Any, Generic, TypeVar
+
+from callsheet.errors import CallsheetError, JournalError
+from callsheet.journal.base import log
+from callsheet.journal.connection import Connection
+
+C = TypeVar("C", bound=Connection)
+T = TypeVar("T")
+
+PATIENCE = 30.0  # seconds that a request may take, its time in the queue included
+IDLE = 10.0
+GROUP = 500
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    work: Callable[[Any, list[Any]], Sequence[Any]]  # gives a result or an exception for each item
+    item: Any
+    future: asyncio.Future[Any]
+    expired: bool = False
+    outcome: Any = None
+
+
+@dataclass(slots=True)
+class Chore(Generic[C]):
+    """What a worker does between requests, every so many seconds while it is wanted."""
+
+    work: Callable[[C], None]
+    wanted: Callable[[], object]
+    seconds: float
+
+
+class Worker(Generic[C]):
+    def __init__(
+        self,
+        connect: Callable[[], C],
+        explain: Callable[[Exception], JournalError],
+        chore: Chore[C] | None = None,
+    ) -> None:
+        self.connect, self.explain, self.chore = connect, explain, chore
+        self.reset()
+
+    def reset(self) -> None:
+        """Start afresh, as the child of a fork must: it has none of its parent's threads."""
+        self.connection: C | None = None
+        self.busy = threading.Lock()  # held while the connection is in use
+        self._queue: SimpleQueue[Request] = SimpleQueue()
+        self._alive = threading.Lock()  # held while there is a thread
+        self._serving: list[Request] = []
+
+    async def do(self, work: Callable[[C], T]) -> T:
+        return await self.together(lambda db, _: [work(db)], None)
+
+    async def together(
+        self, work: Callable[[C, list[Any]], Sequence[T | Exception]], item: Any
+    ) -> T:
+        """Have `work` serve this item along with its neighbours. Cancelling doesn't withdraw it."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
+        request = Request(work, item, future)
+        timer = loop.call_later(PATIENCE, self._expire, request)
+        self._queue.put(request)
+        self.wake()
+        try:
+            return await future
+        finally:
+            timer.cancel()
+
+    def wake(self) -> None:
+        if self._alive.acquire(blocking=False):
+            try:
+                threading.Thread(target=self._live, name="callsheet-journal", daemon=True).start()
+            except RuntimeError as error:
+                self._alive.release()
+                raise self.explain(error) from error
+
+    def disconnect(self) -> None:
+        """Call it only while holding `busy`."""
+        connection, self.connection = self.connection, None
+        if connection:
+            with suppress(Exception):
+                connection.close()
+
+    async def close(self) -> None:
+        """Disconnect, once the earlier requests are served."""
+        if self._alive.locked():
+            with suppress(JournalError):
+                await self.together(_leave, None)
+
+    def _expire(self, request: Request) -> None:
+        request.expired = True
+        if (db := self.connection) and (not self._serving or request in self._serving):
+            with suppress(Exception):
+                db.interrupt()
+        if not request.future.done():
+            silence = TimeoutError(f"no answer in {PATIENCE:g} seconds")
+            request.future.set_exception(self.explain(silence))
+
+    def _wanted(self) -> bool:
+        return bool(self.chore and self.chore.wanted())
+
+    def _live(self) -> None:
+        seconds = self.chore.seconds if self.chore else IDLE
+        used = due = time.monotonic()
+        while time.monotonic() < used + IDLE:
+            requests = self._take(seconds)
+            for _, group in groupby(requests, lambda request: request.work):
+                self._serve(list(group))
+            now, wanted = time.monotonic(), self._wanted()
+            if requests or wanted:
+                used = now
+            if wanted and now >= due:
+                due = now + (seconds if self._do_chore() else 0.5)
+        with self.busy:
+            self.disconnect()
+        self._alive.release()
+        if not self._queue.empty() or self._wanted():  # It came while this thread was leaving.
+            self.wake()
+
+    def _take(self, seconds: float) -> list[Request]:
+        try:
+            first = self._queue.get(timeout=seconds)
+        except Empty:
+            return []
+        return [first, *(self._queue.get() for _ in range(min(self._queue.qsize(), GROUP - 1)))]
+
+    def _do_chore(self) -> bool:
+        assert self.chore
+        try:
+            self._attempt(self.chore.work)
+        except Exception as error:
+            log.debug("%s", self.explain(error))
+            return False
+        return True
+
+    def _serve(self, requests: list[Request]) -> None:
+        self._serving = requests = [request for request in requests if not request.expired]
+        if not requests:
+            return
+        work, items = requests[0].work, [request.item for request in requests]
+        try:
+            if work is _leave:
+                with self.busy:
+                    self.disconnect()
+                outcomes: Sequence[Any] = items
+            else:
+                outcomes = self._attempt(lambda db: work(db, items))
+        except Exception as error:  # Each gets its own, since raising one adds to its traceback.
+            own = isinstance(error, CallsheetError)
+            outcomes = [type(error)(*error.args) if own else self.explain(error) for _ in items]
+        self._serving = []
+        by_loop = defaultdict(list)
+        for request, outcome in zip(requests, outcomes, strict=True):
+            request.outcome = outcome
+            by_loop[request.future.get_loop()].append(request)
+        for loop, served in by_loop.items():
+            with suppress(RuntimeError):  # That loop has closed.
+                loop.call_soon_threadsafe(_settle, served)
+
+    def _attempt(self, work: Callable[[C], T], repeats: int = 2) -> T:
+        with self.busy:
+            db = self.connection = self.connection or self.connect()
+            try:
+                return work(db)
+            except Exception as error:
+                if not (repeats and db.worth_repeating(error)):
+                    raise
+                self.disconnect()
+        return self._attempt(work, repeats - 1)
+
+
+def _leave(db: Connection, items: list[None]) -> list[None]:
+    """Stands for closing, the one request that needs no connection."""
+    return items
+
+
+def _settle(requests: list[Request]) -> None:
+    for request in requests:
+        if request.future.done():
+            continue
+        if isinstance(request.outcome, Exception):
+            request.future.set_exception(request.outcome)
+        else:
+            request.future.set_result(request.outcome)
