@@ -87,13 +87,11 @@ _SPACE = re.compile(r"\s*+")
 _FENCE_END = re.compile(r"(?:\s*+```(?!\w))?")
 _NEXT_VALUE = re.compile(r"[\s;,]*+(?=\{|[\w.-]++\(\s*+(?:\)|[\w-]++\s*+=))")
 _STRAY = re.compile(r"""\s*+[]},"]""")
-_MEMBER = re.compile(r"""["'](\w+)["']\s*:\s*(.*)""", re.DOTALL)
 _PYTHON_CALL = re.compile(r"([\w.-]+?)(?:\.call)?(\(.*)", re.DOTALL)
-_KEYWORD = re.compile(r"([\w-]++)\s*=\s*(.*)", re.DOTALL)
 
 
 class Block(NamedTuple):
-    """Calls that stand together. `body` is their text less the outer tags, which a copy may lack."""
+    """Calls that stand together. `body` is their text less the outer tags."""
 
     end: int
     calls: list[ToolCall]
@@ -145,7 +143,7 @@ def _read_brackets(text: str, head: re.Match[str], form: Format) -> Block:
         end, calls = read_values(text, head.end())
         body = text[head.end() : end]
     if "```" in head[0]:
-        end = _past(_FENCE_END, text, end)
+        end = values.past(_FENCE_END, text, end)
     # Servers strip closing tags, so closed brackets are enough. But what stands between them and
     # the tag may be arguments that a misplaced bracket left outside.
     marker = MARKER.search(text, end)
@@ -159,14 +157,11 @@ def _read_brackets(text: str, head: re.Match[str], form: Format) -> Block:
 
 def _read_value(text: str) -> ToolCall:
     if python := _PYTHON_CALL.match(text):
-        keywords = [_KEYWORD.match(item) for item in values.items(python[2])]
-        members = [(word[1], values.from_python(word[2])) for word in keywords if word]
-        if len(members) < len(keywords) or values.extent(text, 0)[0] < len(text):
-            return unreadable(python[1], python[2])
-        return leaked(python[1], values.as_object(members))
-    fields = _fields(text)
+        raw = values.from_keywords(python[2])
+        return leaked(python[1], raw) if raw else unreadable(python[1], python[2])
+    fields = values.fields(text)
     if "function" in fields and fields.keys() <= {"id", "type", "function"}:
-        fields = _fields(fields["function"]) | {"id": fields.get("id", "")}
+        fields = values.fields(fields["function"]) | {"id": fields.get("id", "")}
     name, id = (fields.pop(key, "").strip("\"'") for key in ("name", "id"))
     if fields.get("type", "").strip("\"'") == "function":
         del fields["type"]
@@ -174,24 +169,12 @@ def _read_value(text: str) -> ToolCall:
     return unreadable(name, raw) if fields or not name else leaked(name, raw, id=id)
 
 
-def _fields(text: str) -> dict[str, str]:
-    """An object's members as text. One that is malformed or given twice goes under the key ""."""
-    fields: dict[str, str] = {}
-    for item in values.items(text) if text.startswith("{") else ():
-        member = _MEMBER.match(item)
-        if member and member[1] not in fields:
-            fields[member[1]] = member[2]
-        else:
-            fields[""] = item
-    return fields
-
-
 def _read_tags(
     text: str, head: re.Match[str], form: Format, argument: re.Pattern[str], tools: Declarations
 ) -> Block:
     tool = tools.by_name.get(head["name"].removeprefix("functions."))
     members, at, broken = [], head.end(), False
-    while opener := argument.match(text, _past(_SPACE, text, at)):
+    while opener := argument.match(text, values.past(_SPACE, text, at)):
         closer = form.argument_end.search(text, opener.end())
         if not closer:
             break
@@ -208,8 +191,3 @@ def _read_tags(
     if broken or (tail and text[at : tail.start()].strip()):
         call = unreadable(call.wire_name, call.raw)
     return Block(tail.end() if tail else len(text), [call], text[head.start("name") - 1 : at + 1])
-
-
-def _past(pattern: re.Pattern[str], text: str, at: int) -> int:
-    match = pattern.match(text, at)
-    return match.end() if match else at

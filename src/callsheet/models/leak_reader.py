@@ -3,14 +3,13 @@
 Markup is a call only where the model means it: not while it thinks, quotes, or copies its input.
 """
 
-import json
 import re
-from functools import cached_property
 
 from msgspec.structs import replace
 
 from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models import leak_formats as formats
+from callsheet.models.copies import Given, identity
 from callsheet.models.markers import BARE, MARKER, REASONING
 
 MAX_CALLS = 1024  # each is looked for in the whole history, so their number must be bounded
@@ -34,12 +33,11 @@ _SENTENCE_GOES_ON = re.compile(r" [a-z(\u4e00-\u9fff]|[.,)。，、]")
 _FENCED = re.compile(r"```\w*+(.*?)(?:```)?", re.DOTALL)
 _QUOTE_SIGN = re.compile(
     r"""\\["\\]|(?P<fence>(?:```++|~~~++)[^`~\n]*+\n)|`++|(?P<blank>\n[ \t\r]*+(?=\n))
-    |(?P<block>^[ ]{0,3}>|(?<=\n\n)(?:[ ]{4}|\t))|</?(?:code|pre|blockquote)>|["“”「」『』‘’]|'\Z""",
+    |(?P<block>^[ ]{0,3}>|(?<=\n\n)(?:[ ]{4}|\t))|</?(?:code|pre|blockquote)>
+    |["“”「」『』‘’]|'\Z""",
     re.VERBOSE | re.MULTILINE,
 )
 _QUOTES = {'"': '"', "“": "”", "「": "」", "『": "』", "‘": "’", "'": "\n"}
-_ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
-_LOOSE = re.compile(r"""[\s"'`]+""")
 
 
 def recover(reply: Reply, request: Request) -> tuple[Reply, str]:
@@ -48,21 +46,21 @@ def recover(reply: Reply, request: Request) -> tuple[Reply, str]:
     text, thought, calls = "".join(reading.prose), "".join(reading.thoughts), reading.calls
     if not calls and (bare := reading.bare_calls(text)):
         text, calls = "", bare
-    if reply.finish == "cut" and calls:
+    if reply.finish in ("cut", "refused"):
         # Prose after the calls may be reasoning whose closing tag never came.
-        for call in calls if reading.ends_in_prose and text else calls[-1:]:
+        doubtful = (reading.ends_in_prose and text) or reply.finish == "refused"
+        for call in calls if doubtful else calls[-1:]:
             call.cut = True
     if reply.calls:
-        known = set(map(_identity, reply.calls))
-        calls = [call for call in calls if not call.cut and _identity(call) not in known]
+        known = set(map(identity, reply.calls))
+        calls = [call for call in calls if not call.cut and identity(call) not in known]
     correction = reply.correction
     if len(calls) > MAX_CALLS or (calls and all(call.error for call in calls)):
         calls, correction = [], formats.UNREADABLE
     reasoning = "\n".join(filter(None, (reply.reasoning, thought.strip())))
-    calls = reply.calls + calls
-    return replace(
-        reply, text=text, calls=calls, reasoning=reasoning, correction=correction
-    ), thought
+    reply = replace(reply, text=text, reasoning=reasoning, correction=correction)
+    reply.calls = reply.calls + calls
+    return reply, thought
 
 
 class Quotation:
@@ -105,7 +103,7 @@ class _Reading:
     def __init__(self, text: str, request: Request) -> None:
         if text.lstrip().startswith("to=functions."):  # the prompt held the start of the header
             text = "<|start|>assistant " + text.lstrip()
-        self.text, self.request = text, request
+        self.text, self.request, self.given = text, request, Given(request)
         self.prose: list[str] = []
         self.thoughts: list[str] = []
         self.calls: list[ToolCall] = []
@@ -216,38 +214,6 @@ class _Reading:
     def _copied(self, body: str, calls: list[ToolCall]) -> bool:
         if len(self.calls) > MAX_CALLS:
             return False
-        squeezed, known = self._given
-        if any(not call.cut and _identity(call) in known for call in calls):
+        if any(not call.cut and self.given.marks_up(call) for call in calls):
             return True
-        return not all(call.error for call in calls) and _squeeze(body) in squeezed
-
-    @cached_property
-    def _given(self) -> tuple[str, set[tuple[str, str]]]:
-        """What others wrote in this conversation: as loose text, and the calls marked up in it."""
-        texts = [said.text for said in self.request.messages if not isinstance(said, Reply)]
-        known = set()
-        for text in (*texts, *map(_unescape, texts)):
-            at = 0
-            while marker := MARKER.search(text, at):
-                block = formats.read_block(text, marker.start(), self.request.tools)
-                known.update(map(_identity, block.calls if block else ()))
-                at = block.end if block else marker.end()
-        return "\0".join(map(_squeeze, texts)), known
-
-
-def _identity(call: ToolCall) -> tuple[str, str]:
-    name = call.wire_name.removeprefix("functions.")
-    try:
-        return name, json.dumps(json.loads(call.raw or "{}"), sort_keys=True)
-    except (ValueError, RecursionError):
-        return name, call.raw
-
-
-def _unescape(text: str) -> str:
-    """A result is often JSON, so what it quotes is escaped, perhaps more than once."""
-    return _ESCAPED.sub(lambda m: chr(int(m[1], 16)) if m[1] else "\n" if m[2] else "", text)
-
-
-def _squeeze(text: str) -> str:
-    plain = _unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-    return _LOOSE.sub("", plain)
+        return not all(call.error for call in calls) and self.given.holds(body)

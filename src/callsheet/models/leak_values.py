@@ -16,8 +16,15 @@ _STRING = r"""\"\"\".*?(?:\"\"\"|\Z)|"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?
 _TOKEN = re.compile(_STRING + r"|[][{}(),<]", re.DOTALL)
 _LITERAL = re.compile(_STRING + r"|\b(?:True|False|None)\b", re.DOTALL)
 _ESCAPE = re.compile(r"""(\\[\\'"abfnrtvxuUN0-3\n])|\\""")
+_MEMBER = re.compile(r"""["'](\w++)["']\s*+:\s*+(.*)""", re.DOTALL)
+_KEYWORD = re.compile(r"([\w-]++)\s*+=\s*+(.*)", re.DOTALL)
 _WORDS = {"True": "true", "False": "false", "None": "null"}
 _KINDS = {"{": "object", "[": "array", "t": "boolean", "f": "boolean", "n": "null", '"': "string"}
+
+
+def past(pattern: re.Pattern[str], text: str, at: int) -> int:
+    match = pattern.match(text, at)
+    return match.end() if match else at
 
 
 def extent(text: str, start: int) -> tuple[int, bool]:
@@ -49,12 +56,32 @@ def items(text: str) -> Iterator[str]:
         yield last
 
 
+def fields(text: str) -> dict[str, str]:
+    """An object's members as text. One that is malformed or given twice goes under the key ""."""
+    found: dict[str, str] = {}
+    for item in items(text) if text.startswith("{") else ():
+        member = _MEMBER.match(item)
+        if member and member[1] not in found:
+            found[member[1]] = member[2]
+        else:
+            found[""] = item
+    return found
+
+
 def quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
 def as_object(members: list[tuple[str, str]]) -> str:
     return "{" + ", ".join(f"{quote(key)}: {value}" for key, value in members) + "}"
+
+
+def from_keywords(source: str) -> str | None:
+    """The JSON for `(key=literal, ...)`, or None if anything else stands there."""
+    keywords = [_KEYWORD.match(item) for item in items(source)]
+    if not all(keywords) or extent(source, 0)[0] < len(source):
+        return None
+    return as_object([(word[1], from_python(word[2])) for word in keywords if word])
 
 
 def from_python(source: str) -> str:

@@ -1,0 +1,62 @@
+"""Tells a call that the model copied from a question or a result, where anyone could plant one."""
+
+import json
+import re
+from functools import cached_property
+
+from callsheet.messages import Reply, Request, ToolCall
+from callsheet.models.leak_formats import read_block
+from callsheet.models.markers import MARKER
+
+_ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
+_LOOSE = re.compile(r"""[\s"'`*\u200b]+""")
+
+
+class Given:
+    """What others wrote in a conversation."""
+
+    def __init__(self, request: Request) -> None:
+        self._texts = [said.text for said in request.messages if not isinstance(said, Reply)]
+        self._tools = request.tools
+
+    def holds(self, text: str) -> bool:
+        """Whether the text stands there, however it is spaced, quoted or escaped."""
+        return _squeeze(text) in self._squeezed
+
+    def marks_up(self, call: ToolCall) -> bool:
+        """Whether the call stands there, in any format and with its keys in any order."""
+        return identity(call) in self._calls
+
+    @cached_property
+    def _squeezed(self) -> str:
+        return "\0".join(map(_squeeze, self._texts))
+
+    @cached_property
+    def _calls(self) -> set[tuple[str, str]]:
+        found: set[tuple[str, str]] = set()
+        for text in {*self._texts, *map(_unescape, self._texts)}:
+            at = 0
+            while marker := MARKER.search(text, at):
+                block = read_block(text, marker.start(), self._tools)
+                found.update(map(identity, block.calls if block else ()))
+                at = block.end if block else marker.end()
+        return found
+
+
+def identity(call: ToolCall) -> tuple[str, str]:
+    """What two writings of one call have in common."""
+    name = call.wire_name.removeprefix("functions.")
+    try:
+        return name, json.dumps(json.loads(call.raw or "{}"), sort_keys=True)
+    except (ValueError, RecursionError):
+        return name, call.raw
+
+
+def _unescape(text: str) -> str:
+    """A result is often JSON, so what it quotes is escaped, perhaps more than once."""
+    return _ESCAPED.sub(lambda m: chr(int(m[1], 16)) if m[1] else "\n" if m[2] else "", text)
+
+
+def _squeeze(text: str) -> str:
+    paired = _unescape(text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return _LOOSE.sub("", paired)
