@@ -9,12 +9,14 @@ import atexit
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from weakref import WeakValueDictionary
 
 import aiohttp
@@ -27,21 +29,31 @@ from callsheet.models.local.markup import Markup
 
 # OpenMP's threads spin for milliseconds by default, which on busy cores starves the ones at work.
 _ENVIRONMENT = {"HF_HUB_DISABLE_TELEMETRY": "1", "GOMP_SPINCOUNT": "1000"}
+_DIED = (
+    "The process that was loading {} ended with status {}. The file may be damaged, the model may"
+    " not fit in memory, or the processor may lack AVX2."
+)
+# Our path goes last, so that a program's own secrets.py or json.py shadows nothing there.
+_START = (
+    "import sys; sys.path += sys.argv[3:];"
+    "from callsheet.models.local.worker import main; main(*sys.argv[1:3])"
+)
 
 
 class Engine:
     markup: Markup
 
     def __init__(self, source: str) -> None:
+        self.private = tempfile.mkdtemp(prefix="callsheet-")  # which only this user may enter
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "callsheet.models.local.worker", source],
+            [sys.executable, "-P", "-c", _START, source, self.private, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=_ENVIRONMENT | os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the program to handle
+            env=_ENVIRONMENT | os.environ,
+            start_new_session=True,  # Ctrl-C is for the program to handle.
         )
-        self.loaded: Future[None] = Future()
-        self.loaded.set_running_or_notify_cancel()  # so that no waiter cancels it for the others
+        self.failure: Future[str | None] = Future()  # None once the model is loaded
+        self.failure.set_running_or_notify_cancel()  # so that no waiter cancels it for the others
         self._queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._takes_tools: bool | None = None
         threading.Thread(target=self._greet, args=(source,), daemon=True).start()
@@ -50,27 +62,20 @@ class Engine:
         assert self.process.stdout
         with self.process.stdout as pipe:
             line = pipe.readline()
-        hello = json.loads(line) if line else {"error": self._death(source)}
+        hello = json.loads(line) if line else {"error": _DIED.format(source, self.process.wait())}
         if "error" in hello:
             self.stop()
-            self.loaded.set_exception(ModelError(" ".join(hello["error"].split())))
         else:
             self._address, self._key = hello["address"], hello["key"]
             self.markup = Markup(hello["tokens"])
-            self.loaded.set_result(None)
-
-    def _death(self, source: str) -> str:
-        return (
-            f"The process that was loading {source} ended with status {self.process.wait()}."
-            " The model may not fit in memory, or the processor may lack AVX2."
-        )
+        self.failure.set_result(hello.get("error"))
 
     def stop(self) -> None:
-        assert self.process.stdin
-        with suppress(OSError, ValueError), self.process.stdin as pipe:
-            if self.process.poll() is None:  # never so in a fork, which doesn't own the process
-                pipe.write(b"\n")  # Closing is not enough while a fork holds the pipe too.
+        self.process.kill()  # It holds nothing that needs saving.
         self.process.wait()
+        assert self.process.stdin
+        self.process.stdin.close()
+        shutil.rmtree(self.private, ignore_errors=True)
 
     async def takes_tools(self) -> bool:
         """Whether the chat template shows tools to the model. Some drop them silently."""
@@ -115,6 +120,8 @@ def _refusal(status: int, body: bytes) -> ModelError:
 
 _engines: dict[str, Engine] = {}
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_engines.clear)  # They are the parent's to use and stop.
 
 
 async def engine_for(source: str) -> Engine:
@@ -122,8 +129,11 @@ async def engine_for(source: str) -> Engine:
     with _lock:
         engine = _engines.get(source)
         if engine is None or engine.process.poll() is not None:
+            if engine:
+                engine.stop()
             engine = _engines[source] = Engine(source)
-    await asyncio.wrap_future(engine.loaded)
+    if failure := await asyncio.wrap_future(engine.failure):
+        raise ModelError(" ".join(failure.split()))
     return engine
 
 

@@ -68,6 +68,7 @@ def _once(name: str, make: Callable[[Path], Path]) -> Path:
         return path
     from filelock import FileLock
 
+    print(f"Preparing {path}. This happens once.", file=sys.stderr)
     # The work folder outlasts an interruption, so finished downloads are not repeated.
     work = path.with_suffix(".partial")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -86,7 +87,6 @@ def _convert(folder: Path, work: Path, repo: str = "") -> Path:
     from callsheet.models.local import convert
 
     if repo:
-        print(f"Downloading {repo} into {cache()}. This happens once.", file=sys.stderr)
         _download(repo, _DESCRIPTION, folder, quiet=True)
     writer = convert.describe(folder)
     if repo:
@@ -102,9 +102,12 @@ def _download(repo: str, patterns: tuple[str, ...], folder: Path, quiet: bool = 
 
     (disable_progress_bars if quiet else enable_progress_bars)()
     try:
-        offered = hub.list_repo_files(repo)
+        listing = hub.model_info(repo, timeout=20)
+        offered = [file.rfilename for file in listing.siblings or ()]
         wanted = [file for file in offered if any(fnmatch(file, each) for each in patterns)]
         for file in wanted:
+            if not quiet:  # The bar is drawn only on a terminal.
+                print(f"Downloading {file} from {repo}.", file=sys.stderr)
             hub.hf_hub_download(repo, file, local_dir=folder)
     except Exception as error:  # The hub's client lets its HTTP library's errors through.
         raise ModelError(

@@ -8,8 +8,6 @@ import os
 import secrets
 import shutil
 import socket
-import sys
-import tempfile
 import threading
 from pathlib import Path
 from typing import Any, NoReturn
@@ -23,8 +21,8 @@ from callsheet.models.local.markup import special_tokens
 CONTEXT = 16_384  # llama.cpp lowers it to what the model was trained on
 
 
-def main(source: str) -> None:
-    private = Path(tempfile.mkdtemp(prefix="callsheet-"))  # for this user alone
+def main(source: str, folder: str) -> None:
+    private = Path(folder)
     threading.Thread(target=_follow_parent, args=(private,)).start()
     parent = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -91,7 +89,3 @@ def _setting(variable: str, default: int) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise ModelError(f"{variable} must be a whole number above 0, not {text!r}.")
     return int(text)
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
