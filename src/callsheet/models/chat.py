@@ -26,6 +26,7 @@ from callsheet.models.vendors import Vendor
 
 ID_CHARS = 40
 _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
+_ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
@@ -102,6 +103,12 @@ class Chat(Protocol):
     def reader(self, sink: Sink | None, target: Target | None = None) -> ChatReader:
         return ChatReader(sink, target.min_confidence if target else None)
 
+    def read_for(self, target: Target, body: bytes) -> Reply:
+        return self.read(body, target)
+
+    def reader_for(self, target: Target, sink: Sink) -> ChatReader:
+        return self.reader(sink, target)
+
     def error(self, status: int, body: bytes) -> ModelError:
         return read_error(status, body)
 
@@ -162,13 +169,13 @@ def _assistant(reply: Reply, target: Target, stale: bool, ids: dict[str, str]) -
     elif not reply.text:
         turn["content"] = "(no reply)"  # Several vendors refuse an empty turn.
     if own and isinstance(reply.opaque, dict):
-        turn |= reply.opaque
+        turn |= {name: reply.opaque[name] for name in _ECHOED if name in reply.opaque}
         if stale:  # These may hold signatures over a history that has since changed.
             turn.pop("reasoning_details", None)
         if vendor.refuses_reasoning_content:
             turn.pop("reasoning_content", None)
-    if vendor.blank_reasoning is not None and not turn.get("reasoning_content"):
-        turn["reasoning_content"] = vendor.blank_reasoning
+    if vendor.needs_reasoning:
+        turn.setdefault("reasoning_content", "")
     return turn
 
 

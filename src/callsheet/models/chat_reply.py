@@ -13,6 +13,7 @@ from callsheet.jsontext import Json
 from callsheet.messages import Finish, Reply, ToolCall, Usage
 from callsheet.models.faults import BadCall, broken, fault
 from callsheet.models.protocol import StreamReader
+from callsheet.models.surrogates import Halves
 
 _CUT = {"length", "model_length", "max_tokens", "max_output_tokens"}
 _CUT |= {"model_context_window_exceeded"}
@@ -87,6 +88,7 @@ class _Chunk(Struct, gc=False):
 
 _decode_chunk = Decoder(_Chunk, strict=False).decode
 _decode_text: Decoder[str | None] = Decoder(str | None)
+_BACKSLASH = ord("\\")
 _NO_FUNCTION, _NO_DETAILS, _NO_USAGE = _Function(), _Details(), Usage()
 
 
@@ -121,6 +123,7 @@ class ChatReader(StreamReader):
         self._reasons: set[str] = set()
         self._settled = False  # a finish reason came, and no call went on after it
         self._usage: _Usage | None = None
+        self._halves = Halves()
 
     def whole(self, body: bytes) -> Reply:
         if not self.take(body, whole=True):
@@ -141,7 +144,7 @@ class ChatReader(StreamReader):
     def take(self, data: bytes, whole: bool = False) -> bool:
         """Add one chunk, and say whether it had a choice."""
         try:
-            chunk = _decode_chunk(data)
+            chunk = _decode_chunk(self._halves.mend(data) if _BACKSLASH in data else data)
             if chunk.error or (not chunk.choices and (chunk.message or chunk.detail)):
                 raise read_error(None, data)
             if chunk.usage is not None:
@@ -160,7 +163,7 @@ class ChatReader(StreamReader):
         except (DecodeError, UnicodeDecodeError, RecursionError) as error:
             raise broken(f"The reply is not a readable chat completion: {error}") from None
         if choice.logprobs is not None and choice.logprobs.content:
-            self._tokens += choice.logprobs.content
+            self._tokens += filter(_is_token, choice.logprobs.content)
         if choice.finish_reason:
             self._settled = True
             self._reasons.add(choice.finish_reason.lower())
@@ -270,18 +273,20 @@ class ChatReader(StreamReader):
         elif not reasons.isdisjoint(_CUT):
             finish = "cut"
         calls = [ToolCall(d.id, d.name, "".join(d.parts), opaque=d.opaque) for d in self._drafts]
-        if finish != "stop":
-            for call, draft in zip(calls, self._drafts, strict=True):
-                last = draft is self._latest or draft is self._drafts[-1]
-                call.cut = last or finish == "refused" or not call.raw.strip()
-        if calls and self._min_confidence is not None:
-            from callsheet.models.confidence import doubt
-
-            doubt(calls, self._tokens, self._min_confidence)
+        for call, draft in zip(calls, self._drafts, strict=True):
+            call.cut = finish == "refused" or self._halves.may_have_changed(call.raw)
+            if finish == "cut":  # Where calls are interleaved, the last need not be the one cut.
+                call.cut |= draft in (self._latest, self._drafts[-1]) or not draft.closed
         reasoning = "".join(self._reasoning)
         echo = {name: reasoning if value is None else value for name, value in self._echo.items()}
         if self._details:
             echo["reasoning_details"] = _merged(self._details)
+        if self._min_confidence is not None and self._tokens:
+            from callsheet.models.confidence import doubt
+
+            echo["logprobs"] = self._tokens  # The route takes them out, for calls in the text.
+            if calls:
+                doubt(calls, self._tokens, self._min_confidence)
         text = "".join(self._text or self._refusal)
         return Reply(text, calls, reasoning, finish, _usage(self._usage), opaque=echo or None)
 
@@ -291,6 +296,10 @@ def _arguments(function: _Function) -> str:
         return _decode_text.decode(function.arguments) or ""
     except ValidationError:  # An object, where the protocol wants a string.
         return bytes(function.arguments).decode()
+
+
+def _is_token(entry: Json) -> bool:
+    return isinstance(entry.get("token"), str) and isinstance(entry.get("logprob"), int | float)
 
 
 def _merged(pieces: list[Json]) -> list[Json]:

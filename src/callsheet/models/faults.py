@@ -51,7 +51,7 @@ def fault(
 
     `code` is whatever the provider has by way of codes and types, joined by spaces.
     """
-    message = " ".join(message[:MESSAGE_CHARS].split()) or "no reason given"
+    message = _one_line(message) or "no reason given"
     words = f"{code[:MESSAGE_CHARS]} {message}".lower()
     status = None if status == 200 else status
     error, retryable = ModelError, False
@@ -82,4 +82,9 @@ def fault(
 
 def broken(what: str) -> ModelError:
     """A reply that was lost or garbled on the way, so the next one may be whole."""
-    return ModelError(what, retryable=True)
+    return ModelError(_one_line(what), retryable=True)
+
+
+def _one_line(text: str) -> str:
+    """A provider's words go to logs and terminals, where control characters would act."""
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text[:MESSAGE_CHARS]).strip()

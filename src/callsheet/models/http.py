@@ -16,7 +16,7 @@ from callsheet.errors import ModelError
 from callsheet.events import ReasoningEvent, Sink, TextEvent
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request
-from callsheet.models import address, chat, pool
+from callsheet.models import address, pool
 from callsheet.models.faults import broken
 from callsheet.models.protocol import Protocol, StreamReader, Target
 from callsheet.models.sse import EventSplitter
@@ -40,7 +40,11 @@ class Endpoint:
         api_key: str | None,
         headers: Mapping[str, str],
         extra: Json,
+        wait: float,
+        stall: float,
     ) -> None:
+        """`wait` is the seconds until a reply or its first event, and `stall` between events."""
+        self._wait, self._stall = wait, stall
         vendor = target.vendor
         base = address.base_of(vendor, base_url)
         signed = any("auth" in name.lower() or "key" in name.lower() for name in headers)
@@ -65,16 +69,13 @@ class Endpoint:
                 f"Pass api_key=, or set the key and {vendor.url_variable or 'no base URL'}."
             )
 
-    async def send(
-        self, request: Request, target: Target, sink: Sink | None, wait: float, stall: float
-    ) -> Reply:
-        """`wait` is the seconds until a reply or its first event, and `stall` between events."""
+    async def send(self, request: Request, target: Target, sink: Sink | None) -> Reply:
         body = self._protocol.body(request, target, sink is not None)
         data = encode_for_wire(_overlaid(body, self._extra) if self._extra else body)
         connections = pool.current() or await pool.start()
         connections.busy += 1
         try:
-            async with asyncio.timeout(wait) as limit:
+            async with asyncio.timeout(self._wait) as limit:
                 response = await connections.session.post(
                     self._urls[sink is not None],
                     data=data if len(data) < 2**20 else io.BytesIO(data),
@@ -85,7 +86,7 @@ class Endpoint:
                 try:
                     if response.status >= 300:
                         raise await self._refusal(response)
-                    return _shallow(await self._read(response.content, target, sink, limit, stall))
+                    return _shallow(await self._read(response.content, target, sink, limit))
                 finally:
                     response.release()  # This closes the socket unless the body was read through.
         except ModelError as error:
@@ -116,7 +117,6 @@ class Endpoint:
         target: Target,
         sink: Sink | None,
         limit: asyncio.Timeout,
-        stall: float,
     ) -> Reply:
         """Go by what came, since servers mislabel replies and ignore `stream` both ways."""
         protocol, start = self._protocol, b""
@@ -127,16 +127,12 @@ class Endpoint:
                 f"{self._origin} sent a web page, not a model's reply. Check the base URL."
             )
         if start[:1] != b"{":
-            if isinstance(protocol, chat.Chat):
-                return await _streamed(start, content, protocol.reader(sink, target), limit, stall)
-            reader = protocol.reader(sink or (lambda delta: None))
-            return await _streamed(start, content, reader, limit, stall)
+            reader = protocol.reader_for(target, sink or (lambda delta: None))
+            return await _streamed(start, content, reader, limit, self._stall)
         body = start if content.at_eof() else await _rest(start, content, REPLY_BYTES)
         if len(body) > REPLY_BYTES:
             raise ModelError(f"The reply is over {REPLY_BYTES >> 20} MB.")
-        reply = (
-            protocol.read(body, target) if isinstance(protocol, chat.Chat) else protocol.read(body)
-        )
+        reply = protocol.read_for(target, body)
         if sink is not None and reply.reasoning:
             sink(ReasoningEvent(reply.reasoning))
         if sink is not None and reply.text:

@@ -2,29 +2,22 @@
 
 import asyncio
 import logging
-import math
 import random
-import re
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
 from callsheet.errors import ModelError, UsageError
 from callsheet.events import Delta, ResetEvent, Sink
-from callsheet.jsontext import Json, encode
-from callsheet.messages import Prompt, Reply, Request, Usage
+from callsheet.jsontext import Json
+from callsheet.messages import Reply, Request, Usage
 from callsheet.models.address import parse_url
-from callsheet.models.choice import with_choice_for
-from callsheet.models.faults import BadCall, NoToolSupport
+from callsheet.models.faults import BadCall
+from callsheet.models.options import check_number, checked_extra, checked_headers, split_name
 from callsheet.models.pace import Pace
-from callsheet.models.protocol import Send, Target
-from callsheet.models.vendors import VENDORS, Vendor
-
-if TYPE_CHECKING:
-    from callsheet.models.http import Endpoint
-    from callsheet.models.local import Embedded
+from callsheet.models.protocol import Target
+from callsheet.models.route import Route, Wire
 
 log = logging.getLogger("callsheet")
 CALLING = ("auto", "native", "react")
@@ -36,17 +29,17 @@ class _Attempts:
     __slots__ = ("faults", "shown", "sink", "usage")
 
     def __init__(self, sink: Sink | None) -> None:
-        self.sink = sink
+        self.sink: Any = sink
         self.shown = False
         self.faults: tuple[str, ...] = ()
         self.usage: Usage | None = None
 
     def show(self, delta: Delta) -> None:
         self.shown = True
-        self.sink(delta)  # type: ignore[misc]
+        self.sink(delta)
 
     def start_over(self, model: str, error: ModelError) -> None:
-        log.warning("%s", error)
+        log.warning("Trying again after %s", error)
         self.faults += (f"{model}: {error.kind}" + (f" {error.status}" if error.status else ""),)
         if self.shown:
             self.show(ResetEvent())
@@ -77,16 +70,16 @@ class Model:
         extra: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        vendor, model = _split(name)
+        vendor, model = split_name(name)
         if calling not in CALLING:
             raise UsageError(
                 f"Model: calling must be one of {', '.join(CALLING)}, not {calling!r}."
             )
-        _check("temperature", temperature, 0)
-        _check("max_tokens", max_tokens, 1, whole=True)
-        _check("min_confidence", min_confidence, 0, 1)
-        _check("rpm", rpm, 0.001)
-        _check("retries", "None" if retries is None else retries, 0, whole=True)
+        check_number("temperature", temperature, 0)
+        check_number("max_tokens", max_tokens, 1, whole=True)
+        check_number("min_confidence", min_confidence, 0, 1)
+        check_number("rpm", rpm, 0.001)
+        check_number("retries", "None" if retries is None else retries, 0, whole=True)
         if min_confidence and vendor.protocol != "openai-chat":
             raise UsageError(
                 f"Model: {vendor.name} gives no token probabilities for calls, so min_confidence "
@@ -98,19 +91,15 @@ class Model:
         self.name = f"{vendor.name}:{model}" if model else vendor.name
         self.calling = calling
         self.retries = retries
-        if not isinstance(fallback, list | tuple):
-            fallback = () if fallback is None else (fallback,)  # type: ignore[assignment]
-        self.fallback = [m if isinstance(m, Model) else Model(m) for m in fallback or ()]
+        others: Any = fallback if isinstance(fallback, list | tuple) else [fallback]
+        self.fallback = [m if isinstance(m, Model) else Model(m) for m in others if m is not None]
         self._target = Target(vendor, model, temperature, max_tokens, min_confidence or None)
         self._min_confidence = min_confidence
         self._base_url = parse_url(base_url, "base_url") if base_url else None
         self._api_key = api_key
-        self._extra, self._headers = _checked_extra(extra), _checked_headers(headers)
+        self._extra, self._headers = checked_extra(extra), checked_headers(headers)
         self._pace = Pace(rpm) if rpm else None
-        self._endpoint: Endpoint | None = None
-        self._embedded: Embedded | None = None
-        self._recovering: Send | None = None
-        self._reacts = calling == "react"
+        self._route: Route | None = None  # made on first use, when the key is read
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
@@ -131,9 +120,9 @@ class Model:
         """
         from callsheet.models.chat_history import read_declarations, read_messages
 
-        system, history = ("", [Prompt(messages)])
-        if not isinstance(messages, str):
-            system, history = read_messages(messages)  # type: ignore[assignment]
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        system, history = read_messages(messages)
         declared = (
             await tools.declared() if hasattr(tools, "declared") else read_declarations(tools)
         )
@@ -194,135 +183,31 @@ class Model:
         raise first
 
     async def send(self, request: Request, sink: Sink | None) -> Reply:
-        """One attempt. A server that turns out to lack a feature is asked again without it."""
-        while True:
-            target, reacts = self._target, self._reacts
-            try:
-                if not reacts:
-                    return await self._native(request, sink)
-                from callsheet.models.react import reacting
+        """One attempt. A subclass that overrides this keeps the retries and the fallback."""
+        return await (self._route or self._open()).send(request, sink)
 
-                return await reacting(self._native)(request, sink)
-            except NoToolSupport as error:
-                if reacts or self.calling == "native":
-                    error.args = (f'{error} (Model(calling="react") works without tool support.)',)
-                    raise
-                log.info("%s has no tool support, so it will use ReAct.", self.name)
-                self._reacts = True
-            except ModelError as error:
-                if (vendor := _lesser(target.vendor, request, error)) == target.vendor:
-                    raise
-                log.info("%s is asked again in another way after: %s", self.name, error)
-                self._target = replace(target, vendor=vendor)
-
-    async def _native(self, request: Request, sink: Sink | None) -> Reply:
-        if (send := self._recovering) is None:
-            from callsheet.models.leaks import recovering_leaks
-
-            leaks = self._target.vendor.protocol == "openai-chat"
-            send = self._recovering = recovering_leaks(self._post) if leaks else self._post
-        if request.output is None:
-            return await send(request, sink)
-        from callsheet.models.answers import typed_reply
-
-        return await typed_reply(send, self._target.vendor, request, sink)
-
-    async def _post(self, request: Request, sink: Sink | None) -> Reply:
+    def _open(self) -> Route:
         target = self._target
-        if request.tool_choice != "auto":
-            request = with_choice_for(target.vendor, request)
-        if self._pace is not None:
-            await self._pace.wait()
         if target.vendor.name == "local":
-            return await (self._embedded or self._embed()).send(request, sink)
-        endpoint = self._endpoint or self._connect()
-        return await endpoint.send(request, target, sink, self.wait_seconds, self.stall_seconds)
+            from callsheet.models.local import MIN_CONFIDENCE, Embedded
 
-    def _connect(self) -> "Endpoint":
-        from callsheet.models.http import Endpoint
+            if self._min_confidence is None:
+                target = replace(target, min_confidence=MIN_CONFIDENCE)
+            embedded = Embedded(target, min_confidence=target.min_confidence, extra=self._extra)
+            wire: Wire = lambda request, _, sink: embedded.send(request, sink)  # noqa: E731
+        else:
+            from callsheet.models.http import Endpoint
 
-        options = self._base_url, self._api_key, self._headers, self._extra
-        self._endpoint = Endpoint(self._target, *options)
-        return self._endpoint
-
-    def _embed(self) -> "Embedded":
-        from callsheet.models.local import MIN_CONFIDENCE, Embedded
-
-        minimum = MIN_CONFIDENCE if self._min_confidence is None else self._min_confidence or None
-        self._target = replace(self._target, min_confidence=minimum)
-        self._embedded = Embedded(self._target, min_confidence=minimum, extra=self._extra)
-        return self._embedded
+            given = self._base_url, self._api_key, self._headers, self._extra
+            wire = Endpoint(target, *given, self.wait_seconds, self.stall_seconds).send
+        self._route = Route(target, wire, self.calling, self._pace, bool(self._min_confidence))
+        return self._route
 
     async def close(self) -> None:
         """Close idle connections. The model can still be used, and forgetting this is harmless."""
-        if self._endpoint is not None:
+        if self._route is not None and self._target.vendor.name != "local":
             from callsheet.models import pool
 
             await pool.close()
         for model in self.fallback:
             await model.close()
-
-
-def _lesser(vendor: Vendor, request: Request, error: ModelError) -> Vendor:
-    """The row without the feature that an error refuses. Each step removes one, so they end."""
-    if error.status not in (400, 422, 500) or error.kind != "provider" or error.retryable:
-        return vendor
-    words = str(error).lower()
-    if request.tool_choice != "auto" and re.search(r"tool[_ ]?choice|forced tool", words):
-        unforced = request.tool_choice != "none" and "none" in vendor.choices
-        return replace(vendor, choices=("none",) if unforced else ())
-    formats = r"response_?format|json_?(schema|object)|output_config|text\.format|structured output"
-    if request.output is not None and re.search(formats, words):
-        if request.output and vendor.schema_output != "never":
-            return replace(vendor, schema_output="never")
-        return replace(vendor, json_mode=False)
-    if "stream_options" in words:
-        return replace(vendor, stream_usage=False)
-    if "max_completion_tokens" in words and "unsupported" in words:
-        return replace(vendor, max_tokens_field="max_completion_tokens")
-    return vendor
-
-
-def _split(name: object) -> tuple[Vendor, str]:
-    if not isinstance(name, str):
-        raise UsageError(f'A model is a Model or text like "vendor:name", not {name!r}.')
-    vendor, _, model = (part.strip() for part in name.partition(":"))
-    if vendor not in VENDORS:
-        close = get_close_matches(vendor.lower(), VENDORS, 1)
-        raise UsageError(
-            f'{name!r} does not start with a vendor. Write "vendor:name"'
-            + (f', perhaps "{close[0]}:{model or vendor}"' if close else "")
-            + f". The vendors are {', '.join(VENDORS)}."
-        )
-    if not model and vendor != "local":
-        raise UsageError(f'{name!r} names no model. Write "{vendor}:NAME".')
-    return VENDORS[vendor], model
-
-
-def _check(name: str, value: Any, low: float, high: float = math.inf, whole: bool = False) -> None:
-    kinds = (int,) if whole else (int, float)
-    if value is not None and not (type(value) in kinds and low <= value <= min(high, 2**63)):
-        bounds = f"from {low} to {high}" if high < math.inf else f"of {low} or more"
-        raise UsageError(
-            f"Model: {name} must be a {'whole ' * whole}number {bounds}, not {value!r}."
-        )
-
-
-def _checked_extra(extra: Mapping[str, Any] | None) -> Json:
-    try:
-        encode(fields := dict(extra or {}))
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"Model: extra must be a dict of JSON values: {error}") from None
-    if taken := fields.keys() & {"messages", "input", "contents", "stream"}:
-        raise UsageError(f"Model: extra can't set {min(taken)!r}, which callsheet writes itself.")
-    return fields
-
-
-def _checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
-    if not isinstance(headers, Mapping | None):
-        raise UsageError("Model: headers must be a dict of names and values.")
-    for name, value in (headers or {}).items():
-        named = isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)
-        if not (named and isinstance(value, str) and value.isprintable()):
-            raise UsageError(f"Model: the header {name!r} needs a plain name and one line of text.")
-    return dict(headers or {})

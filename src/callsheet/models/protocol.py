@@ -73,3 +73,10 @@ class Protocol(ABC):
 
     @abstractmethod
     def error(self, status: int, body: bytes) -> ModelError: ...
+
+    def read_for(self, target: Target, body: bytes) -> Reply:
+        """`read`, for a protocol whose reading depends on what was asked."""
+        return self.read(body)
+
+    def reader_for(self, target: Target, sink: Sink) -> StreamReader:
+        return self.reader(sink)

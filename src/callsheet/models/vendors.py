@@ -35,7 +35,7 @@ class Vendor(Struct, frozen=True):
     # Chat Completions only.
     max_tokens_field: str = "max_tokens"
     stream_usage: bool = True  # takes stream_options
-    blank_reasoning: str | None = None  # the reasoning_content that it wants where there was none
+    needs_reasoning: bool = False  # wants reasoning_content on each turn, even if there was none
     refuses_reasoning_content: bool = False
     needs_signature: bool = False  # wants a thought signature on calls, even on another model's
     nine_character_ids: bool = False
@@ -78,7 +78,7 @@ _KIMI = _hosted(
     choices=("none",),
     schema_output="never",
     dialect="kimi",
-    blank_reasoning=" ",
+    needs_reasoning=True,
 )
 _GLM = _hosted(
     "glm", "https://api.z.ai/api/paas/v4", "ZAI", choices=(), schema_output="never", strict=False
@@ -105,7 +105,7 @@ _ROWS = (
         "DEEPSEEK",
         choices=("none",),
         schema_output="never",
-        blank_reasoning="",
+        needs_reasoning=True,
     ),
     _QWEN,
     replace(_QWEN, name="qwen-cn", base_url="https://dashscope.aliyuncs.com/compatible-mode/v1"),

@@ -1,0 +1,59 @@
+"""Checks of what a `Model` is given, so that a mistake fails where it was written."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json, encode
+from callsheet.models.vendors import VENDORS, Vendor
+
+
+def split_name(name: object) -> tuple[Vendor, str]:
+    if not isinstance(name, str):
+        raise UsageError(f'A model is a Model or text like "vendor:name", not {name!r}.')
+    vendor, _, model = (part.strip() for part in name.partition(":"))
+    if vendor not in VENDORS:
+        from difflib import get_close_matches
+
+        close = get_close_matches(vendor.lower(), VENDORS, 1)
+        raise UsageError(
+            f'{name!r} does not start with a vendor. Write "vendor:name"'
+            + (f', perhaps "{close[0]}:{model or vendor}"' if close else "")
+            + f". The vendors are {', '.join(VENDORS)}."
+        )
+    if not model and vendor != "local":
+        raise UsageError(f'{name!r} names no model. Write "{vendor}:NAME".')
+    return VENDORS[vendor], model
+
+
+def check_number(
+    name: str, value: Any, low: float, high: float = math.inf, whole: bool = False
+) -> None:
+    kinds = (int,) if whole else (int, float)
+    if value is not None and not (type(value) in kinds and low <= value <= min(high, 2**63)):
+        bounds = f"from {low} to {high}" if high < math.inf else f"of {low} or more"
+        raise UsageError(
+            f"Model: {name} must be a {'whole ' * whole}number {bounds}, not {value!r}."
+        )
+
+
+def checked_extra(extra: Mapping[str, Any] | None) -> Json:
+    try:
+        encode(fields := dict(extra or {}))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"Model: extra must be a dict of JSON values: {error}") from None
+    if taken := fields.keys() & {"messages", "input", "contents", "stream"}:
+        raise UsageError(f"Model: extra can't set {min(taken)!r}, which callsheet writes itself.")
+    return fields
+
+
+def checked_headers(headers: Mapping[str, str] | None) -> dict[str, str]:
+    if not isinstance(headers, Mapping | None):
+        raise UsageError("Model: headers must be a dict of names and values.")
+    for name, value in (headers or {}).items():
+        named = isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)
+        if not (named and isinstance(value, str) and value.isprintable()):
+            raise UsageError(f"Model: the header {name!r} needs a plain name and one line of text.")
+    return dict(headers or {})

@@ -1,0 +1,37 @@
+"""Half characters. A server that counts in UTF-16 can split an emoji between two chunks, or cut one
+in two, and the JSON decoder refuses the whole chunk for it."""
+
+import re
+
+_ESCAPE = re.compile(
+    rb'\\ud[89ab]..\\ud[c-f]..|(?P<open>\\ud[89ab]..)(?=")|(?P<low>\\ud[c-f]..)|(?P<lone>\\ud[89ab]..)'
+    rb"|\\.",
+    re.IGNORECASE,
+)
+
+
+class Halves:
+    """Carries a first half over to the chunk with its second. Any other half becomes U+FFFD."""
+
+    __slots__ = ("_held", "_replaced")
+
+    def __init__(self) -> None:
+        self._held: list[bytes] = []
+        self._replaced = False
+
+    def mend(self, data: bytes) -> bytes:
+        return _ESCAPE.sub(self._whole, data) if b"\\ud" in data or b"\\uD" in data else data
+
+    def may_have_changed(self, text: str) -> bool:
+        return bool(self._held) or (self._replaced and "\ufffd" in text)
+
+    def _whole(self, escape: re.Match[bytes]) -> bytes:
+        if escape.lastgroup is None:
+            return escape[0]
+        if escape.lastgroup == "open":
+            self._held.append(escape[0])
+            return b""
+        if escape.lastgroup == "low" and self._held:
+            return self._held.pop() + escape[0]
+        self._replaced = True
+        return b"\\ufffd"
