@@ -106,6 +106,7 @@ class ToolCall(Struct):
     name: str = ""  # the real tool
     arguments: str = "{}"  # a JSON object
     error: str | None = None  # why it can't run
+    inner: str | None = None  # the real tool's arguments, if `arguments` wraps or renames them
 
 
 class Prompt(Struct, tag_field="type", tag="prompt"):

@@ -1,0 +1,169 @@
+"""Raw JSON Schema as people really write it, made into bounded, self-contained draft 2020-12."""
+
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+import jsonschema_rs
+import msgspec
+
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json, encode_for_wire
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 64
+MAX_BRANCHES = 20_000  # subschemas that apply to one value
+
+# Patterns without lookaround run in linear time, and the others give up.
+_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_limit=2_000_000)
+_BESIDE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}  # about the same value
+_BESIDE_BY_NAME = {"dependentSchemas", "dependencies"}
+_BY_NAME = _BESIDE_BY_NAME | {"properties", "patternProperties", "$defs", "definitions"}
+_HOLDERS = {
+    *("items", "prefixItems", "contains", "unevaluatedItems"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *_BESIDE,
+    *_BY_NAME,
+}
+_TYPE_NAMES = {
+    **{"dict": "object", "list": "array", "tuple": "array", "str": "string", "bool": "boolean"},
+    **{"int": "integer", "long": "integer", "float": "number", "double": "number"},
+}
+
+
+def subschemas(schema: Json, keywords: set[str] = _HOLDERS) -> Iterator[Json]:
+    """The schemas directly inside this one. Examples, defaults and enums are data, not schemas."""
+    for keyword in keywords.intersection(schema):
+        held = schema[keyword]
+        if keyword in _BY_NAME and isinstance(held, dict):
+            held = list(held.values())
+        for inner in held if isinstance(held, list) else [held]:
+            if isinstance(inner, dict):
+                yield inner
+
+
+def resolve(root: Json, ref: object) -> Any:
+    if not isinstance(ref, str) or not (ref == "#" or ref.startswith("#/")):
+        raise UsageError(
+            f'the $ref {ref!r:.100} is not of the form "#/...", and nothing is fetched. '
+            "Put what it names under $defs."
+        )
+    target: Any = root
+    try:
+        for step in unquote(ref).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            target = target[int(key) if isinstance(target, list) else key]
+    except (LookupError, TypeError, ValueError):
+        target = None
+    if not isinstance(target, dict | bool):
+        raise UsageError(f"the $ref {ref!r:.100} points to no schema.")
+    return target
+
+
+def with_plain_root(schema: Json) -> Json:
+    """Providers want to see the root's type, so a root that is only a `$ref` gets its target."""
+    if "$ref" in schema and "properties" not in schema:
+        target = resolve(schema, schema["$ref"])
+        if isinstance(target, dict):
+            return target | {key: value for key, value in schema.items() if key != "$ref"}
+    return schema
+
+
+def load(raw: Json) -> Json:
+    """Give a mended copy of a schema, or say why it can't be used."""
+    try:
+        text = encode_for_wire(raw)
+        if len(text) > MAX_BYTES:
+            raise UsageError(f"the schema is larger than {MAX_BYTES:,} bytes.")
+        root: Json = msgspec.json.decode(text)
+        found = _mend_all(root)
+        counts: dict[int, int] = {}
+        for schema in found:
+            _count_branches(root, schema, counts)
+    except RecursionError:
+        raise UsageError("the schema is nested too deeply, or contains itself.") from None
+    except (TypeError, msgspec.MsgspecError) as error:
+        raise UsageError(f"the schema is not JSON: {error}.") from None
+    return with_plain_root(root)
+
+
+def compile_schema(schema: Json, **options: Any) -> jsonschema_rs.Validator:
+    options.setdefault("pattern_options", _PATTERNS)
+    try:
+        return jsonschema_rs.validator_for(schema, offline=True, validate_formats=True, **options)
+    except jsonschema_rs.ValidationError as error:
+        where = "/".join(map(str, error.instance_path))
+        raise UsageError(f"the schema is invalid at /{where:.200}: {error.message:.300}.") from None
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise UsageError(f"the schema is invalid: {error!s:.300}.") from None
+
+
+def _mend_all(root: Json) -> list[Json]:
+    found: dict[int, Json] = {}
+    todo = [(root, 0)]
+    while todo:
+        schema, depth = todo.pop()
+        if id(schema) in found:
+            continue
+        if depth > MAX_DEPTH:
+            raise UsageError(f"the schema is nested more than {MAX_DEPTH} deep.")
+        found[id(schema)] = schema
+        _mend(schema)
+        if "$ref" in schema and isinstance(target := resolve(root, schema["$ref"]), dict):
+            todo.insert(0, (target, 0))  # Last, so that its real depth is seen first.
+        todo += [(inner, depth + 1) for inner in subschemas(schema)]
+    return list(found.values())
+
+
+def _mend(schema: Json) -> None:
+    """Respell what older drafts, OpenAPI 3.0 and Python programmers write."""
+    schema.pop("$schema", None)
+    schema.pop("$id", None)
+    if "$dynamicRef" in schema:
+        raise UsageError("$dynamicRef is not supported. Use $ref.")
+    if "type" in schema:
+        _mend_type(schema)
+    if schema.pop("nullable", None) is True and "type" in schema:
+        kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+        schema["type"] = kinds if "null" in kinds else [*kinds, "null"]
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+        if "additionalItems" in schema:
+            schema["items"] = schema.pop("additionalItems")
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(schema.get(flag), bool) and schema.pop(flag) and bound in schema:
+            schema[flag] = schema.pop(bound)
+    if not isinstance(schema.get("required", []), list | str):
+        del schema["required"]
+    if isinstance(properties := schema.get("properties"), dict):
+        required = schema.get("required", [])
+        for name, inner in properties.items():
+            if isinstance(inner, dict) and inner.get("required") is True and name not in required:
+                required = schema["required"] = [*required, name]
+
+
+def _mend_type(schema: Json) -> None:
+    given = schema["type"]
+    names = [str(name).lower() for name in (given if isinstance(given, list) else [given])]
+    kinds = list(dict.fromkeys(_TYPE_NAMES.get(name, name) for name in names))
+    if "any" in kinds:
+        del schema["type"]
+    else:
+        schema["type"] = kinds if isinstance(given, list) else kinds[0]
+
+
+def _count_branches(root: Json, schema: Any, counts: dict[int, int]) -> int:
+    """Refuse references that go round in a circle, or that multiply one value's checks."""
+    if not isinstance(schema, dict):
+        return 1
+    if id(schema) not in counts:
+        counts[id(schema)] = 0
+        beside = list(subschemas(schema, _BESIDE | _BESIDE_BY_NAME))
+        if "$ref" in schema:
+            beside.append(resolve(root, schema["$ref"]))
+        counts[id(schema)] = 1 + sum(_count_branches(root, inner, counts) for inner in beside)
+    if not counts[id(schema)]:
+        raise UsageError("a $ref of the schema leads back to itself.")
+    if counts[id(schema)] > MAX_BRANCHES:
+        raise UsageError(f"the schema puts one value through over {MAX_BRANCHES:,} branches.")
+    return counts[id(schema)]

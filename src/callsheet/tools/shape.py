@@ -1,0 +1,165 @@
+"""The one set of checks, for a tool's arguments and for typed answers.
+
+Text is read (`reading`), fitted to the schema (`fitting`), validated, and built into a value.
+A valid call of a typed tool skips the fitting, and so runs no loop in Python.
+"""
+
+import copy
+import logging
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import jiter
+from msgspec import Struct
+
+from callsheet.errors import ToolError, UsageError
+from callsheet.jsontext import Json
+from callsheet.tools.fitting import Fitting, Path, canonical, gaps, quote_decimals
+from callsheet.tools.places import DECIMAL, Outline
+from callsheet.tools.reading import Unreadable, read, write
+from callsheet.tools.schema import compile_schema, load, subschemas
+from callsheet.tools.wording import clip, explain, sketch, tell
+
+if TYPE_CHECKING:
+    from callsheet.tools.typed import Builder
+
+log = logging.getLogger("callsheet")
+
+# What a number looks like if a float may change it. A match inside a string only costs time.
+_DELICATE = re.compile(r"[0-9](?:[.eE]|[0-9]{15})")
+
+
+class Invalid(Struct, frozen=True):
+    """Why a text was refused and what to send instead, in words for the model."""
+
+    message: str
+
+
+class Parsed(Struct, frozen=True):
+    """A text that passed. `json` is the very same text unless there are repairs."""
+
+    json: str
+    value: Any
+    repairs: tuple[str, ...] = ()
+
+
+class Shape:
+    """What a value must look like. Make one with `Shape.of`."""
+
+    def __init__(
+        self, schema: Json, builder: "Builder | None" = None, strict: bool = False
+    ) -> None:
+        self._builder = builder
+        self._strict = strict
+        self._validator = compile_schema(
+            schema, mask="<value>", **builder.options if builder else {}
+        )
+        self._root = Outline(schema).place([schema])
+        self._has_decimals = builder is not None and DECIMAL in write(schema)
+        self.schema = _unmarked(copy.deepcopy(schema)) if self._has_decimals else schema
+
+    @staticmethod
+    def of(kind: Any, *, strict: bool = False) -> "Shape":
+        """The shape of a Python type, or of a raw JSON Schema.
+
+        With `strict`, null for an optional key that can't be null means that it was left out.
+        """
+        try:
+            if isinstance(kind, dict):
+                return Shape(load(kind), strict=strict)
+            try:
+                hash(kind)
+            except TypeError:
+                return _of_type.__wrapped__(kind, "", strict)
+            # Unions are equal whatever their order, which pydantic heeds; their reprs differ.
+            return _of_type(kind, repr(kind), strict)
+        except UsageError as error:
+            name = "This schema" if isinstance(kind, dict) else clip(repr(kind), 100)
+            raise UsageError(f"{name} can't be used: {error}") from error.__cause__
+
+    def check(self, text: str) -> Parsed | Invalid:
+        """Give the text's one valid reading, or say why there is none."""
+        try:
+            text, value, repairs = read(text)
+            if self._builder and not _DELICATE.search(text) and self._validator.is_valid(value):
+                return self._build(text, text, repairs)
+            return self._fit(text, value, repairs)
+        except Unreadable as error:
+            return Invalid(f"The JSON is unreadable: {error}. {self._advice}")
+        except RecursionError:
+            return Invalid(f"The JSON is nested too deeply. {self._advice}")
+
+    def _fit(self, text: str, value: Any, repairs: tuple[str, ...]) -> Parsed | Invalid:
+        fitting = Fitting(typed=self._builder is not None, strict=self._strict)
+        value = fitting.fit(value, self._root)
+        if fitting.faults or not self._validator.is_valid(value):
+            return self._refuse(chain(fitting.faults, explain(self._validator.iter_errors(value))))
+        if fitting.repairs:
+            text, repairs = write(value), tuple(dict.fromkeys((*repairs, *fitting.repairs)))
+        exact = write(quote_decimals(value, self._root)) if self._has_decimals else text
+        return self._build(text, exact, repairs)
+
+    def _build(self, text: str, exact: str, repairs: tuple[str, ...]) -> Parsed | Invalid:
+        if self._builder is None:
+            try:
+                return Parsed(text, jiter.from_json(exact.encode()), repairs)
+            except ValueError:
+                raise RecursionError from None
+        try:
+            value, faults = self._builder.build(exact)
+        except ToolError as error:
+            return Invalid(clip(str(error), 2000))
+        except Exception as error:  # From a user's validator; its text may hold secrets.
+            log.exception("A validator raised while a model's JSON was checked.")
+            return self._refuse([((), f"could not be checked ({type(error).__name__})")])
+        return self._refuse(faults) if faults else Parsed(text, value, repairs)
+
+    def _refuse(self, faults: Iterable[tuple[Path, str]]) -> Invalid:
+        return Invalid(f"{tell(faults)} {self._advice}")
+
+    @cached_property
+    def _advice(self) -> str:
+        return f"Send {sketch(self._root)}."
+
+    def shown(self, parsed: Parsed) -> str:
+        """One spelling for all texts that mean the same, with the defaults filled in."""
+        given = read(parsed.json)[1]
+        value = canonical(given, self._root)
+        if self._fill(value, lambda: True) and not self._passes(value):
+            # Some default is no valid argument, like the None of `limit: int = None`.
+            value = canonical(given, self._root)
+            self._fill(value, lambda: self._passes(value))
+        return write(canonical(value, self._root), sort=True)
+
+    def _fill(self, value: Any, passes: Callable[[], bool]) -> bool:
+        """Fill the gaps whose defaults pass, trying each default once. Say if there were any."""
+        verdicts: dict[tuple[str, int], bool] = {}
+        for holder, key, default in gaps(value, self._root):
+            holder[key] = read(write(default))[1]
+            if (key, id(default)) not in verdicts:
+                verdicts[key, id(default)] = passes()
+            if not verdicts[key, id(default)]:
+                del holder[key]
+        return bool(verdicts)
+
+    def _passes(self, value: Any) -> bool:
+        checked = self.check(write(value))
+        return isinstance(checked, Parsed) and not checked.repairs
+
+
+@lru_cache(maxsize=512)
+def _of_type(kind: Any, spelling: str, strict: bool) -> Shape:
+    from callsheet.tools.typed import Builder
+
+    builder = Builder(kind)
+    return Shape(builder.schema, builder, strict)
+
+
+def _unmarked(schema: Json) -> Json:
+    schema.pop(DECIMAL, None)
+    for inner in subschemas(schema):
+        _unmarked(inner)
+    return schema

@@ -1,0 +1,164 @@
+"""A function's parameters: which the model fills, which get the context, and how to pass them."""
+
+import functools
+import inspect
+import keyword
+import re
+import sys
+import types
+import typing
+from collections.abc import Callable
+from inspect import Parameter
+from typing import Annotated, Any, NotRequired, get_args, get_origin
+
+import typing_extensions
+
+from callsheet.context import Context
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json
+from callsheet.tools.reading import Unreadable, read
+from callsheet.tools.shape import Shape
+
+VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def innermost(fn: Any) -> Any:
+    """What holds the name, docstring and globals, under partials, decorators and `__call__`."""
+    while isinstance(fn := inspect.unwrap(fn), functools.partial):
+        fn = fn.func
+    return fn if inspect.isroutine(fn) or inspect.isclass(fn) else type(fn).__call__
+
+
+class Signature:
+    """`given` are the parameters that arguments fill. What a partial has bound is not among them."""
+
+    def __init__(
+        self, fn: Callable[..., Any], *, skip_self: bool = False, context_name: str = ""
+    ) -> None:
+        try:
+            parameters = list(inspect.signature(fn).parameters.values())[skip_self:]
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"its signature can't be read ({error}). Wrap it in a def.") from None
+        self._source = innermost(fn)
+        bound = fn.keywords if isinstance(fn, functools.partial) else {}
+        parameters = [p for p in parameters if p.name not in bound]
+        self.contexts = [
+            p.name for p in parameters if p.name == context_name or self._is_context(p)
+        ]
+        self.given = {p.name: p for p in parameters if p.name not in self.contexts}
+        self._positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
+        self._named_contexts = [
+            n for n in self.contexts if n not in (p.name for p in self._positional)
+        ]
+
+    def bind(self, arguments: Json, ctx: Context[Any]) -> tuple[list[Any], Json]:
+        named = dict(arguments)
+        positional = [
+            ctx if p.name in self.contexts else named.pop(p.name, p.default)
+            for p in self._positional
+        ]
+        for name in self._named_contexts:
+            named[name] = ctx
+        return positional, named
+
+    def shape(self, described: dict[str, str], *, strict: bool) -> Shape:
+        """The shape of the arguments. Its values are dicts, keyed by the Python names."""
+        from callsheet.tools.typed import Builder
+
+        fields = {name: self._field(parameter) for name, parameter in self.given.items()}
+        make: Any = typing_extensions.TypedDict
+        try:
+            builder = Builder(make("Arguments", {n: field[1] for n, field in fields.items()}))
+        except UsageError:
+            for name, (_, hint) in fields.items():  # Find the one to blame.
+                try:
+                    Builder(make("Arguments", {name: hint}))
+                except UsageError as error:
+                    raise UsageError(f"parameter {name!r}: {error}") from error.__cause__
+            raise
+        if len({key for key, _ in fields.values()}) < len(fields):
+            raise UsageError("two of its parameters are sent under one name. Rename one.")
+        for name, (key, hint) in fields.items():
+            schema = builder.schema["properties"].get(key, {})
+            notes = [note for note in _metadata(hint) if isinstance(note, str)]
+            if description := (notes[-1] if notes else described.get(name) or described.get(key)):
+                schema.setdefault("description", description)
+            schema.update(_declared_default(self.given[name].default))
+        return Shape(builder.schema, builder, strict)
+
+    def _field(self, parameter: Parameter) -> tuple[str, Any]:
+        """A parameter's key in the JSON, and its annotation in a TypedDict."""
+        from pydantic.fields import Field, FieldInfo
+
+        name, default = parameter.name, parameter.default
+        if parameter.kind in VARIADIC:
+            raise UsageError(
+                f"a model can't fill {parameter}. Name each parameter, or use Tool.from_schema."
+            )
+        try:
+            hint = self._hint(parameter)
+        except Exception as error:
+            raise UsageError(
+                f"the annotation of parameter {name!r} can't be read: {error}. "
+                "Define or import it before the tool, outside `if TYPE_CHECKING`."
+            ) from None
+        if isinstance(default, FieldInfo):
+            hint = Annotated[hint, default]
+        infos = [info for info in _metadata(hint) if isinstance(info, FieldInfo)]
+        aliases = [info.validation_alias for info in infos if type(info.validation_alias) is str]
+        if not aliases and name.endswith("_") and keyword.iskeyword(name[:-1]):
+            aliases = [name[:-1]]
+            hint = Annotated[hint, Field(alias=name[:-1])]
+        if default is not Parameter.empty and not isinstance(default, FieldInfo):
+            hint = NotRequired[hint]
+        return aliases[-1] if aliases else name, hint
+
+    def _hint(self, parameter: Parameter) -> Any:
+        """One annotation at a time, so that a return type under TYPE_CHECKING does no harm."""
+        if parameter.annotation is Parameter.empty:
+            return Any
+        holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
+        module = sys.modules.get(getattr(self._source, "__module__", ""))
+        names = getattr(self._source, "__globals__", getattr(module, "__dict__", {}))
+        try:
+            return typing.get_type_hints(holder, names, {}, include_extras=True)["it"]
+        except NameError:
+            return typing.get_type_hints(holder, names, self._locals(), include_extras=True)["it"]
+
+    def _locals(self) -> dict[str, Any]:
+        """The names of the functions and classes that it is being defined in."""
+        found: dict[str, Any] = {}
+        if owner := getattr(self._source, "__self__", None):
+            found |= {name: inspect.getattr_static(owner, name) for name in dir(type(owner))}
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            if self._source.__qualname__.startswith(frame.f_code.co_qualname + "."):
+                found = dict(frame.f_locals) | found
+        return found
+
+    def _is_context(self, parameter: Parameter) -> bool:
+        try:
+            return _names_context(self._hint(parameter))
+        except Exception:  # Its deps, or Context itself, may be imported for type checkers only.
+            return bool(re.match(r"['\"]?(callsheet\.)?Context\b", str(parameter.annotation)))
+
+
+def _names_context(hint: Any) -> bool:
+    if get_origin(hint) in (Annotated, typing.Union, types.UnionType):
+        return any(map(_names_context, get_args(hint)))
+    return (get_origin(hint) or hint) is Context
+
+
+def _metadata(hint: Any) -> tuple[Any, ...]:
+    hint = get_args(hint)[0] if get_origin(hint) is NotRequired else hint
+    return get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+
+
+def _declared_default(default: Any) -> Json:
+    """The `default` keyword for a parameter, if JSON can say it."""
+    from pydantic_core import from_json, to_json
+
+    try:
+        return {"default": from_json(read(to_json(default, by_alias=True).decode())[0])}
+    except (ValueError, Unreadable):
+        return {}

@@ -1,0 +1,72 @@
+"""Daemon threads for sync tools. One that is stuck holds up neither other calls nor exit."""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+IDLE_SECONDS = 30
+
+_Outcome = tuple[Any, BaseException | None]
+_Job = tuple[contextvars.Context, Callable[[], Any], asyncio.Future[_Outcome]]
+_idle: list[queue.SimpleQueue[_Job]] = []  # Each of its operations is atomic.
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+async def in_thread(work: Callable[[], Any]) -> Any:
+    """Run `work` with the caller's contextvars. Cancelling leaves it to finish unheard."""
+    future: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), name="callsheet-tool", daemon=True).start()
+    inbox.put((contextvars.copy_context(), work, future))
+    value, error = await future
+    if error is None:
+        return value
+    if isinstance(error, Exception) and not isinstance(error, StopIteration):
+        raise error
+    raise as_failure(error) from error
+
+
+def as_failure(error: BaseException) -> RuntimeError:
+    """An ordinary exception in place of one that would stop the event loop or the run."""
+    return RuntimeError(f"The tool raised {type(error).__name__}.")
+
+
+def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
+    while True:
+        try:
+            _work(inbox, *inbox.get(timeout=IDLE_SECONDS))
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # Just taken, so a job is on its way.
+                _idle.remove(inbox)
+                return
+
+
+def _work(
+    inbox: queue.SimpleQueue[_Job],
+    context: contextvars.Context,
+    work: Callable[[], Any],
+    future: asyncio.Future[_Outcome],
+) -> None:
+    outcome: _Outcome
+    try:
+        outcome = context.run(work), None
+    except BaseException as error:
+        outcome = None, error
+    _idle.append(inbox)
+    with contextlib.suppress(RuntimeError):  # The loop has closed.
+        future.get_loop().call_soon_threadsafe(_deliver, future, outcome)
+
+
+def _deliver(future: asyncio.Future[_Outcome], outcome: _Outcome) -> None:
+    if not future.done():
+        future.set_result(outcome)

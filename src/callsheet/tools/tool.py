@@ -1,0 +1,278 @@
+"""A tool: a function, the shape of its arguments, and the rules for running it."""
+
+import asyncio
+import copy
+import functools
+import inspect
+import math
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
+
+import jiter
+from typing_extensions import ParamSpec, TypeVar
+
+from callsheet.context import Context
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json
+from callsheet.tools.places import Outline
+from callsheet.tools.schema import load
+from callsheet.tools.shape import Invalid, Parsed, Shape
+from callsheet.tools.signature import VARIADIC, Signature, innermost
+from callsheet.tools.threads import as_failure, in_thread
+
+P = ParamSpec("P", default=...)
+R = TypeVar("R", default=Any, covariant=True)
+Q = ParamSpec("Q", default=...)
+T = TypeVar("T", default=Any)
+
+
+class Options(TypedDict, total=False):
+    read_only: bool  # It changes nothing, so it may run beside other reads, and run again.
+    idempotent: bool  # A write that is safe to run again with the same `ctx.key`.
+    approval: bool | Callable[..., Any]  # or a function of `ctx` and any of its parameters
+    scope: str | None  # what a caller needs to see it
+    timeout: float | None  # seconds, in place of Limits.tool_seconds
+    strict: bool  # Ask the provider to constrain the arguments.
+    isolated: bool  # Run it in a process, which a timeout kills.
+
+
+class Tool(Generic[P, R]):
+    """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, with no checks."""
+
+    read_only = idempotent = strict = isolated = False
+    approval: bool | Callable[..., Any] = False
+    scope: str | None = None
+    timeout: float | None = None
+
+    def __init__(
+        self,
+        fn: Callable[P, R],
+        name: str | None = None,
+        description: str | None = None,
+        parameters: Json | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        if not callable(fn) and not isinstance(fn, classmethod):
+            raise UsageError(f"A tool must be a function, not {fn!r:.80}.")
+        self.fn: Callable[..., Any] = fn
+        plain = fn.__func__ if isinstance(fn, classmethod | staticmethod) else fn
+        source = innermost(plain)
+        functools.update_wrapper(self, plain, updated=())
+        self.name: str = _name_of(plain, source) if name is None else name
+        self.unbound = not isinstance(fn, staticmethod) and _is_method(plain)
+        self._raw = parameters is not None
+        self._awaits = _is_async(plain)
+        try:
+            _check_definition(self.name, description, source, options)
+            vars(self).update(options)
+            self._signature = Signature(plain, skip_self=self.unbound)
+            if parameters is None:
+                from callsheet.tools.docstrings import read_docstring
+
+                summary, described = read_docstring(_docstring_of(plain, source))
+                self._shape = self._signature.shape(described, strict=self.strict)
+            else:
+                summary, self._shape = "", Shape(_object_schema(parameters), strict=self.strict)
+            self.description: str = summary if description is None else description
+            self.parameters: Json = self._shape.schema
+            self._rule = self._read_rule(self.approval) if callable(self.approval) else None
+        except UsageError as error:
+            raise UsageError(f"Tool {self.name!r:.100}: {error}") from error.__cause__
+        self.approval_reads_context = bool(self._rule and self._rule.contexts)
+
+    @staticmethod
+    def from_schema(
+        name: str,
+        description: str,
+        parameters: Json,
+        fn: Callable[..., T],
+        **options: Unpack[Options],
+    ) -> "Tool[..., T]":
+        """A tool declared by raw JSON Schema. It is run as `fn(**arguments)`."""
+        return Tool(fn, name, description, {} if parameters is None else parameters, **options)
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.fn(*args, **kwargs)  # type: ignore[no-any-return]
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: None, owner: type) -> Self: ...
+        @overload
+        def __get__(
+            self: "Tool[Concatenate[Any, Q], T]", instance: object, owner: type
+        ) -> "Tool[Q, T]": ...
+        def __get__(self, instance: Any, owner: type) -> Any: ...
+
+    else:
+
+        def __get__(self, instance, owner=None):
+            if not self.unbound or (instance is None and not isinstance(self.fn, classmethod)):
+                return self
+            bound = copy.copy(self)
+            bound.fn = bound.__wrapped__ = self.fn.__get__(instance, owner)
+            bound.unbound = False
+            return bound
+
+    def __repr__(self) -> str:
+        return f"<Tool {self.name}({', '.join(self.parameters.get('properties', ()))})>"
+
+    def check(self, text: str) -> Parsed | Invalid:
+        """Check the arguments of a call that is known to be whole."""
+        if len(text) > 64 or text.strip() not in ("", "null", "None", '""'):
+            return self._shape.check(text)
+        parsed = self._shape.check("{}")
+        if isinstance(parsed, Invalid):
+            return parsed
+        return Parsed(parsed.json, parsed.value, ("no arguments",))
+
+    def shown(self, parsed: Parsed) -> str:
+        """The arguments as an approver sees them. Calls that mean the same give the same text."""
+        return self._shape.shown(parsed)
+
+    def _read_rule(self, rule: Callable[..., Any]) -> Signature:
+        signature = Signature(rule, context_name="ctx")
+        if self._raw:
+            known = list(Outline(self.parameters).place([self.parameters]).whole.properties)
+        else:
+            known = list(self._signature.given)
+        for name, parameter in signature.given.items():
+            if name not in known and parameter.kind not in VARIADIC:
+                choices = ", ".join(["ctx", *known])
+                raise UsageError(f"its approval function takes {name!r}. It may take: {choices}.")
+        return signature
+
+    async def needs_approval(self, parsed: Parsed, ctx: Context[Any]) -> bool:
+        if self._rule is None or not callable(self.approval):
+            return bool(self.approval)
+        wanted = self._rule.given
+        if self._raw:
+            absent = {
+                n: None
+                for n, p in wanted.items()
+                if p.default is p.empty and p.kind not in VARIADIC
+            }
+            values = absent | jiter.from_json(self.shown(parsed).encode())
+        else:
+            # Copies, so that it can't change what the tool gets. A sentinel keeps its identity.
+            values = {
+                name: p.default if isinstance(p.default, Hashable) else copy.deepcopy(p.default)
+                for name, p in self._signature.given.items()
+                if name not in parsed.value
+            } | copy.deepcopy(parsed.value)
+        if not any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
+            values = {name: value for name, value in values.items() if name in wanted}
+        args, kwargs = self._rule.bind(values, ctx)
+        return bool(await _call(self.approval, _is_async(self.approval), args, kwargs))
+
+    async def invoke(self, parsed: Parsed, ctx: Context[Any]) -> object:
+        """Run the function. Cancelling abandons its thread, or kills its process."""
+        if self.isolated:
+            from callsheet.tools.processes import in_process
+
+            return await in_process(self.fn, *self._signature.bind(parsed.value, ctx))
+        return await _call(self.fn, self._awaits, *self._signature.bind(parsed.value, ctx))
+
+
+@overload
+def tool(
+    fn: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[Options],
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[Options]
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    fn: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[Options],
+) -> Any:
+    """Make a function a tool, declared by its signature and docstring. See `Options`."""
+    if fn is None:
+        return functools.partial(tool, name=name, description=description, **options)
+    if isinstance(fn, Tool):  # Its own options stay, so that renaming it drops no approval.
+        kept: Any = {key: getattr(fn, key) for key in Options.__annotations__} | options
+        description = fn.description if description is None else description
+        return Tool(fn.fn, name or fn.name, description, fn.parameters if fn._raw else None, **kept)
+    return Tool(fn, name, description, **options)
+
+
+async def _call(fn: Callable[..., Any], awaits: bool, args: list[Any], kwargs: Json) -> object:
+    try:
+        value = fn(*args, **kwargs) if awaits else await in_thread(lambda: fn(*args, **kwargs))
+        while inspect.isawaitable(value):
+            value = await value
+        return value
+    except SystemExit as error:
+        raise as_failure(error) from error
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and not task.cancelling():
+            raise as_failure(error) from error  # Something it awaited was cancelled, not the call.
+        raise
+
+
+def _is_async(fn: Any) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def _is_method(fn: Any) -> bool:
+    """Whether it is written in a class body and still lacks its instance."""
+    if not inspect.isfunction(fn) or fn.__qualname__.rpartition(".")[0].endswith("<locals>"):
+        return False
+    return "." in fn.__qualname__ and [*inspect.signature(fn).parameters][:1] in (["self"], ["cls"])
+
+
+def _name_of(fn: Any, source: Any) -> str:
+    name: str = getattr(fn, "__name__", source.__name__)
+    return source.__qualname__.split(".")[-2] if name == "__call__" else name
+
+
+def _docstring_of(fn: Any, source: Any) -> str | None:
+    if isinstance(fn, functools.partial) and "__doc__" not in vars(fn):
+        return _docstring_of(fn.func, source)
+    return (source.__name__ == "__call__" and source.__doc__) or inspect.getdoc(fn)
+
+
+def _check_definition(name: object, description: object, source: Any, options: Options) -> None:
+    if name == "<lambda>":
+        raise UsageError('a lambda has no name. Give it one: tool(fn, name="...").')
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise UsageError("its name must be one line of text.")
+    if not isinstance(description, str | None):
+        raise UsageError("its description must be text.")
+    if inspect.isgeneratorfunction(source) or inspect.isasyncgenfunction(source):
+        raise UsageError("it yields. Return one result, and report on the way with ctx.progress.")
+    for key, value in options.items():
+        if key not in Options.__annotations__:
+            raise UsageError(
+                f"{key} is no option. There are: {', '.join(Options.__annotations__)}."
+            )
+        if key == "timeout":
+            number: Any = value
+            right = value is None or (type(value) in (int, float) and 0 < number < math.inf)
+            wanted = "a number of seconds above 0"
+        elif key == "scope":
+            right, wanted = value is None or (isinstance(value, str) and value != ""), "a name"
+        elif key == "approval":
+            right, wanted = isinstance(value, bool) or callable(value), "True, False or a function"
+        else:
+            right, wanted = isinstance(value, bool), "True or False"
+        if not right:
+            raise UsageError(f"{key} must be {wanted}, not {value!r:.80}.")
+
+
+def _object_schema(parameters: object) -> Json:
+    if not isinstance(parameters, dict):
+        raise UsageError(f"its parameters must be a JSON Schema as a dict, not {parameters!r:.80}.")
+    schema = load(parameters)
+    if "object" not in (kind := schema.get("type", "object")):
+        raise UsageError(f"its parameters must be of type object, not {kind}.")
+    return schema | {"type": "object"}

@@ -1,0 +1,239 @@
+"""All the tools of an agent, and the door through which a model's call reaches one."""
+
+import asyncio
+import concurrent.futures
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NoReturn
+
+from callsheet.context import Caller
+from callsheet.errors import UsageError
+from callsheet.messages import Declaration, Declarations, ToolCall
+from callsheet.tools.menu import Checked, Entry, Menu, by_both_names
+from callsheet.tools.names import wire_names
+from callsheet.tools.shape import Invalid
+from callsheet.tools.source import Source
+from callsheet.tools.tool import Tool
+
+__all__ = ["Checked", "ToolLike", "Toolbox"]
+
+ToolLike = Callable[..., Any] | Tool | Source
+SEARCH_ABOVE = 60
+MAX_CLIENT_TOOLS = 512
+_NO_SCOPES: frozenset[str] = frozenset()
+
+
+class _Catalogue:
+    """A set of tools that never changes, and a menu for each set of scopes."""
+
+    def __init__(self, tools: dict[str, Tool], search_above: int) -> None:
+        self.tools = tools
+        self._search_above = search_above
+        self._menus: dict[frozenset[str], Menu] = {}
+
+    @cached_property
+    def _scopes(self) -> frozenset[str]:
+        return frozenset(tool.scope for tool in self.tools.values() if tool.scope)
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return [Entry(self.tools[name], wire) for name, wire in wire_names(self.tools).items()]
+
+    @cached_property
+    def named(self) -> dict[str, Entry]:
+        return by_both_names(self._entries)
+
+    @cached_property
+    def fixed(self) -> tuple[str, str] | None:
+        """The names of the tools that search and call, if any caller could need them."""
+        if len(self.tools) <= self._search_above:
+            return None
+        search, call = "search_tools", "call_tool"
+        while search in self.named or call in self.named:
+            search, call = search + "_", call + "_"
+        return search, call
+
+    def menu(self, caller: Caller | None) -> Menu:
+        held = caller.scopes if caller else _NO_SCOPES
+        scopes = self._scopes if "*" in held else self._scopes & held
+        if (menu := self._menus.get(scopes)) is None:
+            entries = [e for e in self._entries if e.tool.scope is None or e.tool.scope in scopes]
+            fixed = self.fixed if len(entries) > self._search_above else None
+            menu = self._menus.setdefault(scopes, Menu(entries, fixed))
+        return menu
+
+
+class Toolbox:
+    """A caller who may use more than `search_above` tools gets one to search and one to call."""
+
+    def __init__(self, tools: Iterable[ToolLike] = (), *, search_above: int = SEARCH_ABOVE) -> None:
+        if isinstance(tools, str | Mapping) or not isinstance(tools, Iterable):
+            raise UsageError(f"tools must be a list, such as [get_weather], not {tools!r:.80}.")
+        if type(search_above) is not int or search_above < 0:
+            raise UsageError(f"search_above must be a number of tools, not {search_above!r}.")
+        given = list(tools)
+        self._search_above = search_above
+        self._sources = [item for item in given if isinstance(item, Source)]
+        self._ready = not self._sources
+        self._opening: concurrent.futures.Future[Exception | None] | None = None
+        self._lock = threading.Lock()
+        self._catalogue = _Catalogue({}, search_above)
+        self._add([_as_tool(item) for item in given if not isinstance(item, Source)])
+
+    def add(self, fn: Callable[..., Any]) -> Tool:
+        added = _as_tool(fn)
+        self._add([added])
+        return added
+
+    def _add(self, added: Iterable[Tool]) -> None:
+        with self._lock:
+            tools = dict(self._catalogue.tools)
+            for tool in added:
+                if tool.name in tools:
+                    raise UsageError(
+                        f"Two tools are named {tool.name!r}. Rename one with tool(fn, name=...), "
+                        "or give its source a prefix."
+                    )
+                tools[tool.name] = tool
+            self._catalogue = _Catalogue(tools, self._search_above)
+
+    @property
+    def ready(self) -> bool:
+        """False while a source has yet to give its tools."""
+        return self._ready
+
+    async def open(self) -> None:
+        """Load the sources, once. Whoever asks meanwhile, on any event loop, shares the outcome."""
+        while not self._ready:
+            with self._lock:
+                if self._ready:
+                    return
+                theirs = self._opening
+                opening = self._opening = theirs or concurrent.futures.Future()
+            if theirs is None:
+                await self._load(opening)
+            elif error := await asyncio.shield(asyncio.wrap_future(opening)):
+                raise error
+
+    async def _load(self, opening: "concurrent.futures.Future[Exception | None]") -> None:
+        failure = None  # It stays so if this task is cancelled, and another then takes over.
+        try:
+            loaded = await _all([source.open() for source in self._sources])
+            self._add(tool for tools in loaded for tool in tools)
+            self._ready = True
+        except Exception as error:
+            failure = error
+            raise
+        finally:
+            self._opening = None
+            opening.set_result(failure)
+
+    async def close(self) -> None:
+        await _all([source.close() for source in self._sources])
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return self._catalogue.tools
+
+    def _menu(self, caller: Caller | None) -> Menu:
+        return self._catalogue.menu(caller)
+
+    def visible(self, caller: Caller | None) -> list[Tool]:
+        return list(self._menu(caller).tools)
+
+    def declarations(self, caller: Caller | None) -> Declarations:
+        return self._menu(caller).declarations
+
+    def wire_name(self, name: str, caller: Caller | None) -> str | None:
+        """What a model calls the tool of this name. None if the caller has no such tool."""
+        entry = self._menu(caller).entries.get(name)
+        return entry.declaration.name if entry else None
+
+    def check(self, call: ToolCall, caller: Caller | None) -> Checked | None:
+        """Fill in the checked half of a call. If it may not run, set its `error` and give None."""
+        return self._menu(caller).check(call)
+
+    def again(self, call: ToolCall, caller: Caller | None) -> Checked | Invalid:
+        """Check a stored call that passed once against today's tools, and leave it as it is."""
+        menu = self._menu(caller)
+        entry = menu.entries.get(call.name)
+        if entry is None or entry.tool.name != call.name:
+            return Invalid(menu.unknown(call.name))
+        if call.error or call.cut:  # Its `arguments` may be a stand-in.
+            return Invalid(call.error or "The call was cut off.")
+        parsed = entry.tool.check(call.inner or call.arguments)
+        return parsed if isinstance(parsed, Invalid) else Checked(entry.tool, parsed)
+
+    def with_client_tools(self, tools: Sequence[Declaration]) -> "Toolbox":
+        """These tools and some that a client runs itself, which are only declared and checked."""
+        return _WithClient(self, tools) if tools else self
+
+    def is_client(self, name: str) -> bool:
+        return False
+
+
+class _WithClient(Toolbox):
+    def __init__(self, base: Toolbox, declared: Sequence[Declaration]) -> None:
+        if len(declared) > MAX_CLIENT_TOOLS:
+            raise UsageError(f"A request may bring at most {MAX_CLIENT_TOOLS} tools.")
+        super().__init__(
+            Tool.from_schema(d.name, d.description, d.parameters, _elsewhere, strict=d.strict)
+            for d in declared
+        )
+        self._base = base
+        self._extended: dict[Menu, Menu] = {}
+        self._client_entries()
+
+    def _client_entries(self) -> list[Entry]:
+        ours, theirs = self._base._catalogue, self._catalogue.tools
+        taken = {*ours.named, *(ours.fixed or ())}
+        if clash := next((name for name in theirs if name in taken), None):
+            raise UsageError(f"The tool name {clash!r} is taken. Give yours another.")
+        return [Entry(theirs[name], wire) for name, wire in wire_names(theirs, taken=taken).items()]
+
+    def _menu(self, caller: Caller | None) -> Menu:
+        menu = self._base._menu(caller)
+        if menu not in self._extended:
+            self._extended[menu] = menu.extended(self._client_entries())
+        return self._extended[menu]
+
+    @property
+    def ready(self) -> bool:
+        return self._base.ready
+
+    async def open(self) -> None:
+        await self._base.open()
+        self._client_entries()
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return {**self._base.tools, **self._catalogue.tools}
+
+    def with_client_tools(self, tools: Sequence[Declaration]) -> Toolbox:
+        return self._base.with_client_tools(tools)
+
+    def is_client(self, name: str) -> bool:
+        return name in self._catalogue.tools
+
+
+def _elsewhere(**arguments: Any) -> NoReturn:
+    raise UsageError("This tool is run by the client that declared it.")
+
+
+def _as_tool(item: Any) -> Tool:
+    if isinstance(item, Source):
+        raise UsageError("A source can't be added later. Put it in tools=[...].")
+    made = item if isinstance(item, Tool) else Tool(item)
+    if made.unbound:
+        raise UsageError(f"Tool {made.name!r} is a method. Take it from an instance of its class.")
+    return made
+
+
+async def _all(work: list[Any]) -> list[Any]:
+    """Await side by side, and let all finish before the first failure is raised."""
+    results = await asyncio.gather(*work, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results

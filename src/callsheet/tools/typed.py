@@ -1,0 +1,143 @@
+"""From a Python type to a JSON Schema and a builder of values, both pydantic's."""
+
+import dataclasses
+import re
+import sys
+import types
+import typing
+from typing import Any
+
+import jsonschema_rs
+import typing_extensions
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, NoDefault
+from pydantic_core import SchemaError, ValidationError
+
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json
+from callsheet.tools.fitting import Path
+from callsheet.tools.places import DECIMAL
+from callsheet.tools.schema import subschemas, with_plain_root
+
+
+def _like(pattern: str) -> typing.Callable[[str], bool]:
+    return lambda text: re.match(pattern, text) is not None
+
+
+# pydantic judges these itself, and may accept a time with no offset. The formats only keep it
+# from reading "2026" as seconds since 1970, or a bare date as midnight.
+_VALIDATOR_OPTIONS: dict[str, Any] = {
+    "formats": {
+        "date-time": _like(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d"),
+        "time": _like(r"\d\d:\d\d"),
+        "duration": _like(r"[-+]?P"),
+        "uri": _like(""),
+        "email": _like(r"[^@]+@"),
+    },
+    # As in pydantic, \w matches Chinese.
+    "pattern_options": jsonschema_rs.FancyRegexOptions(syntax="engine"),
+}
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def decimal_schema(self, schema: Any) -> Json:
+        number, *_ = super().decimal_schema(schema)["anyOf"]
+        return {"anyOf": [number | {DECIMAL: True}, {"type": "string", DECIMAL: True}]}
+
+    def get_default_value(self, schema: Any) -> Any:
+        """Also give the default of a factory that can only ever make one value."""
+        factory = schema.get("default_factory")
+        if factory is None or schema.get("default_factory_takes_data"):
+            return super().get_default_value(schema)
+        if factory in (list, dict, set, frozenset, tuple, str, int):
+            return factory()
+        if isinstance(factory, types.FunctionType):
+            return NoDefault if factory.__code__.co_names or factory.__closure__ else factory()
+        is_model = isinstance(factory, type) and issubclass(factory, BaseModel)
+        return {} if is_model or dataclasses.is_dataclass(factory) else NoDefault
+
+
+class Builder:
+    """Makes values of a type from JSON that has passed `schema`.
+
+    That schema is what refuses `true` for 1. pydantic's strict mode would add nothing, and refuses
+    every date, enum and tuple that comes after a `mode="before"` validator.
+    """
+
+    options = _VALIDATOR_OPTIONS
+
+    def __init__(self, kind: Any) -> None:
+        try:
+            if sys.version_info < (3, 12):
+                _adopt_typed_dicts(kind, set())
+            adapter = TypeAdapter(kind)
+            schema = adapter.json_schema(schema_generator=_Generator)
+        except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
+            cause = re.split(r"\. Set `|\n\n", str(error))[0].rstrip(".")
+            raise UsageError(
+                f"{cause}. Use JSON's types, dates, Decimal, enums, dataclasses, TypedDict or "
+                "pydantic models."
+            ) from error
+        self._validate = adapter.validator.validate_json
+        _close(schema)
+        self.schema = with_plain_root(schema)
+
+    def build(self, text: str) -> tuple[Any, list[tuple[Path, str]]]:
+        try:
+            return self._validate(text), []
+        except ValidationError as error:
+            found = error.errors(include_url=False, include_input=False, include_context=False)
+            return None, [(fault["loc"], f"is wrong: {fault['msg']}") for fault in found]
+
+
+def _close(schema: Json) -> None:
+    """Tell the model and the validator that no other keys are taken. Titles only cost tokens."""
+    schema.pop("title", None)
+    if "properties" in schema:
+        schema.setdefault("additionalProperties", False)
+    if "discriminator" in schema and "oneOf" in schema:
+        del schema["discriminator"]
+        schema["anyOf"] = schema.pop("oneOf")
+    for inner in subschemas(schema):
+        _close(inner)
+
+
+def _adopt_typed_dicts(kind: Any, seen: set[int]) -> None:
+    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so point each to a twin it takes."""
+    for argument in typing.get_args(kind):
+        _adopt_typed_dicts(argument, seen)
+    kind = typing.get_origin(kind) or kind
+    if not isinstance(kind, type) or id(kind) in seen:
+        return
+    seen.add(id(kind))
+    if not (issubclass(kind, dict | tuple) or dataclasses.is_dataclass(kind)):
+        return
+    try:
+        hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
+    except NameError:
+        return  # pydantic looks further, and names what is missing.
+    if typing.is_typeddict(kind) and not hasattr(kind, "__get_pydantic_core_schema__"):
+        _attach_twin(kind, hints)
+    for hint in hints.values():
+        _adopt_typed_dicts(hint, seen)
+
+
+def _attach_twin(kind: Any, hints: dict[str, Any]) -> None:
+    generic: Any = typing.Generic
+    parameters = getattr(kind, "__parameters__", ())
+    bases = (typing_extensions.TypedDict, *([generic[parameters]] if parameters else []))
+    kept = {name: value for name, value in vars(kind).items() if name.startswith("__pydantic")}
+    body = {"__annotations__": hints, "__doc__": kind.__doc__, "__module__": kind.__module__}
+    twin: Any = types.new_class(kind.__name__, bases, exec_body=lambda ns: ns.update(body | kept))
+    twin.__required_keys__ = kind.__required_keys__
+
+    def core_schema(source: Any, handler: Any) -> Any:
+        arguments = typing.get_args(source)
+        return handler.generate_schema(twin[arguments] if arguments else twin)
+
+    kind.__get_pydantic_core_schema__ = staticmethod(core_schema)
