@@ -106,6 +106,11 @@ class _Draft:
     def closed(self) -> bool:
         return bool(self.parts) and self.parts[-1].rstrip().endswith("}")
 
+    @property
+    def filled(self) -> bool:
+        """Closed, and more than the `{}` that some servers send ahead of the real arguments."""
+        return self.closed and self.parts != ["{}"]
+
 
 class ChatReader(StreamReader):
     def __init__(self, sink: Sink | None, min_confidence: float | None = None) -> None:
@@ -239,24 +244,19 @@ class ChatReader(StreamReader):
         leave a first half with no arguments, and that would run.
         """
         draft = self._latest if index is None else self._known.get(index)
-        if draft is None:
-            latest = self._latest
-            if name or latest is None:
+        if draft is None:  # A new index.
+            same = self._known.get(wire_id) if wire_id else None if name else self._latest
+            if same is None or name not in ("", same.name) or same.filled:
                 return None
-            return self._known.get(wire_id) if wire_id else None if latest.closed else latest
-        if wire_id and draft.id and wire_id != draft.id:
-            if (known := self._known.get(wire_id)) and name in ("", known.name):
-                return known
-            if name and name != draft.name:
-                return None
-            starts = draft.closed and draft.parts != ["{}"] and (name or not text)
-            return None if starts else draft
-        if not name or not draft.name:
-            return draft
-        if name != draft.name:
-            return None if draft.parts else draft  # Else the name itself comes in pieces.
-        unmarked = index is None and not wire_id
-        starts = unmarked and draft.closed and draft.parts != ["{}"] and text[:1] in ("", "{")
+            return same
+        if wire_id and draft.id and wire_id != draft.id:  # A new id.
+            if (same := self._known.get(wire_id)) and name in ("", same.name):
+                return same
+            starts = name not in ("", draft.name) or (draft.filled and (name or not text))
+        elif name and draft.name and name != draft.name:
+            starts = bool(draft.parts)  # Else the name itself comes in pieces.
+        else:
+            starts = name and index is None and not wire_id and draft.filled and text[:1] in "{"
         return None if starts else draft
 
     def finish(self) -> Reply:
