@@ -5,6 +5,8 @@ from hypothesis import settings
 
 from tests.provider import Provider
 
+pytest_plugins = ["tests.postgres"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -58,7 +58,7 @@ class ToolStats(Struct, frozen=True):
 
 
 class Draft(NamedTuple):
-    """An event that is never stored: piece number `position` of the reply after `replies` others."""
+    """An event that is never stored: piece `position` of the reply after `replies` others."""
 
     replies: int
     position: int

@@ -11,6 +11,8 @@ import threading
 import time
 import weakref
 from contextlib import suppress
+from os.path import samestat
+from pathlib import Path
 
 if sys.platform == "win32":
     import msvcrt
@@ -26,18 +28,18 @@ else:
 
 
 class LockFile:
-    def __init__(self, path: str) -> None:
-        self.descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
         self.held: dict[int, object] = {}
 
     @classmethod
     def at(cls, path: str) -> "LockFile":
         with _opening:
-            with suppress(FileNotFoundError, KeyError):
-                return _files[_identity(path)]
-            file = cls(path)
-            _files[_identity(file.descriptor)] = file
+            file = _find(path)
+            close_unused()
+            if not file:
+                file = cls(os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
+                _files[file.descriptor] = weakref.ref(file)
             return file
 
     def take(self, byte: int) -> bool:
@@ -66,18 +68,31 @@ class LockFile:
         del self.held[byte]
 
 
-_files: weakref.WeakValueDictionary[tuple[int, int], LockFile] = weakref.WeakValueDictionary()
-_opening = threading.Lock()
+_files: dict[int, weakref.ref[LockFile]] = {}  # by descriptor
+_opening = threading.RLock()
 
 
-def _identity(file: str | int) -> tuple[int, int]:
-    status = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
-    return status.st_dev, status.st_ino
+def _find(path: str) -> LockFile | None:
+    with suppress(FileNotFoundError):
+        status = Path(path).stat()
+        return next((f() for at, f in _files.items() if samestat(status, os.fstat(at))), None)
+    return None
+
+
+def close_unused() -> None:
+    """Not left to a finalizer, which could drop the locks of the same file opened anew."""
+    with _opening:
+        for descriptor in [descriptor for descriptor, file in _files.items() if not file()]:
+            del _files[descriptor]
+            os.close(descriptor)
 
 
 def _start_child() -> None:
-    for file in _files.values():
-        file.held.clear()
+    global _opening
+    _opening = threading.RLock()
+    for reference in _files.values():
+        if file := reference():
+            file.held.clear()
 
 
 if sys.platform != "win32":

@@ -1,10 +1,11 @@
 """The store that both databases share: one worker writes, and another reads meanwhile."""
 
+import asyncio
 import atexit
 import os
 import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Generic, get_args
 from weakref import WeakSet
@@ -12,7 +13,7 @@ from weakref import WeakSet
 from callsheet.errors import JournalError, UsageError
 from callsheet.journal import reading, writing
 from callsheet.journal.base import Store, Summary, ToolStats
-from callsheet.journal.worker import PATIENCE, C, Chore, Worker
+from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
 from callsheet.steps import Status, Step
 
 
@@ -24,6 +25,7 @@ class SqlStore(Store, Generic[C]):
         self.writer = Worker(self.connect, self.explain, writer_chore)
         self.reader = Worker(self.connect, self.explain)
         self.workers = [self.reader, self.writer]
+        self._left = self._landed = 0
         with _forking:
             _stores.add(self)
 
@@ -37,7 +39,7 @@ class SqlStore(Store, Generic[C]):
     def announce(self, db: C, counts: list[tuple[str, int]]) -> None:
         """Within their transaction, tell other processes of new steps."""
 
-    def scrub(self, db: C) -> None:
+    def scrub(self, db: C, deleted: int) -> None:
         """Remove the traces of deleted rows."""
 
     def before_fork(self) -> None:
@@ -59,8 +61,20 @@ class SqlStore(Store, Generic[C]):
         return explained
 
     async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
-        if steps:
+        if not steps:
+            return
+        try:
             await self.writer.together(self._commit, writing.Append.of(steps, sync))
+        except asyncio.CancelledError:
+            self._left += 1
+            raise
+
+    async def _ask(self, question: Callable[[C], T]) -> T:
+        """Read, but never ahead of an append whose task was cancelled: it lands all the same."""
+        if (left := self._left) != self._landed:
+            await self.ping()
+            self._landed = left
+        return await self.reader.do(question)
 
     def _commit(self, db: C, appends: list[writing.Append]) -> list[Exception | None]:
         with db.transaction(sync=any(one.sync for one in appends)):
@@ -73,10 +87,10 @@ class SqlStore(Store, Generic[C]):
         return refusals
 
     async def read(self, run: str, since: int = 0) -> list[Step]:
-        return await self.reader.do(lambda db: reading.steps(db, self.known, run, since))
+        return await self._ask(lambda db: reading.steps(db, self.known, run, since))
 
     async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
-        return await self.reader.do(lambda db: reading.lineage(db, self.known, run, whole))
+        return await self._ask(lambda db: reading.lineage(db, self.known, run, whole))
 
     async def runs(
         self,
@@ -100,13 +114,13 @@ class SqlStore(Store, Generic[C]):
             thread=thread,
             unknown=unknown,
         )
-        return await self.reader.do(lambda db: [reading.summary(row) for row in page(db)])
+        return await self._ask(lambda db: [reading.summary(row) for row in page(db)])
 
     async def latest(self, caller: str | None, thread: str) -> str | None:
-        return await self.reader.do(lambda db: reading.latest(db, caller, thread))
+        return await self._ask(lambda db: reading.latest(db, caller, thread))
 
     async def tool_stats(self, *, caller: str | None = None, runs: int = 1000) -> list[ToolStats]:
-        return await self.reader.do(lambda db: reading.tool_stats(db, caller, runs))
+        return await self._ask(lambda db: reading.tool_stats(db, caller, runs))
 
     async def forget(
         self, *, id: str | None = None, caller: str | None = None, before: float | None = None
@@ -118,10 +132,10 @@ class SqlStore(Store, Generic[C]):
         )
         forgotten, below = 0, reading.LAST
         # A page at a time, so that running runs get their turn to append.
-        while runs := [seq for (seq,) in await self.reader.do(partial(page, below=below))]:
+        while runs := [seq for (seq,) in await self._ask(partial(page, below=below))]:
             forgotten += await self.writer.do(partial(writing.forget, runs=runs))
             below = runs[-1]
-        await self.writer.do(self.scrub)
+        await self.writer.do(partial(self.scrub, deleted=forgotten))
         return forgotten
 
     async def ping(self) -> None:

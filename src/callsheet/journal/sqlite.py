@@ -12,13 +12,14 @@ from callsheet.journal import reading
 from callsheet.journal.base import Listener
 from callsheet.journal.codec import lock_number
 from callsheet.journal.connection import Connection, Row
-from callsheet.journal.lockfile import LockFile
+from callsheet.journal.lockfile import LockFile, close_unused
 from callsheet.journal.migrations import applied, migrate
 from callsheet.journal.sql import SqlStore
 from callsheet.journal.worker import Chore
 
 BUSY = 10.0  # seconds to wait for another process
 POLL = 0.05
+REWRITE_PAGES = 8192  # 32 MB
 GATE = 0  # the byte of the lock file that a writer holds
 
 
@@ -150,15 +151,22 @@ class SqliteStore(SqlStore[SqliteConnection]):
 
     def _poll(self, db: SqliteConnection) -> None:
         """The data version moves only when another connection commits, so the writer polls."""
-        version = db.query("PRAGMA data_version")[0][0]
-        if version != db.seen:
+        if self.listeners and (version := db.query("PRAGMA data_version")[0][0]) != db.seen:
             counts = dict(reading.counts(db, list(self.listeners)))
             for run, count in counts.items() - self._told.items():
                 self.tell(run, count)
             db.seen, self._told = version, counts
 
-    def scrub(self, db: SqliteConnection) -> None:
+    def scrub(self, db: SqliteConnection, deleted: int) -> None:
+        """`secure_delete` misses the odd copy that a row left behind when it moved between pages.
+
+        Only a rewrite finds those, and it holds up every run, so it is kept for small files.
+        """
         with db.gate():
+            size = db.query("PRAGMA page_count")[0][0] - db.query("PRAGMA freelist_count")[0][0]
+            if deleted and size <= REWRITE_PAGES:
+                db.query("PRAGMA temp_store = MEMORY")
+                db.query("VACUUM")
             if db.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
                 raise JournalError(
                     f"The runs are deleted, but a program that is reading {self.name} keeps their"
@@ -177,6 +185,7 @@ class SqliteStore(SqlStore[SqliteConnection]):
     async def close(self) -> None:
         await super().close()
         self._locks = None  # The lock file stays open for as long as a run is locked.
+        close_unused()
 
 
 class LastingConnection(SqliteConnection):

@@ -5,6 +5,7 @@ starts on demand and ends when idle, so a journal that nobody closes holds nothi
 """
 
 import asyncio
+import math
 import threading
 import time
 from collections import defaultdict
@@ -23,8 +24,11 @@ C = TypeVar("C", bound=Connection)
 T = TypeVar("T")
 
 PATIENCE = 30.0  # seconds that a request may take, its time in the queue included
-IDLE = 10.0
+IDLE = 10.0  # seconds until an unused worker leaves
+CROWD = 16  # Among more workers it leaves at once: a program may make an agent for each request.
 GROUP = 500
+
+_living: set[object] = set()
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +42,10 @@ class Request:
 
 @dataclass(slots=True)
 class Chore(Generic[C]):
-    """What a worker does between requests, every so many seconds while it is wanted."""
+    """What a worker does between requests, every so many seconds.
+
+    While the chore is wanted, the worker stays, and connects if need be.
+    """
 
     work: Callable[[C], None]
     wanted: Callable[[], object]
@@ -61,7 +68,9 @@ class Worker(Generic[C]):
         self.busy = threading.Lock()  # held while the connection is in use
         self._queue: SimpleQueue[Request] = SimpleQueue()
         self._alive = threading.Lock()  # held while there is a thread
-        self._serving: list[Request] = []
+        self._began = math.inf  # when the connection was given its present work
+        self._stuck = False
+        _living.discard(self)
 
     async def do(self, work: Callable[[C], T]) -> T:
         return await self.together(lambda db, _: [work(db)], None)
@@ -97,14 +106,15 @@ class Worker(Generic[C]):
                 connection.close()
 
     async def close(self) -> None:
-        """Disconnect, once the earlier requests are served."""
+        """Disconnect, once the earlier requests are served, unless the chore is still wanted."""
         if self._alive.locked():
             with suppress(JournalError):
                 await self.together(_leave, None)
 
     def _expire(self, request: Request) -> None:
         request.expired = True
-        if (db := self.connection) and (not self._serving or request in self._serving):
+        if (db := self.connection) and time.monotonic() - self._began > PATIENCE / 2:
+            self._stuck = True
             with suppress(Exception):
                 db.interrupt()
         if not request.future.done():
@@ -115,19 +125,21 @@ class Worker(Generic[C]):
         return bool(self.chore and self.chore.wanted())
 
     def _live(self) -> None:
-        seconds = self.chore.seconds if self.chore else IDLE
-        used = due = time.monotonic()
-        while time.monotonic() < used + IDLE:
+        _living.add(self)
+        seconds = self.chore.seconds if self.chore else 0.1
+        used = due = now = time.monotonic()
+        while now - used < (IDLE if self.connection and len(_living) <= CROWD else seconds):
             requests = self._take(seconds)
             for _, group in groupby(requests, lambda request: request.work):
                 self._serve(list(group))
             now, wanted = time.monotonic(), self._wanted()
             if requests or wanted:
                 used = now
-            if wanted and now >= due:
-                due = now + (seconds if self._do_chore() else 0.5)
+            if self.chore and (wanted or self.connection) and now >= due:
+                due = now + (seconds if self._do_chore(self.chore) else 0.5)
         with self.busy:
             self.disconnect()
+        _living.discard(self)
         self._alive.release()
         if not self._queue.empty() or self._wanted():  # It came while this thread was leaving.
             self.wake()
@@ -139,31 +151,30 @@ class Worker(Generic[C]):
             return []
         return [first, *(self._queue.get() for _ in range(min(self._queue.qsize(), GROUP - 1)))]
 
-    def _do_chore(self) -> bool:
-        assert self.chore
+    def _do_chore(self, chore: Chore[C]) -> bool:
         try:
-            self._attempt(self.chore.work)
+            self._attempt(chore.work)
         except Exception as error:
             log.debug("%s", self.explain(error))
             return False
         return True
 
     def _serve(self, requests: list[Request]) -> None:
-        self._serving = requests = [request for request in requests if not request.expired]
+        requests = [request for request in requests if not request.expired]
         if not requests:
             return
         work, items = requests[0].work, [request.item for request in requests]
         try:
             if work is _leave:
                 with self.busy:
-                    self.disconnect()
+                    if not self._wanted():
+                        self.disconnect()
                 outcomes: Sequence[Any] = items
             else:
                 outcomes = self._attempt(lambda db: work(db, items))
         except Exception as error:  # Each gets its own, since raising one adds to its traceback.
             own = isinstance(error, CallsheetError)
             outcomes = [type(error)(*error.args) if own else self.explain(error) for _ in items]
-        self._serving = []
         by_loop = defaultdict(list)
         for request, outcome in zip(requests, outcomes, strict=True):
             request.outcome = outcome
@@ -175,12 +186,15 @@ class Worker(Generic[C]):
     def _attempt(self, work: Callable[[C], T], repeats: int = 2) -> T:
         with self.busy:
             db = self.connection = self.connection or self.connect()
+            self._began, self._stuck = time.monotonic(), False
             try:
                 return work(db)
             except Exception as error:
-                if not (repeats and db.worth_repeating(error)):
+                if self._stuck or not repeats or not db.worth_repeating(error):
                     raise
                 self.disconnect()
+            finally:
+                self._began = math.inf
         return self._attempt(work, repeats - 1)
 
 

@@ -14,7 +14,8 @@ from callsheet.jsontext import encode
 from callsheet.messages import Prompt, Usage
 from callsheet.steps import Held, Late, Opened, Replied, Result, Step, status_after
 
-NAME_BYTES = 1000  # Two names must fit in one entry of a Postgres index.
+NAME_BYTES = 2048
+CALLER_BYTES = 512  # With a thread's name, it must fit in one entry of a Postgres index.
 STEP_BYTES = 256 * 2**20
 QUESTION_CHARS = 200
 
@@ -35,10 +36,13 @@ class Append(NamedTuple):
         ):
             raise UsageError("Append neighbouring steps of one run, whose step 0 is `opened`.")
         if isinstance(first, Opened):
-            names = {"run id": first.run, "caller id": first.caller, "thread name": first.thread}
-            for what, name in names.items():
-                if name and len(encode_name(name)) > NAME_BYTES:
-                    raise UsageError(f"A {what} may have up to {NAME_BYTES} bytes. Shorten it.")
+            for what, name, most in (
+                ("run's id", first.run, NAME_BYTES),
+                ("thread's name", first.thread, NAME_BYTES),
+                ("caller's id", first.caller, CALLER_BYTES),
+            ):
+                if name and len(encode_name(name)) > most:
+                    raise UsageError(f"A {what} may have up to {most} bytes. Shorten it.")
         bodies = [encode_step(step) for step in steps]
         if max(map(len, bodies)) > STEP_BYTES:
             raise JournalError(f"A step is over the journal's limit of {STEP_BYTES >> 20} MB.")

@@ -1,0 +1,126 @@
+"""What only a file can do to a journal: be something else, be locked, keep what was deleted."""
+
+import asyncio
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import psutil
+import pytest
+
+from callsheet.errors import JournalError, UsageError
+from callsheet.journal import sqlite
+from callsheet.journal.stores import open_store
+from callsheet.steps import Ended, Result
+from tests.journal.samples import finished, opened, sql, stamped, until
+
+
+@pytest.fixture
+def journal_url(tmp_path):
+    return str(tmp_path / "runs.db")
+
+
+def contents(folder):
+    return {path.name: path.is_file() and path.read_bytes() for path in folder.iterdir()}
+
+
+async def test_files_are_made_on_first_use_and_for_their_owner_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    store = open_store("a/日志 ?#%/runs.db")
+    assert contents(tmp_path) == {}
+    monkeypatch.chdir("/")
+    await store.append(finished("a"))
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.rglob("*")}
+    files = {f"runs.db{end}": 0o600 for end in ("", "-wal", "-shm", "-lock")}
+    assert modes == {"a": 0o700, "日志 ?#%": 0o700, **files}
+    await store.close()
+    assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda path: path.write_text("name,amount\n" * 500),
+        lambda path: path.write_text("{}"),
+        lambda path: path.write_text("\n"),
+        lambda path: path.mkdir(),
+        lambda path: sql(str(path), "CREATE TABLE runs (id)"),
+    ],
+    ids=["text", "short text", "one byte", "folder", "another database"],
+)
+async def test_what_is_no_journal_is_refused_untouched(tmp_path, store, make):
+    make(tmp_path / "runs.db")
+    before = contents(tmp_path)
+    for use in (store.append(finished("a")), store.runs(), store.lock("a")):
+        with pytest.raises(JournalError, match=r"runs\.db is not a callsheet journal"):
+            await use
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("where", ["", " ", "a\0b", "sqlite:///runs.db", 7])
+def test_what_names_no_journal_is_refused(where):
+    with pytest.raises(UsageError, match="path of a SQLite file"):
+        open_store(where)
+
+
+async def test_a_link_leads_to_the_same_locks(tmp_path, store):
+    assert await store.lock("a")
+    (tmp_path / "link.db").symlink_to("runs.db")
+    assert not await open_store(tmp_path / "link.db").lock("a")
+
+
+async def test_another_programs_lock_stalls_no_loop_and_no_reader(store, journal_url, monkeypatch):
+    monkeypatch.setattr(sqlite, "BUSY", 0.5)
+    await store.append(finished("a"))
+    with closing(sqlite3.connect(journal_url)) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        append = asyncio.create_task(store.append(finished("b")))
+        assert await store.read("a") == finished("a")
+        assert not append.done()
+        with pytest.raises(JournalError, match="locked"):
+            await append
+    await store.append(finished("b"))
+
+
+async def test_forget_leaves_no_trace_in_any_file(tmp_path, store, other):
+    chance = random.Random(1)
+
+    async def run(n):
+        word = f"<{'secret' if n % 3 else 'public'}>"
+        await store.append(stamped(f"{n}{word}", opened(word, caller=word, thread=word, turn=n)))
+        result = Result("c", "ok", word * chance.choice([1, 30, 100, 1000]))
+        await store.append(stamped(f"{n}{word}", result, Ended("done"), n=1))
+
+    await asyncio.gather(*map(run, range(1500)))
+    await other.runs()
+    assert await store.forget(caller="<secret>") == 1000
+    # Read by another process, since closing a file drops this one's locks on it.
+    left = subprocess.check_output(["cat", *tmp_path.iterdir()])
+    assert left.count(b"<public>") > 500
+    assert left.count(b"<secret>") == 0
+
+
+async def test_stores_that_nobody_closes_do_not_pile_up(journal_url):
+    me = psutil.Process()
+    threads = me.num_threads()
+    for n in range(60):
+        await open_store(journal_url).append(finished(str(n)))
+    await until(lambda: me.num_threads() <= threads + 16, seconds=5)
+
+
+def test_a_program_that_never_closes_exits_and_leaves_one_file_to_copy(tmp_path, journal_url):
+    program = f"""
+import asyncio, sys
+from callsheet.journal.stores import open_store
+assert "sqlite3" not in sys.modules
+store = open_store({journal_url!r})
+store.listen("a", print)
+asyncio.run(store.lock("a"))
+asyncio.run(store.runs())
+assert "psycopg" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-Xdev", "-c", program], capture_output=True, timeout=8)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert sorted(contents(tmp_path)) == ["runs.db", "runs.db-lock"]
