@@ -153,7 +153,9 @@ def _rooted(schema: Json) -> Json:
     root = gather_definitions(schema)
     root = flatten(root | {"type": "object"}, root)
     root.pop("$schema", None)
-    banned = {keyword: root.pop(keyword) for keyword in ("enum", "const", "not") if keyword in root}
+    banned: Json = {
+        keyword: root.pop(keyword) for keyword in ("enum", "const", "not") if keyword in root
+    }
     return rewrite(describe(root, banned), with_items)
 
 

@@ -1,0 +1,170 @@
+"""Anthropic Messages. Thinking blocks go back untouched, and every request asks for caching."""
+
+from collections.abc import Sequence
+
+from msgspec import Raw
+
+from callsheet.errors import ModelError, UsageError
+from callsheet.events import Sink
+from callsheet.jsontext import Json, encode_for_wire
+from callsheet.messages import (
+    Declarations,
+    Image,
+    Message,
+    Prompt,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+)
+from callsheet.models import dialects, turns
+from callsheet.models.anthropic_reply import AnthropicReader, anthropic_error
+from callsheet.models.protocol import Protocol, Target
+
+VERSION = "2023-06-01"  # The later one refuses `temperature` on every model.
+MAX_TOKENS = 16_384  # The field is required, and thinking counts against it.
+STRICT_CAPS = (20, 24, 16)  # for a request: tools, optional parameters, union-typed parameters
+_NOTHING: tuple[int, ...] = (0, 0, 0)
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_THINKING = ("thinking", "redacted_thinking")
+
+
+class Anthropic(Protocol):
+    def path(self, target: Target, stream: bool) -> str:
+        return "/messages"
+
+    def headers(self, target: Target, key: str | None) -> dict[str, str]:
+        return {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
+
+    def declare(self, tools: Declarations, target: Target) -> list[Json]:
+        return _declare(tools)[0]
+
+    def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
+        return _render(messages, target, stale, exact=False)
+
+    def body(self, request: Request, target: Target, stream: bool) -> Json:
+        """An `output` that strict decoding can't express raises UsageError: ask for it in words."""
+        history, stale = turns.framed(request, target)
+        messages = _render(history, target, stale, exact=True)
+        # The last mark writes the cache. The one before it finds the previous round's entry, which
+        # the server would look for only 20 blocks back.
+        for message in [m for m in messages[-4:] if m["role"] == "user"]:
+            message["content"][-1] |= _CACHED
+        body = {"model": target.name, "max_tokens": target.max_tokens or MAX_TOKENS}
+        if request.instructions.strip():
+            body["system"] = [_text(request.instructions) | _CACHED]
+        body["messages"] = messages
+        tools, spent = request.tools, _NOTHING
+        if tools.tools:
+            if "anthropic" not in tools.memo:
+                declared, spent = _declare(tools)
+                declared[-1] |= _CACHED
+                tools.memo["anthropic"] = Raw(encode_for_wire(declared)), spent
+            body["tools"], spent = tools.memo["anthropic"]
+            if (choice := request.tool_choice) in ("none", "required"):
+                body["tool_choice"] = {"type": "any" if choice == "required" else choice}
+            elif choice != "auto":
+                body["tool_choice"] = {"type": "tool", "name": choice}
+        if request.output:
+            schema = dialects.anthropic_strict(request.output)
+            if _afford(spent, 0, schema) is None:
+                raise UsageError("The answer's schema is past Anthropic's caps on strict schemas.")
+            body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        if target.temperature is not None:
+            body["temperature"] = target.temperature
+        if stream:
+            body["stream"] = True
+        return body
+
+    def read(self, body: bytes) -> Reply:
+        return AnthropicReader().whole(body)
+
+    def reader(self, sink: Sink) -> turns.TurnReader:
+        return AnthropicReader(sink)
+
+    def error(self, status: int, body: bytes) -> ModelError:
+        return anthropic_error(status, body)
+
+
+def _declare(tools: Declarations) -> tuple[list[Json], tuple[int, ...]]:
+    """Tools past the caps go without `strict`. Their arguments are checked all the same."""
+    declared: list[Json] = []
+    spent = _NOTHING
+    for tool in tools.tools:
+        entry: Json = {"name": tool.name, "description": tool.description}
+        schema = tool.strict and dialects.strict_parameters(tool, dialects.anthropic_strict)
+        if schema and (total := _afford(spent, 1, schema)):
+            entry, spent = entry | {"input_schema": schema, "strict": True}, total
+        else:
+            entry["input_schema"] = dialects.object_root(tool.parameters)
+        declared.append(entry)
+    return declared, spent
+
+
+def _afford(spent: tuple[int, ...], tools: int, schema: Json) -> tuple[int, ...] | None:
+    total = tuple(map(sum, zip(spent, (tools, *dialects.anthropic_cost(schema)), strict=True)))
+    return total if all(n <= cap for n, cap in zip(total, STRICT_CAPS, strict=True)) else None
+
+
+def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool) -> list[Json]:
+    rendered: list[Json] = []
+    ids = turns.Ids()
+    for n, message in enumerate(messages):
+        role = "user"
+        if isinstance(message, Prompt):
+            blocks = _content(message) or [_text(turns.BLANK)]
+        elif isinstance(message, ToolResult):
+            blocks = [{"type": "tool_result", "tool_use_id": ids.of_result(message.wire_id)}]
+            text = message.text if message.text.strip() else turns.BLANK
+            blocks[0]["content"] = _content(message) if message.images else text
+            if message.failed:
+                blocks[0]["is_error"] = True
+        else:
+            role, blocks = "assistant", _assistant(message, target, n < stale, ids, exact)
+        if rendered and rendered[-1]["role"] == role:
+            rendered[-1]["content"] += blocks
+        elif blocks:
+            rendered.append({"role": role, "content": blocks})
+    return rendered
+
+
+def _assistant(
+    reply: Reply, target: Target, stale: bool, ids: turns.Ids, exact: bool
+) -> list[Json]:
+    blocks: list[Json] = []
+    kept = turns.own_blocks(reply, target)
+    for block in turns.lay_out(reply, kept, _words, _text(reply.text)):
+        if isinstance(block, ToolCall):
+            use = {"type": "tool_use", "id": ids.of_call(block.wire_id), "name": block.wire_name}
+            state = block.opaque if kept and block.opaque else {}
+            blocks.append(use | {"input": turns.as_object(block.arguments, exact)} | state)
+        elif block["type"] in _THINKING:
+            if not stale:
+                blocks.append(dict(block))
+        elif block["type"] != "text" or block["text"].strip():
+            blocks.append(dict(block))
+    while blocks and blocks[-1]["type"] in _THINKING:  # A turn may not end in one.
+        blocks.pop()
+    return blocks
+
+
+def _words(block: Json) -> str | None:
+    return block["text"] if block["type"] == "text" else None
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _content(message: Prompt | ToolResult) -> list[Json]:
+    blocks = [_text(message.text)] if message.text.strip() else []
+    return blocks + [{"type": "image", "source": _source(image)} for image in message.images]
+
+
+def _source(image: Image) -> Json:
+    if (inline := turns.inline(image)) is None:
+        return {"type": "url", "url": image.url}
+    return {"type": "base64", "media_type": inline[0], "data": inline[1]}
+
+
+PROTOCOL = Anthropic()

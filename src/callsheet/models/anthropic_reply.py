@@ -1,0 +1,205 @@
+"""Reading an Anthropic reply. A whole one is read as a stream whose blocks are all finished."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+
+from callsheet.errors import ModelError
+from callsheet.events import Sink
+from callsheet.jsontext import Json
+from callsheet.messages import (
+    Finish,
+    Reply,
+    ToolCall,
+    Usage,
+)
+from callsheet.models import turns
+from callsheet.models.chat_reply import read_error
+from callsheet.models.faults import broken
+
+_FINISH: dict[str, Finish] = {
+    "max_tokens": "cut",
+    "model_context_window_exceeded": "cut",
+    "refusal": "refused",
+    "pause_turn": "paused",
+}
+
+
+def anthropic_error(status: int | None, body: bytes) -> ModelError:
+    error = read_error(status, body)
+    error.retryable &= b"enforced_spend_limit_reached" not in body  # a 429 that won't pass
+    return error
+
+
+class _Block(Struct, gc=False):
+    type: str
+    id: str | None = None
+    name: str | None = None
+    input: Raw = turns.NULL
+    caller: Json | None = None
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+
+
+class _Delta(Struct, gc=False):
+    text: str | None = None
+    partial_json: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    citation: Json | None = None
+    stop_reason: str | None = None
+
+
+class _Details(Struct, gc=False):
+    thinking_tokens: int | None = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: int | None = None
+    cache_creation_input_tokens: int | None = None
+    cache_read_input_tokens: int | None = None
+    output_tokens: int | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Message(Struct, gc=False):
+    content: list[Raw] | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: _Delta | None = None
+    content_block: Raw = turns.NULL
+    message: _Message | str | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_decode_block = Decoder(_Block).decode
+_decode_message = Decoder(_Message).decode
+_decode_event = Decoder(_Event).decode
+
+
+class _Draft:
+    """A block, and the pieces of its one long field."""
+
+    def __init__(self, raw: Raw) -> None:
+        self.head = head = _decode_block(raw)
+        self.fields = {} if head.type == "tool_use" else turns.decode_object(raw)
+        self.input = turns.text_of(head.input)
+        self.pieces = [head.text or head.thinking or ""]
+        self.signature = [head.signature or ""]
+        self.citations: list[Json] = []
+        self.closed = False
+
+
+class AnthropicReader(turns.TurnReader):
+    def __init__(self, sink: Sink | None = None) -> None:
+        super().__init__(sink)
+        self._drafts: list[_Draft] = []
+        self._at: dict[int, _Draft] = {}
+        self._reason = ""
+        self._usage = _Usage()
+
+    def take_whole(self, body: bytes) -> None:
+        message = _decode_message(body)
+        if message.error or message.content is None:
+            raise anthropic_error(None, body)
+        self._start(message)
+        self.ended = True
+
+    def take_event(self, data: bytes) -> None:
+        event = _decode_event(data)
+        kind, delta = event.type, event.delta
+        if kind == "content_block_delta" and delta is not None:
+            if (draft := self._at.get(event.index)) is None:
+                raise broken("The stream went on with a block that it never started.")
+            self._extend(draft, delta)
+        elif kind == "content_block_start":
+            self._at[event.index] = self._open(event.content_block)
+        elif kind == "content_block_stop" and event.index in self._at:
+            self._at[event.index].closed = True
+        elif kind == "message_start" and isinstance(event.message, _Message):
+            if self._drafts:  # A gateway's own retry. Joining the two could run a call twice.
+                raise broken("The stream started a second reply.")
+            self._start(event.message)
+        elif kind == "message_delta":
+            self._reason = (delta and delta.stop_reason) or self._reason
+            self._count(event.usage)
+        elif kind == "message_stop":
+            self.ended = True
+        elif kind == "error" or event.error:
+            raise anthropic_error(None, data)
+
+    def _start(self, message: _Message) -> None:
+        for raw in message.content or ():
+            self._open(raw).closed = True
+        self._reason = message.stop_reason or ""
+        self._count(message.usage)
+
+    def _open(self, raw: Raw) -> _Draft:
+        self._drafts.append(draft := _Draft(raw))
+        self.say(draft.head.text if draft.head.type == "text" else None)
+        self.think(draft.head.thinking)
+        return draft
+
+    def _extend(self, draft: _Draft, delta: _Delta) -> None:
+        if delta.text:
+            draft.pieces.append(delta.text)
+            self.say(delta.text)
+        elif piece := delta.partial_json or delta.thinking:
+            draft.pieces.append(piece)
+            self.think(delta.thinking)
+        elif delta.signature:
+            draft.signature.append(delta.signature)
+        elif delta.citation:
+            draft.citations.append(delta.citation)
+
+    def _count(self, usage: _Usage | None) -> None:
+        for field in usage.__struct_fields__ if usage else ():
+            if value := getattr(usage, field):
+                setattr(self._usage, field, value)
+
+    def reply(self) -> Reply | None:
+        if not (self._reason or self.ended):
+            return None
+        if self._reason == "schema_enforcement_failed":
+            raise ModelError("The provider could not enforce a schema.", "output", retryable=True)
+        finish = _FINISH.get(self._reason, "stop")
+        texts, thoughts, calls = [], [], []
+        kept: list[Json | None] = []
+        for draft in self._drafts:
+            head, body = draft.head, "".join(draft.pieces)
+            block = turns.present(draft.fields)
+            if head.type == "tool_use":
+                # The start event's `input` is a placeholder, which must not pass for arguments.
+                call = ToolCall(head.id or "", head.name or "", body or draft.input)
+                call.cut, call.opaque = not draft.closed, head.caller and {"caller": head.caller}
+                calls.append(call)
+                kept.append(None)
+                continue
+            if head.type == "text":
+                texts.append(body)
+                block["text"] = body
+                if draft.citations:
+                    block["citations"] = draft.citations
+            elif head.type == "thinking":
+                thoughts.append(body)
+                block |= {"thinking": body, "signature": "".join(draft.signature)}
+            elif body:  # a tool that the server ran
+                block["input"] = turns.as_object(body, exact=False)
+            kept.append(block)
+        usage = self._usage
+        cached = usage.cache_read_input_tokens or 0
+        read = (usage.input_tokens or 0) + (usage.cache_creation_input_tokens or 0) + cached
+        thought = (usage.output_tokens_details or _Details()).thinking_tokens or 0
+        spent = Usage(read, usage.output_tokens or 0, cached, thought)
+        return turns.turn(
+            "".join(texts), calls, "\n\n".join(filter(None, thoughts)), finish, spent, kept
+        )

@@ -1,0 +1,154 @@
+"""Gemini generateContent. A thought signature goes back on the part that it came with."""
+
+import mimetypes
+import re
+from collections.abc import Sequence
+from urllib.parse import quote
+
+from msgspec import Raw
+
+from callsheet.errors import ModelError
+from callsheet.events import Sink
+from callsheet.jsontext import Json, encode_for_wire
+from callsheet.messages import (
+    Declarations,
+    Image,
+    Message,
+    Prompt,
+    Reply,
+    Request,
+    ToolCall,
+    ToolResult,
+)
+from callsheet.models import dialects, turns
+from callsheet.models.gemini_reply import SIGNATURE, GeminiReader, gemini_error
+from callsheet.models.protocol import Protocol, Target
+
+NO_SIGNATURE = "skip_thought_signature_validator"  # Google's word for a call from elsewhere
+_MODES = {"auto": "VALIDATED", "none": "NONE", "required": "ANY"}
+_BEFORE_3 = re.compile(r"gemini-[12]\b")
+
+
+class Gemini(Protocol):
+    def path(self, target: Target, stream: bool) -> str:
+        name = target.name if "/" in target.name else f"models/{target.name}"
+        return f"/{quote(name)}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
+
+    def headers(self, target: Target, key: str | None) -> dict[str, str]:
+        return {"x-goog-api-key": key} if key else {}
+
+    def declare(self, tools: Declarations, target: Target) -> list[Json]:
+        functions = [
+            {"name": tool.name, "description": tool.description}
+            | {"parametersJsonSchema": dialects.gemini(tool.parameters)}
+            for tool in tools.tools
+        ]
+        return [{"functionDeclarations": functions}] if functions else []
+
+    def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
+        return _render(messages, target, stale, exact=False)
+
+    def body(self, request: Request, target: Target, stream: bool) -> Json:
+        history, stale = turns.framed(request, target)
+        body: Json = {"contents": _render(history, target, stale, exact=True)}
+        if request.instructions.strip():
+            body["systemInstruction"] = {"parts": [{"text": request.instructions}]}
+        if (tools := request.tools).tools:
+            if "gemini" not in tools.memo:
+                strict = any(tool.strict for tool in tools.tools)
+                tools.memo["gemini"] = Raw(encode_for_wire(self.declare(tools, target))), strict
+            body["tools"], strict = tools.memo["gemini"]
+            if (choice := request.tool_choice) not in _MODES:
+                named = {"mode": "ANY", "allowedFunctionNames": [choice]}
+                body["toolConfig"] = {"functionCallingConfig": named}
+            elif choice != "auto" or strict:
+                body["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]}}
+        config: Json = {}
+        if request.output is not None:
+            config["responseMimeType"] = "application/json"
+        if request.output:
+            config["responseJsonSchema"] = dialects.gemini(request.output)
+        if target.temperature is not None:
+            config["temperature"] = target.temperature
+        if target.max_tokens is not None:
+            config["maxOutputTokens"] = target.max_tokens
+        return body | {"generationConfig": config} if config else body
+
+    def read(self, body: bytes) -> Reply:
+        return GeminiReader().whole(body)
+
+    def reader(self, sink: Sink) -> turns.TurnReader:
+        return GeminiReader(sink)
+
+    def error(self, status: int, body: bytes) -> ModelError:
+        return gemini_error(status, body)
+
+
+def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool) -> list[Json]:
+    # Results need a content of their own, with one part for each call, so they count as a role.
+    groups: list[tuple[str, list[Json]]] = []
+    pictures: list[Json] = []  # those that can't go inside their result
+    ids = turns.Ids()
+
+    def add(role: str, parts: list[Json]) -> None:
+        if groups and groups[-1][0] == role:
+            groups[-1][1].extend(parts)
+        elif parts:
+            groups.append((role, parts))
+
+    for n, message in enumerate(messages):
+        if isinstance(message, ToolResult):
+            add("results", [_result(message, ids.of_result(message.wire_id), target, pictures)])
+            continue
+        add("user", pictures)
+        pictures = []
+        if isinstance(message, Prompt):
+            parts = [{"text": message.text}] if message.text.strip() else []
+            add("user", parts + list(map(_image, message.images)) or [{"text": turns.BLANK}])
+        else:
+            add("model", _model(message, target, n < stale, ids, exact))
+    add("user", pictures)
+    return [{"role": role.replace("results", "user"), "parts": parts} for role, parts in groups]
+
+
+def _result(result: ToolResult, id: str, target: Target, pictures: list[Json]) -> Json:
+    response = {"error" if result.failed else "output": result.text}
+    answer: Json = {"id": id, "name": result.wire_name, "response": response}
+    if images := list(map(_image, result.images)):
+        if _BEFORE_3.search(target.name) or any("fileData" in image for image in images):
+            pictures += [{"text": f"Images from call {id}:"}, *images]
+        else:
+            answer["parts"] = images
+    return {"functionResponse": answer}
+
+
+def _image(image: Image) -> Json:
+    if inline := turns.inline(image):
+        return {"inlineData": {"mimeType": inline[0], "data": inline[1]}}
+    media_type = mimetypes.guess_type(image.url.partition("?")[0])[0] or "image/jpeg"
+    return {"fileData": {"mimeType": media_type, "fileUri": image.url}}
+
+
+def _model(reply: Reply, target: Target, stale: bool, ids: turns.Ids, exact: bool) -> list[Json]:
+    kept = [] if stale else turns.own_blocks(reply, target)
+    # Gemini 3 wants a signature on a turn's first call, which older models don't always give.
+    signed = bool(kept) and reply.model.partition(":")[2] == target.name
+    parts: list[Json] = []
+    for part in turns.lay_out(reply, kept, _words, {"text": reply.text}):
+        if isinstance(part, ToolCall):
+            call = {"id": ids.of_call(part.wire_id), "name": part.wire_name}
+            state = (kept and part.opaque) or ({} if signed else {SIGNATURE: NO_SIGNATURE})
+            parts.append(
+                {"functionCall": call | {"args": turns.as_object(part.arguments, exact)}, **state}
+            )
+            signed = True
+        else:
+            parts.append(dict(part))
+    return parts if any(part.get("text", "-").strip() for part in parts) else []
+
+
+def _words(part: Json) -> str | None:
+    return None if part.get("thought") else part.get("text")
+
+
+PROTOCOL = Gemini()

@@ -1,0 +1,162 @@
+"""Reading a Gemini reply. Each event of a stream has the shape of a whole one."""
+
+import re
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, encode
+
+from callsheet.errors import ModelError
+from callsheet.events import Sink
+from callsheet.jsontext import Json
+from callsheet.messages import (
+    Finish,
+    Reply,
+    ToolCall,
+    Usage,
+)
+from callsheet.models import turns
+from callsheet.models.chat_reply import read_error
+
+SIGNATURE = "thoughtSignature"
+_FINISH: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "cut", "CONTINUATION": "cut"}
+_FILTERED = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|ARMOR|LANGUAGE|ESCALAT|PUP_")
+
+
+def gemini_error(status: int | None, body: bytes) -> ModelError:
+    error = read_error(status, body)
+    if delay := re.search(rb'"retryDelay":\s*"(\d{1,9}(\.\d+)?)s"', body):
+        error.retry_after = float(delay[1])
+    return error
+
+
+class _Call(Struct, gc=False):
+    id: str | None = None
+    name: str | None = None
+    args: Raw = turns.NULL
+
+
+class _Part(Struct, gc=False, rename="camel"):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: _Call | None = None
+
+
+class _Content(Struct, gc=False):
+    parts: list[Raw] | None = None
+
+
+class _Candidate(Struct, gc=False, rename="camel"):
+    index: int | None = None
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+
+
+class _Feedback(Struct, gc=False, rename="camel"):
+    block_reason: str | None = None
+
+
+class _Usage(Struct, gc=False, rename="camel"):
+    prompt_token_count: int | None = None
+    cached_content_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
+
+
+class _Chunk(Struct, gc=False, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    prompt_feedback: _Feedback | None = None
+    usage_metadata: _Usage | None = None
+    error: Any = None
+
+
+_decode_chunk = Decoder(_Chunk).decode
+_decode_part = Decoder(_Part).decode
+_decode_level = Decoder(dict[str, Raw] | list[Raw]).decode
+_SNAKE_CASE = re.compile(rb'"(finish_reason|function_call|block_reason|usage_metadata)"\s*:')
+
+
+def _camel_case(raw: Raw) -> Any:
+    """The SDK's own dumps have snake_case keys and nulls. The user's `args` stay as they are."""
+    if bytes(raw).lstrip()[:1] not in (b"{", b"["):
+        return raw
+    if isinstance(level := _decode_level(raw), list):
+        return [_camel_case(value) for value in level]
+    return {
+        re.sub(r"_(.)", lambda letter: letter[1].upper(), key): (
+            value if key in ("args", "response") else _camel_case(value)
+        )
+        for key, value in level.items()
+        if value != turns.NULL
+    }
+
+
+class GeminiReader(turns.TurnReader):
+    def __init__(self, sink: Sink | None = None) -> None:
+        super().__init__(sink)
+        self._kept: list[Json | list[str] | None] = []  # A list is plain text, in pieces.
+        self._calls: list[ToolCall] = []
+        self._thoughts: list[str] = []
+        self._reason = self._why = ""
+        self._usage = _Usage()
+
+    def take_whole(self, body: bytes) -> None:
+        self.take_event(encode(_camel_case(Raw(body))) if _SNAKE_CASE.search(body) else body)
+        if not self._reason and not self._kept:
+            raise gemini_error(None, body)
+        self._reason = self._reason or "STOP"
+
+    def take_event(self, data: bytes) -> None:
+        chunk = _decode_chunk(data)
+        if chunk.error:
+            raise gemini_error(None, data)
+        if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
+            self._usage = usage
+        if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
+            self._reason = "PROHIBITED"
+        if chunk.candidates and not (candidate := chunk.candidates[0]).index:
+            for raw in (candidate.content and candidate.content.parts) or ():
+                self._add(raw)
+            reason = candidate.finish_reason
+            if reason and reason != "FINISH_REASON_UNSPECIFIED" and self._reason in ("", "STOP"):
+                self._reason, self._why = reason, candidate.finish_message or ""
+
+    def _add(self, raw: Raw) -> None:
+        part, kept = _decode_part(raw), self._kept
+        if (call := part.function_call) is not None:
+            state = {SIGNATURE: part.thought_signature} if part.thought_signature else None
+            arguments = turns.text_of(call.args)
+            self._calls.append(ToolCall(call.id or "", call.name or "", arguments, opaque=state))
+            kept.append(None)
+            return
+        if part.thought:
+            self._thoughts.append(part.text or "")
+            self.think(part.text)
+        else:
+            self.say(part.text)
+        if part.thought_signature or part.text is None:
+            fields = turns.present(turns.decode_object(raw))
+            kept += [fields] if fields else []
+        elif part.text and not part.thought:
+            if kept and isinstance(last := kept[-1], list):
+                last.append(part.text)
+            else:
+                kept.append([part.text])
+
+    def reply(self) -> Reply | None:
+        if not self._reason:
+            return None
+        finish = "refused" if _FILTERED.search(self._reason) else _FINISH.get(self._reason)
+        if finish is None:  # such as MALFORMED_FUNCTION_CALL: nothing in the turn can be trusted
+            message = f"The provider gave up on the reply with {self._reason:.80}. {self._why:.300}"
+            raise ModelError(message.strip(), "output", retryable=True)
+        usage = self._usage
+        thought = usage.thoughts_token_count or 0
+        written = (usage.candidates_token_count or 0) + thought
+        cached = usage.cached_content_token_count or 0
+        spent = Usage(usage.prompt_token_count or 0, written, cached, thought)
+        kept = [{"text": "".join(p)} if isinstance(p, list) else p for p in self._kept]
+        text, reasoning = "".join(self._said), "".join(self._thoughts)
+        return turns.turn(text, self._calls, reasoning, finish, spent, kept)
