@@ -39,7 +39,7 @@ _NO_TOOLS = (
     r"(not|n't) support (tool|function)(s\b|[ _-](call|use))|requires? --(jinja|enable-auto-tool)"
     r"|no endpoints found that support tool use|不支持(工具|函数)调用"
     r"|unsupported parameter: .tools\b|(?<!parallel )\b(tools|tool[ _](use|calls?|calling)|function[ _]call(s|ing)?)\W? (is |are )?"
-    r"(not |un)(supported|enabled)(?! with| when| in think)"
+    r"(not |un)(supported|enabled)(?! with (?!this model)| when| in think)"
 )
 _MISTAKE = r"invalid_request|invalid_argument|invalid_prompt|not_found"
 
@@ -83,6 +83,12 @@ def fault(
 def broken(what: str) -> ModelError:
     """A reply that was lost or garbled on the way, so the next one may be whole."""
     return ModelError(_one_line(what), retryable=True)
+
+
+def retold(error: ModelError, message: str) -> ModelError:
+    """The same error in other words."""
+    facts = {name: getattr(error, name) for name in ("retryable", "status", "retry_after")}
+    return type(error)(message, error.kind, **facts)
 
 
 def _one_line(text: str) -> str:

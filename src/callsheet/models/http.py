@@ -17,7 +17,7 @@ from callsheet.events import ReasoningEvent, Sink, TextEvent
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request
 from callsheet.models import address, pool
-from callsheet.models.faults import broken
+from callsheet.models.faults import broken, retold
 from callsheet.models.protocol import Protocol, StreamReader, Target
 from callsheet.models.sse import EventSplitter
 from callsheet.models.vendors import protocol_named
@@ -108,7 +108,7 @@ class Endpoint:
         finally:
             connections.busy -= 1
         for secret in self._secrets:
-            failure.args = (str(failure).replace(secret, "***"),)
+            failure = retold(failure, str(failure).replace(secret, "***"))
         raise failure
 
     async def _read(
@@ -155,10 +155,10 @@ class Endpoint:
         if (verdict := response.headers.get("x-should-retry")) in ("true", "false"):
             error.retryable = verdict == "true"
         if error.kind == "auth":
-            error.args = (f"{error} ({self._key_advice})",)
-        elif status == 404:
+            return retold(error, f"{error} ({self._key_advice})")
+        if status == 404:
             where = self._origin + response.url.path
-            error.args = (f"{error} (Check the model's name, and that {where} is right.)",)
+            return retold(error, f"{error} (Check the model's name, and that {where} is right.)")
         return error
 
 

@@ -13,7 +13,7 @@ from callsheet.events import Delta, ResetEvent, Sink
 from callsheet.jsontext import Json
 from callsheet.messages import Reply, Request, Usage
 from callsheet.models.address import parse_url
-from callsheet.models.faults import BadCall
+from callsheet.models.faults import BadCall, retold
 from callsheet.models.options import check_number, checked_extra, checked_headers, split_name
 from callsheet.models.pace import Pace
 from callsheet.models.protocol import Target
@@ -156,7 +156,7 @@ class Model:
                 return Reply(model=self.name, correction=correction)
             except ModelError as failure:
                 error = failure
-            error.args = (f"{self.name}: {error}",)
+            error = retold(error, f"{self.name}: {error}")
             asked = error.retry_after or 0
             if not error.retryable or retry >= self.retries or asked > self.longest_pause:
                 return await self._fall_back(request, attempts, error)
@@ -173,7 +173,7 @@ class Model:
                 reply = await model._persist(request, attempts)
             except ModelError as failure:
                 name, error = model.name, failure
-                first.args = (f"{first} Then {failure}",)
+                first = retold(first, f"{first} Then {failure}")
                 first.retryable |= failure.retryable
                 continue
             if self._min_confidence and model._min_confidence is None:

@@ -16,7 +16,7 @@ from callsheet.events import Sink
 from callsheet.jsontext import Json
 from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models.choice import with_choice_for
-from callsheet.models.faults import NoToolSupport
+from callsheet.models.faults import NoToolSupport, retold
 from callsheet.models.pace import Pace
 from callsheet.models.protocol import Send, Target
 from callsheet.models.vendors import Vendor
@@ -45,8 +45,8 @@ class Route:
                 return await self._weighed(request, sink, target.min_confidence)
             except NoToolSupport as error:
                 if reacts or self._calling == "native":
-                    error.args = (f'{error} (Model(calling="react") needs no tool support.)',)
-                    raise
+                    advice = 'Model(calling="react") needs no tool support.'
+                    raise retold(error, f"{error} ({advice})") from None
                 log.info("%s has no tool support, so it will use ReAct.", target.name)
                 self._reacts = True
                 self._send = self._layered(self._post)
