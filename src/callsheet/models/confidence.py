@@ -1,14 +1,61 @@
-"""How sure a model was of its calls, from the probabilities of the tokens that it wrote."""
+"""How sure a model was of each call: the probability that it would write that very call.
+
+That is the product over the call's tokens: the choice to call at all, the tool, each value, and
+each choice to add an argument or stop. Prose, reasoning and the arguments' names are left out. A
+model that hesitates over which name comes first is in no doubt about the call.
+"""
 
 import math
+import re
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
 
 from callsheet.jsontext import Json
 from callsheet.messages import ToolCall
 
+_OPENER = re.compile(r"<(?!/)|\[[A-Z]|\{|Action")  # how the markup before a tool's name begins
+_OPENER_CHARS = 40
+_KEY = re.compile(r'"([\w.-]+)"\s*:|<parameter=([\w.-]+)>')
+
 
 def doubt(calls: list[ToolCall], tokens: list[Json], minimum: float) -> None:
     """Set `confidence` on the calls under `minimum`. `tokens` is `logprobs.content`."""
-    confidence = math.exp(min((token["logprob"] for token in tokens), default=0))
-    if confidence < minimum:
-        for call in calls:
+    text = "".join(token["token"] for token in tokens)
+    edges = [0, *accumulate(len(token["token"]) for token in tokens)]
+
+    def under(start: int, end: int) -> range:
+        return range(bisect_right(edges, start) - 1, bisect_left(edges, end))
+
+    keys = {n for key in _KEY.finditer(text) for n in under(*key.span(key.lastindex or 0))}
+    for call, span in zip(calls, _spans(calls, text), strict=True):
+        logprob = sum(min(tokens[n]["logprob"], 0) for n in under(*span) if n not in keys)
+        if (confidence := math.exp(logprob)) < minimum:
             call.confidence = confidence
+
+
+def _spans(calls: list[ToolCall], text: str) -> list[tuple[int, int]]:
+    """Where each call stands. One that can't be found answers for all the text that is left."""
+    spans = []
+    thought, closed, _ = text.partition("</think>")
+    at = len(thought) if closed else 0
+    for call in calls:
+        # Servers rewrite other formats as JSON, and leave out tokens that split a character.
+        arguments = text.find(call.raw, at) if call.raw else -1
+        if arguments >= 0:
+            end = arguments + len(call.raw)
+            name = text.rfind(call.wire_name, at, arguments)
+            start = _opening(text, at, name) if name >= 0 else arguments
+        elif named := re.compile(f"(?<![ `]){re.escape(call.wire_name)}").search(text, at):
+            closer = text.find("</tool_call>", named.end())
+            start, end = _opening(text, at, named.start()), closer if closer >= 0 else len(text)
+        else:
+            start, end = at, len(text)
+        spans.append((start, end))
+        if end < len(text):
+            at = end
+    return spans
+
+
+def _opening(text: str, earliest: int, name: int) -> int:
+    opener = _OPENER.search(text, max(earliest, name - _OPENER_CHARS), name)
+    return opener.start() if opener else name

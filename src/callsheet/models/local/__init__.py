@@ -19,7 +19,7 @@ from callsheet.models.sse import EventSplitter
 if TYPE_CHECKING:
     from callsheet.models.local.engine import Engine
 
-MIN_CONFIDENCE = 0.5
+MIN_CONFIDENCE = 0.5  # Even odds. docs/local-model.md has what other values let through.
 _DEFAULTS = {"temperature": 0, "max_tokens": 2048}
 _PATH = "/v1/chat/completions"
 
@@ -77,7 +77,7 @@ class Embedded:
         body |= {
             key: engine.markup.defuse(body[key]) for key in ("messages", "tools") if key in body
         }
-        if body.pop("logprobs", False) and request.tools.tools:
+        if body.pop("logprobs", False):
             body["n_probs"] = 1  # The same, but llama.cpp allows it in a stream with tools.
         return {key: value for key, value in (body | self._extra).items() if value is not None}
 
