@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, Generic, Self, TypedDict, Unpack, get_args, overload
 
-from typing_extensions import TypeVar
+from typing_extensions import TypeForm, TypeVar
 
 from callsheet.context import Caller
 from callsheet.errors import UsageError
@@ -60,14 +60,13 @@ class Agent(Generic[T]):
         tools: Iterable[ToolLike] = (),
         *,
         instructions: Instructions = "",
-        output: type[T] | dict[str, Any] | Any = None,
+        output: TypeForm[T] | dict[str, Any] | None = None,
         deps: Any = None,
         limits: Limits | None = None,
         journal: JournalLike = None,
         middleware: Sequence[Middleware] = (),
         name: str = "",
     ) -> None:
-        model = model or os.environ.get("CALLSHEET_MODEL") or None
         settings = _settings(model=model, output=output, limits=limits, journal=journal)
         self._runner = Runner(
             Toolbox(tools),

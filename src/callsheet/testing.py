@@ -2,16 +2,25 @@
 
 import re
 from collections import deque
-from typing import Any
+from typing import Any, Self
 
 from msgspec.structs import replace
 
+from callsheet.agent import Agent
 from callsheet.errors import ModelError
 from callsheet.events import Sink, TextEvent
 from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models.faults import fault
 from callsheet.models.model import Model
+from callsheet.replay import Recording, Replay, read_export, replay, replies_of
+from callsheet.run.background import wait_for
 from callsheet.tools.results import render
+
+__all__ = ["Script", "call", "fail", "replay", "replay_sync"]
+
+
+def replay_sync(agent: Agent[Any], source: Recording, **options: Any) -> Replay:
+    return wait_for(replay(agent, source, **options))
 
 
 def call(name: str, raw: str | None = None, /, **arguments: object) -> ToolCall:
@@ -38,6 +47,12 @@ class Script(Model):
         self.replies = deque(replies)
         self.requests: list[Request] = []
 
+    @classmethod
+    def from_export(cls, source: Recording) -> Self:
+        """The replies of a run from `callsheet runs export`. Its tools then really run."""
+        replies = replies_of(read_export(source).runs[-1])
+        return cls(*(replace(one, calls=[replace(c, id="") for c in one.calls]) for one in replies))
+
     async def send(self, request: Request, sink: Sink | None) -> Reply:
         self.requests.append(request)
         if not self.replies:
@@ -61,5 +76,5 @@ def _reply(line: object) -> Reply:
         case ToolCall():
             return Reply(calls=[line])
         case [ToolCall(), *_]:
-            return Reply(calls=list(line))
+            return Reply(calls=[one for one in line if isinstance(one, ToolCall)])
     return Reply(render(line, 2**31)[0])

@@ -76,17 +76,22 @@ class Attempt:
                 self._call, self._context, partial(self._proceed, depth + 1)
             )
         if not self._write:
-            return await self._checked.tool.invoke(self._checked.parsed, self._context)
+            return await self._invoke()
         if self._effect or self.result:
             raise RuntimeError(f"{self._call.name} is a write, so proceed() works only once.")
         self._effect = "unknown"
         try:
-            value = await self._checked.tool.invoke(self._checked.parsed, self._context)
+            value = await self._invoke()
         except ToolError:
             self._effect = "failed"
             raise
         self._effect = "ok"
         return value
+
+    async def _invoke(self) -> object:
+        if stand_in := self._drive.kit.stand_in:
+            return stand_in(self._call)
+        return await self._checked.tool.invoke(self._checked.parsed, self._context)
 
     def _ending(self, outcome: Outcome, text: str, images: tuple[Any, ...] = ()) -> Result:
         """What a write did outranks what its middleware made of it."""

@@ -48,13 +48,14 @@ class Kit:
     middleware: Sequence[Middleware] = ()
     streamed: bool = False
     unattended: bool = False  # nobody can approve, so a call that would wait is refused
+    stand_in: Callable[[Call], object] | None = None  # answers in place of the tools, in a replay
     checked: dict[str, Checked] = field(default_factory=dict)  # by call, so as not to check twice
 
 
 def admit(reply: Reply, kit: Kit, caller: Caller | None, wire_ids: set[str]) -> None:
     """Check a reply's calls, and give each our own id and a wire id that is not yet taken."""
     for call in reply.calls:
-        call.id = os.urandom(5).hex()[:9]  # Nine letters or digits suit every provider.
+        call.id = call.id or os.urandom(5).hex()[:9]  # Nine of these suit every provider.
         if not call.wire_id or call.wire_id in wire_ids:
             call.wire_id = call.id
         wire_ids.add(call.wire_id)

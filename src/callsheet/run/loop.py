@@ -86,7 +86,7 @@ def next_request(drive: Drive) -> tuple[Request, str]:
     prefix = past.prefix(state, tools.digest)
     choice = "none" if state.stopped_by else state.choice
     if choice not in ("auto", "none", "required"):
-        wire_name = kit.toolbox.wire_name(choice)
+        wire_name = kit.toolbox.wire_name(choice, drive.caller) or ""
         choice = wire_name if wire_name in tools.by_name else "required"
     request = Request(
         past.messages + state.messages,

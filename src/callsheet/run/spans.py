@@ -32,7 +32,7 @@ def run(state: State, model: Model | None) -> Span:
 def chat(model: Model, streamed: bool) -> Span:
     if _API not in sys.modules:
         return _OFF
-    attributes = _about(model) | {"request.stream": streamed}
+    attributes = {**_about(model), "request.stream": streamed}
     return _span("chat", attributes["request.model"], "CLIENT", attributes)
 
 

@@ -1,0 +1,79 @@
+"""`run` and `chat`: asking an agent from the command line."""
+
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from typing import Any
+
+from callsheet.cli.loading import load_agent
+from callsheet.cli.session import Session, conclude
+from callsheet.cli.terminal import FAILED, note
+from callsheet.context import Caller
+from callsheet.errors import UsageError
+from callsheet.messages import Image
+from callsheet.run.view import Run
+
+
+def run(args: Namespace) -> int:
+    has_file = len(args.words) > 1 or not (args.mcp or args.openapi)
+    args.file, *words = args.words if has_file else [None, *args.words]
+    if len(words) != 1:
+        raise UsageError('Give a file and one question, in quotes: callsheet run FILE.py "...".')
+    with Session(load_agent(args)) as session:
+        text = _read_stdin() if words == ["-"] else words[0]
+        events = session.agent.stream(
+            [text, *map(Image.from_file, args.image)],
+            id=args.id,
+            thread=args.thread,
+            caller=_caller(args),
+            tool_choice=args.tool_choice,
+        )
+        ended = session.show(events, quiet=args.json)
+        if sys.stdin and sys.stdin.isatty() and not args.json:
+            ended = session.decide(ended)
+    return conclude(ended, as_json=args.json)
+
+
+def chat(args: Namespace) -> int:
+    last: Run[Any] | None = None
+    with Session(load_agent(args)) as session:
+        if sys.stdin.isatty():
+            with suppress(ImportError):
+                import readline  # noqa: F401  (gives input() line editing and history)
+            note("Ask anything. Ctrl-C stops an answer, and Ctrl-D or `exit` ends the chat.")
+        while (question := _next_question()) is not None:
+            after = None if args.thread else last
+            events = session.agent.stream(
+                question, after=after, thread=args.thread, caller=_caller(args)
+            )
+            try:
+                last = session.show(events)
+                last = session.decide(last)
+            except KeyboardInterrupt:
+                note("\nStopped.")
+                continue
+            if conclude(last) == FAILED and last.error and last.error.kind == "auth":
+                return FAILED
+    return 0
+
+
+def _caller(args: Namespace) -> Caller:
+    """Whoever runs the file could call its functions anyway, so they have every scope."""
+    return Caller("cli", args.scope or ["*"])
+
+
+def _read_stdin() -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"The question on stdin is not UTF-8 text: {error}") from None
+
+
+def _next_question() -> str | None:
+    while True:
+        try:
+            question = input("> " if sys.stdin.isatty() else "").strip()
+        except EOFError:
+            return None
+        if question:
+            return None if question.lstrip("/") in ("exit", "quit") else question

@@ -1,0 +1,215 @@
+"""Every command and flag. A setting such as `--tool-timeout` also has a variable."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from callsheet.errors import UsageError
+
+FILE = "FILE.py or module, with :name to pick one object"
+STATUSES = ("running", "waiting", "done", "failed", "cancelled")
+
+
+class Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See `{self.prog} --help`.")
+
+    def setting(self, flag: str, help: str, default: object = None, **options: Any) -> None:
+        variable = "CALLSHEET_" + flag[2:].upper().replace("-", "_")
+        shown = "" if default is None else f"default {default}; "
+        value = os.environ.get(variable) or default
+        self.add_argument(flag, default=value, help=f"{help} ({shown}{variable})", **options)
+
+    def switch(self, flag: str, help: str) -> None:
+        self.add_argument(flag, action="store_true", help=help)
+
+    def many(self, flag: str, metavar: str, help: str) -> None:
+        self.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
+
+
+def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < (value := kind(text)) < 2**31:
+            raise ArgumentTypeError(f"{text} is not a number above 0")
+        return value
+
+    return number
+
+
+def _tools(parser: Parser) -> None:
+    parser.many("--mcp", "SOURCE", "also use an MCP server: a command, a URL or a config file")
+    parser.many("--openapi", "SOURCE", "also use an OpenAPI document: a file or a URL")
+    parser.many("--include", "PATTERN", "take only these tools from those sources")
+    parser.many("--header", "'NAME: VALUE'", "send this header to that source's server")
+    parser.setting("--api-url", "the server of the OpenAPI document", metavar="URL")
+
+
+def _agent(parser: Parser, *, file: bool = True) -> None:
+    if file:
+        parser.add_argument("file", nargs="?", metavar="FILE", help=FILE)
+    _tools(parser)
+    parser.add_argument("--model", help="vendor:name or local (the agent's, else CALLSHEET_MODEL)")
+    parser.setting("--base-url", "the model's server", metavar="URL")
+    parser.setting("--calling", "how tools are called", choices=("auto", "native", "react"))
+    parser.setting("--instructions", "the system prompt", metavar="TEXT")
+    parser.setting("--output", "answer with this type", metavar="MODULE:TYPE")
+    parser.setting("--rounds", "replies whose calls run", type=_above_zero(int), metavar="N")
+    parser.setting("--timeout", "seconds for a run", type=_above_zero(float), metavar="S")
+    parser.setting("--tool-timeout", "seconds for a call", type=_above_zero(float), metavar="S")
+    _journal(parser)
+
+
+def _journal(parser: Parser) -> None:
+    parser.setting("--journal", "a SQLite file or a postgresql:// URL", metavar="WHERE")
+
+
+def _conversation(parser: Parser) -> None:
+    parser.add_argument("--thread", help="go on with this conversation (needs a journal)")
+    parser.many("--scope", "SCOPE", "have only these scopes, and not all")
+
+
+def _temporal(parser: Parser) -> None:
+    parser.setting("--temporal", "hand runs to workers through Temporal", metavar="HOST:PORT")
+    parser.setting("--temporal-namespace", "its namespace", "default", metavar="NAME")
+    parser.setting("--temporal-queue", "its task queue", "callsheet", metavar="NAME")
+    parser.setting(
+        "--temporal-tls", "use TLS; an API key or certificate implies it", choices=("on", "off")
+    )
+    parser.setting("--temporal-api-key", "its API key", metavar="KEY")
+    parser.setting("--temporal-ca", "trust this CA certificate", metavar="PEM")
+    parser.setting("--temporal-cert", "our certificate, for mutual TLS", metavar="PEM")
+    parser.setting("--temporal-key", "that certificate's private key", metavar="PEM")
+    parser.setting("--pool", "runs at once in a process", type=_above_zero(int), metavar="N")
+    parser.setting("--drain", "seconds to finish after SIGTERM", type=float, metavar="S")
+
+
+def _serve(parser: Parser) -> None:
+    _agent(parser)
+    parser.setting("--host", "the address to listen on", "127.0.0.1")
+    parser.setting("--port", "the port", 8000, type=int)
+    parser.setting("--workers", "processes", 1, type=_above_zero(int), metavar="N")
+    parser.setting("--keys", "the file of named callers", metavar="FILE")
+    parser.setting("--queue", "requests that may wait for the pool", type=int, metavar="N")
+    parser.setting("--rate", "runs a minute for each caller", type=_above_zero(float), metavar="N")
+    parser.setting("--cors", "origins that browsers may call from, with commas", metavar="ORIGINS")
+    parser.setting("--public-url", "the address for links to the console", metavar="URL")
+    _temporal(parser)
+
+
+def _runs(command: Callable[..., Parser]) -> None:
+    def action(name: str, help: str) -> Parser:
+        parser = command(name, f"runs.{name}_runs" if name == "list" else f"runs.{name}", help)
+        parser.switch("--json", "print JSON")
+        return parser
+
+    listing = action("list", "list runs, newest first")
+    listing.add_argument("--status", choices=STATUSES)
+    listing.add_argument("--caller")
+    listing.add_argument("--thread")
+    listing.switch("--unknown", "only runs with a write whose outcome is unknown")
+    listing.add_argument("--limit", type=_above_zero(int), default=50, metavar="N")
+    listing.add_argument("--before", metavar="CURSOR", help="the next page")
+    showing, export = action("show", "show one run"), action("export", "print a run for `replay`")
+    forget = action("forget", "delete runs that are not running")
+    showing.add_argument("run", metavar="RUN")
+    export.add_argument("run", metavar="RUN")
+    forget.add_argument("run", metavar="RUN", nargs="?")
+    forget.add_argument("--caller", help="those of this caller")
+    forget.add_argument("--before", metavar="DATE", help="those before this ISO date or time")
+    for parser in (listing, showing, export, forget):
+        parser.add_argument("--file", metavar="FILE", help="use the journal of this file's agent")
+        _journal(parser)
+    for name, help in (
+        ("approve", "approve a waiting call, and go on"),
+        ("deny", "deny a waiting call, and go on"),
+        ("resume", "continue an interrupted, cancelled or failed run"),
+    ):
+        parser = action(name, help)
+        words = "[FILE.py] RUN" + " [CALL ...]" * (name != "resume")
+        parser.usage = f"%(prog)s {words} [options]"
+        parser.add_argument("words", nargs="+", metavar="RUN", help=words)
+        parser.add_argument("--file", metavar="FILE", help=FILE)
+        if name != "resume":
+            parser.add_argument("--by", metavar="NAME", help="who decides (default: your login)")
+        if name == "deny":
+            parser.add_argument("--reason", default="", help="what the model is told")
+        _agent(parser, file=False)
+
+
+def _keys(command: Callable[..., Parser]) -> None:
+    add = command("add", "keys.add", "make a key for a caller, and print it once")
+    add.add_argument("name", metavar="NAME")
+    add.many("--scope", "SCOPE", "a scope, such as approve, admin or a tool's own")
+    add.add_argument("--rate", type=_above_zero(float), metavar="N", help="runs a minute")
+    remove = command("remove", "keys.remove", "revoke a caller's key")
+    remove.add_argument("name", metavar="NAME")
+    for parser in (add, remove, command("list", "keys.list_keys", "list the callers")):
+        parser.setting("--keys", "the file of named callers", metavar="FILE")
+
+
+def _commands(parent: Parser) -> Callable[..., Parser]:
+    commands = parent.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, handler: str, help: str) -> Parser:
+        description = f"{help[0].upper()}{help[1:]}."
+        parser = commands.add_parser(name, help=help, description=description, allow_abbrev=False)
+        parser.set_defaults(handler=handler, parser=parser)
+        return parser
+
+    return command
+
+
+def parse(argv: Sequence[str] | None) -> Namespace:
+    root = Parser(prog="callsheet", description="Let any LLM call your Python functions, safely.")
+    root.add_argument("--version", action="version", version="callsheet 0.1.0")
+    command = _commands(root)
+
+    run = command("run", "ask.run", "answer one question")
+    run.usage = "%(prog)s [FILE] QUESTION [options]"
+    run.add_argument("words", nargs="+", metavar="QUESTION", help=f"- reads stdin. FILE is {FILE}")
+    run.switch("--json", "print the run as JSON, and nothing else")
+    run.add_argument("--id", help="return or continue the run with this id (needs a journal)")
+    run.add_argument("--tool-choice", metavar="CHOICE", help="none, required or a tool's name")
+    run.many("--image", "FILE", "add a picture to the question")
+    _conversation(run)
+    _agent(run, file=False)
+
+    chat = command("chat", "ask.chat", "hold a conversation")
+    _conversation(chat)
+    _agent(chat)
+
+    tools = command("tools", "tools.show", "show the tools as the model will see them")
+    tools.add_argument("file", nargs="?", metavar="FILE", help=FILE)
+    tools.switch("--json", "print JSON")
+    _tools(tools)
+
+    _serve(command("serve", "services.serve", "serve the HTTP API, the console and MCP"))
+    _runs(_commands(command("runs", "", "list, show and decide journalled runs")))
+
+    replay = command("replay", "runs.replay", "play a run's recorded replies against today's code")
+    _agent(replay)
+    replay.add_argument("run", metavar="RUN", help="a run's id, or a file from `runs export`")
+    replay.switch("--run-tools", "really run the tools, writes too")
+    replay.switch("--json", "print JSON")
+
+    _keys(_commands(command("keys", "", "manage the service's callers")))
+    mcp = command("mcp", "services.mcp", "offer the tools as an MCP server over stdio")
+    mcp.many("--scope", "SCOPE", "offer the tools of this scope too")
+    _agent(mcp)
+    worker = command("worker", "services.worker", "drive the runs that a cluster's servers admit")
+    _agent(worker)
+    _temporal(worker)
+
+    # argparse takes positional words only up to the first flag, so gather those after it.
+    args, rest = root.parse_known_args(argv)
+    parser: Parser = vars(args).pop("parser")
+    if rest and (not hasattr(args, "words") or any(_is_flag(word) for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        args.words += [word for word in rest if word != "--"]
+    return args
+
+
+def _is_flag(word: str) -> bool:
+    return word.startswith("-") and word not in ("-", "--") and " " not in word

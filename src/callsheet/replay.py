@@ -1,0 +1,203 @@
+"""Plays a run's recorded replies against today's code, and finds where the two part ways.
+
+No model is called. The checks and approval functions are today's. The tools' results and the
+people's decisions are the recorded ones, unless the tools are to run.
+"""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from callsheet.agent import Agent
+from callsheet.calls import Call
+from callsheet.errors import JournalError, ModelError, ToolError, UsageError
+from callsheet.events import Sink
+from callsheet.journal.base import Journal
+from callsheet.journal.codec import decode
+from callsheet.journal.memory import Memory
+from callsheet.jsontext import decode_exact, encode
+from callsheet.messages import Reply, Request, ToolCall
+from callsheet.models.model import Model
+from callsheet.run.decisions import Decisions
+from callsheet.run.drive import admit
+from callsheet.run.live import Live
+from callsheet.run.past import Past
+from callsheet.run.record import Record, not_found
+from callsheet.run.state import State
+from callsheet.run.view import Run
+from callsheet.steps import VERSION, Noted, Replied, Step
+
+
+class Export(Struct):
+    """A run's steps, after those of the earlier turns that it depends on."""
+
+    format: Literal["callsheet-run"]
+    v: int
+    runs: list[list[Step]]
+
+
+class Difference(Struct, frozen=True):
+    call: str | None  # its id, or None for the run's end
+    name: str
+    what: Literal["arguments", "check", "approval", "outcome", "result", "end"]
+    recorded: str
+    now: str
+
+    def __str__(self) -> str:
+        where = f"the {self.what} of {self.name} (call {self.call})" if self.call else "the end"
+        return (
+            f"The first difference is {where}.\n  recorded: {self.recorded}\n  now:      {self.now}"
+        )
+
+
+class Replay(Struct, frozen=True):
+    run: Run[Any]  # as today's code made it
+    difference: Difference | None
+
+
+Recording = Export | Mapping[str, Any] | str | PathLike[str]
+
+
+async def export(journal: Journal, id: str) -> Export:
+    if not (lineage := await journal.lineage(id, whole=True)):
+        raise not_found(id)
+    return Export("callsheet-run", VERSION, lineage)
+
+
+def read_export(source: Recording) -> Export:
+    if isinstance(source, Export):
+        return source
+    name = "That" if isinstance(source, Mapping) else str(source)
+    try:
+        text = (
+            encode(source) if isinstance(source, Mapping) else Path(source).read_text("utf-8-sig")
+        )
+        found: Export = decode(text.encode() if isinstance(text, str) else text, Export)
+        if found.v > VERSION:
+            raise UsageError(f"{name} was exported by a newer callsheet. Upgrade to read it.")
+        State(found.runs[-1])
+    except UsageError:
+        raise
+    except (OSError, ValueError, LookupError, JournalError) as error:
+        raise UsageError(f"{name} is not a run from `callsheet runs export`: {error}") from None
+    return found
+
+
+def replies_of(steps: list[Step]) -> list[Reply]:
+    """The replies as the model gave them, before any check. The calls keep their ids."""
+    return [
+        replace(step.reply, calls=[_unchecked(call) for call in step.reply.calls])
+        for step in steps
+        if isinstance(step, Replied)
+    ]
+
+
+def _unchecked(call: ToolCall) -> ToolCall:
+    return ToolCall(call.wire_id, call.wire_name, call.raw, call.cut, call.confidence, id=call.id)
+
+
+class _Recorded(Model):
+    def __init__(self, steps: list[Step]) -> None:
+        super().__init__("openai-chat:replay", base_url="http://replay.invalid")
+        self._replies = iter(replies_of(steps))
+
+    async def complete(self, request: Request, sink: Sink | None = None) -> Reply:
+        if reply := next(self._replies, None):
+            return reply
+        raise ModelError("The recording has no further reply.")
+
+
+async def replay(
+    agent: Agent[Any],
+    source: Recording,
+    *,
+    run_tools: bool = False,
+    deps: Any = None,
+    output: Any = None,
+) -> Replay:
+    """Replay an export, or the file that holds one. Nothing is written to the agent's journal."""
+    *ancestors, steps = read_export(source).runs
+    then, runner = State(steps), agent.runner
+    opened = replace(then.opened, limits=runner.limits, agent=runner.name, needs=())
+    kit = await agent.replace(model=_Recorded(steps)).runner.kit_for(opened, output, deps)
+    if output is None and "output" not in then.opened.needs and then.opened.output is not None:
+        kit.shape = runner.shape or kit.shape
+    if not run_tools:
+        kit.middleware, kit.stand_in = (), lambda call: _recorded_result(then.calls[call.id])
+    record = Record(Memory(ancestors), State([opened]), Past.of(opened, ancestors), 0)
+    if opened.direct:
+        admit(reply := replies_of(steps)[0], kit, then.caller, set())
+        record.add(Replied(reply))
+    await record.commit()
+    while True:
+        run = await Live(record, kit).wait()
+        difference = next(_differences(then, record.state, run_tools), None)
+        if difference or not await _decide_again(then, record):
+            return Replay(run, difference or _other_end(then, record.state))
+
+
+def _recorded_result(call: Call) -> object:
+    if call.outcome == "ok":
+        return call.result
+    if call.outcome == "failed":
+        raise ToolError(call.result)
+    raise asyncio.CancelledError  # As if it was cut off: a write is then `unknown`.
+
+
+async def _decide_again(then: State, record: Record) -> bool:
+    """Repeat what people did to keep the recorded run going. False if they did no more."""
+    now = record.state
+    if decisions := [then.decisions[call.id] for call in now.pending if call.id in then.decisions]:
+        await record.amend(lambda _: [replace(decision) for decision in decisions])
+    elif now.status == "failed" and len(now.prefixes) < len(then.prefixes):
+        if not any(isinstance(step, Noted) and step.why == "resumed" for step in then.steps):
+            return False
+        await record.amend(Decisions.of().steps)
+    return record.state.status == "running"
+
+
+def _differences(then: State, now: State, results: bool) -> Iterator[Difference]:
+    for id, new in now.calls.items():
+        old = then.calls[id]
+        reached = [call.outcome is not None or call.held is not None for call in (old, new)]
+        if not all(reached):
+            continue
+        aspects: dict[Any, tuple[str, str]] = {
+            "check": (_check(old), _check(new)),
+            "approval": (old.held or "not held", new.held or "not held"),
+            "arguments": (_arguments(old), _arguments(new)),
+        }
+        if old.outcome and new.outcome and (results or old.outcome != new.outcome):
+            what = "result" if old.outcome == new.outcome else "outcome"
+            aspects[what] = f"{old.outcome}: {old.result}", f"{new.outcome}: {new.result}"
+        if (old.outcome == "invalid") == (new.outcome == "invalid"):
+            del aspects["check"]  # The wording of an error may change freely.
+        for aspect, (before, after) in aspects.items():
+            if before != after:
+                yield Difference(id, old.name, aspect, before, after)
+
+
+def _check(call: Call) -> str:
+    return f"invalid: {call.result}" if call.outcome == "invalid" else "valid"
+
+
+def _arguments(call: Call) -> str:
+    return encode(decode_exact(call.json)).decode()
+
+
+def _other_end(then: State, now: State) -> Difference | None:
+    """A run that was cancelled, interrupted or failed by its provider has no end to compare."""
+    old, new = (
+        f"{state.status} after {len(state.prefixes)} replies"
+        + (f": {state.ended.message}" if state.ended and state.ended.message else "")
+        for state in (then, now)
+    )
+    failure = then.ended.failure if then.ended and then.status == "failed" else None
+    comparable = then.status in ("done", "waiting") or failure in ("limit", "output", "refused")
+    differs = (then.status, len(then.prefixes)) != (now.status, len(now.prefixes))
+    return Difference(None, "", "end", old, new) if comparable and differs else None

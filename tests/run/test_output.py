@@ -1,0 +1,94 @@
+import enum
+import subprocess
+import sys
+from dataclasses import dataclass
+from typing import TypedDict
+
+import pytest
+from pydantic import BaseModel, Field
+
+from callsheet import Agent, Limits, RunFailed, tool
+from callsheet.testing import Script, call
+
+
+class Review(BaseModel):
+    score: int = Field(ge=1, le=10)
+
+
+@dataclass
+class Point:
+    x: int
+
+
+class Row(TypedDict):
+    name: str
+
+
+class Mood(enum.Enum):
+    GLAD = "glad"
+
+
+@pytest.mark.parametrize(
+    ("output", "text", "answer"),
+    [
+        (Review, '```json\n{"score": 7}\n```', Review(score=7)),
+        (Point, '{"x": 1}', Point(1)),
+        (Row, '{"name": "张三"}', {"name": "张三"}),
+        (list[Point], '[{"x": 1}]', [Point(1)]),
+        (Mood, '"glad"', Mood.GLAD),
+        (Review | Point, '{"x": 2}', Point(2)),
+        (dict, '{"any": [1]}', {"any": [1]}),
+        ({"type": "array", "items": {"type": "integer"}}, "[1]", [1]),
+    ],
+)
+async def test_each_kind_of_output(output, text, answer):
+    assert (await Agent(Script(text)).run("Go", output=output)).answer == answer
+    assert (await Agent(Script(text), output=output).run("Go")).answer == answer
+
+
+async def test_errors_go_back_twice_and_then_the_run_fails_with_the_last_text():
+    model = Script("Nice.", {"score": 11}, {"score": 9})
+    events = [event async for event in Agent(model).stream("Go", output=Review)]
+    assert events[-1].run.answer.score == 9 and "10" in model.requests[2].messages[-1].text
+    assert [event.type for event in events].count("reset") == 2
+    with pytest.raises(RunFailed) as failure:
+        await Agent(Script("a", "b", "c")).run("Go", output=Review)
+    assert (failure.value.kind, failure.value.text) == ("output", "c")
+
+
+async def test_a_typed_answer_that_a_limit_cut_short_fails():
+    look = tool(lambda: "x", name="look", description="Look.")
+    agent = Agent(Script(call("look"), {"score": 5}), [look], limits=Limits(rounds=1))
+    with pytest.raises(RunFailed) as failure:
+        await agent.run("Go", output=Review)
+    assert failure.value.kind == "limit"
+
+
+TYPED = """
+from typing import assert_type
+from callsheet import Agent, Context, tool
+
+class Review: ...
+
+@tool(read_only=True)
+def add(ctx: Context[str], a: int) -> int:
+    return a + len(ctx.deps)
+
+async def main(ctx: Context[str]) -> None:
+    agent = Agent("local", [add])
+    assert_type(add(ctx, 1), int)
+    assert_type((await agent.run("q")).answer, str)
+    assert_type((await agent.run("q", output=Review)).answer, Review)
+    assert_type(agent.run_sync("q", output=list[Review]).answer, list[Review])
+    assert_type((await Agent("local", output=Review).run("q")).answer, Review)
+    async for event in agent.stream("q"):
+        if event.type == "text":
+            assert_type(event.text, str)
+"""
+
+
+def test_mypy_infers_the_answers_type(tmp_path):
+    (tmp_path / "typed.py").write_text(TYPED)
+    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
+    done = subprocess.run([*command, tmp_path / "typed.py"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
