@@ -1,0 +1,68 @@
+"""How much work a process takes on: a pool with a queue, and a rate for each caller."""
+
+import asyncio
+import time
+from collections import OrderedDict
+
+from callsheet.server.problems import Problem
+
+QUEUE_SECONDS = 30
+CALLERS = 100_000  # whose rates are remembered
+
+
+def busy(message: str = "The server is at its capacity. Try again shortly.") -> Problem:
+    return Problem(503, "overloaded", message, retry_after=1)
+
+
+class Pool:
+    """Places are given in order of arrival. Whoever can't even queue is refused at once."""
+
+    def __init__(self, size: int, queue: int = 0) -> None:
+        self._places = asyncio.Semaphore(size)
+        self._queue = queue
+        self.waiting = 0
+
+    @property
+    def full(self) -> bool:
+        return self._places.locked()
+
+    async def enter(self) -> None:
+        if not self.full:
+            await self._places.acquire()
+            return
+        if self.waiting >= self._queue:
+            raise busy()
+        self.waiting += 1
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self._places.acquire()
+        except TimeoutError:
+            raise busy() from None
+        finally:
+            self.waiting -= 1
+
+    def leave(self, _: object = None) -> None:
+        self._places.release()
+
+
+class Rates:
+    """A token bucket for each caller, which holds a minute's worth of runs."""
+
+    def __init__(self) -> None:
+        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
+
+    def spend(self, caller: str, rate: float) -> None:
+        now, most = time.monotonic(), max(rate, 1)
+        tokens, then = self._buckets.get(caller, (most, now))
+        tokens = min(most, tokens + (now - then) * rate / 60)
+        if tokens < 1:
+            message = f"This caller may start {rate:g} runs a minute."
+            raise Problem(429, "rate_limited", message, retry_after=(1 - tokens) * 60 / rate)
+        self._buckets[caller] = tokens - 1, now
+        self._buckets.move_to_end(caller)
+        if len(self._buckets) > CALLERS:
+            self._buckets.popitem(last=False)
+
+    def refund(self, caller: str) -> None:
+        if bucket := self._buckets.get(caller):
+            self._buckets[caller] = bucket[0] + 1, bucket[1]

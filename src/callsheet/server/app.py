@@ -1,0 +1,147 @@
+"""The ASGI app: its routes, its lifespan, and what happens around every request."""
+
+import asyncio
+import os
+import re
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from typing import Any, Unpack
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from callsheet.agent import Agent
+from callsheet.errors import UsageError
+from callsheet.server import native, problems
+from callsheet.server.admission import busy
+from callsheet.server.keys import Keys
+from callsheet.server.recovery import Recovery
+from callsheet.server.service import Auth, Service
+from callsheet.server.settings import Options, Settings
+from callsheet.server.visit import Endpoint, Handler, Visit, reply
+
+REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
+READY_SECONDS = 3
+
+
+def create_app(agent: Agent[Any], auth: Auth | None = None, **options: Unpack[Options]) -> "App":
+    """The service as an ASGI app, to run alone or to mount under any prefix.
+
+    `auth` turns a request into a `Caller`, or None for 401. The default takes the keys of
+    `CALLSHEET_API_KEY` and `callsheet keys add`.
+    """
+    if not isinstance(agent, Agent):
+        raise UsageError(f"create_app takes an Agent, not {agent!r:.60}.")
+    if auth is None and not (auth := Keys()).configured:
+        raise UsageError(
+            "The service always wants a key. Set CALLSHEET_API_KEY, run `callsheet keys add NAME`, "
+            "or pass auth=, a function from the request to a Caller."
+        )
+    return App(Service(agent, auth, Settings(**options)))
+
+
+class App:
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        # Entered in order at the start, and left after the runs have drained.
+        self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        self.router = Router(self._routes(), redirect_slashes=False, lifespan=self.lifespan)
+        self._entry: ASGIApp = self._serve
+        if origins := service.settings.cors:
+            shown = ["retry-after", "x-request-id", "x-run-id", "x-should-retry"]
+            self._entry = CORSMiddleware(self._serve, origins, ["*"], ["*"], expose_headers=shown)
+
+    def _routes(self) -> list[BaseRoute]:
+        paths: defaultdict[str, dict[str, Handler]] = defaultdict(dict)
+        for operation in native.OPERATIONS:
+            paths[operation.path][operation.method] = operation.handler
+        paths["/metrics"]["GET"] = _metrics
+        routes: list[BaseRoute] = [
+            Route(path, Endpoint(self.service, handlers), methods=list(handlers))
+            for path, handlers in paths.items()
+        ]
+        routes += [Route("/healthz", _healthy), Route("/readyz", self._ready)]
+        return routes
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """Continue interrupted runs, and drain at the end. A host app passes this as its own."""
+        service = self.service
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(service.runner.store.close)
+            await stack.enter_async_context(service.agent)
+            await service.runner.store.ping()
+            await service.runner.toolbox.open()
+            for lifespan in self.lifespans:
+                await stack.enter_async_context(lifespan())
+            service.draining = None
+            sweeper = asyncio.create_task(Recovery(service).keep_sweeping())
+            try:
+                yield
+            finally:
+                sweeper.cancel()
+                await service.drain()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._entry if scope["type"] == "http" else self.router)(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Give the request an id, any error its one shape, and the log a line."""
+        began, status = time.perf_counter(), 0
+        note = scope["callsheet"] = {"request_id": _request_id(scope), "method": scope["method"]}
+        scope.setdefault("app", self)  # Only then does the router raise its 404 and 405.
+        scope.pop("route", None)
+
+        async def send_marked(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                marks = [(b"x-request-id", note["request_id"].encode())]
+                if (run := note.get("run", "")).isalnum() and run.isascii():
+                    marks.append((b"x-run-id", run.encode()))
+                message["headers"] = [*message.get("headers", ()), *marks]
+            await send(message)
+
+        try:
+            await self.router(scope, receive, send_marked)
+        except Exception as error:
+            if status:
+                raise
+            problem = problems.of_error(error)
+            note["error"] = problem.type
+            response = reply(problem.body(note["request_id"]), problem.status, problem.headers)
+            await response(scope, receive, send_marked)
+        finally:
+            route = getattr(scope.get("route"), "path_format", "")
+            self.service.telemetry.request(note, route, status or 499, time.perf_counter() - began)
+
+    async def _ready(self, request: Request) -> Response:
+        if self.service.draining:
+            raise busy("The server is shutting down.")
+        try:
+            await asyncio.wait_for(self.service.runner.store.ping(), READY_SECONDS)
+        except TimeoutError:
+            raise busy("The journal does not answer.") from None
+        return reply({"status": "ready"})
+
+
+async def _healthy(request: Request) -> Response:
+    return reply({"status": "ok"})
+
+
+async def _metrics(visit: Visit) -> Response:
+    if not visit.caller.has("metrics") and not visit.caller.has("admin"):
+        raise problems.forbidden("Reading the metrics", "metrics")
+    return Response(visit.service.telemetry.exposition(), media_type="text/plain; version=0.0.4")
+
+
+def _request_id(scope: Scope) -> str:
+    for name, value in scope["headers"]:
+        if name == b"x-request-id" and REQUEST_ID.fullmatch(value):
+            return str(value.decode())
+    return os.urandom(8).hex()

@@ -1,0 +1,170 @@
+"""Who holds which key: the single key, and a file of named ones that keeps only their hashes.
+
+A key is 256 random bits, so a plain SHA-256 is as safe as a slow hash, and a look-up by it leaks
+nothing through timing.
+"""
+
+import hashlib
+import math
+import os
+import secrets
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from callsheet.context import Caller
+from callsheet.errors import UsageError
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
+
+HOME = Path(".callsheet")
+KEYS_FILE = HOME / "keys.json"
+OWN_KEY_FILE = HOME / "key"
+OWNER = Caller("owner", "*")  # Whoever holds the single key.
+Where = str | os.PathLike[str] | None
+
+
+class Key(Struct, frozen=True, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(min_length=1)]
+    sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
+    scopes: tuple[str, ...] = ()
+    rate: Annotated[float, Meta(gt=0)] | None = None  # runs a minute
+
+
+def keys_file(path: Where = None) -> Path:
+    return Path(path or os.environ.get("CALLSHEET_KEYS") or KEYS_FILE).expanduser()
+
+
+def list_keys(path: Where = None) -> list[Key]:
+    file = keys_file(path)
+    try:
+        return msgspec.json.decode(file.read_text("utf-8-sig").strip() or "[]", type=list[Key])
+    except FileNotFoundError:
+        return []
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"The keys in {file} can't be read: {error}. `callsheet keys add` writes that file."
+        ) from None
+
+
+def add_key(
+    name: str, scopes: Iterable[str] = (), rate: float | None = None, path: Where = None
+) -> str:
+    """Make a key for the caller with that name. This is the only time that it can be seen."""
+    scopes = tuple(sorted(Caller(name, scopes).scopes))
+    for word in (name, *scopes):
+        if not 0 < len(word) <= 200 or not word.isprintable() or word != word.strip():
+            raise UsageError(f"A name or scope is 1 to 200 visible characters, not {word!r:.60}.")
+    if name == OWNER.id:
+        raise UsageError(f"The name {name!r} belongs to the single key. Choose another.")
+    if rate is not None and not 0 < rate < math.inf:
+        raise UsageError(f"A rate is a number of runs a minute above 0, not {rate}.")
+    secret = _new_secret()
+    with _editing(keys_file(path)) as keys:
+        if any(key.name == name for key in keys):
+            raise UsageError(f"{name!r} has a key already. Remove it first, to replace it.")
+        keys.append(Key(name, _hash(secret.encode()), scopes, rate))
+    return secret
+
+
+def remove_key(name: str, path: Where = None) -> None:
+    file = keys_file(path)
+    if all(key.name != name for key in list_keys(file)):
+        raise UsageError(f"{file} has no key named {name!r:.60}.")
+    with _editing(file) as keys:
+        keys[:] = [key for key in keys if key.name != name]
+
+
+def own_key() -> str:
+    """The key of a server that was given none. It is made once, and kept."""
+    with _locked(OWN_KEY_FILE):
+        if not OWN_KEY_FILE.exists() or not OWN_KEY_FILE.read_bytes().strip():
+            _write(OWN_KEY_FILE, f"{_new_secret()}\n".encode())
+        return OWN_KEY_FILE.read_text("utf-8-sig").strip()
+
+
+class Keys:
+    """An `auth` for `create_app`. It reads the file again whenever that changes."""
+
+    def __init__(self, path: Where = None, single: str | None = None) -> None:
+        self.file = keys_file(path).absolute()
+        if (path or os.environ.get("CALLSHEET_KEYS")) and not self.file.exists():
+            raise UsageError(f"There is no {self.file}. `callsheet keys add NAME` makes it.")
+        single = (single or os.environ.get("CALLSHEET_API_KEY", "")).strip()
+        self._single = _hash(single.encode()) if single else None
+        self._version: tuple[int, ...] | None = None
+        self._callers: dict[str, Caller] = {}
+        self._rates: dict[str, float | None] = {}
+        self._refresh()
+
+    @property
+    def configured(self) -> bool:
+        return bool(self._single or self._version)
+
+    async def __call__(self, request: "Request") -> Caller | None:
+        scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return None
+        digest = _hash(secret.strip().encode("latin-1"))
+        if digest == self._single:
+            return OWNER
+        self._refresh()
+        return self._callers.get(digest)
+
+    def rate(self, caller: Caller) -> float | None:
+        return self._rates.get(caller.id)
+
+    def _refresh(self) -> None:
+        """A file that can't be read raises each time, so a key that it revokes never works."""
+        version = None
+        with suppress(FileNotFoundError, NotADirectoryError):
+            status = self.file.stat()
+            version = status.st_ino, status.st_mtime_ns, status.st_size
+        if version != self._version:
+            keys = list_keys(self.file)
+            self._callers = {key.sha256: Caller(key.name, key.scopes) for key in keys}
+            self._rates = {key.name: key.rate for key in keys}
+            self._version = version
+
+
+def _new_secret() -> str:
+    return f"cs-{secrets.token_urlsafe(32)}"
+
+
+def _hash(secret: bytes) -> str:
+    return hashlib.sha256(secret).hexdigest()
+
+
+@contextmanager
+def _editing(file: Path) -> Iterator[list[Key]]:
+    with _locked(file):
+        keys = list_keys(file)
+        yield keys
+        _write(file, msgspec.json.format(msgspec.json.encode(keys)) + b"\n")
+
+
+@contextmanager
+def _locked(file: Path) -> Iterator[None]:
+    from filelock import FileLock
+
+    try:
+        file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with FileLock(f"{file}.lock", mode=0o600):
+            yield
+    except OSError as error:
+        raise UsageError(f"{file} can't be written: {error.strerror}.") from None
+
+
+def _write(file: Path, content: bytes) -> None:
+    """Replace the file whole, readable by its owner alone."""
+    with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+    Path(draft.name).replace(file.resolve())

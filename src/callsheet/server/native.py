@@ -1,0 +1,295 @@
+"""The native API: ask, and list, read, watch, decide, cancel and delete runs."""
+
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from msgspec.structs import asdict, replace
+from starlette.responses import Response
+from starlette.types import ASGIApp
+
+from callsheet.events import CallEvent, EndEvent, ResultEvent
+from callsheet.jsontext import Json, encode_for_wire
+from callsheet.messages import Message, Prompt, Reply
+from callsheet.run.decisions import Decisions
+from callsheet.run.live import Live
+from callsheet.run.view import Run
+from callsheet.server import problems
+from callsheet.server.problems import Problem, forbidden, invalid
+from callsheet.server.service import commands, opening, sees_all
+from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
+from callsheet.server.sse import EventStream
+from callsheet.server.visit import Handler, Visit, reply
+from callsheet.steps import Opened, Replied, Step
+
+T = TypeVar("T")
+
+
+async def ask(visit: Visit) -> ASGIApp:
+    """Run the agent on a question."""
+    body = await visit.read(Ask)
+    live = await visit.admit(
+        lambda: visit.service.runner.start(
+            body.question,
+            thread=body.thread,
+            id=visit.keyed_id(),
+            caller=visit.caller,
+            output=body.schema,
+            tool_choice=body.tool_choice,
+            streamed=bool(body.background),
+            events=bool(body.stream),
+        ),
+        tied=not body.background,
+    )
+    return await _deliver(visit, live, body)
+
+
+async def approve(visit: Visit) -> ASGIApp:
+    """Let waiting calls run, and go on."""
+    body = await visit.read(Approve)
+    return await _go_on(visit, Decisions.of(body.calls, by=visit.caller.id), body)
+
+
+async def deny(visit: Visit) -> ASGIApp:
+    """Refuse waiting calls, and go on."""
+    body = await visit.read(Deny)
+    reasons = dict.fromkeys(body.calls, body.reason or "")
+    return await _go_on(visit, Decisions.of(deny=reasons, by=visit.caller.id), body)
+
+
+async def resume(visit: Visit) -> ASGIApp:
+    """Decide any calls at once. With no decision, continue a failed or cancelled run."""
+    body = await visit.read(Resume)
+    decisions = Decisions.of(body.approve, body.deny, body.results, visit.caller.id)
+    return await _go_on(visit, decisions, body)
+
+
+async def list_runs(visit: Visit) -> ASGIApp:
+    """List runs, newest first."""
+    query, caller = _query(visit, RunsQuery), visit.caller
+    if not sees_all(caller):
+        if query.caller not in (None, caller.id):
+            raise forbidden("Listing another caller's runs", "admin")
+        query.caller = caller.id
+    found = await visit.service.runner.store.runs(**asdict(query) | {"limit": query.limit + 1})
+    page = found[: query.limit]
+    return reply({"runs": page, "next": page[-1].cursor if len(found) > len(page) else None})
+
+
+async def read_run(visit: Visit) -> ASGIApp:
+    """Read a run with its steps."""
+    run = await _find(visit)
+    opened, steps = opening(run), run.steps
+    prompts = [one.text for one in opened.question if isinstance(one, Prompt)]
+    about = {
+        "question": prompts[-1] if prompts else "",
+        "agent": opened.agent,
+        "caller": opened.caller,
+        "thread": opened.thread,
+        "parent": opened.parent,
+        "opened": opened.at,
+        "updated": steps[-1].at,
+        "steps": [_without_opaque(_for_caller(visit, step)) for step in steps],
+    }
+    return reply(_described(visit, run) | about)
+
+
+async def export_run(visit: Visit) -> ASGIApp:
+    """Export a run and the earlier turns that it saw, for `callsheet replay`."""
+    run = await _find(visit, "Exporting")
+    lineage = await visit.service.runner.store.lineage(run.id)
+    runs = [[_for_caller(visit, step) for step in steps] for steps in lineage]
+    return reply({"format": "callsheet-run", "v": 1, "runs": runs})
+
+
+async def watch_run(visit: Visit) -> ASGIApp:
+    """Stream a run's events until it stops. Leaving cancels nothing."""
+    since = _query(visit, EventsQuery).since
+    if last := visit.request.headers.get("last-event-id"):
+        if not last.isdecimal() or len(last) > 18:
+            raise invalid("Last-Event-ID must be the `id` of one of this run's events.")
+        since = int(last)
+    run, service = await _find(visit), visit.service
+    await service.watchers.enter()
+    try:
+        live = visit.live = await service.runner.watch(run.id, since or 0)
+    except BaseException:
+        service.watchers.leave()
+        raise
+    live.task.add_done_callback(service.watchers.leave)
+    return EventStream(visit, _frames(visit, live, since or 0, again=since is not None))
+
+
+async def cancel_run(visit: Visit) -> ASGIApp:
+    """Start nothing new in a run, and wait until it has stopped."""
+    run = await _find(visit, "Cancelling")
+    live = await visit.service.runner.cancel(run.id)
+    return reply(_described(visit, await visit.stopped(live)))
+
+
+async def delete_run(visit: Visit) -> ASGIApp:
+    """Delete a run that is not running."""
+    run = await _find(visit, "Deleting")
+    if not await visit.service.runner.store.forget(id=run.id):
+        raise Problem(409, "running", "The run is running. Cancel it first.", run={"id": run.id})
+    return Response(status_code=204)
+
+
+async def list_tools(visit: Visit) -> ASGIApp:
+    """List the tools as the model sees them for this caller, with figures from recent runs."""
+    runner, caller = visit.service.runner, visit.caller
+    await runner.toolbox.open()
+    whose = None if sees_all(caller) else caller.id
+    stats = {one.name: one for one in await runner.store.tool_stats(caller=whose)}
+    tools = [
+        {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+            "read_only": tool.read_only,
+            "idempotent": tool.idempotent,
+            "approval": "sometimes" if callable(tool.approval) else APPROVAL[bool(tool.approval)],
+            "scope": tool.scope,
+            "stats": stats.get(tool.name),
+        }
+        for tool in runner.toolbox.visible(caller)
+    ]
+    return reply({"tools": tools, "declarations": runner.toolbox.declarations(caller).tools})
+
+
+async def me(visit: Visit) -> ASGIApp:
+    """Say who the caller is, and what serves it."""
+    service, caller = visit.service, visit.caller
+    model = service.runner.model
+    who = {"id": caller.id, "scopes": sorted(caller.scopes), "rate": service.rate_of(caller)}
+    return reply(who | {"agent": service.name, "model": model.name if model else None})
+
+
+class Operation(NamedTuple):
+    method: str
+    path: str
+    handler: Handler
+    takes: type | None = None  # the body of a POST, or the query of a GET
+    gives: str | None = None  # a schema in the OpenAPI document
+
+
+APPROVAL = {True: "always", False: "never"}
+RUN = "/api/runs/{id:path}"  # A program may give its runs ids with slashes, so this one comes last.
+OPERATIONS = [
+    Operation("POST", "/api/agent", ask, Ask, "Run"),
+    Operation("GET", "/api/me", me, None, "Me"),
+    Operation("GET", "/api/tools", list_tools, None, "Tools"),
+    Operation("GET", "/api/runs", list_runs, RunsQuery, "Runs"),
+    Operation("GET", f"{RUN}/events", watch_run, EventsQuery),
+    Operation("GET", f"{RUN}/export", export_run, None, "Export"),
+    Operation("POST", f"{RUN}/approve", approve, Approve, "Run"),
+    Operation("POST", f"{RUN}/deny", deny, Deny, "Run"),
+    Operation("POST", f"{RUN}/resume", resume, Resume, "Run"),
+    Operation("POST", f"{RUN}/cancel", cancel_run, None, "Run"),
+    Operation("GET", RUN, read_run, None, "RunDetail"),
+    Operation("DELETE", RUN, delete_run),
+]
+
+
+def _query(visit: Visit, shape: type[T]) -> T:
+    given = {name: value for name, value in visit.request.query_params.items() if value}
+    try:
+        return msgspec.convert(given, shape, strict=False)
+    except msgspec.ValidationError as error:
+        raise invalid(f"The query does not fit: {error!s:.300}.") from None
+
+
+async def _find(visit: Visit, deed: str = "") -> Run[Any]:
+    """The run in the path. A `deed` is more than reading, and is for its owner or an admin."""
+    run = await visit.service.find(visit.caller, visit.request.path_params["id"])
+    visit.note["run"] = run.id
+    if deed and not commands(visit.caller, run):
+        raise forbidden(f"{deed} another caller's run", "admin")
+    return run
+
+
+async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
+    run = await _find(visit, "" if decisions.ids else "Continuing")
+    calls = {call.id: call for call in run.calls}
+    for id in decisions.ids:
+        if id in calls and calls[id].held == "client":
+            if not commands(visit.caller, run):
+                raise forbidden("Answering for another caller's own tool", "admin")
+        elif not visit.caller.has("approve"):
+            raise forbidden("Deciding a call", "approve")
+    runner = visit.service.runner_named(opening(run).agent)
+    # The run may be someone else's, so the one who decides never cancels it by leaving.
+    live = await visit.admit(
+        lambda: runner.resume(
+            run.id, decisions, streamed=bool(how.background), events=bool(how.stream)
+        ),
+        tied=False,
+    )
+    if not how.stream and decisions.only_checks(live.record.state):
+        return reply(_described(visit, await runner.get(run.id)))
+    return await _deliver(visit, live, how, len(run.steps))
+
+
+async def _deliver(visit: Visit, live: Live, how: Delivery, since: int = 0) -> ASGIApp:
+    if how.stream:
+        return EventStream(visit, _frames(visit, live, since))
+    if how.background and live.record.state.status == "running":
+        return reply(_described(visit, Run(live.record)), 202)
+    run = await visit.outcome(live)
+    return reply(_described(visit, run), 200 if run.status == "done" else 202)
+
+
+def _described(visit: Visit, run: Run[Any]) -> Json:
+    data = run.as_dict()
+    if run.status == "waiting":
+        data["url"] = visit.link(run.id)
+    return data
+
+
+async def _frames(
+    visit: Visit, live: Live, since: int, again: bool = False
+) -> AsyncIterator[bytes]:
+    yield _frame("run", {"id": live.id}, since)
+    if again:  # The round under way is told from its start.
+        yield _frame("reset", {})
+    try:
+        async for event in live:
+            if isinstance(event, CallEvent | ResultEvent):
+                yield _frame(event.type, {"call": event.call.as_dict()}, event.n)
+            elif not isinstance(event, EndEvent):
+                yield _frame(event.type, asdict(event))
+            elif problem := problems.of_run(event.run):
+                yield _frame(event.type, problem.body(visit.note["request_id"]), event.n)
+            else:
+                yield _frame(event.type, _described(visit, event.run), event.n)
+    except Exception as error:
+        problem = problems.interrupted(live.id, error)
+        yield _frame("interrupted", problem.body(visit.note["request_id"]))
+
+
+def _frame(kind: str, data: Json, n: int | None = None) -> bytes:
+    id = b"" if n is None else b"id: %d\n" % n
+    return b"%sevent: %s\ndata: %s\n\n" % (
+        id,
+        kind.encode(),
+        encode_for_wire({"type": kind} | data),
+    )
+
+
+def _for_caller(visit: Visit, step: Step) -> Step:
+    """The instructions are the operator's, and may hold what a caller must not read."""
+    if isinstance(step, Opened) and not visit.caller.has("admin"):
+        return replace(step, instructions="")
+    return step
+
+
+def _without_opaque(step: Step) -> Step:
+    if isinstance(step, Opened):
+        return replace(step, question=[_bare(message) for message in step.question])
+    return replace(step, reply=_bare(step.reply)) if isinstance(step, Replied) else step
+
+
+def _bare(message: Message) -> Message:
+    if not isinstance(message, Reply):
+        return message
+    return replace(message, opaque=None, calls=[replace(one, opaque=None) for one in message.calls])

@@ -1,0 +1,84 @@
+"""Continues runs that are open in the journal and have no driver: theirs stopped or died."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from callsheet.errors import JournalError, RunNotFound, UsageError
+from callsheet.journal.base import Store
+from callsheet.run.decisions import Decisions
+from callsheet.run.state import State
+from callsheet.server.problems import Problem, log
+from callsheet.server.service import Service
+from callsheet.steps import Step
+
+SWEEP_SECONDS = 2
+PAGE = 500
+
+
+class _Nothing(Decisions):
+    """A plain resume would also revive a run that was cancelled or failed a moment ago."""
+
+    def steps(self, state: State) -> list[Step]:
+        return []
+
+
+class Recovery:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._skipped: set[str] = set()  # runs that this process can't drive
+
+    async def keep_sweeping(self) -> None:
+        while not self._service.draining:
+            try:
+                if not self._service.runner.handover:  # A cluster sees to its own runs.
+                    await self._sweep()
+            except JournalError as error:
+                log.error("The journal failed: %s", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _sweep(self) -> None:
+        runner = self._service.runner
+        running = [id async for id in _running(runner.store)]
+        self._skipped.intersection_update(running)
+        ours = {live.id for live in list(runner.lives) if live.drive}
+        for id in reversed(running):
+            if id in ours or id in self._skipped or not await runner.store.lock(id):
+                continue
+            await runner.store.unlock(id)
+            try:
+                with suppress(Problem, RunNotFound):  # The next sweep may find room.
+                    await self._continue(id)
+            except JournalError:
+                raise
+            except Exception as error:
+                self._skipped.add(id)
+                log.warning("run skipped", extra={"fields": {"run": id, "why": str(error)}})
+
+    async def _continue(self, id: str) -> None:
+        service = self._service
+        state = (await service.runner.load(id)).state
+        if state.status != "running":
+            return
+        opened = state.opened
+        runner = service.runner_named(opened.agent)
+        kit = await runner.kit_for(opened)
+        declared = opened.declarations.by_name.keys()
+        if declared and not declared & kit.toolbox.declarations(state.caller).by_name.keys():
+            raise UsageError("It was started with other tools.")
+        live = await service.admit(None, lambda: runner.resume(id, _Nothing.of()))
+        log.info("run continued", extra={"fields": {"run": id}})
+
+        def skip_if_broken(task: asyncio.Task[object]) -> None:
+            if not task.cancelled() and not isinstance(task.exception(), JournalError | None):
+                self._skipped.add(id)
+
+        live.task.add_done_callback(skip_if_broken)
+
+
+async def _running(store: Store) -> AsyncIterator[str]:
+    before = None
+    while page := await store.runs(status="running", before=before, limit=PAGE):
+        for summary in page:
+            yield summary.id
+        before = page[-1].cursor

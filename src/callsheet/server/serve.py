@@ -1,0 +1,169 @@
+"""Runs the service on uvicorn, in one process or several that share a socket and a journal."""
+
+import asyncio
+import gc
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any, Unpack
+
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from callsheet.agent import Agent
+from callsheet.errors import UsageError
+from callsheet.server import telemetry
+from callsheet.server.app import App, create_app
+from callsheet.server.keys import OWN_KEY_FILE, Keys, Where, own_key
+from callsheet.server.service import Service, default_journal
+from callsheet.server.settings import Options, Settings
+
+Extra = Callable[[Agent[Any]], AbstractAsyncContextManager[object]]
+LAST_WRITE_SECONDS = 35  # After the drain, a write that has started may use up its timeout.
+
+
+def serve(
+    load: Callable[[], Agent[Any]],
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    workers: int = 1,
+    keys: Where = None,
+    lifespan_extra: Extra | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Serve until SIGTERM or Ctrl+C. Each worker calls `load`, so with several it must pickle."""
+    settings = Settings(**options)
+    if workers < 1:
+        raise UsageError(f"workers must be at least 1, not {workers}.")
+    with _listen(host, port) as listener:
+        made_key = None if Keys(keys).configured else own_key()
+        worker = _Worker(load, keys, made_key, lifespan_extra, options)
+        agent = worker.agent()
+        if workers > 1 and getattr(agent.runner.store, "name", "") == ":memory:":
+            raise UsageError("Workers can't share a journal in memory. Give it a file.")
+        asyncio.run(_check(agent, keep_open=workers == 1))
+        telemetry.log_to_stderr()
+        _allow_many_connections()
+        config = uvicorn.Config(
+            worker.app if workers > 1 else partial(worker.app, agent),
+            factory=True,
+            workers=workers,
+            lifespan="on",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            timeout_keep_alive=75,  # Longer than a proxy's, which then never reuses a closed one.
+            timeout_graceful_shutdown=int(settings.drain_seconds) + LAST_WRITE_SECONDS,
+            timeout_worker_healthcheck=30,
+        )
+        _announce(listener, made_key)
+        if workers > 1:
+            _run_many(config, listener)
+        else:
+            _run_one(config, listener)
+
+
+@dataclass
+class _Worker:
+    """What a process needs to make its app."""
+
+    load: Callable[[], Agent[Any]]
+    keys: Where
+    made_key: str | None
+    extra: Extra | None
+    options: Options
+
+    def agent(self) -> Agent[Any]:
+        agent = self.load()
+        if agent.runner.model is None:
+            raise UsageError("There is no model to serve. Give one, as in --model deepseek:NAME.")
+        return agent if agent.runner.journal else agent.replace(journal=default_journal())
+
+    def app(self, agent: Agent[Any] | None = None) -> App:
+        agent = agent or self.agent()
+        telemetry.log_to_stderr()
+        app = create_app(agent, Keys(self.keys, self.made_key), **self.options)
+        if self.extra:
+            app.lifespans.append(partial(self.extra, agent))
+        app.lifespans.append(partial(_draining_on_signal, app.service))
+        return app
+
+
+async def _check(agent: Agent[Any], keep_open: bool) -> None:
+    """Meet a bad journal here, where it is one clear error and no worker's traceback."""
+    await agent.runner.store.ping()
+    if not keep_open:
+        await agent.runner.store.close()
+
+
+@asynccontextmanager
+async def _draining_on_signal(service: Service) -> AsyncIterator[None]:
+    """uvicorn ends the lifespan only after its requests, and those wait for the drain."""
+    loop = asyncio.get_running_loop()
+
+    def drain_too(theirs: Any, number: int, frame: FrameType | None) -> None:
+        loop.call_soon_threadsafe(service.drain)
+        theirs(number, frame)
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn puts the first ones back.
+            signal.signal(number, partial(drain_too, signal.getsignal(number)))
+    gc.freeze()  # What is loaded by now stays, so the collector need not walk it again.
+    yield
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=4096)
+    except (OSError, OverflowError) as error:
+        why = str(getattr(error, "strerror", error)).partition(" (while")[0].rstrip(".")
+        raise UsageError(
+            f"Can't listen on {host}:{port}: {why}. Choose another --port or --host."
+        ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _allow_many_connections() -> None:
+    """A run holds two sockets, and the usual soft limit is 1,024 files."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        most = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+
+
+def _announce(listener: socket.socket, made_key: str | None) -> None:
+    host, port = listener.getsockname()[:2]
+    print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+    if made_key:
+        print(f"Key: {made_key}  (kept in {OWN_KEY_FILE})", flush=True)
+
+
+def _run_one(config: uvicorn.Config, listener: socket.socket) -> None:
+    if threading.current_thread() is threading.main_thread():
+        # uvicorn raises the signal again once it has drained, which would end us with a failure.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])
+
+
+def _run_many(config: uvicorn.Config, listener: socket.socket) -> None:
+    with tempfile.TemporaryDirectory(prefix="callsheet-metrics-") as folder:
+        os.environ.setdefault(telemetry.SHARED, folder)
+        supervisor = Multiprocess(config, [listener])
+        supervisor.run()
+    if any(one.exitcode == uvicorn.config.STARTUP_FAILURE for one in supervisor.processes):
+        sys.exit(uvicorn.config.STARTUP_FAILURE)

@@ -1,0 +1,164 @@
+"""What every route shares: who is calling, what they may see, and the way a run gets in.
+
+Nothing here is needed to be right about a run. That is all in the journal, so the next request
+may reach any process.
+"""
+
+import asyncio
+import dataclasses
+import inspect
+import os
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+
+from callsheet.agent import Agent
+from callsheet.context import Caller
+from callsheet.errors import Suspended, UsageError
+from callsheet.journal.stores import open_store
+from callsheet.run.live import Live
+from callsheet.run.record import not_found
+from callsheet.run.runner import Runner
+from callsheet.run.view import Run
+from callsheet.server.admission import Pool, Rates, busy
+from callsheet.server.keys import HOME, Keys
+from callsheet.server.problems import Problem, log
+from callsheet.server.settings import Settings
+from callsheet.server.telemetry import Telemetry
+from callsheet.steps import Opened
+from callsheet.tools.toolbox import Toolbox
+
+Auth = Callable[[Request], Caller | Awaitable[Caller | None] | None]
+WATCHERS = 10_000
+
+
+def default_journal() -> str | os.PathLike[str]:
+    return os.environ.get("CALLSHEET_JOURNAL") or HOME / "journal.db"
+
+
+def sees_all(caller: Caller) -> bool:
+    return caller.has("admin") or caller.has("approve")
+
+
+def commands(caller: Caller, run: Run[Any]) -> bool:
+    """Whether the caller may continue, cancel, export or delete the run."""
+    return run.caller == caller.id or caller.has("admin")
+
+
+def opening(run: Run[Any]) -> Opened:
+    opened = run.steps[0]
+    assert isinstance(opened, Opened)
+    return opened
+
+
+class Service:
+    def __init__(self, agent: Agent[Any], auth: Auth, settings: Settings) -> None:
+        self.agent, self.settings = agent, settings
+        self.name = agent.runner.name or "callsheet"
+        self.plain_name = f"{self.name}-plain"
+        self.pool = Pool(settings.pool, settings.queue)
+        self.watchers = Pool(WATCHERS)
+        self.telemetry = Telemetry()
+        self.draining: asyncio.Task[None] | None = None
+        self._auth = auth
+        self._auth_is_async = any(map(inspect.iscoroutinefunction, (auth, type(auth).__call__)))
+        self._rates = Rates()
+        self._journal = agent.runner.journal or open_store(default_journal())
+        self._no_tools = Toolbox(())
+        agent.runner.observers.append(self.telemetry.observe)
+
+    @property
+    def runner(self) -> Runner:
+        runner = self.agent.runner
+        return runner if runner.journal else dataclasses.replace(runner, journal=self._journal)
+
+    def runner_named(self, name: str) -> Runner:
+        """The agent, or under the second name its bare model, which needs no worker."""
+        if name != self.plain_name:
+            return self.runner
+        return dataclasses.replace(
+            self.runner,
+            name=name,
+            toolbox=self._no_tools,
+            instructions="",
+            shape=None,
+            handover=None,
+        )
+
+    async def identify(self, request: Request) -> Caller:
+        """The request's caller, or 401."""
+        try:
+            if self._auth_is_async:
+                caller = self._auth(request)
+            else:  # It may well ask a database.
+                caller = await run_in_threadpool(self._auth, request)
+            if inspect.isawaitable(caller):
+                caller = await caller
+        except UsageError as error:  # Ours to mend, not the caller's.
+            log.error("Callers can't be checked: %s", error)
+            raise busy("The server can't check keys just now. See its log.") from None
+        if caller is None:
+            message = "Send a valid key, as `Authorization: Bearer KEY`."
+            raise Problem(401, "unauthorized", message, headers={"www-authenticate": "Bearer"})
+        if not isinstance(caller, Caller):
+            raise TypeError(f"auth must return a Caller or None, not {type(caller).__name__}.")
+        request.scope["callsheet"]["caller"] = caller.id
+        return caller
+
+    async def find(self, caller: Caller, id: str) -> Run[Any]:
+        """A run that the caller may read. Another's looks just like one that doesn't exist."""
+        run = await self.runner.get(id)
+        if run.caller != caller.id and not sees_all(caller):
+            raise not_found(id)
+        return run
+
+    def rate_of(self, caller: Caller) -> float | None:
+        own = self._auth.rate(caller) if isinstance(self._auth, Keys) else None
+        return own or self.settings.rate
+
+    async def admit(self, caller: Caller | None, begin: Callable[[], Awaitable[Live]]) -> Live:
+        """Begin a run within the caller's rate and the pool, where it stays until it stops."""
+        if caller and (rate := self.rate_of(caller)):
+            self._rates.spend(caller.id, rate)
+        try:
+            await self._enter()
+        except Problem:
+            if caller:
+                self._rates.refund(caller.id)
+            raise
+        try:
+            if self.draining:
+                raise busy("The server is shutting down.")
+            live = await begin()
+        except BaseException:
+            self.pool.leave()
+            raise
+        self.telemetry.active.inc()
+        live.task.add_done_callback(self._stopped)
+        return live
+
+    def drain(self) -> asyncio.Task[None]:
+        """Admit no more runs, and give those under way some time before they are suspended."""
+        self.draining = self.draining or asyncio.create_task(self._drain())
+        return self.draining
+
+    async def _drain(self) -> None:
+        log.info("draining", extra={"fields": {"seconds": self.settings.drain_seconds}})
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self.settings.drain_seconds
+        for _ in range(2):  # A run that waited for its thread's turn may open during the first.
+            await self.runner.drain(max(deadline - loop.time(), 0))
+
+    async def _enter(self) -> None:
+        if not self.pool.full:
+            return await self.pool.enter()
+        with self.telemetry.queued.track_inprogress():
+            return await self.pool.enter()
+
+    def _stopped(self, task: asyncio.Task[Any]) -> None:
+        self.pool.leave()
+        self.telemetry.active.dec()
+        if not task.cancelled() and not isinstance(error := task.exception(), Suspended | None):
+            log.error("A run was interrupted.", exc_info=error)

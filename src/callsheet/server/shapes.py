@@ -1,0 +1,51 @@
+"""The bodies and queries of the native API. They check requests, and make the OpenAPI document."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from callsheet.jsontext import Json
+from callsheet.steps import Status
+
+Name = Annotated[str, Meta(min_length=1, max_length=512)]
+CallIds = Annotated[list[Name], Meta(min_length=1, description="Ids from the run's `pending`.")]
+
+
+class Delivery(Struct, kw_only=True, forbid_unknown_fields=True):
+    stream: Annotated[bool | None, Meta(description="Answer with server-sent events.")] = None
+    background: Annotated[bool | None, Meta(description="Go on without the caller.")] = None
+
+
+class Ask(Delivery, kw_only=True):
+    question: Annotated[str | list[Json], Meta(description="Text, or Chat Completions messages.")]
+    thread: Annotated[Name | None, Meta(description="Your name for the conversation.")] = None
+    schema: Annotated[Json | None, Meta(description="A JSON Schema for the answer.")] = None
+    tool_choice: Annotated[Name | None, Meta(description="auto, none, required or a tool.")] = None
+
+
+class Approve(Delivery, kw_only=True):
+    calls: CallIds
+
+
+class Deny(Delivery, kw_only=True):
+    calls: CallIds
+    reason: Annotated[str | None, Meta(description="The model reads it.")] = None
+
+
+class Resume(Delivery, kw_only=True):
+    approve: list[Name] = []
+    deny: Annotated[dict[str, str], Meta(description="A reason for each call id.")] = {}
+    results: Annotated[dict[str, Any], Meta(description="A result for each call id.")] = {}
+
+
+class RunsQuery(Struct, forbid_unknown_fields=True):
+    status: Status | None = None
+    thread: Name | None = None
+    caller: Name | None = None
+    unknown: Annotated[bool, Meta(description="Only runs with an unchecked unknown call.")] = False
+    before: Annotated[Name | None, Meta(description="The `next` of the page before.")] = None
+    limit: Annotated[int, Meta(ge=1, le=200)] = 50
+
+
+class EventsQuery(Struct, forbid_unknown_fields=True):
+    since: Annotated[int | None, Meta(description="The same as `Last-Event-ID`.")] = None

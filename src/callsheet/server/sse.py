@@ -1,0 +1,84 @@
+"""A response of server-sent events.
+
+Frames that are ready together go out in one write. While the client doesn't read, no more are
+made, and the run's inbox merges what piles up.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from starlette.types import Receive, Scope, Send
+
+from callsheet.jsontext import encode_for_wire
+from callsheet.server.problems import Problem, of_error
+from callsheet.server.visit import Visit
+
+BATCH_BYTES = 32_768
+STALL_SECONDS = 60  # A client that takes nothing for so long counts as gone.
+HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store, no-transform"),
+    (b"x-accel-buffering", b"no"),  # for nginx
+]
+
+
+class EventStream:
+    """If `frames` raises before anything was sent, that is an HTTP error; later, a last event."""
+
+    def __init__(self, visit: Visit, frames: AsyncIterator[bytes]) -> None:
+        self._visit, self._frames = visit, frames
+        self._batch = bytearray()
+        self._ready, self._taken = asyncio.Event(), asyncio.Event()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._visit.listen()
+        maker = asyncio.create_task(self._make())
+        self._tick(first=True)
+        try:
+            await self._send_all(send, maker)
+        except TimeoutError:
+            self._visit.note["error"] = "stalled"
+        finally:
+            self._timer.cancel()
+            maker.cancel()
+
+    async def _send_all(self, send: Send, maker: asyncio.Task[Problem | None]) -> None:
+        started = over = False
+        while not over:
+            await self._ready.wait()
+            self._ready.clear()
+            body, over = bytes(self._batch), maker.done()
+            self._batch.clear()
+            self._taken.set()
+            if over and (problem := maker.result()):
+                if not started and not body:
+                    raise problem
+                self._visit.note["error"] = problem.type
+                error = problem.body(self._visit.note["request_id"])
+                body += b"data: %s\n\n" % encode_for_wire({"error": error["error"]})
+            if not started:
+                await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
+                started = True
+            body = body or b": keep-alive\n\n"
+            async with asyncio.timeout(STALL_SECONDS):
+                await send({"type": "http.response.body", "body": body, "more_body": not over})
+
+    async def _make(self) -> Problem | None:
+        try:
+            async for frame in self._frames:
+                self._batch += frame
+                self._ready.set()
+                if len(self._batch) > BATCH_BYTES:
+                    self._taken.clear()
+                    await self._taken.wait()
+        except Exception as error:
+            return of_error(error)
+        finally:
+            self._ready.set()
+        return None
+
+    def _tick(self, first: bool = False) -> None:
+        if not first:
+            self._ready.set()
+        seconds = self._visit.service.settings.keepalive_seconds
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._tick)

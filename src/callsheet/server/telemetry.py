@@ -1,0 +1,126 @@
+"""Logs and Prometheus metrics. They hold ids, names, counts and times: no key and no content."""
+
+import logging
+import os
+import time
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+from callsheet.jsontext import Json, encode_for_wire
+from callsheet.run.state import State
+from callsheet.server.problems import log
+from callsheet.steps import Ended, Replied, Result, Step
+
+SHARED = "PROMETHEUS_MULTIPROC_DIR"  # Where workers pool their metrics, if it is set on import.
+SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
+PROBES = ("/healthz", "/readyz", "/metrics")
+
+
+class Telemetry:
+    def __init__(self) -> None:
+        from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+        registry = self._registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(f"callsheet_{name}", about, labels, registry=registry)
+
+        def timer(name: str, about: str, *labels: str) -> Histogram:
+            return Histogram(f"callsheet_{name}", about, labels, registry=registry, buckets=SECONDS)
+
+        def gauge(name: str, about: str) -> Gauge:
+            return Gauge(f"callsheet_{name}", about, registry=registry, multiprocess_mode="livesum")
+
+        self.active = gauge("runs_active", "Runs in the pool.")
+        self.queued = gauge("runs_queued", "Requests that wait for the pool.")
+        self._requests = cache(timer("request_seconds", "Requests.", "route", "status").labels)
+        self._runs = cache(counter("runs", "Runs that stopped.", "status", "failure").labels)
+        self._calls = cache(counter("calls", "Tool calls.", "tool", "outcome").labels)
+        self._tools = cache(timer("tool_seconds", "Calls that ran.", "tool").labels)
+        self._replies = cache(timer("model_seconds", "Model replies.", "model").labels)
+        self._retries = cache(counter("model_retries", "Failed attempts.", "model").labels)
+        self._tokens = cache(counter("tokens", "Tokens.", "model", "kind").labels)
+
+    def request(self, note: Json, route: str, status: int, seconds: float) -> None:
+        self._requests(route, status).observe(seconds)
+        if route not in PROBES or status != 200:
+            fields = note | {"route": route, "status": status, "seconds": round(seconds, 4)}
+            log.info("request", extra={"fields": fields})
+
+    def observe(self, state: State, step: Step) -> None:
+        if isinstance(step, Replied):
+            reply = step.reply
+            if reply.model:
+                self._replies(reply.model).observe(step.seconds)
+                self._tokens(reply.model, "input").inc(reply.usage.input_tokens)
+                self._tokens(reply.model, "output").inc(reply.usage.output_tokens)
+            if reply.retries:
+                self._retries(reply.model).inc(len(reply.retries))
+        elif isinstance(step, Result):
+            self._result(state, step)
+        elif isinstance(step, Ended):
+            self._runs(step.status, step.failure or "").inc()
+            fields = {
+                "run": state.id,
+                "caller": state.opened.caller,
+                "status": step.status,
+                "failure": step.failure,
+                "calls": len(state.calls),
+                "tokens": state.usage.total_tokens,
+                "seconds": round(time.time() - state.opened.at, 4),
+            }
+            log.info("run", extra={"fields": fields})
+
+    def exposition(self) -> bytes:
+        from prometheus_client import CollectorRegistry, generate_latest, multiprocess
+
+        if not (folder := os.environ.get(SHARED)):
+            return generate_latest(self._registry)
+        import psutil
+
+        for file in Path(folder).glob("gauge_livesum_*.db"):
+            if not psutil.pid_exists(pid := int(file.stem.rpartition("_")[2])):
+                multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+    def _result(self, state: State, step: Result) -> None:
+        # Models and clients make up names without end, and each would be a series for ever.
+        name, ran = state.calls[step.call].name, step.began is not None
+        tool = name if ran or name in state.opened.declarations.by_name else "(other)"
+        if any(name == theirs.name for theirs in state.opened.client_tools):
+            tool = "(client)"
+        self._calls(tool, step.outcome).inc()
+        if ran:
+            self._tools(tool).observe(step.seconds)
+        if step.outcome == "unknown":
+            fields = {"run": state.id, "call": step.call, "tool": tool}
+            log.warning("unknown outcome", extra={"fields": fields})
+
+
+class JsonLines(logging.Formatter):
+    """One JSON object a record, so that no text can pass for a line of its own."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return encode_for_wire(line).decode()
+
+
+def log_to_stderr() -> None:
+    """Unless the program has set up logging itself."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(handlers=[handler])
+    level = os.environ.get("CALLSHEET_LOG", "").upper()
+    logging.getLogger("callsheet").setLevel(logging.getLevelNamesMapping().get(level, logging.INFO))

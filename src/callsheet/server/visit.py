@@ -1,0 +1,165 @@
+"""One request by a known caller: its body, its reply, and what its hanging up does to a run."""
+
+import asyncio
+import codecs
+import hashlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import jiter
+import msgspec
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from callsheet.context import Caller
+from callsheet.jsontext import Json, encode, encode_for_wire
+from callsheet.run.live import Live
+from callsheet.run.view import Run
+from callsheet.server import problems
+from callsheet.server.problems import Problem, invalid
+from callsheet.server.service import Service
+
+T = TypeVar("T")
+NESTING = 64
+BODY_SECONDS = 60
+
+
+def reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(encode_for_wire(value), status, headers, "application/json")
+
+
+class Visit:
+    def __init__(self, service: Service, request: Request, caller: Caller) -> None:
+        self.service, self.request, self.caller = service, request, caller
+        self.note: Json = request.scope["callsheet"]  # the request's line in the log
+        self.body = b""
+        self.gone = False
+        self.live: Live | None = None  # is left when the visit ends
+        self._listener: asyncio.Task[None] | None = None
+
+    async def read(self, shape: type[T]) -> T:
+        """The JSON body, within the limits on size and nesting."""
+        self.body = await self._receive()
+        try:
+            data = jiter.from_json(self.body, allow_inf_nan=False, catch_duplicate_keys=True)
+        except ValueError as error:
+            raise invalid(f"The body is not valid JSON: {error!s:.200}.") from None
+        if self.body.count(b"[") + self.body.count(b"{") > NESTING:
+            _check_nesting(data)
+        try:
+            return msgspec.convert(data, shape)
+        except msgspec.ValidationError as error:
+            raise invalid(f"The body does not fit: {error!s:.300}.") from None
+
+    def keyed_id(self) -> str | None:
+        """The run that the `Idempotency-Key` names. No other caller's key leads to it."""
+        if not (key := self.request.headers.get("idempotency-key")):
+            return None
+        return "k" + hashlib.sha256(encode([self.caller.id, key])).hexdigest()[:24]
+
+    def link(self, id: str) -> str:
+        """The run's page in the console."""
+        url = self.request.url.replace(path=self.request.scope.get("root_path", ""), query="")
+        base = self.service.settings.public_url or str(url)
+        return f"{base.rstrip('/')}/#/runs/{quote(id, safe='')}"
+
+    async def admit(self, begin: Callable[[], Awaitable[Live]], *, tied: bool) -> Live:
+        """Begin a run. If it is `tied` to this visit, hanging up cancels it."""
+        if tied:
+            self.listen()
+        live = await self.service.admit(self.caller, begin)
+        self.note["run"] = live.id
+        self.live = live if tied else None
+        return live
+
+    async def stopped(self, live: Live) -> Run[Any]:
+        try:
+            return await asyncio.shield(live.task)
+        except Exception as error:
+            raise problems.interrupted(live.id, error) from None
+
+    async def outcome(self, live: Live) -> Run[Any]:
+        """The run once it has an answer or waits. Any other end raises its `Problem`."""
+        run = await self.stopped(live)
+        if problem := problems.of_run(run):
+            raise problem
+        return run
+
+    def listen(self) -> None:
+        """From now on, stop serving the request if its client hangs up."""
+        if not self._listener and (handler := asyncio.current_task()):
+            self._listener = asyncio.create_task(self._await_hangup(handler))
+
+    def stop_listening(self) -> None:
+        if self._listener:
+            self._listener.cancel()
+
+    async def _await_hangup(self, handler: asyncio.Task[Any]) -> None:
+        while (await self.request.receive())["type"] != "http.disconnect":
+            pass
+        self.gone = True
+        handler.cancel()
+
+    async def _receive(self) -> bytes:
+        most, body = self.service.settings.body_bytes, bytearray()
+        size = self.request.headers.get("content-length", "")
+        if not (size.isdecimal() and int(size[:20]) > most):
+            try:
+                async with asyncio.timeout(BODY_SECONDS):
+                    async for part in self.request.stream():
+                        body += part
+                        if len(body) > most:
+                            break
+                    else:
+                        return bytes(body).removeprefix(codecs.BOM_UTF8) or b"{}"
+            except (TimeoutError, ClientDisconnect):
+                raise Problem(408, "timeout", "The body never ended.", retryable=True) from None
+        raise Problem(413, "too_large", f"The body is larger than {most:,} bytes.")
+
+
+Handler = Callable[[Visit], Awaitable[ASGIApp]]
+
+
+class Endpoint:
+    """The ASGI app of a path that needs a caller, with a handler for each method."""
+
+    def __init__(self, service: Service, handlers: Mapping[str, Handler]) -> None:
+        self._service, self._handlers = service, handlers
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        visit = Visit(self._service, request, await self._service.identify(request))
+        if request.method == "POST":
+            _check_not_forged(request)
+        try:
+            response = await self._handlers[request.method.replace("HEAD", "GET")](visit)
+            await response(scope, receive, send)
+        except asyncio.CancelledError:
+            # Unless the client left, the server is stopping, and the run is for its next start.
+            if not visit.gone or ((task := asyncio.current_task()) and task.uncancel()):
+                raise
+        finally:
+            visit.stop_listening()
+        if visit.live:
+            await visit.live.leave()
+
+
+def _check_not_forged(request: Request) -> None:
+    """Any site can have a browser post a form, with the cookies that a host's `auth` trusts."""
+    headers = request.headers
+    is_json = headers.get("content-type", "").lower().startswith("application/json")
+    has_key = headers.get("authorization", "").lower().startswith("bearer ")
+    if not is_json and not has_key and "origin" in headers:
+        raise Problem(415, "invalid_request", "Send `Content-Type: application/json`.")
+
+
+def _check_nesting(data: object) -> None:
+    level: list[Any] = [[data]]
+    for _ in range(NESTING + 1):
+        inside = (one.values() if isinstance(one, dict) else one for one in level)
+        level = [one for values in inside for one in values if type(one) in (dict, list)]
+        if not level:
+            return
+    raise invalid(f"The body is nested more than {NESTING} levels deep.")
