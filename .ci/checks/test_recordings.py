@@ -68,6 +68,10 @@ def test_an_exchange_gives_what_it_expects(protocol, exchange):
             read(protocol, exchange)
         assert " ".join(expect["error"].split())[:200] in str(caught.value)
         return
+    if expect["finish"] == "UNEXPECTED_TOOL_CALL":  # The provider disowns the call, so none runs.
+        with pytest.raises(ModelError, match="UNEXPECTED_TOOL_CALL"):
+            read(protocol, exchange)
+        return
     reply = read(protocol, exchange)
     if reply.finish == "refused":  # The refusal's words are kept for the error, not as an answer.
         assert expect["finish"] in REFUSED or "refusal" in exchange["body"]

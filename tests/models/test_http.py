@@ -195,6 +195,38 @@ async def test_a_server_that_is_down_is_named():
     assert caught.value.retryable
 
 
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+@pytest.mark.parametrize(
+    "packets",
+    [
+        [],
+        [b"not HTTP\r\n\r\n"],
+        [CHUNKED, b"1\r\n{\r\n", b"zz\r\n"],
+        [CHUNKED, b"3\r\n:\n\n\r\n", b"zz\r\n"],
+        [b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n", b'{"choices"'],
+        [b"HTTP/1.1 502 No\r\nContent-Length: 99\r\n\r\n", b'{"error"'],
+        [b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: 5\r\n\r\n", b"plain"],
+    ],
+)
+async def test_garbled_http_is_a_passing_fault(packets):
+    async def answer(reader, writer):
+        await reader.readuntil(b"]}")
+        for packet in packets:
+            writer.write(packet)
+            await asyncio.sleep(0.02)
+        writer.close()
+
+    async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        model = Model("vllm:m", base_url=url, retries=0)
+        model.wait_seconds = 0.3  # After a bad chunk size aiohttp reports nothing, and only waits.
+        with pytest.raises(ModelError) as caught:
+            await model.ask("Hi")
+    assert caught.value.retryable
+
+
 async def test_closing_one_model_spares_anothers_request(provider):
     began, release = asyncio.Event(), threading.Event()
 

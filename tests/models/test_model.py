@@ -6,6 +6,7 @@ import pytest
 from callsheet import Model, ModelError, UsageError
 from callsheet.events import ResetEvent, TextEvent
 from callsheet.messages import Prompt, Reply, Request
+from callsheet.models.chat_history import read_declarations
 from callsheet.models.pace import Pace
 from callsheet.models.vendors import VENDORS, protocol_named
 from tests.provider import Provider, Raw, calls, fails, says, sse
@@ -199,8 +200,6 @@ async def test_tool_choice_is_emulated(provider, vendor, choice, sent, tools, to
     ],
 )
 async def test_a_refused_feature_is_dropped_for_good(provider, field, message):
-    from callsheet.models.chat_history import read_declarations
-
     provider.default = lambda request: fails(400, message) if field in request else says("a")
     model = provider.model(max_tokens=5, retries=0)
     request = Request(HI.messages, tools=read_declarations(TOOLS), tool_choice="required")

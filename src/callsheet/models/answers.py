@@ -15,12 +15,13 @@ from msgspec.structs import replace
 from callsheet.errors import UsageError
 from callsheet.events import Delta, Sink, TextEvent
 from callsheet.jsontext import Json, encode
-from callsheet.messages import Declaration, Declarations, Prompt, Reply, Request
+from callsheet.messages import Declaration, Declarations, Prompt, Reply, Request, ToolCall
 from callsheet.models.choice import instructed
 from callsheet.models.protocol import Send
 from callsheet.models.vendors import Vendor
 
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
+_JSON = re.compile(r'\{\s*["}]|\A\s*(\[|```|(".*"|[-+.\deE]+|true|false|null)\s*\Z)')
 
 
 class _Wrapper(Struct, forbid_unknown_fields=True):
@@ -75,17 +76,17 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
     while name in request.tools.by_name:
         name += "_"
     tool = Declaration(name, "Give your final answer. This ends the conversation.", schema)
-    key = ("answer", encode(schema))
+    key = encode(schema)
     if (memo := request.tools.memo.get("answer")) is None or memo[0] != key:
         memo = request.tools.memo["answer"] = key, Declarations.of([*request.tools.tools, tool])
     advice = f"Use the other tools as needed. When you have the answer, call {name} with it."
     reply = await send(instructed(replace(free, tools=memo[1]), advice), sink)
-    answers = [c for c in reply.calls if c.wire_name.removeprefix("functions.") == name]
+    answers = [call for call in reply.calls if _names(call, name)]
     if answers:
         # An answer given beside other calls was written without their results, so it is dropped.
-        reply.calls = [call for call in reply.calls if call not in answers]
+        reply.calls = [call for call in reply.calls if not _names(call, name)]
         if vendor.protocol != "openai-chat":
-            reply.opaque = None  # The raw turn holds a call that will get no result.
+            reply.opaque = None  # Its signatures may hang on the call that was taken out.
         if not reply.calls:
             reply.text = answers[0].raw or "{}"
             if len({call.raw for call in answers}) > 1:
@@ -100,9 +101,13 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
     return reply
 
 
+def _names(call: ToolCall, name: str) -> bool:
+    return call.wire_name.removeprefix("functions.") == name
+
+
 def _is_prose(reply: Reply) -> bool:
     finished = reply.finish == "stop" and not reply.calls and not reply.correction
-    return finished and bool(reply.text.strip()) and not re.search(r'\{\s*["}]|\A\s*\[', reply.text)
+    return finished and bool(reply.text.strip()) and not _JSON.search(reply.text)
 
 
 def _without_text(sink: Sink) -> Sink:

@@ -4,13 +4,14 @@ import json
 import re
 from typing import Any
 
-from msgspec import DecodeError, Raw, Struct, ValidationError
+from msgspec import DecodeError, Struct
 from msgspec.json import Decoder
 
 from callsheet.errors import ModelError
 from callsheet.events import ReasoningEvent, Sink, TextEvent
 from callsheet.jsontext import Json
-from callsheet.messages import Finish, Reply, ToolCall, Usage
+from callsheet.messages import Finish, Reply, Usage
+from callsheet.models.chat_calls import Calls, Fragment, Function, arguments_of
 from callsheet.models.faults import BadCall, broken, fault
 from callsheet.models.protocol import StreamReader
 from callsheet.models.surrogates import Halves
@@ -21,18 +22,6 @@ _REFUSED = {"content_filter", "sensitive", "refusal", "safety", "recitation", "p
 _FAILED = {"error", "network_error", "insufficient_system_resource", "abort"}
 
 
-class _Function(Struct, gc=False):
-    name: str | None = None
-    arguments: Raw = Raw(b"null")  # Raw, so that an object keeps its digits and repeated keys.
-
-
-class _Fragment(Struct, gc=False):
-    index: int | None = None
-    id: str | int | None = None
-    function: _Function | None = None
-    extra_content: Any = None
-
-
 class _Part(Struct, gc=False):
     text: str | None = None
     thinking: "list[_Part] | str | None" = None
@@ -40,8 +29,8 @@ class _Part(Struct, gc=False):
 
 class _Delta(Struct, gc=False):
     content: str | list[_Part] | None = None
-    tool_calls: list[_Fragment] | None = None
-    function_call: _Function | None = None
+    tool_calls: list[Fragment] | None = None
+    function_call: Function | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
     reasoning: str | None = None
@@ -54,7 +43,6 @@ class _Logprobs(Struct, gc=False):
 
 
 class _Choice(Struct, gc=False):
-    index: int | None = None
     delta: _Delta | None = None
     message: _Delta | None = None
     finish_reason: str | None = None
@@ -87,29 +75,8 @@ class _Chunk(Struct, gc=False):
 
 
 _decode_chunk = Decoder(_Chunk, strict=False).decode
-_decode_text: Decoder[str | None] = Decoder(str | None)
 _BACKSLASH = ord("\\")
-_NO_FUNCTION, _NO_DETAILS, _NO_USAGE = _Function(), _Details(), Usage()
-
-
-class _Draft:
-    """A call whose arguments are still arriving."""
-
-    __slots__ = ("id", "name", "opaque", "parts")
-
-    def __init__(self) -> None:
-        self.id = self.name = ""
-        self.parts: list[str] = []
-        self.opaque: Json | None = None
-
-    @property
-    def closed(self) -> bool:
-        return bool(self.parts) and self.parts[-1].rstrip().endswith("}")
-
-    @property
-    def filled(self) -> bool:
-        """Closed, and more than the `{}` that some servers send ahead of the real arguments."""
-        return self.closed and self.parts != ["{}"]
+_NO_DETAILS, _NO_USAGE = _Details(), Usage()
 
 
 class ChatReader(StreamReader):
@@ -122,9 +89,7 @@ class ChatReader(StreamReader):
         self._echo: Json = {}  # Fields to send back. Those of reasoning text are filled in last.
         self._details: list[Json] = []
         self._tokens: list[Json] = []
-        self._drafts: list[_Draft] = []
-        self._known: dict[int | str, _Draft] = {}  # by index and by id
-        self._latest: _Draft | None = None
+        self._calls = Calls()
         self._reasons: set[str] = set()
         self._settled = False  # a finish reason came, and no call went on after it
         self._usage: _Usage | None = None
@@ -161,7 +126,7 @@ class ChatReader(StreamReader):
                 raise read_error(None, json.dumps({"error": choice.error}).encode())
             delta = choice.delta
             # In a stream, `message` may be a summary of the deltas that came before.
-            if whole or (delta is None and not self._text and not self._drafts):
+            if whole or (delta is None and not self._text and not self._calls):
                 delta, whole = choice.message or delta, True
             if delta is not None:
                 self._add(delta, whole)
@@ -191,9 +156,9 @@ class ChatReader(StreamReader):
                 self._add_parts(content)
         if delta.tool_calls:
             for fragment in delta.tool_calls:
-                self._add_fragment(fragment, whole)
-        elif (legacy := delta.function_call) and (legacy.name or _arguments(legacy)):
-            self._add_fragment(_Fragment(0, None, legacy), whole)
+                self._settled &= not self._calls.add(fragment, whole)
+        elif (legacy := delta.function_call) and (legacy.name or arguments_of(legacy)):
+            self._settled &= not self._calls.add(Fragment(0, None, legacy), whole)
         if delta.refusal:
             self._refusal.append(delta.refusal)
         if delta.reasoning_details:
@@ -214,51 +179,6 @@ class ChatReader(StreamReader):
                 self._think(thinking)
             self._add(_Delta(part.text), False)
 
-    def _add_fragment(self, fragment: _Fragment, whole: bool) -> None:
-        function = fragment.function or _NO_FUNCTION
-        name, text = function.name or "", _arguments(function)
-        wire_id = "" if fragment.id is None else str(fragment.id)
-        if not (name or text or wire_id or fragment.extra_content):
-            return
-        draft = None if whole else self._continued(fragment.index, wire_id, name, text)
-        if draft is None:
-            self._drafts.append(draft := _Draft())
-        if fragment.index is not None:
-            self._known[fragment.index] = draft
-        if wire_id and not draft.id:
-            draft.id = wire_id
-            self._known[wire_id] = draft
-        if name and name != draft.name:
-            draft.name = (draft.name + name)[:1000]
-        if text:
-            draft.parts.append(text)
-        if fragment.extra_content is not None:
-            draft.opaque = {"extra_content": fragment.extra_content}
-        self._latest, self._settled = draft, False
-
-    def _continued(self, index: int | None, wire_id: str, name: str, text: str) -> _Draft | None:
-        """The call that a fragment goes on with, or None if it starts one.
-
-        No field can be trusted alone: servers omit, repeat and reuse indexes, ids and names.
-        In doubt, join. Two calls joined are refused as unreadable, but one call split could
-        leave a first half with no arguments, and that would run.
-        """
-        draft = self._latest if index is None else self._known.get(index)
-        if draft is None:  # A new index.
-            same = self._known.get(wire_id) if wire_id else None if name else self._latest
-            if same is None or name not in ("", same.name) or same.filled:
-                return None
-            return same
-        if wire_id and draft.id and wire_id != draft.id:  # A new id.
-            if (same := self._known.get(wire_id)) and name in ("", same.name):
-                return same
-            starts = name not in ("", draft.name) or (draft.filled and (name or not text))
-        elif name and draft.name and name != draft.name:
-            starts = bool(draft.parts)  # Else the name itself comes in pieces.
-        else:
-            starts = name and index is None and not wire_id and draft.filled and text[:1] in "{"
-        return None if starts else draft
-
     def finish(self) -> Reply:
         if not (self._settled or self.ended):
             raise broken("The model's stream ended before the reply was finished.")
@@ -272,11 +192,9 @@ class ChatReader(StreamReader):
             finish = "refused"
         elif not reasons.isdisjoint(_CUT):
             finish = "cut"
-        calls = [ToolCall(d.id, d.name, "".join(d.parts), opaque=d.opaque) for d in self._drafts]
-        for call, draft in zip(calls, self._drafts, strict=True):
-            call.cut = finish == "refused" or self._halves.may_have_changed(call.raw)
-            if finish == "cut":  # Where calls are interleaved, the last need not be the one cut.
-                call.cut |= draft in (self._latest, self._drafts[-1]) or not draft.closed
+        calls = self._calls.finish(cut=finish == "cut")
+        for call in calls:
+            call.cut |= finish == "refused" or self._halves.may_have_changed(call.raw)
         reasoning = "".join(self._reasoning)
         echo = {name: reasoning if value is None else value for name, value in self._echo.items()}
         if self._details:
@@ -289,13 +207,6 @@ class ChatReader(StreamReader):
                 doubt(calls, self._tokens, self._min_confidence)
         text = "".join(self._text or self._refusal)
         return Reply(text, calls, reasoning, finish, _usage(self._usage), opaque=echo or None)
-
-
-def _arguments(function: _Function) -> str:
-    try:
-        return _decode_text.decode(function.arguments) or ""
-    except ValidationError:  # An object, where the protocol wants a string.
-        return bytes(function.arguments).decode()
 
 
 def _is_token(entry: Json) -> bool:

@@ -38,7 +38,8 @@ _FILTERED = (
 _NO_TOOLS = (
     r"(not|n't) support (tool|function)(s\b|[ _-](call|use))|requires? --(jinja|enable-auto-tool)"
     r"|no endpoints found that support tool use|不支持(工具|函数)调用"
-    r"|unsupported parameter: .tools\b|(?<!parallel )\b(tools|tool[ _](use|calls?|calling)|function[ _]call(s|ing)?)\W? (is |are )?"
+    r"|unsupported parameter: .tools\b"
+    r"|(?<!parallel )\b(tools|tool[ _](use|calls?|calling)|function[ _]call(s|ing)?)\W? (is |are )?"
     r"(not |un)(supported|enabled)(?! with (?!this model)| when| in think)"
 )
 _MISTAKE = r"invalid_request|invalid_argument|invalid_prompt|not_found"

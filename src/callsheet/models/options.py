@@ -44,8 +44,8 @@ def checked_extra(extra: Mapping[str, Any] | None) -> Json:
         encode(fields := dict(extra or {}))
     except (TypeError, ValueError) as error:
         raise UsageError(f"Model: extra must be a dict of JSON values: {error}") from None
-    if taken := fields.keys() & {"messages", "input", "contents", "stream"}:
-        raise UsageError(f"Model: extra can't set {min(taken)!r}, which callsheet writes itself.")
+    if taken := fields.keys() & {"messages", "input", "contents", "stream", "n"}:
+        raise UsageError(f"Model: extra can't set {min(taken)!r}, which callsheet controls.")
     return fields
 
 

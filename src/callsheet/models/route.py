@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json
-from callsheet.messages import Reply, Request, ToolCall
+from callsheet.messages import Reply, Request
 from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
 from callsheet.models.pace import Pace
@@ -22,6 +22,10 @@ from callsheet.models.protocol import Send, Target
 from callsheet.models.vendors import Vendor
 
 log = logging.getLogger("callsheet")
+_FORMATS = (
+    r"response_?format|json_?(schema|object)|output_config|text\.format|structured output"
+    r"|too complex|compiled grammar|json mode"
+)
 Wire = Callable[[Request, Target, Sink | None], Awaitable[Reply]]
 
 
@@ -87,16 +91,17 @@ class Route:
         from callsheet.models.confidence import doubt
 
         tokens: list[Json] = []
-        seen: list[ToolCall] = []
+        seen: set[tuple[str, str]] = set()
 
         async def keeping_tokens(request: Request, sink: Sink | None) -> Reply:
             reply = await self._post(request, sink)
-            tokens[:], seen[:] = (reply.opaque or {}).pop("logprobs", ()), reply.calls
+            tokens[:] = (reply.opaque or {}).pop("logprobs", ())
+            seen.update((call.wire_name, call.raw) for call in reply.calls)
             reply.opaque = reply.opaque or None
             return reply
 
         reply = await self._layered(keeping_tokens)(request, sink)
-        if tokens and (found := [call for call in reply.calls if call not in seen]):
+        if tokens and (found := [c for c in reply.calls if (c.wire_name, c.raw) not in seen]):
             doubt(found, tokens, minimum)
         elif reply.calls and not tokens and self._must_weigh:
             log.warning("%s gave no token probabilities, so its writes wait.", self._target.name)
@@ -113,8 +118,7 @@ def _lesser(vendor: Vendor, request: Request, error: ModelError) -> Vendor:
     if request.tool_choice != "auto" and re.search(r"tool[_ ]?choice|forced tool", words):
         unforced = request.tool_choice != "none" and "none" in vendor.choices
         return replace(vendor, choices=("none",) if unforced else ())
-    formats = r"response_?format|json_?(schema|object)|output_config|text\.format|structured output"
-    if request.output is not None and re.search(formats, words):
+    if request.output is not None and re.search(_FORMATS, words):
         if request.output and vendor.schema_output != "never":
             return replace(vendor, schema_output="never")
         return replace(vendor, json_mode=False)

@@ -1,0 +1,117 @@
+"""Putting the fragments of streamed Chat Completions calls back together."""
+
+from typing import Any
+
+from msgspec import Raw, Struct, ValidationError
+from msgspec.json import Decoder
+
+from callsheet.jsontext import Json
+from callsheet.messages import ToolCall
+
+_decode_text: Decoder[str | None] = Decoder(str | None)
+
+
+class Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Raw = Raw(b"null")  # Raw, so that an object keeps its digits and repeated keys.
+
+
+class Fragment(Struct, gc=False):
+    index: int | None = None
+    id: str | int | None = None
+    function: Function | None = None
+    extra_content: Any = None
+
+
+def arguments_of(function: Function) -> str:
+    try:
+        return _decode_text.decode(function.arguments) or ""
+    except ValidationError:  # An object, where the protocol wants a string.
+        return bytes(function.arguments).decode()
+
+
+class _Draft:
+    """A call whose arguments are still arriving."""
+
+    __slots__ = ("id", "name", "opaque", "parts")
+
+    def __init__(self) -> None:
+        self.id = self.name = ""
+        self.parts: list[str] = []
+        self.opaque: Json | None = None
+
+    @property
+    def closed(self) -> bool:
+        return bool(self.parts) and self.parts[-1].rstrip().endswith("}")
+
+    @property
+    def filled(self) -> bool:
+        """Closed, and more than the `{}` that some servers send ahead of the real arguments."""
+        return self.closed and self.parts != ["{}"]
+
+
+class Calls:
+    def __init__(self) -> None:
+        self._drafts: list[_Draft] = []
+        self._known: dict[int | str, _Draft] = {}  # by index and by id
+        self._latest: _Draft | None = None
+
+    def __bool__(self) -> bool:
+        return bool(self._drafts)
+
+    def finish(self, cut: bool) -> list[ToolCall]:
+        """Where calls are interleaved, the one that was cut need not be the last."""
+        last = (self._latest, *self._drafts[-1:])
+        return [
+            ToolCall(
+                d.id, d.name, "".join(d.parts), cut and (d in last or not d.closed), opaque=d.opaque
+            )
+            for d in self._drafts
+        ]
+
+    def add(self, fragment: Fragment, whole: bool) -> bool:
+        """Say whether the fragment held anything. A `whole` one is a call of its own."""
+        function = fragment.function or Function()
+        name, text = function.name or "", arguments_of(function)
+        wire_id = "" if fragment.id is None else str(fragment.id)
+        if not (name or text or wire_id or fragment.extra_content):
+            return False
+        draft = None if whole else self._continued(fragment.index, wire_id, name, text)
+        if draft is None:
+            self._drafts.append(draft := _Draft())
+        if fragment.index is not None:
+            self._known[fragment.index] = draft
+        if wire_id and not draft.id:
+            draft.id = wire_id
+            self._known[wire_id] = draft
+        if name and name != draft.name:
+            draft.name = (draft.name + name)[:1000]
+        if text:
+            draft.parts.append(text)
+        if fragment.extra_content is not None:
+            draft.opaque = {"extra_content": fragment.extra_content}
+        self._latest = draft
+        return True
+
+    def _continued(self, index: int | None, wire_id: str, name: str, text: str) -> _Draft | None:
+        """The call that a fragment goes on with, or None if it starts one.
+
+        No field can be trusted alone: servers omit, repeat and reuse indexes, ids and names.
+        In doubt, join. Two calls joined are refused as unreadable, but one call split could
+        leave a first half with no arguments, and that would run.
+        """
+        draft = self._latest if index is None else self._known.get(index)
+        if draft is None:  # A new index.
+            same = self._known.get(wire_id) if wire_id else None if name else self._latest
+            if same is None or name not in ("", same.name) or same.filled:
+                return None
+            return same
+        if wire_id and draft.id and wire_id != draft.id:  # A new id.
+            if (same := self._known.get(wire_id)) and name in ("", same.name):
+                return same
+            starts = name not in ("", draft.name) or (draft.filled and (name or not text))
+        elif name and draft.name and name != draft.name:
+            starts = bool(draft.parts)  # Else the name itself comes in pieces.
+        else:
+            starts = name and index is None and not wire_id and draft.filled and text[:1] in "{"
+        return None if starts else draft
