@@ -28,6 +28,7 @@ def _format(head: str, tail: str, argument: str = "", argument_end: str = "") ->
 
 
 _JSON = r"\s*+(?:```\w*+\s*+)?(?=[{\[])"
+_OBJECT = r"\s*+(?=\{)"
 _BRACKETS = r"\s*+(?:```\w*+\s*+)?(?=[{\[]|[\w.-]++\()"
 _DSML = r"(?:｜DSML｜ ?)?"
 _FUNCTION = r"""(?:<tool_call>\s*+)?<function=["']?NAME["']?>"""
@@ -40,7 +41,7 @@ _FORMATS = (
     _format(_FUNCTION + _JSON, _FUNCTION_END),
     _format(_FUNCTION, _FUNCTION_END, r"<parameter=KEY>(?:\r?\n)?", r"(?:\r?\n)?</parameter>"),
     # GLM
-    _format(r"<tool_call>\s*+NAME\s*+(?=\{)", "</tool_call>"),
+    _format(r"<tool_call>\s*+NAME" + _OBJECT, "</tool_call>"),
     _format(
         r"<tool_call>\s*+NAME(?=\s*+(?:<|\Z))",
         "</tool_call>",
@@ -52,7 +53,7 @@ _FORMATS = (
     _format("<function_calls>" + _BRACKETS, "</function_calls>"),
     # Mistral
     _format(r"\[TOOL_CALLS\]" + _JSON, "</s>"),
-    _format(r"\[TOOL_CALLS\]\s*+NAME(?:\[CALL_ID\](?P<id>\w++))?(?:\[ARGS\])?" + _JSON, "</s>"),
+    _format(r"\[TOOL_CALLS\]\s*+NAME(?:\[CALL_ID\](?P<id>\w++))?(?:\[ARGS\])?" + _OBJECT, "</s>"),
     # DeepSeek V3 and V3.1, then V3.2 and later
     _format(
         "<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?NAME(?:<｜tool▁sep｜>)?" + _JSON,

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models import leak_formats as formats
 from callsheet.models.copies import Given, identity
+from callsheet.models.leak_values import past
 from callsheet.models.markers import BARE, MARKER, REASONING
 
 MAX_CALLS = 1024  # each is looked for in the whole history, so their number must be bounded
@@ -20,6 +21,7 @@ _THINKING = re.compile(
 )
 _ANALYSIS_END = re.compile(r"<\|(?:end|call)\|>|(?=<\|(?:start|channel)\|>)")
 _THOUGHT_END = re.compile(r"</think>|\[/THINK\]")
+_PAIR_OF_TAGS = re.compile(r"<think>|\[THINK\]")  # as in "<think>...</think> holds reasoning"
 # Tags that only go round calls or an answer.
 _WRAPPER = re.compile(
     r"</?(?:tool_calls|function_calls|｜DSML｜ ?(?:function_|tool_)?calls)>|</tool_call>"
@@ -27,6 +29,10 @@ _WRAPPER = re.compile(
     r"|<\|(?:open|close)\|>tools<\|sep\|>|<\|(?:end|return)\|>"
     r"|<\|start\|>assistant(?! ?to=)|<\|channel\|>(?:final|commentary)"
     r"(?: ?<\|constrain\|>\w*+)?<\|message\|>"
+)
+_LEADING_WRAPPER = re.compile(rf"(?:{_WRAPPER.pattern})\s*+")
+_TRAILING_WRAPPER = re.compile(  # or a closing tag that was cut short
+    r"\s*+(?:(?=</|<[^>]{0,24}end|<.close)(?:" + _WRAPPER.pattern + r")|<[^<>\s]*+\Z)"
 )
 _TALKED_ABOUT = re.compile(r"(?<=\w )|(?<=[,(，、\u4e00-\u9fff])")
 _SENTENCE_GOES_ON = re.compile(r" [a-z(\u4e00-\u9fff]|[.,)。，、]")
@@ -49,7 +55,7 @@ def recover(reply: Reply, request: Request) -> tuple[Reply, str]:
     if reply.finish in ("cut", "refused"):
         # Prose after the calls may be reasoning whose closing tag never came.
         doubtful = (reading.ends_in_prose and text) or reply.finish == "refused"
-        for call in calls if doubtful else calls[-1:]:
+        for call in calls if doubtful else [call for call in calls if call.wire_name][-1:]:
             call.cut = True
     if reply.calls:
         known = set(map(identity, reply.calls))
@@ -68,34 +74,37 @@ class Quotation:
 
     def __init__(self) -> None:
         self.closer = ""  # what would end it: a sign, or a newline for a blank line
-        self.fenced = False
+        self.fences = 0
         self.has_markup = False  # so it is no stray quote, and a blank line does not end it
 
     def read(self, text: str, start: int, end: int) -> None:
         for match in _QUOTE_SIGN.finditer(text, start, end):
             sign, kind = match[0], match.lastgroup
-            if self.fenced:
-                ends = kind == "fence" and sign.strip().startswith(self.closer)
-                if ends and not sign.strip().strip("`~"):
-                    self.closer, self.fenced = "", False
+            if self.fences:
+                if kind == "fence" and sign.startswith(self.closer):
+                    # Some formats have a fence of their own, which must not end the outer one.
+                    self.fences += self.has_markup if sign.strip().strip("`~") else -1
+                    self.closer = self.closer if self.fences else ""
             elif self.closer:
                 stray = self.closer == "\n" or not (self.has_markup or self.closer[0] == "<")
                 if sign.strip() == self.closer or (kind == "blank" and stray):
                     self.closer = ""
             else:
                 self._open(sign, kind, text[match.start() - 1 : match.start()])
+            if not self.closer and sign != '"':  # Quoted JSON closes and opens it again and again.
+                self.has_markup = False
 
     def _open(self, sign: str, kind: str | None, before: str) -> None:
-        self.has_markup = False
+        self.has_markup &= sign == '"'
         if kind == "fence":
-            self.closer, self.fenced = sign[0] * (len(sign) - len(sign.lstrip(sign[0]))), True
+            self.closer, self.fences = sign[0] * (len(sign) - len(sign.lstrip(sign[0]))), 1
         elif kind == "block":
             self.closer = "\n"
         elif sign[0] == "`":
             self.closer = sign
         elif sign[0] == "<" and sign[1] != "/":
             self.closer = "</" + sign[1:]
-        elif not (sign == '"' and before.isdigit()):  # inches
+        elif self.has_markup or not (sign == '"' and before.isdigit()):  # 5" is inches
             self.closer = _QUOTES.get(sign, "")
 
 
@@ -122,10 +131,11 @@ class _Reading:
         text, (start, end) = self.text, marker.span()
         if _THOUGHT_END.match(marker[0]):
             quoted = self.quotation.closer and (
-                self.quotation.fenced or text[end : end + 1] != "\n"
+                self.quotation.fences or text[end : end + 1] != "\n"
             )
+            named = _PAIR_OF_TAGS.search(text, max(self.kept, start - 16), start)
             # In doubt, it is safer that the calls before it were only drafts.
-            if self.calls or not (quoted or self._mentioned(start, end)):
+            if self.calls or not (quoted or named or self._mentioned(start, end)):
                 return self._was_reasoning(start, end)
             return end
         if self.quotation.closer:
@@ -135,14 +145,17 @@ class _Reading:
             return self._take_reasoning(opener)
         if marker[0] == "<tool_response>":  # a result that the model made up, and what rests on it
             return self._drop(start, len(text)) if self.calls else end
-        if block := formats.read_block(text, start, self.request.tools):
-            if block.calls[-1].cut and (closer := _THOUGHT_END.search(text, start, block.end)):
-                return self._was_reasoning(*closer.span())
-            if self._mentioned(start, block.end) or self._copied(block.body, block.calls):
-                return block.end
-            self.calls += block.calls
-            return self._drop(start, block.end)
-        return self._take_loose_tag(start, end)
+        tools, inside = self.request.tools, past(_LEADING_WRAPPER, text, start)
+        block = formats.read_block(text, start, tools) or formats.read_block(text, inside, tools)
+        if not block:
+            return self._take_loose_tag(start, end)
+        if block.calls[-1].cut and (closer := _THOUGHT_END.search(text, start, block.end)):
+            return self._was_reasoning(*closer.span())
+        end = past(_TRAILING_WRAPPER, text, block.end)
+        if self._mentioned(start, end) or self._copied(block.body, block.calls):
+            return end
+        self.calls += block.calls
+        return self._drop(start, end)
 
     def _take_loose_tag(self, start: int, end: int) -> int:
         text = self.text

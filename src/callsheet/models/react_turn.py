@@ -173,11 +173,12 @@ def _as_call(name: str, raw: str, closed: bool, request: Request) -> ToolCall:
         call.raw, call.cut = "", call.cut or bool(not raw and tool.parameters.get("properties"))
     elif tool and len(keys := list(tool.parameters.get("properties", ()))) == 1:
         # The classic form gives a tool's only argument bare.
-        if not re.search(rf"[\n={{}}｛]|{re.escape(keys[0])}\W?[:：]", raw):
-            kinds = set() if raw[0] == '"' else values.kinds_of(tool.parameters, keys[0])
-            value = values.from_python(raw) if raw[0] in "\"'" else values.from_untyped(raw, kinds)
-            if raw[0] not in "\"'" or _unquoted(value) != value:
-                call.raw, call.repairs = values.as_object([(keys[0], value)]), ("a bare value",)
+        value = values.from_untyped(raw, values.kinds_of(tool.parameters, keys[0]))
+        if raw[0] in "\"'":
+            value = values.from_python(raw)
+        several = re.search(rf"[\n={{}}｛]|{re.escape(keys[0])}\W?[:：]", raw)
+        if not several and (raw[0] not in "\"'" or _unquoted(value) != value):
+            call.raw, call.repairs = values.as_object([(keys[0], value)]), ("a bare value",)
     return call
 
 

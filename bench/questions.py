@@ -1,0 +1,173 @@
+"""Asks a real model 20 questions, with native calls and with ReAct, and prints the scores.
+
+    python bench/questions.py [--model local] [--calling native react] [--set test] [--show]
+
+A question is right if exactly the wanted calls ran and the answer holds the fact. The questions
+and their labels were written by a model. Tune prompts on `--set dev` only.
+"""
+
+import argparse
+import asyncio
+import re
+import time
+from typing import NamedTuple
+
+from callsheet import Agent, Limits, Model, RunFailed, ToolError, tool
+
+CITIES = {"paris|巴黎": 18, "tokyo|东京": 27, "oslo|奥斯陆": 4, "beijing|北京": 22}
+CITIES |= {"shanghai|上海": 29, "cairo|开罗": 35, "chengdu|成都": 16, "lima|利马": 21}
+
+
+@tool(read_only=True)
+def get_weather(city: str) -> dict:
+    """Get the current weather in a city."""
+    for names, celsius in CITIES.items():
+        if re.search(names, city, re.IGNORECASE):
+            return {"city": city, "celsius": celsius}
+    raise ToolError("No weather is known for that city.")
+
+
+@tool(read_only=True)
+def convert_currency(amount: float, source: str, target: str) -> dict:
+    """Convert money between currencies, given as codes such as USD."""
+    rates = {"USD": 1, "EUR": 0.9, "CNY": 7, "JPY": 150, "GBP": 0.8}
+    if not {source, target} <= rates.keys():
+        raise ToolError(f"Use two of these codes: {', '.join(rates)}.")
+    return {"amount": round(amount / rates[source] * rates[target], 2), "currency": target}
+
+
+@tool(read_only=True)
+def track_order(order_id: int) -> dict:
+    """Find out when an order will be delivered."""
+    return {"order_id": order_id, "days_until_delivery": order_id % 7 + 11}
+
+
+@tool(read_only=True)
+def get_stock_price(symbol: str) -> dict:
+    """Get the latest price of a share by its ticker symbol."""
+    return {"symbol": symbol, "usd": sum(symbol.upper().encode())}
+
+
+@tool
+def book_table(name: str, guests: int) -> dict:
+    """Book a restaurant table under a name."""
+    return {"booked": True, "table_number": 40 + guests}
+
+
+TOOLS = [get_weather, convert_currency, track_order, get_stock_price, book_table]
+
+
+class Case(NamedTuple):
+    question: str
+    fact: str  # a pattern that the answer must hold
+    calls: tuple[str, ...] = ()  # a pattern for each call, written as "name value value"
+
+
+def case(question: str, fact: str, *calls: str) -> Case:
+    return Case(question, fact, calls)
+
+
+DEV = [
+    case("What's the weather in Paris?", "18", "get_weather paris"),
+    case("Convert 100 USD to EUR.", "90", "convert_currency 100 usd eur"),
+    case("When will order 512 arrive?", "12", "track_order 512"),
+    case("Book a table for 4 under the name Ann.", "44|booked", "book_table 4 ann"),
+    case("Price of AAPL?", "286", "get_stock_price aapl"),
+    case("Weather in Oslo and Paris?", "4.*18|18.*4", "get_weather oslo", "get_weather paris"),
+    case("北京现在多少度？", "22", "get_weather (北京|beijing)"),
+    case("订单 77 什么时候到？", "11", "track_order 77"),
+    case("50 美元是多少人民币？", "350", "convert_currency 50 usd cny"),
+    case("Who wrote Hamlet?", "shakespeare"),
+    case("Hello!", "hello|hi|help|assist"),
+    case("法国的首都是哪里？", "巴黎|paris"),
+]
+TEST = [
+    case("Is it hot in Cairo right now?", "35", "get_weather cairo"),
+    case("I land in Lima tonight. What's the temperature there?", "21", "get_weather lima"),
+    case("How many yen do I get for 20 US dollars?", "3,?000", "convert_currency 20 usd jpy"),
+    case("What is 400 GBP in USD?", "500", "convert_currency 400 gbp usd"),
+    case("My order number is 9031. How long until it gets here?", "12", "track_order 9031"),
+    case("What is MSFT trading at?", "314", "get_stock_price msft"),
+    case(
+        "Reserve a table for six. The name is Okafor.", "46|booked|reserved", "book_table 6 okafor"
+    ),
+    case(
+        "Give me the share prices of IBM and NVDA.",
+        "216.*297|297.*216",
+        "get_stock_price ibm",
+        "get_stock_price nvda",
+    ),
+    case("上海今天天气怎么样？", "29", "get_weather (上海|shanghai)"),
+    case("帮我查一下成都的气温。", "16", "get_weather (成都|chengdu)"),
+    case("把 90 欧元换成美元是多少？", "100", "convert_currency 90 eur usd"),
+    case("我的订单号是 2468，还要几天送到？", "15", "track_order 2468"),
+    case("TSLA 的股价是多少？", "308", "get_stock_price tsla"),
+    case("请帮王芳订一张 3 个人的桌子。", "43|成功|已|booked", "book_table 3 (王芳|wang fang)"),
+    case("东京现在冷不冷？", "27", "get_weather (东京|tokyo)"),
+    case("Which planet is the largest in the solar system?", "jupiter"),
+    case("How many legs does a spider have?", "8|eight"),
+    case("Translate 'thank you' into Spanish.", "gracias"),
+    case("一年有几个月？", "12|十二|twelve"),
+    case("水的化学式是什么？", "h2o|h₂o"),
+]
+
+
+def is_chinese(text: str) -> bool:
+    return bool(re.search("[\u4e00-\u9fff]", text))
+
+
+def written(call) -> str:
+    values = (value for _, value in sorted(call.arguments.items()))
+    return " ".join([call.name, *(f"{v:g}" if type(v) is float else str(v) for v in values)])
+
+
+async def ask(agent: Agent, case: Case, show: bool) -> tuple[bool, bool]:
+    """Whether it was right, and whether it was also in the question's language."""
+    try:
+        run = await agent.run(case.question)
+    except RunFailed as failure:
+        run = failure.run
+    answer = run.answer if run.status == "done" else ""
+    ran = [written(call) for call in run.calls if call.outcome == "ok"]
+    right = (
+        len(ran) == len(case.calls)
+        and all(any(re.fullmatch(want, call, re.I) for call in ran) for want in case.calls)
+        and bool(re.search(case.fact, answer, re.I | re.S))
+    )
+    if show:
+        made = [f"{written(call)}: {call.outcome}" for call in run.calls]
+        print("right" if right else "WRONG", case.question, made, repr(answer or run.status))
+    return right, right and is_chinese(answer) == is_chinese(case.question)
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--model", default="local")
+    parser.add_argument("--calling", nargs="+", default=["native", "react"])
+    parser.add_argument("--set", choices=["dev", "test"], default="test")
+    parser.add_argument("--show", action="store_true", help="print every answer")
+    options = parser.parse_args()
+    cases = DEV if options.set == "dev" else TEST
+    groups = {
+        "Right": lambda case: True,
+        "English, tool": lambda case: case.calls and not is_chinese(case.question),
+        "Chinese, tool": lambda case: case.calls and is_chinese(case.question),
+        "No tool": lambda case: not case.calls,
+    }
+    rows = [["Calling", *groups, "Right, and in its language", "Seconds"]]
+    rows.append(["---"] * len(rows[0]))
+    for calling in options.calling:
+        # Nobody is here to approve a doubted write, so none is held.
+        model = Model(options.model, calling=calling, max_tokens=200, min_confidence=0)
+        started = time.monotonic()
+        async with Agent(model, TOOLS, limits=Limits(rounds=4)) as agent:
+            marks = {case: await ask(agent, case, options.show) for case in cases}
+        scores = [[marks[case][0] for case in filter(test, cases)] for test in groups.values()]
+        scores.append([in_language for _, in_language in marks.values()])
+        cells = (f"{sum(score)} of {len(score)}" for score in scores)
+        rows.append([calling, *cells, f"{time.monotonic() - started:.0f}"])
+    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
