@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from argparse import Namespace
+from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_loader
@@ -147,7 +148,8 @@ def _find(target: str) -> tuple[ModuleType, str]:
         if str(folder) not in sys.path:
             sys.path.insert(0, str(folder))
     try:
-        return _import_file(path.resolve()) if is_file else import_module(place), name
+        with redirect_stdout(sys.stderr):  # What the file prints is no part of our output.
+            return _import_file(path.resolve()) if is_file else import_module(place), name
     except (Exception, SystemExit) as error:
         raise UsageError(_explain(place, error)) from None
 

@@ -184,7 +184,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     tools.switch("--json", "print JSON")
     _tools(tools)
 
-    _serve(command("serve", "services.serve", "serve the HTTP API, the console and MCP"))
+    _serve(command("serve", "serve.serve", "serve the HTTP API, the console and MCP"))
     _runs(_commands(command("runs", "", "list, show and decide journalled runs")))
 
     replay = command("replay", "runs.replay", "play a run's recorded replies against today's code")
@@ -194,10 +194,10 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     replay.switch("--json", "print JSON")
 
     _keys(_commands(command("keys", "", "manage the service's callers")))
-    mcp = command("mcp", "services.mcp", "offer the tools as an MCP server over stdio")
+    mcp = command("mcp", "mcp.serve", "offer the tools as an MCP server over stdio")
     mcp.many("--scope", "SCOPE", "offer the tools of this scope too")
     _agent(mcp)
-    worker = command("worker", "services.worker", "drive the runs that a cluster's servers admit")
+    worker = command("worker", "cluster.worker", "drive the runs that a cluster's servers admit")
     _agent(worker)
     _temporal(worker)
 

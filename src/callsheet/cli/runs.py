@@ -15,7 +15,7 @@ from callsheet.errors import UsageError
 from callsheet.messages import Prompt
 from callsheet.run.decisions import Decisions
 from callsheet.run.view import Run
-from callsheet.server.home import DEFAULT_JOURNAL
+from callsheet.server.keys import HOME
 from callsheet.steps import Decided, Ended, Held, Late, Noted, Opened, Replied, Result, Step
 
 
@@ -167,7 +167,7 @@ def _journalled(agent: Agent[Any], args: Namespace) -> Agent[Any]:
     """A command that only reads or decides never makes a journal."""
     if agent.runner.journal and not args.journal:
         return agent
-    where = args.journal or str(DEFAULT_JOURNAL)
+    where = args.journal or str(HOME / "journal.db")
     agent = agent.replace(journal=where)
     if "://" not in where and not Path(where).expanduser().exists():
         raise UsageError(f"There is no journal at {where}. Pass --journal, or --file FILE.py.")

@@ -4,7 +4,8 @@ import asyncio
 import getpass
 import sys
 from collections.abc import AsyncIterator
-from typing import Any, Self
+from contextlib import redirect_stdout
+from typing import Any, Self, TextIO
 
 from callsheet.agent import Agent
 from callsheet.calls import Call
@@ -30,7 +31,12 @@ class Session:
             self.run(self.agent.close())
 
     def show(self, events: AsyncIterator[Event], *, quiet: bool = False) -> Run[Any]:
-        return self.run(_show(events, quiet, typed=self.agent.runner.shape is not None))
+        typed, out = self.agent.runner.shape is not None, sys.stdout
+        with redirect_stdout(sys.stderr):  # What a tool prints is no part of the answer.
+            run = self.run(_show(events, out, quiet, typed))
+        if typed and not quiet and run.status == "done":  # Only now is it known to be valid.
+            print_json(run.as_dict()["answer"])
+        return run
 
     def decide(self, run: Run[Any]) -> Run[Any]:
         """Ask about each waiting call, until the run ends or the input does."""
@@ -73,22 +79,19 @@ def login() -> str:
         return "cli"
 
 
-async def _show(events: AsyncIterator[Event], quiet: bool, typed: bool) -> Run[Any]:
-    """A typed answer is printed only once it is valid."""
+async def _show(events: AsyncIterator[Event], out: TextIO, quiet: bool, typed: bool) -> Run[Any]:
     mid_line = False
     async for event in events:
         if event.type == "text" and not (quiet or typed):
-            print(safe(event.text), end="", flush=True)
+            print(safe(event.text), end="", file=out, flush=True)
             mid_line = not event.text.endswith("\n")
         elif mid_line and event.type != "reasoning":
-            print(flush=True)
+            print(file=out, flush=True)
             mid_line = False
         if isinstance(event, EndEvent):
             run: Run[Any] = event.run
         elif not quiet:
             _report(event, typed)
-    if typed and not quiet and run.status == "done":
-        print_json(run.as_dict()["answer"])
     return run
 
 

@@ -1,0 +1,35 @@
+# Each target installs what it needs into .venv. Only Python 3.11 or later is required.
+PYTHON ?= python3
+BIN := .venv/bin
+QUESTION ?= What is the weather in Beijing right now?
+INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python $(BIN)/python,$(BIN)/python -m pip install --quiet --disable-pip-version-check)
+
+.PHONY: demo test test-cluster lint bench
+
+demo: .venv/.local
+	$(BIN)/callsheet run examples/weather.py "$(QUESTION)" --model local
+
+test: .venv/.dev
+	$(BIN)/pytest -q --ignore tests/cluster
+
+test-cluster: .venv/.dev
+	$(BIN)/pytest -q tests/cluster
+	CALLSHEET_TEST_CLUSTER=1 $(BIN)/pytest -q tests/server
+
+lint: .venv/.dev
+	$(BIN)/ruff check . .ci
+	$(BIN)/ruff format --check . .ci
+	$(BIN)/mypy --strict src
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m bench $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "callsheet needs Python 3.11 or later: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/.%: pyproject.toml | $(BIN)/python
+	@echo 'Installing callsheet[$*] into .venv'
+	@$(INSTALL) --editable '.[$*]'
+	@touch $@

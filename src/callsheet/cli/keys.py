@@ -1,0 +1,28 @@
+"""`keys`: the service's named callers."""
+
+from argparse import Namespace
+
+from callsheet.cli.terminal import line, note
+from callsheet.server import keys
+
+
+def add(args: Namespace) -> int:
+    scopes = [scope.strip() for given in args.scope for scope in given.split(",")]
+    print(keys.add_key(args.name, scopes, args.rate, args.keys))
+    note(f"Only its hash is kept, in {keys.keys_file(args.keys)}, so it is not shown again.")
+    return 0
+
+
+def remove(args: Namespace) -> int:
+    keys.remove_key(args.name, args.keys)
+    return 0
+
+
+def list_keys(args: Namespace) -> int:
+    found = keys.list_keys(args.keys)
+    for key in found:
+        rate = f"; {key.rate:g} runs a minute" if key.rate else ""
+        print(line(f"{key.name}: {', '.join(key.scopes) or 'no scopes'}{rate}"))
+    if not found:
+        note(f"{keys.keys_file(args.keys)} has no keys. `callsheet keys add NAME` makes one.")
+    return 0
