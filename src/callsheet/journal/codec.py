@@ -5,7 +5,7 @@ Bytes, because the text types of both databases refuse lone surrogates, and Post
 
 import hashlib
 import json
-from typing import Any, get_args, overload
+from typing import Any, cast, get_args, overload
 
 import msgspec
 
@@ -56,9 +56,8 @@ def decode(body: bytes, shape: Any) -> Any:
 
 
 def decode_step(body: bytes) -> Step:
-    step: Step
     try:
-        step = _decode_step(body)
+        step: Step = _decode_step(body)
         if step.v <= VERSION:
             return step
     except ValueError:
@@ -70,9 +69,8 @@ def decode_step(body: bytes) -> Step:
                 f"Step {fields['n']} of run {fields['run']!r} was written by a newer callsheet"
                 f" (version {fields['v']}, kind {fields['kind']!r}). Upgrade callsheet to read it."
             )
-        step = msgspec.convert(fields, Step)
+        return cast(Step, msgspec.convert(fields, Step))
     except (ValueError, LookupError, TypeError) as error:
         raise JournalError(
             f"A step in the journal is damaged ({error}). Restore the journal from a backup."
         ) from error
-    return step

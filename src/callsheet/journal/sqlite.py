@@ -1,9 +1,9 @@
 """The journal as one SQLite file in WAL mode, which the processes of one machine may share."""
 
-import os
 import sqlite3
+import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,6 +21,8 @@ BUSY = 10.0  # seconds to wait for another process
 POLL = 0.05
 REWRITE_PAGES = 8192  # 32 MB
 GATE = 0  # the byte of the lock file that a writer holds
+
+_creating = threading.Lock()
 
 
 class SqliteConnection(Connection):
@@ -84,49 +86,32 @@ class SqliteStore(SqlStore[SqliteConnection]):
 
     def connect(self) -> SqliteConnection:
         path = self.path.resolve()  # Every name of the file must lead to the same lock file.
-        for folder in reversed(path.parents):
-            if not folder.exists():
-                folder.mkdir(0o700, exist_ok=True)
-        lock_path = f"{path}-lock"
-        if path.exists() and not Path(lock_path).exists():  # Leave nothing beside a foreign file.
-            with closing(self._open(path)):
-                pass
-        locks = LockFile.at(lock_path)
-        locks.wait_for(GATE, BUSY)
-        try:
-            with suppress(FileExistsError):  # SQLite gives its other files the same mode.
-                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-            db = self._open(path)
-            try:
-                db.query("PRAGMA journal_mode = WAL")
-                db.query("PRAGMA secure_delete = ON")
-                migrate(db, self.name)
-            except BaseException:
-                db.close()
-                raise
-        finally:
-            locks.release(GATE)
-        db.locks = self._locks = locks
-        return db
-
-    def _open(self, path: Path) -> SqliteConnection:
-        """Connect to a file that is empty, or a journal that this release can read."""
-        foreign = JournalError(
-            f"{self.name} is not a callsheet journal, and was left as it is. Give the path of a"
-            " journal, or of a new file."
-        )
+        _create(path)
         if not path.is_file() or path.stat().st_size == 1:  # SQLite takes one byte for none.
-            raise foreign
+            raise self._foreign()
         db = SqliteConnection(path)
         try:
             if db.query("SELECT 1 FROM sqlite_master LIMIT 1") and not applied(db, self.name):
-                raise foreign
+                raise self._foreign()
+            db.locks = LockFile.at(f"{path}-lock")
+            if db.query("PRAGMA journal_mode") != [("wal",)]:
+                with db.gate():
+                    db.query("PRAGMA journal_mode = WAL")
+            db.query("PRAGMA secure_delete = ON")
+            migrate(db, self.name)
         except Exception as error:
             db.close()
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
-                raise foreign from None
+                raise self._foreign() from None
             raise
+        self._locks = db.locks
         return db
+
+    def _foreign(self) -> JournalError:
+        return JournalError(
+            f"{self.name} is not a callsheet journal, and was left as it is. Give the path of a"
+            " journal, or of a new file."
+        )
 
     async def lock(self, run: str) -> bool:
         while not (locks := self._locks):
@@ -186,6 +171,16 @@ class SqliteStore(SqlStore[SqliteConnection]):
         await super().close()
         self._locks = None  # The lock file stays open for as long as a run is locked.
         close_unused()
+
+
+def _create(path: Path) -> None:
+    """Make what is missing, for its owner alone. SQLite gives its other files the same mode."""
+    for folder in reversed(path.parents):
+        if not folder.exists():
+            folder.mkdir(0o700, exist_ok=True)
+    # Closing the new file would drop the locks of a thread that had opened it meanwhile.
+    with _creating, suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)
 
 
 class LastingConnection(SqliteConnection):
