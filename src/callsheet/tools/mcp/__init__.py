@@ -1,0 +1,49 @@
+"""The tools of MCP servers, through the official SDK, which is imported on first use."""
+
+from collections.abc import Iterable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from callsheet.errors import UsageError
+from callsheet.tools.remote.credentials import Headers
+from callsheet.tools.remote.source import Approval
+
+if TYPE_CHECKING:
+    from callsheet.tools.mcp.config import Target
+    from callsheet.tools.mcp.source import MCPSource
+
+
+def mcp(
+    source: "Target",
+    *,
+    include: str | Iterable[str] | None = None,
+    prefix: str | None = None,
+    headers: Headers | None = None,
+    approval: Approval = "writes",
+    scope: str | None = None,
+    trust: bool = False,
+) -> "MCPSource":
+    """The tools of a command, a URL, or every server in a config file. It connects on first use.
+
+    Args:
+        include: Names or glob patterns.
+        prefix: Put before every name, to keep two sources apart.
+        headers: Credentials for a URL, or a function of the context that gives them.
+        approval: Which calls wait for a person: "writes", "all", "none", or a function of any of
+            `ctx`, `name`, `arguments` and `read_only`.
+        scope: What a caller needs to see and call these tools.
+        trust: Believe the server's read-only and idempotent hints. Otherwise all are writes.
+    """
+    if not (find_spec("mcp") and find_spec("json5")):
+        raise UsageError('mcp() needs an extra. In callsheet\'s folder, run: pip install ".[mcp]"')
+    from callsheet.tools.mcp.source import MCPSource
+
+    return MCPSource(
+        source,
+        trust,
+        include=include,
+        prefix=prefix,
+        headers=headers,
+        approval=approval,
+        scope=scope,
+    )

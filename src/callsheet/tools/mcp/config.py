@@ -1,0 +1,157 @@
+"""What `mcp()` is given, as a list of servers: a command, a URL, or another program's config."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import json5
+import msgspec
+from dotenv import dotenv_values
+
+from callsheet.errors import UsageError
+from callsheet.tools.remote.credentials import checked
+
+Target = str | Path | Sequence[str | Path] | Mapping[str, Any]
+
+_MAX_BYTES = 2**20
+_VARIABLE = re.compile(r"\$\{(?:(env|input):)?([^{}]+?)(?::-([^{}]*))?\}")
+
+
+class Server(msgspec.Struct, kw_only=True, rename="camel"):
+    """One entry of a config, under the keys that Claude Desktop, Cursor and VS Code use."""
+
+    command: str = ""
+    args: list[str] = []
+    env: dict[str, str] = {}
+    env_file: str = ""
+    cwd: str = ""
+    url: str = ""
+    server_url: str = ""
+    type: str = ""
+    headers: dict[str, str] = {}
+
+    def __repr__(self) -> str:
+        """Only the host or the program: paths, queries and arguments often hold keys."""
+        return urlsplit(self.url).netloc.rpartition("@")[2] if self.url else Path(self.command).name
+
+
+def single(target: Target) -> Server | None:
+    """The server that a command or URL names, or None for a config."""
+    if isinstance(target, Mapping):
+        return None
+    if isinstance(target, str) and re.match("https?://", target, re.I):
+        return _checked(Server(url=target))
+    if isinstance(target, str | Path):
+        path = os.path.expanduser(target)  # noqa: PTH111 (a long command is no legal Path)
+        is_file = isinstance(target, Path) or os.path.isfile(path)  # noqa: PTH113
+        if path.lower().endswith((".json", ".jsonc", ".json5")) and (is_file or " " not in path):
+            return None
+        try:  # shlex would take the backslashes of a Windows path for escapes.
+            target = [path] if is_file else shlex.split(str(target).replace(os.sep, "/"))
+        except ValueError as error:
+            raise UsageError(f"mcp(): the command can't be read: {error}.") from None
+    words, env = [str(word) for word in target], {}
+    while words and (setting := re.fullmatch(r"(\w+)=(.*)", words[0], re.S)):
+        env[setting[1]] = setting[2]
+        del words[0]
+    if not words:
+        raise UsageError("mcp() needs a command, a URL or the path of a config file.")
+    return Server(command=words[0], args=words[1:], env=env)
+
+
+def configured(target: Path | Mapping[str, Any]) -> dict[str, Server | UsageError]:
+    """Each enabled server of a config by its name, or why it can't be used."""
+    config = _read(target) if isinstance(target, Path) else target
+    workspace = target.parent if isinstance(target, Path) else Path.cwd()
+    in_project = workspace.name in (".vscode", ".cursor")
+    workspace = workspace.parent if in_project else workspace
+    if isinstance(config, Mapping) and isinstance(config.get("mcp"), Mapping):
+        config = config["mcp"]  # VS Code's settings.json
+    entries = isinstance(config, Mapping) and (config.get("mcpServers") or config.get("servers"))
+    if not isinstance(entries, Mapping):
+        raise UsageError('The config lists no servers under "mcpServers" or "servers".')
+    inputs = config.get("inputs")
+    variables = _Variables(workspace, inputs if isinstance(inputs, list) else [])
+    servers: dict[str, Server | UsageError] = {}
+    for name, entry in entries.items():
+        if isinstance(entry, Mapping) and entry.get("disabled") is True:
+            continue
+        try:
+            server = msgspec.convert(variables.fill(entry), Server)
+            if server.cwd or in_project:
+                server.cwd = str(workspace / Path(server.cwd).expanduser())
+            if server.env_file:
+                with (workspace / server.env_file).open(encoding="utf-8-sig") as file:
+                    saved = {key: value or "" for key, value in dotenv_values(stream=file).items()}
+                server.env = saved | server.env
+            servers[name] = _checked(server)
+        except (ValueError, OSError) as error:
+            servers[name] = UsageError(str(error))
+    return servers
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise ValueError("it is over 1 MB")
+        text = data.decode(json.detect_encoding(data))
+        # Numbers stay as they were written, since they end up in arguments and variables.
+        return json5.loads(text, allow_duplicate_keys=False, parse_float=str)
+    except OSError as error:
+        raise UsageError(f"The file can't be read: {error.strerror}.") from None
+    except RecursionError:
+        raise UsageError("The config is nested too deeply.") from None
+    except ValueError as error:
+        why = str(error).replace("<string>:", "line ")
+        raise UsageError(f"The config is not JSON in UTF-8: {why}.") from None
+
+
+def _checked(server: Server) -> Server:
+    server.url = server.url or server.server_url
+    if bool(server.command) == bool(server.url):
+        raise UsageError('A server needs either a "command" or a "url".')
+    if server.url and not re.match(r"https?://[^/?#\s]", server.url, re.I):
+        raise UsageError("A server's URL must be an address such as https://example.com/mcp.")
+    server.headers = checked(server.headers)
+    return server
+
+
+class _Variables:
+    """Fills in `${...}` as the programs that own these files do. A lone `$` is only a dollar."""
+
+    def __init__(self, workspace: Path, inputs: list[Any]) -> None:
+        self._defaults = {str(i.get("id")): i.get("default") for i in inputs if isinstance(i, dict)}
+        self._known = {
+            "workspaceFolder": str(workspace),
+            "workspaceFolderBasename": workspace.name,
+            "userHome": str(Path.home()),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+
+    def fill(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self.fill(item) for key, item in value.items() if item is not None}
+        if isinstance(value, list | tuple):
+            return [self.fill(item) for item in value]
+        if isinstance(value, str):
+            return _VARIABLE.sub(self._value, value)
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    def _value(self, found: re.Match[str]) -> str:
+        kind, name, default = found.groups()
+        if kind is None and name in self._known:
+            return self._known[name]
+        if kind == "input":  # Nobody is there to ask.
+            name, default = re.sub(r"\W", "_", name).upper(), self._defaults.get(name)
+        value = os.environ.get(name)
+        if value is None and default is None:
+            raise UsageError(f"{found[0]} has no value. Set the environment variable {name}.")
+        return value or str(default or "")

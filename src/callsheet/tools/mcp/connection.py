@@ -1,0 +1,197 @@
+"""One server's connection: made when needed, checked when in doubt, and made again when lost.
+
+A call is sent once. What can be known about a failure decides between ToolError (nothing
+happened) and OutcomeUnknown. Everything here runs on the background loop.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import httpx2
+from mcp import Client, MCPError
+from mcp.shared.exceptions import ConnectionClosedError
+from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, CallToolResult, PingRequest, Result
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from callsheet.context import Context
+from callsheet.errors import ToolError, UsageError
+from callsheet.jsontext import Json
+from callsheet.tools.mcp.config import Server
+from callsheet.tools.mcp.transport import note_statuses, transport
+from callsheet.tools.remote.background import Held
+from callsheet.tools.remote.credentials import hide, secrets_in
+from callsheet.tools.remote.source import MAX_TOOLS, OutcomeUnknown
+
+START_SECONDS = 60  # `npx` and `uvx` may have to download the server first.
+PROBE_SECONDS = 3
+
+
+@dataclass
+class Session:
+    client: Client = field(init=False)
+    tools: list[Any] = field(default_factory=list)  # as the server sent them
+    accepted: set[str] = field(default_factory=set)  # the names that the SDK will call
+    ended: asyncio.Event = field(default_factory=asyncio.Event)
+
+    @property
+    def modern(self) -> bool:
+        return self.client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+class Connection:
+    def __init__(self, server: Server, headers: dict[str, str]) -> None:
+        self._server = server
+        self._headers = server.headers | headers
+        address = urlsplit(server.url)
+        settings = {
+            **server.env,
+            **dict(parse_qsl(address.query)),
+            "password": address.password or "",
+        }
+        self.secrets = secrets_in(self._headers, settings)
+        self.deadlines: list[float] = []  # of the calls under way
+        self._held: Held[Session] | None = None
+        self._in_doubt = False
+        self._checking = asyncio.Lock()
+
+    async def close(self) -> None:
+        if self._held:
+            await self._held.close()
+
+    async def session(self) -> Session:
+        """A session that is thought to work. If none can be had, UsageError says why."""
+        try:
+            async with self._checking:
+                if self._held and self._held.alive and not await self._works(self._held):
+                    await self._held.close()
+                if not (self._held and self._held.alive):
+                    self._held = Held(_connect(self._server, self._headers), owner=self)
+                self._in_doubt, held = False, self._held
+            return await held.value()
+        except (UsageError, ConnectionAbortedError) as error:
+            raise UsageError(hide(str(error), self.secrets)) from None
+
+    async def call(self, name: str, arguments: Json, read: bool, ctx: Context) -> CallToolResult:
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            ctx.progress(hide(message or "", self.secrets), progress, total)
+
+        try:
+            session = await self.session()
+        except UsageError as error:
+            raise ToolError(f"Nothing was sent. {error}") from None
+        if time.time() > ctx.deadline:
+            raise ToolError("Nothing was sent. The server took too long to start.")
+        statuses = note_statuses()
+        self.deadlines.append(ctx.deadline)
+        try:
+            return await session.client.call_tool(name, arguments, progress_callback=progress)
+        except asyncio.CancelledError:
+            self._in_doubt = True
+            raise
+        except Exception as error:
+            refused = (
+                isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+                or (
+                    isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
+                )
+                or (bool(statuses) and 400 <= statuses[-1] < 500)
+            ) and not (isinstance(error, ConnectionClosedError) and 200 in statuses)
+            why = hide(_explain(error, statuses), self.secrets)
+            raise (ToolError if read or refused else OutcomeUnknown)(why) from None
+        finally:
+            self.deadlines.remove(ctx.deadline)
+
+    async def _works(self, held: Held[Session]) -> bool:
+        """Ask first if a call timed out, or if a restart of the server would lose our session."""
+        session = await held.value()
+        if session.ended.is_set():
+            return False
+        # A write that timed out is still awaited, for its late result. Only such are risked.
+        if any(deadline > time.time() for deadline in self.deadlines):
+            return True
+        if not (self._in_doubt or self.deadlines or (self._server.url and not session.modern)):
+            return True
+        statuses = note_statuses()
+        try:
+            async with asyncio.timeout(PROBE_SECONDS):
+                if session.modern:
+                    await session.client.session.send_discover(session.client.protocol_version)
+                else:
+                    await session.client.session.send_request(PingRequest(), Result)
+        except (TimeoutError, ConnectionClosedError):
+            return False
+        except (MCPError, ValueError):  # Even a server that doesn't know the question has answered.
+            return max(statuses, default=0) < 400
+        return True
+
+
+@asynccontextmanager
+async def _connect(server: Server, headers: dict[str, str]) -> AsyncIterator[Session]:
+    session = Session()
+
+    async def keep_listing(message: Any, send: Any) -> Any:
+        """One malformed tool would make the SDK refuse the page, so it gets only what it needs."""
+        result = await send(message)
+        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+            return result
+        session.tools += result["tools"]
+        shown = [_outline(tool, session.modern) for tool in result["tools"] if is_named(tool)]
+        return {**result, "tools": shown}
+
+    session.client = Client(
+        transport(server, headers, session.ended),
+        middleware=[keep_listing],
+        validate_tool_results=False,
+    )
+    statuses = note_statuses()
+    try:
+        async with asyncio.timeout(START_SECONDS) as starting, session.client:
+            await _list_tools(session)
+            starting.reschedule(None)
+            yield session
+    except Exception as error:
+        raise UsageError(f"{server!r} gave no tools. {_explain(error, statuses)}") from None
+
+
+async def _list_tools(session: Session) -> None:
+    cursor = None
+    seen: set[str | None] = set()
+    while cursor not in seen:
+        if max(len(seen), len(session.tools)) > MAX_TOOLS:
+            raise UsageError(f"Its list goes on past {MAX_TOOLS:,} tools or pages.")
+        seen.add(cursor)
+        page = await session.client.list_tools(cursor=cursor)
+        session.accepted |= {tool.name for tool in page.tools}
+        cursor = page.next_cursor or None
+
+
+def is_named(tool: Any) -> bool:
+    return isinstance(tool, dict) and isinstance(tool.get("name"), str) and bool(tool["name"])
+
+
+def _outline(tool: Json, modern: bool) -> Json:
+    """Since 2026-07-28 the SDK reads the schema, to copy marked arguments into headers."""
+    schema = tool.get("inputSchema")
+    schema = {**schema, "type": "object"} if modern and isinstance(schema, dict) else {}
+    schema.pop("$schema", None)
+    return {"name": tool["name"], "inputSchema": schema or {"type": "object"}}
+
+
+def _explain(error: BaseException, statuses: list[int]) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, httpx2.HTTPStatusError):  # Its message holds the whole URL.
+        return f"HTTP {error.response.status_code}."
+    if isinstance(error, TimeoutError):
+        return f"It did not answer in {START_SECONDS} s."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.strerror}: {error.filename}. Give a program on PATH, a URL or a .json file."
+    if isinstance(error, ConnectionClosedError):
+        return f"The connection failed: {error.__cause__ or 'the server exited or hung up'}."
+    status = f"HTTP {statuses[-1]}: " if statuses and statuses[-1] >= 400 else ""
+    return f"{status}{str(error) or type(error).__name__}"

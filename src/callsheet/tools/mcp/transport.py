@@ -1,0 +1,123 @@
+"""The SDK's transport for a server: stdio, Streamable HTTP, or the older HTTP with SSE."""
+
+import asyncio
+import os
+import re
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import urlsplit
+
+import anyio
+import httpx2
+from mcp import StdioServerParameters
+from mcp.client.sse import sse_client
+from mcp.client.stdio import stdio_client
+from mcp.client.streamable_http import streamable_http_client
+
+from callsheet.tools.mcp.config import Server
+from callsheet.tools.remote.credentials import LOOPBACK
+from callsheet.tools.remote.source import MAX_RESPONSE_BYTES
+
+# The SDK passes on only HOME, PATH and the like. These let a child reach the network too.
+_INHERITED = re.compile(
+    r"(https?|all|no)_proxy|ssl_cert_(file|dir)|node_extra_ca_certs|requests_ca_bundle|tmpdir"
+    r"|lang|lc_all|tz|npm_config_registry|(uv|pip)_(default_)?index(_url)?",
+    re.I,
+)
+_statuses: ContextVar[list[int]] = ContextVar("statuses")
+
+
+def note_statuses() -> list[int]:
+    """A list that gets the HTTP status of each message that this task sends from now on.
+
+    The SDK hides them, but it sends each message in the context of the task that made it.
+    """
+    statuses: list[int] = []
+    _statuses.set(statuses)
+    return statuses
+
+
+@asynccontextmanager
+async def transport(
+    server: Server, headers: dict[str, str], ended: asyncio.Event
+) -> AsyncIterator[Any]:
+    """`ended` is set when the server hangs up, so that no later call is sent into the void."""
+    async with AsyncExitStack() as stack:
+        streams = _stdio(server) if server.command else await _http(server, headers, stack)
+        incoming, outgoing = await stack.enter_async_context(streams)
+        relayed, received = anyio.create_memory_object_stream[Any]()
+
+        async def relay() -> None:
+            with relayed:
+                try:
+                    async for message in incoming:
+                        await relayed.send(message)
+                finally:
+                    ended.set()
+
+        relaying = asyncio.create_task(relay())
+        try:
+            yield stack.enter_context(received), outgoing
+        finally:
+            relaying.cancel()
+            await asyncio.gather(relaying, return_exceptions=True)
+
+
+def _stdio(server: Server) -> Any:
+    parameters = StdioServerParameters(
+        command=os.path.expanduser(server.command),  # noqa: PTH111 (Path would drop a leading ./)
+        args=server.args,
+        env={k: v for k, v in os.environ.items() if _INHERITED.fullmatch(k)} | server.env,
+        cwd=server.cwd or None,
+    )
+    # In Jupyter, sys.stderr is not a file that a child can write to.
+    return stdio_client(parameters, sys.__stderr__ or sys.stderr)
+
+
+async def _http(server: Server, headers: dict[str, str], stack: AsyncExitStack) -> Any:
+    address = urlsplit(server.url)
+    http = httpx2.AsyncClient(
+        headers={"accept-encoding": "identity"} | headers,
+        timeout=httpx2.Timeout(None, connect=10),
+        limits=httpx2.Limits(max_connections=None),
+        mounts={"all://" + address.netloc.rpartition("@")[2]: None}
+        if address.hostname in LOOPBACK
+        else None,
+        event_hooks={"response": [_on_response]},
+    )
+    if server.type == "sse" or (not server.type and address.path.endswith("/sse")):
+        return sse_client(
+            server.url,
+            httpx_client_factory=lambda headers=None, timeout=None, auth=None: http,
+            max_sse_event_size=MAX_RESPONSE_BYTES,
+        )
+    return streamable_http_client(
+        server.url,
+        http_client=await stack.enter_async_context(http),
+        max_sse_event_size=MAX_RESPONSE_BYTES,
+        keep_open_on_network_error=True,
+    )
+
+
+async def _on_response(response: httpx2.Response) -> None:
+    if response.request.method == "POST":
+        _statuses.get([]).append(response.status_code)
+        response.stream = _Bounded(response.stream)
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
+                raise httpx2.ReadError(f"The response is over {MAX_RESPONSE_BYTES >> 20} MB")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

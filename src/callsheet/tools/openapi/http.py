@@ -1,0 +1,181 @@
+"""Sending a request, and telling what its response means: done, nothing happened, or unknown."""
+
+import codecs
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from callsheet.errors import ToolError
+from callsheet.jsontext import encode
+from callsheet.messages import Image
+from callsheet.tools.openapi.request import Request
+from callsheet.tools.remote.background import Held
+from callsheet.tools.remote.credentials import LOOPBACK, hide
+from callsheet.tools.remote.source import IMAGE_TYPES, MAX_RESPONSE_BYTES, OutcomeUnknown
+
+READS = ("GET", "HEAD")
+_REDIRECTS = (301, 302, 303, 307, 308)
+_ERROR_CHARS = 2000
+_read_json = msgspec.json.Decoder(float_hook=msgspec.Raw).decode  # Every digit is kept.
+
+
+@dataclass(slots=True)
+class Response:
+    head: aiohttp.ClientResponse
+    body: bytes = b""
+    lost: str = ""  # why the body is missing
+
+    @property
+    def status(self) -> str:
+        return f"HTTP {self.head.status} {self.head.reason or ''}".strip()
+
+    @property
+    def location(self) -> URL | None:
+        with suppress(ValueError, KeyError):
+            return self.head.url.join(URL(self.head.headers["location"])).with_user(None)
+        return None
+
+
+class Client:
+    """One source's connections. It is used only on the background loop."""
+
+    def __init__(self) -> None:
+        self._pool: Held[aiohttp.ClientSession] | None = None
+        self._proxies: dict[URL, str | None] = {}
+
+    async def close(self) -> None:
+        if self._pool:
+            await self._pool.close()
+
+    async def call(self, base: str, request: Request, secrets: list[str]) -> str | Image:
+        url = URL(base + request.target, encoded=True)
+        read = request.method in READS
+        try:
+            response = await (self.read if read else self._write)(url, request, MAX_RESPONSE_BYTES)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise ToolError(f"Nothing was sent: {failure(url, error)}") from None
+        except aiohttp.ClientError as error:
+            unsent = isinstance(error, aiohttp.ClientHttpProxyError)
+            raise (ToolError if read or unsent else OutcomeUnknown)(failure(url, error)) from None
+        status, content = response.head.status, _content(response, secrets)
+        # 303 points to what a write made. After a 302 it may be that, or a login page.
+        if status < 300 or (status == 303 and not read):
+            if read and response.lost:
+                raise ToolError(response.lost)
+            return content or _summary(response, secrets)
+        message = f"{_summary(response, secrets)}\n{content if isinstance(content, str) else ''}"
+        refused = read or 400 <= status < 500 or status in (301, 307, 308)
+        raise (ToolError if refused else OutcomeUnknown)(message.strip()[:_ERROR_CHARS])
+
+    async def read(self, url: URL, request: Request, limit: int, roam: bool = False) -> Response:
+        """Redirects are followed within the origin, or anywhere if `roam`."""
+        if not (self._pool and self._pool.alive):
+            self._pool = Held(_session(), owner=self)
+        session = await self._pool.value()
+        for _ in range(6):
+            response = await self._send(session, url, request, limit)
+            onward = response.location if response.head.status in _REDIRECTS else None
+            if onward is None or not (roam or same_service(url, onward)):
+                break
+            url = onward
+        return response
+
+    async def _write(self, url: URL, request: Request, limit: int) -> Response:
+        # A kept connection may have been closed unnoticed, which would leave the outcome unknown.
+        async with _session(_only_once) as session:
+            return await self._send(session, url, request, limit)
+
+    async def _send(
+        self, session: aiohttp.ClientSession, url: URL, request: Request, limit: int
+    ) -> Response:
+        async with session.request(
+            request.method,
+            url,
+            headers=request.headers,
+            data=request.body,
+            allow_redirects=False,
+            proxy=self._proxy(url),
+        ) as head:
+            body = bytearray()
+            try:
+                async for chunk in head.content.iter_any():
+                    body += chunk
+                    if len(body) > limit:
+                        return Response(head, lost=f"The response is over {limit >> 20} MB.")
+            except aiohttp.ClientError:
+                return Response(head, lost="The response broke off.")
+            return Response(head, bytes(body))
+
+    def _proxy(self, url: URL) -> str | None:
+        origin = url.with_path("")
+        if origin not in self._proxies:
+            local = url.host in LOOPBACK or proxy_bypass(url.host or "")
+            self._proxies[origin] = None if local else getproxies().get(url.scheme)
+        return self._proxies[origin]
+
+
+def same_service(url: URL, other: URL) -> bool:
+    """The same origin, or its move from http to https."""
+    ends = (url.scheme, url.port), (other.scheme, other.port)
+    return url.host == other.host and (ends[0] == ends[1] or ends == (("http", 80), ("https", 443)))
+
+
+def failure(url: URL, error: Exception) -> str:
+    """aiohttp's own messages can hold the whole URL, or the request's headers."""
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return f"{error}."
+    return f"The request to {url.host_port_subcomponent} failed ({type(error).__name__})."
+
+
+def _session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookie must not reach the next.
+        timeout=aiohttp.ClientTimeout(sock_connect=10),
+        skip_auto_headers=["content-type"],
+        middlewares=middlewares,
+    )
+
+
+async def _only_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """aiohttp sends a PUT or DELETE again after these errors, unless they are kept from it."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise OutcomeUnknown(failure(request.url, error)) from None
+
+
+def _summary(response: Response, secrets: list[str]) -> str:
+    lines = [response.status]
+    if location := response.location:
+        lines.append(f"Location: {location.with_query(None)} (not followed)")
+    shown = ["Retry-After"]
+    if response.head.method == "HEAD":
+        shown += ["Content-Type", "Content-Length", "Last-Modified", "ETag"]
+    headers = response.head.headers
+    lines += [f"{name}: {headers[name]}" for name in shown if name in headers]
+    return hide("\n".join([*lines, response.lost]).strip(), secrets)
+
+
+def _content(response: Response, secrets: list[str]) -> str | Image:
+    body, media = response.body, response.head.content_type
+    if body and media in IMAGE_TYPES:
+        return Image.from_bytes(body, media)
+    charset = "utf-8-sig"
+    with suppress(LookupError):
+        charset = codecs.lookup(response.head.charset or charset).name
+    text = body.decode(charset, errors="replace")
+    if "\0" in text[:1000] or text[:1000].count("\ufffd") > 50:
+        return f"{response.status}: {len(body):,} bytes of {media}, which is not text."
+    # Encoding again drops indentation and \u escapes, which cost tokens and could mask a secret.
+    with suppress(msgspec.DecodeError, RecursionError):
+        text = encode(_read_json(text)).decode()
+    return hide(text, secrets)

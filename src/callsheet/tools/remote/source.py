@@ -1,0 +1,162 @@
+"""A source whose tools belong to another program: which are taken, their names, who approves."""
+
+import asyncio
+import inspect
+import logging
+import time
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+from callsheet.context import Context
+from callsheet.errors import UsageError
+from callsheet.jsontext import Json
+from callsheet.tools.remote.background import in_background
+from callsheet.tools.remote.credentials import Credentials, Headers
+from callsheet.tools.source import Source
+from callsheet.tools.tool import Tool
+
+Approval = Literal["writes", "all", "none"] | bool | Callable[..., bool | Awaitable[bool]]
+Function = Callable[..., Awaitable[Any]]
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models take
+MAX_TOOLS = 10_000
+MAX_RESPONSE_BYTES = 16 * 2**20
+_BUILD_SECONDS = 20  # of CPU. Each tool repeats the schemas that it shares, which can multiply.
+_APPROVAL_PARAMETERS = ("ctx", "name", "arguments", "read_only")
+log = logging.getLogger("callsheet")
+
+
+class OutcomeUnknown(Exception):
+    """A write was sent, and nothing says whether it was carried out."""
+
+
+@dataclass(slots=True)
+class Offer:
+    """A tool that could be imported.
+
+    `build` gives its description, parameters and function, or raises UsageError with the reason.
+    """
+
+    name: str
+    alias: str  # another name that `include` may use
+    build: Callable[[], tuple[str, Json, Function]]
+    read_only: bool = False
+    idempotent: bool = False
+
+
+class RemoteSource(Source):
+    """`skipped` holds the name and the reason of whatever could not be imported."""
+
+    def __init__(
+        self,
+        label: str,
+        include: str | Iterable[str] | None,
+        prefix: str | None,
+        headers: Headers | None,
+        approval: Approval,
+        scope: str | None,
+    ) -> None:
+        if callable(approval):
+            if not set(inspect.signature(approval).parameters) <= set(_APPROVAL_PARAMETERS):
+                names = ", ".join(_APPROVAL_PARAMETERS)
+                raise UsageError(f"{label}: an approval function's parameters are any of {names}.")
+        elif approval not in ("writes", "all", "none", True, False):
+            wanted = '"writes", "all", "none" or a function'
+            raise UsageError(f"{label}: approval must be {wanted}, not {approval!r}.")
+        self.skipped: list[tuple[str, str]] = []
+        self._label = label
+        self._include = (
+            None if include is None else [include] if isinstance(include, str) else list(include)
+        )
+        self._prefix = f"{prefix}_" if prefix and prefix[-1].isalnum() else prefix or ""
+        self._credentials = Credentials(headers)
+        self._approval = approval
+        self._scope = scope
+        self._tools: list[Tool] | None = None
+        self._opening = asyncio.Lock()
+
+    def __repr__(self) -> str:
+        return self._label
+
+    async def open(self) -> Sequence[Tool]:
+        if self._tools is None:
+            return await in_background(self._open(await self._credentials.for_listing()))
+        return self._tools
+
+    async def close(self) -> None:
+        await in_background(self._close())
+
+    @abstractmethod
+    async def _offers(self, headers: dict[str, str]) -> list[Offer]:
+        """Everything that is on offer. It runs on the background loop, as `_close` does."""
+
+    @abstractmethod
+    async def _close(self) -> None: ...
+
+    async def _open(self, headers: dict[str, str]) -> list[Tool]:
+        async with self._opening:
+            if self._tools is None:
+                self.skipped = []
+                try:
+                    self._tools = await asyncio.to_thread(self._take, await self._offers(headers))
+                except UsageError as error:
+                    await self._close()
+                    reasons = "".join(f"\n  {name}: {why}" for name, why in self.skipped[:10])
+                    raise UsageError(f"{self}: {error}{reasons}") from None
+                for name, reason in self.skipped:
+                    log.warning("%s: skipped %r: %s", self._label, name, reason)
+                if not self._tools:
+                    log.warning("%s gives no tools.", self._label)
+            return self._tools
+
+    def _take(self, offers: list[Offer]) -> list[Tool]:
+        if self.skipped and not offers:
+            raise UsageError("Nothing could be loaded.")
+        if self._include is not None:
+            for pattern in self._include:
+                if not any(self._matches(offer, pattern) for offer in offers):
+                    some = ", ".join(offer.name for offer in offers[:20]) or "none"
+                    raise UsageError(f"include={pattern!r} matches no tool. The first are: {some}.")
+            offers = [o for o in offers if any(self._matches(o, p) for p in self._include)]
+        if len(offers) > MAX_TOOLS:
+            raise UsageError(f"There are over {MAX_TOOLS:,} tools. Choose some with include=.")
+        tools: dict[str, Tool] = {}
+        began = time.thread_time()
+        for offer in offers:
+            if time.thread_time() - began > _BUILD_SECONDS:
+                raise UsageError("The schemas are too large together. Choose some with include=.")
+            name = self._prefix + offer.name
+            try:
+                if name in tools:
+                    raise UsageError("An earlier tool has the same name.")
+                tools[name] = Tool.from_schema(
+                    name,
+                    *offer.build(),
+                    read_only=offer.read_only,
+                    idempotent=offer.idempotent,
+                    approval=self._approval_of(name, offer.read_only),
+                    scope=self._scope,
+                )
+            except UsageError as error:
+                self.skipped.append((offer.name, str(error)))
+        return list(tools.values())
+
+    def _matches(self, offer: Offer, pattern: str) -> bool:
+        names = (offer.name, offer.alias, self._prefix + offer.name)
+        return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+
+    def _approval_of(self, name: str, read_only: bool) -> bool | Callable[..., Any]:
+        rule = self._approval
+        if not callable(rule):
+            return rule in ("all", True) or (rule == "writes" and not read_only)
+        wanted = inspect.signature(rule).parameters
+
+        async def ask(ctx: Context, /, **arguments: Any) -> Any:
+            facts = {"ctx": ctx, "name": name, "arguments": arguments, "read_only": read_only}
+            answer = rule(**{key: facts[key] for key in wanted})
+            return await answer if inspect.isawaitable(answer) else answer
+
+        return ask
