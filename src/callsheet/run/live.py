@@ -133,8 +133,8 @@ class Live:
         try:
             if not fresh and not await self._take_over():
                 return
-            if self._role == "drive" and hasattr(self._kit.model, "prepare"):
-                await self._kit.model.prepare()
+            if self._role == "drive" and self._kit.model:
+                await self._kit.model.prepare()  # Before the run's clock starts.
             drive = self.drive = Drive(record, self._kit)
             drive.stop = self._stop or (None if self._role == "drive" else "left")
             self._driving = True
