@@ -78,8 +78,8 @@ def test_a_mistake_is_one_clear_line(cli, tmp_path, source, words, cause):
 
 
 def test_dotenv_is_read_as_windows_saves_it(cli, provider, tmp_path):
-    text = f"CALLSHEET_MODEL=deepseek:m\r\n\r\nDEEPSEEK_API_KEY=k1\r\nDEEPSEEK_BASE_URL={provider.url}\r\n"
-    (tmp_path / ".env").write_text(text, encoding="utf-8-sig", newline="")
+    text = f"CALLSHEET_MODEL=deepseek:m\n\nDEEPSEEK_API_KEY=k1\nDEEPSEEK_BASE_URL={provider.url}\n"
+    (tmp_path / ".env").write_text(text, encoding="utf-8-sig", newline="\r\n")
     provider.script(says("Hi"))
     assert cli("run", WEATHER, "Hi", variables={}).stdout == "Hi\n"
     assert provider.headers[0]["authorization"] == "Bearer k1"

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -202,6 +203,15 @@ class Model:
             wire = Endpoint(target, *given, self.wait_seconds, self.stall_seconds).send
         self._route = Route(target, wire, self.calling, self._pace, bool(self._min_confidence))
         return self._route
+
+    async def prepare(self) -> None:
+        """Fetch and load the embedded model, which the first time can take minutes.
+
+        A fault is left for the request to meet, where it is retried or falls back.
+        """
+        if self._target.vendor.name == "local":
+            with suppress(ModelError, UsageError):
+                await (self._embedded or self._embed()).prepare()
 
     async def close(self) -> None:
         """Close idle connections. The model can still be used, and forgetting this is harmless."""

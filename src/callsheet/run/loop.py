@@ -5,7 +5,7 @@ A fresh run, a resumed one and one taken over from a dead process differ only in
 
 import time
 
-from callsheet.errors import ModelError
+from callsheet.errors import ModelError, UsageError
 from callsheet.messages import Request
 from callsheet.run import spans
 from callsheet.run.dispatch import dispatch, recover
@@ -71,9 +71,13 @@ async def ask(drive: Drive) -> None:
         with spans.chat(model, sink is not None) as span:
             reply = await drive.unless_halted(lambda: model.complete(request, sink))
             spans.replied(span, reply)
-    except ModelError as error:
-        record.add(fail(drive, error))
+    except (ModelError, UsageError) as error:
+        record.add(fail(drive, error if isinstance(error, ModelError) else ModelError(str(error))))
         return
+    except Exception:  # A bug, perhaps in a subclass of Model. The run must still end.
+        record.add(fail(drive, ModelError("The model's own code raised.")))
+        await record.commit()
+        raise
     if reply:
         drive.kit.checked.clear()
         admit(reply, drive.kit, drive.caller, drive.wire_ids)

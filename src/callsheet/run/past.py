@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from callsheet.calls import Call
+from callsheet.jsontext import encode
 from callsheet.messages import Message, Prompt, Reply
 from callsheet.run.state import State
 from callsheet.steps import Noted, Opened, Step
@@ -69,7 +70,8 @@ class Past:
 
     def prefix(self, state: State, tools_digest: str) -> str:
         """Changes whenever something ahead of the replies does, which voids their thinking."""
-        instructions = zlib.crc32(state.opened.instructions.encode(errors="replace"))
+        # Some vendors are given the answer's schema in the instructions.
+        instructions = zlib.crc32(encode((state.opened.instructions, state.opened.output)))
         return f"{tools_digest[:12]}.{instructions:x}.{self.left_out}"
 
     def stale(self, state: State, prefix: str) -> int:
