@@ -66,7 +66,7 @@ class Anthropic(Protocol):
             elif choice != "auto":
                 body["tool_choice"] = {"type": "tool", "name": choice}
         if request.output:
-            schema = dialects.anthropic_strict(request.output)
+            schema = dialects.for_output(request.output, dialects.anthropic_strict)
             if _afford(spent, 0, schema) is None:
                 raise UsageError("The answer's schema is past Anthropic's caps on strict schemas.")
             body["output_config"] = {"format": {"type": "json_schema", "schema": schema}}

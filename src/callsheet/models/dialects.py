@@ -5,18 +5,24 @@ always checked against the true schema. Where strict decoding would shut out val
 schema wants, the transform raises UsageError with the cause.
 """
 
+import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 from callsheet.errors import UsageError
-from callsheet.jsontext import Json
+from callsheet.jsontext import Json, encode
 from callsheet.messages import Declaration
 from callsheet.models.subschemas import (
+    DEFS,
+    MOST_FOLDS,
     UNIONS,
     children,
     cycles,
     describe,
     flatten,
+    folded,
     gather_definitions,
     listed,
     nodes,
@@ -53,16 +59,26 @@ def strict_parameters(tool: Declaration, dialect: Callable[[Json], Json]) -> Jso
         ) from None
 
 
-def openai_strict(schema: Json, *, nulls: bool = True) -> Json:
-    """Every property is required. With `nulls`, null stands for one that was left out."""
-    root = _rooted(schema)
+def for_output(schema: Json, dialect: Callable[[Json], Json]) -> Json:
+    """An answer's schema is sent every round, so it is rewritten once. The result is shared."""
+    return _rewritten(encode(schema), dialect)
+
+
+@lru_cache(maxsize=64)
+def _rewritten(schema: bytes, dialect: Callable[[Json], Json]) -> Json:
+    return dialect(json.loads(schema))
+
+
+def openai_strict(schema: Json) -> Json:
+    """Every property is required, and null stands for one that was left out."""
+    root = folded(_rooted(schema))
 
     def rule(node: Json) -> Json:
         node = _closed(node, root)
         if "properties" in node:
             required = listed(node.get("required"))
             node["properties"] = {
-                name: value if name in required else _always_sent(name, value, nulls)
+                name: value if name in required else _nullable(value)
                 for name, value in node["properties"].items()
             }
             node["required"] = list(node["properties"])
@@ -74,16 +90,16 @@ def openai_strict(schema: Json, *, nulls: bool = True) -> Json:
 
 
 def openai_output(schema: Json) -> Json:
-    """The fields of a `json_schema` output format, strict if that loses nothing."""
+    """The fields of a `json_schema` output format, strict where that can express it."""
     try:
-        return {"name": "answer", "schema": openai_strict(schema, nulls=False), "strict": True}
+        return {"name": "answer", "schema": for_output(schema, openai_strict), "strict": True}
     except UsageError:
-        return {"name": "answer", "schema": object_root(schema), "strict": False}
+        return {"name": "answer", "schema": for_output(schema, object_root), "strict": False}
 
 
 def anthropic_strict(schema: Json) -> Json:
     """Optional properties stay optional, but bounds and recursion are not allowed."""
-    root = _rooted(schema)
+    root = folded(_rooted(schema))
     if cycles(root):
         raise UsageError("its schema is recursive")
     formats = _FORMATS | {"uri"}
@@ -104,13 +120,14 @@ def anthropic_cost(strict: Json) -> tuple[int, int]:
 def gemini(schema: Json) -> Json:
     """Gemini's subset, in which a cycle may pass only through optional properties."""
     root = object_root(schema)
+    with suppress(UsageError):  # Then `allOf` goes into the descriptions.
+        root = folded(root)
+    cyclic = cycles(root)
 
-    def recurs(node: Any) -> bool:
-        return bool(cyclic and isinstance(node, dict) and cyclic & references(node, root))
+    def rule(home: str, node: Json) -> Json:
+        def recurs(value: Any) -> bool:
+            return home in cyclic and isinstance(value, dict) and home in references(value, root)
 
-    def rule(node: Json) -> Json:
-        if "allOf" in node:
-            node = flatten(node, root)
         node = _any_of(_typed(node))
         if "const" in node:
             node["enum"] = [node.pop("const")]
@@ -122,8 +139,12 @@ def gemini(schema: Json) -> Json:
             node = describe(node | {"required": kept}, {"required": required})
         return _bare_reference(_keep(node, _GEMINI))
 
-    cyclic = cycles(root)
-    return rewrite(root, rule)
+    definitions = {
+        name: rewrite(part, partial(rule, DEFS + name)) if isinstance(part, dict) else part
+        for name, part in root.get("$defs", {}).items()
+    }
+    body = rewrite(_only(root, *(key for key in root if key != "$defs")), partial(rule, "#"))
+    return body | {"$defs": definitions} if definitions else body
 
 
 def kimi(schema: Json) -> Json:
@@ -151,7 +172,7 @@ def _rooted(schema: Json) -> Json:
         return node
 
     root = gather_definitions(schema)
-    root = flatten(root | {"type": "object"}, root)
+    root = flatten(root | {"type": "object"}, root, iter(range(MOST_FOLDS)))
     root.pop("$schema", None)
     banned: Json = {
         keyword: root.pop(keyword) for keyword in ("enum", "const", "not") if keyword in root
@@ -176,8 +197,6 @@ def _any_of(node: Json) -> Json:
 
 def _closed(node: Json, root: Json) -> Json:
     """What both strict dialects ask: each value has a type, and each object a fixed set of keys."""
-    if "allOf" in node or ("properties" in node and any(union in node for union in UNIONS)):
-        node = flatten(node, root)
     node = _any_of(_typed(node))
     if "$ref" in node:
         resolve(root, node["$ref"])
@@ -221,13 +240,9 @@ def _bare_reference(node: Json) -> Json:
     return node
 
 
-def _always_sent(name: str, node: Json, nulls: bool) -> Json:
+def _nullable(node: Json) -> Json:
     """An optional property, for a dialect in which the model can't leave it out."""
     if any("null" in listed(b.get("type")) for b in (node, *children(_only(node, *UNIONS)))):
-        return node
-    if not nulls:
-        if "default" not in node:
-            raise UsageError(f"the model would have to make up a value for {name!r}")
         return node
     notes = _only(node, "title", "description", "default")
     value = {keyword: node[keyword] for keyword in node if keyword not in notes}

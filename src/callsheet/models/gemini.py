@@ -67,7 +67,7 @@ class Gemini(Protocol):
         if request.output is not None:
             config["responseMimeType"] = "application/json"
         if request.output:
-            config["responseJsonSchema"] = dialects.gemini(request.output)
+            config["responseJsonSchema"] = dialects.for_output(request.output, dialects.gemini)
         if target.temperature is not None:
             config["temperature"] = target.temperature
         if target.max_tokens is not None:

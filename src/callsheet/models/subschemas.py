@@ -13,6 +13,8 @@ from callsheet.errors import UsageError
 from callsheet.jsontext import Json, encode
 
 DEFS = "#/$defs/"
+NOTE_CHARS = 4000
+MOST_FOLDS = 5000  # Parts that refer to each other can multiply without end when inlined.
 UNIONS = ("anyOf", "oneOf")
 _BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
 _BY_NAME |= {"$defs", "definitions"}
@@ -61,7 +63,7 @@ def describe(node: Json, dropped: Json) -> Json:
     if not dropped:
         return node
     note = ", ".join(f"{keyword}: {encode(value).decode()}" for keyword, value in dropped.items())
-    return node | {"description": f"{node.get('description', '')} ({note})".lstrip()}
+    return node | {"description": f"{node.get('description', '')} ({note[:NOTE_CHARS]})".lstrip()}
 
 
 def gather_definitions(schema: Json) -> Json:
@@ -131,15 +133,40 @@ def cycles(root: Json) -> set[str]:
     return {ref for ref in used if ref in references(_pointed_at(root, ref) or {}, root)}
 
 
-def flatten(node: Json, root: Json, within: frozenset[str] = frozenset()) -> Json:
+def folded(root: Json) -> Json:
+    """The schema with no `allOf`, and no union beside an object's own properties."""
+    budget = iter(range(MOST_FOLDS))
+
+    def rule(node: Json) -> Json:
+        parts = [part for part in node.get("allOf", ()) if isinstance(part, dict)]
+        refs = [part for part in (node, *parts) if "$ref" in part]
+        if len(refs) == 1 and not any("properties" in part for part in (node, *parts)):
+            # A reference with remarks stays a reference, since it may be recursive.
+            node.pop("allOf", None)
+            return {key: value for part in (*parts, node) for key, value in part.items()}
+        if "allOf" in node or ("properties" in node and node.keys() & {*UNIONS, "$ref"}):
+            return flatten(node, root, budget)
+        return node
+
+    try:
+        return rewrite(root, rule)
+    except RecursionError:
+        raise UsageError("its allOf parts are recursive") from None
+
+
+def flatten(
+    node: Json, root: Json, budget: Iterator[int], within: frozenset[str] = frozenset()
+) -> Json:
     """Fold a node's reference, `allOf` and unions of objects into the node. It only gets looser."""
+    if next(budget, None) is None:
+        raise UsageError("its schema has too many parts to merge")
     node = dict(node)
     parts = [part for part in node.pop("allOf", ()) if isinstance(part, dict)]
     if (ref := node.pop("$ref", None)) and ref not in within:
         parts.append(resolve(root, ref))
         within |= {ref}
     for part in parts:
-        part = flatten(part, root, within)
+        part = flatten(part, root, budget, within)
         if "properties" in part:
             node["properties"] = node.get("properties", {}) | {
                 name: _both(node.get("properties", {}).get(name), schema)
@@ -148,7 +175,9 @@ def flatten(node: Json, root: Json, within: frozenset[str] = frozenset()) -> Jso
         _require(node, listed(part.get("required")))
         node = {keyword: value for keyword, value in part.items() if keyword != "$defs"} | node
     for keyword in UNIONS:
-        shapes = [flatten(s, root, within) for s in node.get(keyword, ()) if isinstance(s, dict)]
+        shapes = [
+            flatten(s, root, budget, within) for s in node.get(keyword, ()) if isinstance(s, dict)
+        ]
         if shapes and (_is_object(node) or all(map(_is_object, shapes))):
             del node[keyword]
             node = _widen(node, keyword, shapes)
