@@ -2,8 +2,7 @@
 
 import inspect
 import re
-
-import docstring_parser
+import textwrap
 
 _HEADINGS = {
     "Args": "参数|参数说明|参数列表|输入参数|入参|參數|Keyword Args|Keyword Arguments",
@@ -11,22 +10,26 @@ _HEADINGS = {
     "Raises": "异常|抛出|抛出异常|異常",
 }
 _STYLES = {
-    docstring_parser.Style.GOOGLE: r"^(Args|Arguments|Parameters|Params):\s*$",
-    docstring_parser.Style.NUMPYDOC: r"^Parameters\n-{3,}",
-    docstring_parser.Style.REST: r"^:param\s",
+    "GOOGLE": r"^(Args|Arguments|Parameters|Params):\s*$",
+    "NUMPYDOC": r"^Parameters\n-{3,}",
+    "REST": r"^:param\s",
 }
 
 
 def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
     """Give the text without its section on parameters, and what that section says of each."""
     original = inspect.cleandoc(docstring or "")
-    text = _in_english(original) if "\n" in original or ":" in original else original
+    if not re.search("[:：]|---", original):
+        return original, {}
+    text = _in_english(original)
     style = next((s for s, mark in _STYLES.items() if re.search(mark, text, re.M)), None)
     if style is None:
         return original, {}
+    import docstring_parser
+
     try:
         # The parser strips the first line, and so would lose a heading there.
-        parsed = docstring_parser.parse("\n" + text, style)
+        parsed = docstring_parser.parse("\n" + text, docstring_parser.DocstringStyle[style])
     except docstring_parser.ParseError:
         return original, {}
     if not parsed.params:
@@ -44,11 +47,13 @@ def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
     return "\n\n".join(filter(None, [*sections, *_loose_text(text, style)])), described
 
 
-def _loose_text(text: str, style: docstring_parser.Style) -> list[str]:
+def _loose_text(text: str, style: str) -> list[str]:
     """What follows a Google section under no heading that the parser knows, and it would drop."""
-    if style is not docstring_parser.Style.GOOGLE:
+    from docstring_parser.google import DEFAULT_SECTIONS
+
+    if style != "GOOGLE":
         return []
-    known = "|".join(section.title for section in docstring_parser.google.DEFAULT_SECTIONS)
+    known = "|".join(section.title for section in DEFAULT_SECTIONS)
     blocks = re.split(r"\n(?=\S)", text)
     titled = [bool(re.match(rf"({known}):[ \t]*\n", block)) for block in blocks]
     first = titled.index(True) if True in titled else len(blocks)
@@ -58,14 +63,19 @@ def _loose_text(text: str, style: docstring_parser.Style) -> list[str]:
 
 def _in_english(text: str) -> str:
     """Respell headings and entries for the parser, and leave the prose as it is."""
+    # A first entry on the heading's line.
+    text = re.sub(
+        rf"^(?:Args|{_HEADINGS['Args']})[:：] *(?=\w+ *[(（:：])", "Args:\n", text, flags=re.M
+    )
     for english, others in _HEADINGS.items():
         text = re.sub(
             rf"^(?:{english}|{others})[ \t]*[:：][ \t]*$", f"{english}:", text, flags=re.M
         )
     text = re.sub(r"^参数(?=\n-{3,})", "Parameters", text, flags=re.M)
     text = re.sub(r"^(:param [^:：\n]+)：", r"\1: ", text, flags=re.M)
-    if text.startswith("Args:\n") and not text.startswith("Args:\n "):
-        text = text.replace("\n", "\n    ")  # On the first line, it lost its entries' indent.
+    # Entries that are not indented, up to a blank line or the next heading.
+    flush = r"(?<=^Args:\n)(?=\S)(?:(?!\w+:$|Returns:|返回).+\n?)+"
+    text = re.sub(flush, lambda entries: textwrap.indent(entries[0], "    "), text, flags=re.M)
     return re.sub(r"^Args:\n(?:[ \t].*\n?|\n)+", _plain_entries, text, flags=re.M)
 
 

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 from typing import Any
 
-from callsheet.tools.places import KINDS, Place
+from callsheet.tools.places import KINDS, Layout, Place
 from callsheet.tools.reading import MAX_DEPTH, Unreadable, read
 
 Path = tuple[str | int, ...]
@@ -20,12 +21,15 @@ class Fitting:
         self._strict = strict
         self.repairs: dict[str, None] = {}
         self.faults: list[tuple[Path, str]] = []
+        self.misfits: list[tuple[Path, str]] = []  # One wrong type, which a validator finds too.
 
     def fit(self, value: Any, place: Place, path: Path = ()) -> Any:
         if type(value) is str and "string" not in place.kinds:
             value = self._unquote(value, place, path)
         if len(path) > MAX_DEPTH:  # JSON text within JSON text can pass the parser's limit.
             raise RecursionError
+        if not self.misfits and not _admits(place, value):
+            self.misfits.append((path, f"must not be of type {KINDS[type(value)]}"))
         if type(value) is dict:
             return self._object(value, place, path)
         if type(value) is list:
@@ -41,16 +45,17 @@ class Fitting:
         for key, item in value.items():
             inner = layout.member(key)
             if inner is None:
-                known = ", ".join(layout.properties) or "none"
+                known = ", ".join(islice(layout.properties, 30)) or "none"
                 self.faults.append(((*path, key), f"is not a known key (known: {known:.300})"))
-            elif self._strict and item is None and "null" not in inner.kinds:
-                if key in layout.required:
-                    fitted[key] = item
-                else:
-                    self.repairs["null for a key left out"] = None
+            elif item is None and "null" not in inner.kinds and self._null_omits(key, layout):
+                self.repairs["null for a key left out"] = None
             else:
                 fitted[key] = self.fit(item, inner, (*path, key))
         return fitted
+
+    def _null_omits(self, key: str, layout: Layout) -> bool:
+        """So in strict mode, and where null is the default, as in `limit: int = None`."""
+        return key not in layout.required and (self._strict or layout.defaults.get(key, 0) is None)
 
     def _unquote(self, text: str, place: Place, path: Path) -> Any:
         value: Any = text
@@ -63,8 +68,7 @@ class Fitting:
             if text.lstrip().startswith(("{", "[")) and place.kinds & {"object", "array"}:
                 self.faults.append((path, f"is text, and as JSON it is unreadable: {error}"))
             return text
-        kind = "integer" if type(value) is Decimal else KINDS[type(value)]
-        if value is None or kind not in place.kinds:
+        if value is None or not _admits(place, value):
             return text
         name = f"{KINDS[type(value)]} as text" if path else "double encoding"
         self.repairs.update(dict.fromkeys((name, *repairs)))
@@ -93,6 +97,10 @@ class Fitting:
             nearest = float(exact)
             self.faults.append((path, f"would lose digits; the nearest float is {nearest!r}"))
         return number
+
+
+def _admits(place: Place, value: Any) -> bool:
+    return ("integer" if type(value) is Decimal else KINDS[type(value)]) in place.kinds
 
 
 def _takes_decimal(place: Place) -> bool:

@@ -56,7 +56,7 @@ class Menu:
     def __init__(self, entries: Sequence[Entry], fixed: tuple[str, str] | None = None) -> None:
         self.tools = [entry.tool for entry in entries]
         self._declared = [entry.declaration for entry in entries]
-        self._search_name, self._call_name = fixed or (None, None)
+        self._search_name, self._call_name = fixed or ("", "")
         if fixed:
             from callsheet.tools.search import fixed_tools
 
@@ -80,6 +80,15 @@ class Menu:
         return menu
 
     def check(self, call: ToolCall) -> Checked | None:
+        verdict = self._judge(call)
+        if isinstance(verdict, Checked):
+            return verdict
+        sent = _object_in(call.raw)  # The history shows what was sent, if that is an object.
+        call.arguments = sent[0] if sent else "{}"
+        call.error = verdict.message
+        return None
+
+    def _judge(self, call: ToolCall) -> Checked | Invalid:
         name = call.name = self._exact(call.wire_name, call)
         text = call.raw
         entry = self.entries.get(name)
@@ -88,19 +97,19 @@ class Menu:
         else:
             call.wire_name = name if TOOL_NAME.fullmatch(name) else self._stand_in(name)
         if call.cut:
-            return _refuse(call, _CUT)
-        wrapped = name == self._call_name
+            return Invalid(_CUT)
+        wrapped = self._is_caller(name)
         if wrapped:
-            if (inner := self._unwrap(call)) is None:
-                return None
+            if isinstance(inner := self._unwrap(call), Invalid):
+                return inner
             name, text = inner
             entry = self.entries.get(name)
             call.name = entry.tool.name if entry else name
         if entry is None:
-            return _refuse(call, self.unknown(name))
+            return Invalid(self.unknown(name))
         parsed, echo = entry.check(text)
         if isinstance(parsed, Invalid):
-            return _refuse(call, f"{entry.declaration.name} did not run. {parsed.message}")
+            return Invalid(f"{entry.declaration.name} did not run. {parsed.message}")
         call.repairs += parsed.repairs
         if wrapped or echo is not None:
             call.inner = parsed.json
@@ -108,10 +117,13 @@ class Menu:
             call.arguments = echo or parsed.json
         return Checked(entry.tool, parsed)
 
+    def _is_caller(self, name: str) -> bool:
+        return bool(name) and name == self._call_name
+
     def _exact(self, name: str, call: ToolCall) -> str:
         if name not in self.entries:
             bare = name.strip().removeprefix("functions.")
-            if bare != name and (bare in self.entries or bare == self._call_name):
+            if bare != name and (bare in self.entries or self._is_caller(bare)):
                 call.repairs += ("functions. prefix" if "." in name else "space around the name",)
                 return bare
         return name
@@ -120,7 +132,7 @@ class Menu:
         """A legal name for the history, which must not look like a call of a real tool."""
         return wire_names([name], taken=self.entries)[name]
 
-    def _unwrap(self, call: ToolCall) -> tuple[str, str] | None:
+    def _unwrap(self, call: ToolCall) -> tuple[str, str] | Invalid:
         advice = f'Send {self._call_name} {{"name": string, "arguments": object}}.'
         sent = _object_in(call.raw)
         if sent is None:
@@ -128,10 +140,10 @@ class Menu:
                 read(call.raw)
             except Unreadable as error:
                 advice = f"The JSON is unreadable: {error}. {advice}"
-            return _refuse(call, advice)
+            return Invalid(advice)
         call.arguments, outer, repairs = sent
         if not isinstance(outer.get("name"), str) or outer.keys() - {"name", "arguments"}:
-            return _refuse(call, f'{advice} The tool\'s own parameters go inside "arguments".')
+            return Invalid(f'{advice} The tool\'s own parameters go inside "arguments".')
         call.repairs += repairs
         call.inner = "{}"
         text = write(outer.get("arguments"))
@@ -164,10 +176,3 @@ def _object_in(text: str) -> tuple[str, dict[str, Any], tuple[str, ...]] | None:
     except Unreadable:
         return None
     return (text, value, repairs) if isinstance(value, dict) else None
-
-
-def _refuse(call: ToolCall, error: str) -> Any:
-    """Note why a call can't run. Its history shows what was sent, if that is an object."""
-    sent = _object_in(call.raw)
-    call.arguments = sent[0] if sent else "{}"
-    call.error = error

@@ -61,7 +61,9 @@ def _keys(schema: Any) -> dict[str, None]:
 def _renamed(schema: Any, wires: dict[str, str]) -> Any:
     if not isinstance(schema, dict):
         return schema
-    result = schema | {g: [_renamed(b, wires) for b in schema[g]] for g in _GROUPS if g in schema}
+    result: Json = schema | {
+        g: [_renamed(b, wires) for b in schema[g]] for g in _GROUPS if g in schema
+    }
     if "required" in schema:
         result["required"] = [wires.get(name, name) for name in schema["required"]]
     if "properties" in schema:

@@ -13,7 +13,7 @@ from callsheet.jsontext import Json
 from callsheet.tools.schema import compile_schema, resolve, subschemas
 
 DECIMAL = "x-decimal"  # marks the branches of a Decimal, and is never declared
-KINDS = {
+KINDS: dict[type, str] = {
     **{type(None): "null", bool: "boolean", int: "integer", float: "number", Decimal: "number"},
     **{str: "string", list: "array", dict: "object"},
 }
@@ -54,7 +54,7 @@ class Outline:
             if named := schema.get("type"):
                 kinds = frozenset([named] if isinstance(named, str) else named)
             kinds = _with_integers(kinds)
-            if values := _choices(schema):
+            if values := listed_values(schema):
                 kinds &= _with_integers(frozenset(KINDS[type(value)] for value in values))
             for inner in self.together(schema):
                 kinds &= self.kinds(inner)
@@ -135,7 +135,7 @@ class Layout:
         for key, item in value.items():
             if closed and key not in properties:
                 return False
-            tags = _choices(properties[key]) if isinstance(properties.get(key), dict) else None
+            tags = listed_values(properties[key]) if isinstance(properties.get(key), dict) else None
             if tags and type(item) is str and type(tags[0]) is str and item not in tags:
                 return False
         return all(self._may_be(inner, value) for inner in self._outline.together(schema))
@@ -220,7 +220,7 @@ def _unions(schema: Json) -> list[list[Json]]:
     ]
 
 
-def _choices(schema: Json) -> list[Any] | None:
+def listed_values(schema: Json) -> list[Any] | None:
     return [schema["const"]] if "const" in schema else schema.get("enum")
 
 

@@ -14,7 +14,7 @@ import msgspec
 MAX_CHARS = 16_000_000
 MAX_DEPTH = 200  # jiter's own limit
 
-_FENCE = re.compile(r"(`{3,}+)(?:json5?|jsonc|python|js|javascript)?(.*)\1", re.S | re.I)
+_FENCE = re.compile(r"(`{3,8}+)(?:json5?|jsonc|python|js|javascript)?(.*)\1", re.S | re.I)
 _TOKEN = re.compile(
     r"""\s*+(
         "(?:[^"\\]++|\\.)*+" | '(?:[^'\\]++|\\.)*+' | “(?:[^“”"\\]++|\\.)*+”

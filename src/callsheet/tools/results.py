@@ -6,10 +6,10 @@ import datetime
 import enum
 import json
 import math
-import sys
+from collections import deque
 from collections.abc import Collection, Iterator, Mapping
 from decimal import Decimal
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -19,6 +19,7 @@ import msgspec
 from callsheet.messages import Image
 
 MAX_DEPTH = 50
+_FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__", "__pydantic_computed_fields__")
 
 
 def _not_plain(value: object) -> None:
@@ -127,48 +128,44 @@ def _is_builtin_collection(value: object) -> bool:
 
 def _fields(value: Any) -> Any:
     """The fields of a record that its repr would show. None if it is no record, or has its own."""
-    kind = type(value)
-    pydantic = sys.modules.get("pydantic.main")
-    if pydantic and isinstance(value, pydantic.BaseModel):
-        if kind.__repr__ is not pydantic.BaseModel.__repr__:
-            return None
-        return _as_shown(value.model_dump(warnings=False, by_alias=False), value)
-    if dataclasses.is_dataclass(kind) and hasattr(kind.__repr__, "__wrapped__"):  # It is generated.
-        return {f.name: getattr(value, f.name) for f in dataclasses.fields(kind) if f.repr}
+    kind: Any = type(value)
     if isinstance(value, msgspec.Struct) and kind.__repr__ is msgspec.Struct.__repr__:
         return msgspec.structs.asdict(value)
-    return None
+    if not _is_record(value) or _has_own_repr(value):
+        return None
+    if dataclasses.is_dataclass(kind):
+        return {f.name: getattr(value, f.name) for f in dataclasses.fields(kind) if f.repr}
+    return _as_shown(value.model_dump(warnings=False, by_alias=False), value)
 
 
 def _as_shown(dumped: Any, source: Any) -> Any:
     """A model's dump, which honours its serializers, less what reprs at any depth would hide."""
-
-    def inner(item: Any, original: Any) -> Any:
-        is_record = dataclasses.is_dataclass(original) or hasattr(original, "__pydantic_fields__")
-        if is_record and isinstance(item, dict) and _fields_hidden(original):
-            return _repr(original)
-        return _as_shown(item, original)
-
-    if getattr(source, "__pydantic_root_model__", False):
-        return inner(dumped, source.root)
+    if _is_record(source) and _has_own_repr(source):
+        return _repr(source) if isinstance(dumped, dict | list) else dumped
+    if getattr(type(source), "__pydantic_root_model__", False):
+        return _as_shown(dumped, source.root)
     if isinstance(dumped, dict):
         if isinstance(source, Mapping):
-            return {key: inner(item, source.get(key)) for key, item in dumped.items()}
-        kind = type(source)
-        fields = getattr(kind, "__dataclass_fields__", {}) | getattr(
-            kind, "__pydantic_fields__", {}
-        )
-        hidden = {name for name, field in fields.items() if not field.repr}
-        return {k: inner(v, getattr(source, k, None)) for k, v in dumped.items() if k not in hidden}
-    if isinstance(dumped, list | tuple) and isinstance(source, list | tuple):
-        return [inner(*pair) for pair in zip(dumped, source, strict=True)]
+            return {key: _as_shown(item, source.get(key)) for key, item in dumped.items()}
+        tables = (getattr(type(source), table, {}) for table in _FIELD_TABLES)
+        hidden = {name for table in tables for name, field in table.items() if not field.repr}
+        shown = (name for name in dumped if name not in hidden)
+        return {name: _as_shown(dumped[name], getattr(source, name, None)) for name in shown}
+    if isinstance(dumped, list | tuple | deque) and isinstance(source, list | tuple | deque):
+        return [_as_shown(*pair) for pair in zip_longest(dumped, islice(source, len(dumped)))]
     return dumped
 
 
-def _fields_hidden(record: Any) -> bool:
-    """Whether a model or dataclass has a repr of its own, which may be there to hide something."""
+def _is_record(value: object) -> bool:
+    return any(hasattr(type(value), table) for table in _FIELD_TABLES)
+
+
+def _has_own_repr(record: object) -> bool:
+    """A repr that someone wrote may be there to hide something. A generated one is wrapped."""
     method = type(record).__repr__
-    return not hasattr(method, "__wrapped__") and method.__qualname__ != "BaseModel.__repr__"
+    return not hasattr(method, "__wrapped__") and not getattr(method, "__module__", "").startswith(
+        "pydantic"
+    )
 
 
 def _bytes(data: bytes) -> str:

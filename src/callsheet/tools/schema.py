@@ -1,5 +1,6 @@
 """Raw JSON Schema as people really write it, made into bounded, self-contained draft 2020-12."""
 
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
@@ -12,10 +13,9 @@ from callsheet.jsontext import Json, encode_for_wire
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 64
-MAX_BRANCHES = 20_000  # subschemas that apply to one value
+MAX_BRANCHES = 5_000  # subschemas that apply to one value
+MASK = "<value>"  # stands for the value, which may be huge, in a validator's messages
 
-# Patterns without lookaround run in linear time, and the others give up.
-_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=20_000, size_limit=2_000_000)
 _BESIDE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}  # about the same value
 _BESIDE_BY_NAME = {"dependentSchemas", "dependencies"}
 _BY_NAME = _BESIDE_BY_NAME | {"properties", "patternProperties", "$defs", "definitions"}
@@ -40,6 +40,12 @@ def subschemas(schema: Json, keywords: set[str] = _HOLDERS) -> Iterator[Json]:
         for inner in held if isinstance(held, list) else [held]:
             if isinstance(inner, dict):
                 yield inner
+
+
+def beside(root: Json, schema: Json) -> list[Any]:
+    """The schemas that this one applies to the same value."""
+    referred = [resolve(root, schema["$ref"])] if "$ref" in schema else []
+    return [*subschemas(schema, _BESIDE | _BESIDE_BY_NAME), *referred]
 
 
 def resolve(root: Json, ref: object) -> Any:
@@ -76,9 +82,9 @@ def load(raw: Json) -> Json:
         if len(text) > MAX_BYTES:
             raise UsageError(f"the schema is larger than {MAX_BYTES:,} bytes.")
         root: Json = msgspec.json.decode(text)
-        found = _mend_all(root)
         counts: dict[int, int] = {}
-        for schema in found:
+        for schema in _every_schema(root):
+            _mend(schema)
             _count_branches(root, schema, counts)
     except RecursionError:
         raise UsageError("the schema is nested too deeply, or contains itself.") from None
@@ -88,31 +94,47 @@ def load(raw: Json) -> Json:
 
 
 def compile_schema(schema: Json, **options: Any) -> jsonschema_rs.Validator:
-    options.setdefault("pattern_options", _PATTERNS)
+    if "pattern_options" not in options:
+        # A pattern without lookaround runs in linear time, and the others give up. Compiling is
+        # costly too, so the more there is of patterns, the less each may grow.
+        length = sum(map(len, set(_patterns(schema))))
+        options["pattern_options"] = jsonschema_rs.FancyRegexOptions(
+            backtrack_limit=20_000, size_limit=min(5_000_000, 400_000_000 // (length + 1))
+        )
     try:
-        return jsonschema_rs.validator_for(schema, offline=True, validate_formats=True, **options)
+        return jsonschema_rs.validator_for(
+            schema, offline=True, mask=MASK, validate_formats=True, **options
+        )
     except jsonschema_rs.ValidationError as error:
         where = "/".join(map(str, error.instance_path))
-        raise UsageError(f"the schema is invalid at /{where:.200}: {error.message:.300}.") from None
+        cause = error.message.replace(MASK, f"{error.instance!r:.80}", 1)
+        raise UsageError(f"the schema is invalid at /{where:.200}: {cause:.300}.") from None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         raise UsageError(f"the schema is invalid: {error!s:.300}.") from None
 
 
-def _mend_all(root: Json) -> list[Json]:
-    found: dict[int, Json] = {}
-    todo = [(root, 0)]
+def _patterns(root: Json) -> Iterator[str]:
+    for schema in _every_schema(root) if b'"pattern' in encode_for_wire(root) else ():
+        yield str(schema.get("pattern", ""))
+        if isinstance(schema.get("patternProperties"), dict):
+            yield from schema["patternProperties"]
+
+
+def _every_schema(root: Json) -> Iterator[Json]:
+    """Each schema once, before those inside it, wherever a `$ref` has put it."""
+    seen: set[int] = set()
+    todo = deque([(root, 0)])
     while todo:
         schema, depth = todo.pop()
-        if id(schema) in found:
+        if id(schema) in seen:
             continue
         if depth > MAX_DEPTH:
             raise UsageError(f"the schema is nested more than {MAX_DEPTH} deep.")
-        found[id(schema)] = schema
-        _mend(schema)
+        seen.add(id(schema))
+        yield schema
         if "$ref" in schema and isinstance(target := resolve(root, schema["$ref"]), dict):
-            todo.insert(0, (target, 0))  # Last, so that its real depth is seen first.
+            todo.appendleft((target, 0))  # Last, so that its real depth is seen first.
         todo += [(inner, depth + 1) for inner in subschemas(schema)]
-    return list(found.values())
 
 
 def _mend(schema: Json) -> None:
@@ -158,10 +180,7 @@ def _count_branches(root: Json, schema: Any, counts: dict[int, int]) -> int:
         return 1
     if id(schema) not in counts:
         counts[id(schema)] = 0
-        beside = list(subschemas(schema, _BESIDE | _BESIDE_BY_NAME))
-        if "$ref" in schema:
-            beside.append(resolve(root, schema["$ref"]))
-        counts[id(schema)] = 1 + sum(_count_branches(root, inner, counts) for inner in beside)
+        counts[id(schema)] = 1 + sum(_count_branches(root, s, counts) for s in beside(root, schema))
     if not counts[id(schema)]:
         raise UsageError("a $ref of the schema leads back to itself.")
     if counts[id(schema)] > MAX_BRANCHES:

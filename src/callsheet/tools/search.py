@@ -19,9 +19,9 @@ _BUDGET = Limits().result_chars - 200
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # Chinese, Japanese and Korean
 _WORD = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
 _CAMEL = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
-_FILLER = frozenset(
-    "a an and are can do for from how i in is it me my of on or please that the this to what with"
-    " 的 了 我 请 把 吗 一 个".split()
+_FILLER = re.compile(
+    "a|an|and|are|can|do|for|from|how|i|in|is|it|me|my|of|on|or|please|that|the|this|to|what|with"
+    "|[的了我请把吗一个]"
 )
 
 
@@ -35,7 +35,7 @@ def _words(text: str) -> list[str]:
         else:
             humps = _CAMEL.split(word)
             words += [word, *humps] if len(humps) > 1 else humps
-    return [word for word in map(str.lower, words) if word not in _FILLER]
+    return [word for word in map(str.lower, words) if not _FILLER.fullmatch(word)]
 
 
 class Index:

@@ -9,7 +9,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
-from itertools import chain
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import jiter
@@ -21,9 +21,10 @@ from callsheet.tools.fitting import Fitting, Path, canonical, gaps, quote_decima
 from callsheet.tools.places import DECIMAL, Outline
 from callsheet.tools.reading import Unreadable, read, write
 from callsheet.tools.schema import compile_schema, load, subschemas
-from callsheet.tools.wording import clip, explain, sketch, tell
+from callsheet.tools.wording import MAX_FAULTS, clip, explain, is_quick_to_explain, sketch, tell
 
 if TYPE_CHECKING:
+    from callsheet.tools.plain import PlainBuilder
     from callsheet.tools.typed import Builder
 
 log = logging.getLogger("callsheet")
@@ -50,13 +51,11 @@ class Shape:
     """What a value must look like. Make one with `Shape.of`."""
 
     def __init__(
-        self, schema: Json, builder: "Builder | None" = None, strict: bool = False
+        self, schema: Json, builder: "Builder | PlainBuilder | None" = None, strict: bool = False
     ) -> None:
         self._builder = builder
         self._strict = strict
-        self._validator = compile_schema(
-            schema, mask="<value>", **builder.options if builder else {}
-        )
+        self._validator = compile_schema(schema, **builder.options if builder else {})
         self._root = Outline(schema).place([schema])
         self._has_decimals = builder is not None and DECIMAL in write(schema)
         self.schema = _unmarked(copy.deepcopy(schema)) if self._has_decimals else schema
@@ -80,6 +79,11 @@ class Shape:
             name = "This schema" if isinstance(kind, dict) else clip(repr(kind), 100)
             raise UsageError(f"{name} can't be used: {error}") from error.__cause__
 
+    @property
+    def keys(self) -> list[str]:
+        """The top-level keys that the schema names."""
+        return list(self._root.whole.properties)
+
     def check(self, text: str) -> Parsed | Invalid:
         """Give the text's one valid reading, or say why there is none."""
         try:
@@ -96,7 +100,11 @@ class Shape:
         fitting = Fitting(typed=self._builder is not None, strict=self._strict)
         value = fitting.fit(value, self._root)
         if fitting.faults or not self._validator.is_valid(value):
-            return self._refuse(chain(fitting.faults, explain(self._validator.iter_errors(value))))
+            if is_quick_to_explain(self._root.outline.root, value):
+                others = list(islice(explain(self._validator.iter_errors(value)), MAX_FAULTS + 1))
+            else:
+                others = fitting.misfits
+            return self._refuse(fitting.faults + others or [((), "does not fit the schema")])
         if fitting.repairs:
             text, repairs = write(value), tuple(dict.fromkeys((*repairs, *fitting.repairs)))
         exact = write(quote_decimals(value, self._root)) if self._has_decimals else text

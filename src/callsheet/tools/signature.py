@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import json
 import keyword
 import re
 import sys
@@ -9,16 +10,22 @@ import types
 import typing
 from collections.abc import Callable
 from inspect import Parameter
-from typing import Annotated, Any, NotRequired, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_args, get_origin
 
 import typing_extensions
 
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
+from callsheet.tools.plain import plain_builder
 from callsheet.tools.reading import Unreadable, read
 from callsheet.tools.shape import Shape
 
+if TYPE_CHECKING:
+    from callsheet.tools.typed import Builder
+
+# From Python 3.14 a name that is missing would raise while the signature is read.
+_LAZILY: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
@@ -30,18 +37,20 @@ def innermost(fn: Any) -> Any:
 
 
 class Signature:
-    """`given` are the parameters that arguments fill. What a partial has bound is not among them."""
+    """`given` are the parameters that arguments fill, and `bound` those that a partial has."""
 
     def __init__(
         self, fn: Callable[..., Any], *, skip_self: bool = False, context_name: str = ""
     ) -> None:
         try:
-            parameters = list(inspect.signature(fn).parameters.values())[skip_self:]
+            parameters = list(inspect.signature(fn, **_LAZILY).parameters.values())[skip_self:]
         except (TypeError, ValueError) as error:
             raise UsageError(f"its signature can't be read ({error}). Wrap it in a def.") from None
         self._source = innermost(fn)
-        bound = fn.keywords if isinstance(fn, functools.partial) else {}
-        parameters = [p for p in parameters if p.name not in bound]
+        self.bound: Json = {}
+        while isinstance(fn := inspect.unwrap(fn), functools.partial):
+            self.bound, fn = fn.keywords | self.bound, fn.func
+        parameters = [p for p in parameters if p.name not in self.bound]
         self.contexts = [
             p.name for p in parameters if p.name == context_name or self._is_context(p)
         ]
@@ -52,7 +61,7 @@ class Signature:
         ]
 
     def bind(self, arguments: Json, ctx: Context[Any]) -> tuple[list[Any], Json]:
-        named = dict(arguments)
+        named = arguments | self.bound  # No argument stands in for what a partial has bound.
         positional = [
             ctx if p.name in self.contexts else named.pop(p.name, p.default)
             for p in self._positional
@@ -61,21 +70,20 @@ class Signature:
             named[name] = ctx
         return positional, named
 
+    def must_take(self, keys: list[str]) -> None:
+        """Refuse a raw schema with a key that could never reach the function."""
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in self.given.values())
+        for key in keys:
+            if key in self._named_contexts:
+                raise UsageError(f"{key!r} also names its context. Put a / after that parameter.")
+            if key in self.bound or (key not in self.given and not takes_any):
+                raise UsageError(f"its schema has {key!r}, which its function does not take.")
+
     def shape(self, described: dict[str, str], *, strict: bool) -> Shape:
         """The shape of the arguments. Its values are dicts, keyed by the Python names."""
-        from callsheet.tools.typed import Builder
-
         fields = {name: self._field(parameter) for name, parameter in self.given.items()}
-        make: Any = typing_extensions.TypedDict
-        try:
-            builder = Builder(make("Arguments", {n: field[1] for n, field in fields.items()}))
-        except UsageError:
-            for name, (_, hint) in fields.items():  # Find the one to blame.
-                try:
-                    Builder(make("Arguments", {name: hint}))
-                except UsageError as error:
-                    raise UsageError(f"parameter {name!r}: {error}") from error.__cause__
-            raise
+        hints = {name: hint for name, (_, hint) in fields.items()}
+        builder = plain_builder(hints) or _typed_builder(hints)
         if len({key for key, _ in fields.values()}) < len(fields):
             raise UsageError("two of its parameters are sent under one name. Rename one.")
         for name, (key, hint) in fields.items():
@@ -88,8 +96,6 @@ class Signature:
 
     def _field(self, parameter: Parameter) -> tuple[str, Any]:
         """A parameter's key in the JSON, and its annotation in a TypedDict."""
-        from pydantic.fields import Field, FieldInfo
-
         name, default = parameter.name, parameter.default
         if parameter.kind in VARIADIC:
             raise UsageError(
@@ -102,14 +108,16 @@ class Signature:
                 f"the annotation of parameter {name!r} can't be read: {error}. "
                 "Define or import it before the tool, outside `if TYPE_CHECKING`."
             ) from None
-        if isinstance(default, FieldInfo):
+        if _is_field(default):
             hint = Annotated[hint, default]
-        infos = [info for info in _metadata(hint) if isinstance(info, FieldInfo)]
+        infos = [info for info in _metadata(hint) if _is_field(info)]
         aliases = [info.validation_alias for info in infos if type(info.validation_alias) is str]
         if not aliases and name.endswith("_") and keyword.iskeyword(name[:-1]):
+            from pydantic import Field
+
             aliases = [name[:-1]]
             hint = Annotated[hint, Field(alias=name[:-1])]
-        if default is not Parameter.empty and not isinstance(default, FieldInfo):
+        if default is not Parameter.empty and not _is_field(default):
             hint = NotRequired[hint]
         return aliases[-1] if aliases else name, hint
 
@@ -140,7 +148,8 @@ class Signature:
         try:
             return _names_context(self._hint(parameter))
         except Exception:  # Its deps, or Context itself, may be imported for type checkers only.
-            return bool(re.match(r"['\"]?(callsheet\.)?Context\b", str(parameter.annotation)))
+            text = str(getattr(parameter.annotation, "__forward_arg__", parameter.annotation))
+            return bool(re.match(r"['\"]?(callsheet\.(context\.)?)?Context\b", text))
 
 
 def _names_context(hint: Any) -> bool:
@@ -154,11 +163,37 @@ def _metadata(hint: Any) -> tuple[Any, ...]:
     return get_args(hint)[1:] if get_origin(hint) is Annotated else ()
 
 
+def _is_field(value: object) -> bool:
+    fields = sys.modules.get("pydantic.fields")  # If it was never imported, nothing is one.
+    return fields is not None and isinstance(value, fields.FieldInfo)
+
+
+def _typed_builder(hints: dict[str, Any]) -> "Builder":
+    from callsheet.tools.typed import Builder
+
+    make: Any = typing_extensions.TypedDict
+    try:
+        return Builder(make("Arguments", hints))
+    except UsageError:
+        for name, hint in hints.items():  # Find the one to blame.
+            try:
+                Builder(make("Arguments", {name: hint}))
+            except UsageError as error:
+                raise UsageError(f"parameter {name!r}: {error}") from error.__cause__
+        raise
+
+
 def _declared_default(default: Any) -> Json:
     """The `default` keyword for a parameter, if JSON can say it."""
-    from pydantic_core import from_json, to_json
-
+    if default is Parameter.empty or _is_field(default) or hasattr(default, "get_secret_value"):
+        return {}
     try:
-        return {"default": from_json(read(to_json(default, by_alias=True).decode())[0])}
+        if type(default) in (str, int, float, bool, types.NoneType):
+            text = json.dumps(default)
+        else:
+            from pydantic_core import to_json
+
+            text = to_json(default, by_alias=True).decode()
+        return {"default": json.loads(read(text)[0])}
     except (ValueError, Unreadable):
         return {}

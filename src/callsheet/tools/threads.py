@@ -31,14 +31,16 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     value, error = await future
     if error is None:
         return value
+    raise as_failure(error)
+
+
+def as_failure(error: BaseException) -> Exception:
+    """The exception, or an ordinary one in its place if it would stop the event loop or the run."""
     if isinstance(error, Exception) and not isinstance(error, StopIteration):
-        raise error
-    raise as_failure(error) from error
-
-
-def as_failure(error: BaseException) -> RuntimeError:
-    """An ordinary exception in place of one that would stop the event loop or the run."""
-    return RuntimeError(f"The tool raised {type(error).__name__}.")
+        return error
+    failure = RuntimeError(f"The tool raised {type(error).__name__}.")
+    failure.__cause__ = error
+    return failure
 
 
 def _serve(inbox: queue.SimpleQueue[_Job]) -> None:

@@ -14,7 +14,7 @@ from typing_extensions import ParamSpec, TypeVar
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
-from callsheet.tools.places import Outline
+from callsheet.tools.docstrings import read_docstring
 from callsheet.tools.schema import load
 from callsheet.tools.shape import Invalid, Parsed, Shape
 from callsheet.tools.signature import VARIADIC, Signature, innermost
@@ -54,25 +54,32 @@ class Tool(Generic[P, R]):
     ) -> None:
         if not callable(fn) and not isinstance(fn, classmethod):
             raise UsageError(f"A tool must be a function, not {fn!r:.80}.")
+        inner = _tool_within(fn)
+        fn = fn.fn if isinstance(fn, Tool) else fn
         self.fn: Callable[..., Any] = fn
         plain = fn.__func__ if isinstance(fn, classmethod | staticmethod) else fn
         source = innermost(plain)
         functools.update_wrapper(self, plain, updated=())
+        if inner:  # Wrapping or renaming a tool drops none of its rules.
+            kept: Any = {key: getattr(inner, key) for key in Options.__annotations__}
+            options = kept | options
+            name = inner.name if name is None else name
+            description = inner.description if description is None else description
+            parameters = inner.parameters if inner._raw and parameters is None else parameters
         self.name: str = _name_of(plain, source) if name is None else name
         self.unbound = not isinstance(fn, staticmethod) and _is_method(plain)
-        self._raw = parameters is not None
+        self._raw: bool = parameters is not None
         self._awaits = _is_async(plain)
         try:
             _check_definition(self.name, description, source, options)
             vars(self).update(options)
             self._signature = Signature(plain, skip_self=self.unbound)
             if parameters is None:
-                from callsheet.tools.docstrings import read_docstring
-
                 summary, described = read_docstring(_docstring_of(plain, source))
                 self._shape = self._signature.shape(described, strict=self.strict)
             else:
                 summary, self._shape = "", Shape(_object_schema(parameters), strict=self.strict)
+                self._signature.must_take(self._shape.keys)
             self.description: str = summary if description is None else description
             self.parameters: Json = self._shape.schema
             self._rule = self._read_rule(self.approval) if callable(self.approval) else None
@@ -132,10 +139,7 @@ class Tool(Generic[P, R]):
 
     def _read_rule(self, rule: Callable[..., Any]) -> Signature:
         signature = Signature(rule, context_name="ctx")
-        if self._raw:
-            known = list(Outline(self.parameters).place([self.parameters]).whole.properties)
-        else:
-            known = list(self._signature.given)
+        known = self._shape.keys if self._raw else [*self._signature.given, *self._signature.bound]
         for name, parameter in signature.given.items():
             if name not in known and parameter.kind not in VARIADIC:
                 choices = ", ".join(["ctx", *known])
@@ -155,11 +159,15 @@ class Tool(Generic[P, R]):
             values = absent | jiter.from_json(self.shown(parsed).encode())
         else:
             # Copies, so that it can't change what the tool gets. A sentinel keeps its identity.
-            values = {
-                name: p.default if isinstance(p.default, Hashable) else copy.deepcopy(p.default)
-                for name, p in self._signature.given.items()
-                if name not in parsed.value
-            } | copy.deepcopy(parsed.value)
+            values = (
+                self._signature.bound
+                | {
+                    name: p.default if isinstance(p.default, Hashable) else copy.deepcopy(p.default)
+                    for name, p in self._signature.given.items()
+                    if name not in parsed.value
+                }
+                | copy.deepcopy(parsed.value)
+            )
         if not any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
             values = {name: value for name, value in values.items() if name in wanted}
         args, kwargs = self._rule.bind(values, ctx)
@@ -170,7 +178,7 @@ class Tool(Generic[P, R]):
         if self.isolated:
             from callsheet.tools.processes import in_process
 
-            return await in_process(self.fn, *self._signature.bind(parsed.value, ctx))
+            return await in_process(self.fn, *self._signature.bind(parsed.value, ctx), ctx)
         return await _call(self.fn, self._awaits, *self._signature.bind(parsed.value, ctx))
 
 
@@ -198,10 +206,6 @@ def tool(
     """Make a function a tool, declared by its signature and docstring. See `Options`."""
     if fn is None:
         return functools.partial(tool, name=name, description=description, **options)
-    if isinstance(fn, Tool):  # Its own options stay, so that renaming it drops no approval.
-        kept: Any = {key: getattr(fn, key) for key in Options.__annotations__} | options
-        description = fn.description if description is None else description
-        return Tool(fn.fn, name or fn.name, description, fn.parameters if fn._raw else None, **kept)
     return Tool(fn, name, description, **options)
 
 
@@ -219,6 +223,13 @@ async def _call(fn: Callable[..., Any], awaits: bool, args: list[Any], kwargs: J
         raise
 
 
+def _tool_within(fn: Any) -> Tool | None:
+    fn = inspect.unwrap(fn, stop=lambda layer: isinstance(layer, Tool))
+    if isinstance(fn, functools.partial):
+        return _tool_within(fn.func)
+    return fn if isinstance(fn, Tool) else None
+
+
 def _is_async(fn: Any) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
@@ -227,17 +238,22 @@ def _is_method(fn: Any) -> bool:
     """Whether it is written in a class body and still lacks its instance."""
     if not inspect.isfunction(fn) or fn.__qualname__.rpartition(".")[0].endswith("<locals>"):
         return False
-    return "." in fn.__qualname__ and [*inspect.signature(fn).parameters][:1] in (["self"], ["cls"])
+    inner = inspect.unwrap(fn)
+    first = inner.__code__.co_varnames[:1] if inspect.isfunction(inner) else ()
+    return "." in fn.__qualname__ and first in (("self",), ("cls",))
 
 
 def _name_of(fn: Any, source: Any) -> str:
-    name: str = getattr(fn, "__name__", source.__name__)
+    name: str = getattr(fn, "__name__", "<lambda>")
+    name = source.__name__ if name == "<lambda>" else name
     return source.__qualname__.split(".")[-2] if name == "__call__" else name
 
 
 def _docstring_of(fn: Any, source: Any) -> str | None:
     if isinstance(fn, functools.partial) and "__doc__" not in vars(fn):
         return _docstring_of(fn.func, source)
+    if inspect.isclass(fn):
+        return fn.__doc__  # not that of its base
     return (source.__name__ == "__call__" and source.__doc__) or inspect.getdoc(fn)
 
 

@@ -3,7 +3,8 @@
 import asyncio
 import concurrent.futures
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -21,6 +22,7 @@ __all__ = ["Checked", "ToolLike", "Toolbox"]
 ToolLike = Callable[..., Any] | Tool | Source
 SEARCH_ABOVE = 60
 MAX_CLIENT_TOOLS = 512
+MAX_CLIENT_SECONDS = 1  # of CPU
 _NO_SCOPES: frozenset[str] = frozenset()
 
 
@@ -175,12 +177,7 @@ class Toolbox:
 
 class _WithClient(Toolbox):
     def __init__(self, base: Toolbox, declared: Sequence[Declaration]) -> None:
-        if len(declared) > MAX_CLIENT_TOOLS:
-            raise UsageError(f"A request may bring at most {MAX_CLIENT_TOOLS} tools.")
-        super().__init__(
-            Tool.from_schema(d.name, d.description, d.parameters, _elsewhere, strict=d.strict)
-            for d in declared
-        )
+        super().__init__(_client_tools(declared))
         self._base = base
         self._extended: dict[Menu, Menu] = {}
         self._client_entries()
@@ -215,6 +212,16 @@ class _WithClient(Toolbox):
 
     def is_client(self, name: str) -> bool:
         return name in self._catalogue.tools
+
+
+def _client_tools(declared: Sequence[Declaration]) -> Iterator[Tool]:
+    if len(declared) > MAX_CLIENT_TOOLS:
+        raise UsageError(f"A request may bring at most {MAX_CLIENT_TOOLS} tools.")
+    deadline = time.thread_time() + MAX_CLIENT_SECONDS
+    for d in declared:
+        if time.thread_time() > deadline:
+            raise UsageError("The request's tools take too long to compile. Send simpler schemas.")
+        yield Tool.from_schema(d.name, d.description, d.parameters, _elsewhere, strict=d.strict)
 
 
 def _elsewhere(**arguments: Any) -> NoReturn:

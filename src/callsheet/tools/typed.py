@@ -98,6 +98,8 @@ class Builder:
 def _close(schema: Json) -> None:
     """Tell the model and the validator that no other keys are taken. Titles only cost tokens."""
     schema.pop("title", None)
+    if schema.get("writeOnly"):
+        schema.pop("default", None)  # A secret's is a row of stars, which a model would send back.
     if "properties" in schema:
         schema.setdefault("additionalProperties", False)
     if "discriminator" in schema and "oneOf" in schema:

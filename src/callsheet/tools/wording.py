@@ -7,11 +7,18 @@ from typing import Any
 
 from jsonschema_rs import ValidationError
 
+from callsheet.jsontext import Json
 from callsheet.tools.fitting import Path
-from callsheet.tools.places import Place
+from callsheet.tools.places import Place, listed_values
 from callsheet.tools.reading import write
+from callsheet.tools.schema import MASK, beside, subschemas
 
 MAX_FAULTS = 5
+MAX_STEPS = 20_000
+_FOR_ANY_MEMBER = {
+    *("items", "prefixItems", "contains", "unevaluatedItems"),
+    *("additionalProperties", "patternProperties", "unevaluatedProperties"),
+}
 _FORMATS = {
     "date-time": "2031-05-17T09:30:00+08:00",
     "date": "2031-05-17",
@@ -40,6 +47,24 @@ def _where(path: Path) -> str:
     return quote(steps.removeprefix(".")) if path else "The value"
 
 
+def is_quick_to_explain(root: Json, value: Any) -> bool:
+    """Listing errors tries every branch of every union, which is exponential if they recurse."""
+    todo = [(root, value)]
+    for schema, part in todo:
+        if isinstance(schema, dict):
+            todo += [(inner, part) for inner in beside(root, schema)]
+            named = schema.get("properties", {})
+            others = list(subschemas(schema, _FOR_ANY_MEMBER))
+            if isinstance(part, dict | list):
+                for key, item in part.items() if isinstance(part, dict) else enumerate(part):
+                    todo += [(s, item) for s in [named.get(key), *others]]
+                    if len(todo) > MAX_STEPS:
+                        return False
+        if len(todo) > MAX_STEPS:
+            return False
+    return True
+
+
 def explain(errors: Iterable[ValidationError]) -> Iterator[tuple[Path, str]]:
     for error in errors:
         path, name, details = tuple(error.instance_path), error.kind.name, error.kind.as_dict()
@@ -55,7 +80,7 @@ def explain(errors: Iterable[ValidationError]) -> Iterator[tuple[Path, str]]:
         elif name in ("anyOf", "oneOfNotValid") and details["context"]:
             yield from _explain_union(path, details["context"])
         else:
-            yield path, f"is wrong: {error.message.replace('<value>', _sample(error.instance), 1)}"
+            yield path, f"is wrong: {error.message.replace(MASK, _sample(error.instance), 1)}"
 
 
 def _explain_union(path: Path, branches: Any) -> Iterator[tuple[Path, str]]:
@@ -65,7 +90,7 @@ def _explain_union(path: Path, branches: Any) -> Iterator[tuple[Path, str]]:
         return error.kind.name == "type" and len(error.instance_path) == len(path)
 
     def distance(errors: list[ValidationError]) -> tuple[int, int]:
-        return sum(error.kind.name == "constant" for error in errors), len(errors)
+        return sum(error.kind.name == "const" for error in errors), len(errors)
 
     if near := [errors for errors in branches if not any(map(is_type, errors))]:
         yield from explain(min(near, key=distance))
@@ -88,11 +113,14 @@ def _sample(value: Any) -> str:
 def sketch(place: Place, depth: int = 2) -> str:
     """A schema in brief, such as `{"code": string, "tags"?: [string]}`."""
     layout = place.whole
-    choices = [choice for part in layout.parts for choice in part.get("enum", ())]
+    choices = [choice for part in layout.parts for choice in listed_values(part) or ()]
     forms = [_sample(choice) for choice in choices[:8]] + ["…"] * (len(choices) > 8)
-    if not forms and len(place.kinds) == 7:
-        return "any JSON"
-    for kind in sorted(place.kinds - {"integer"} if "number" in place.kinds else place.kinds):
+    kinds = place.kinds - {"integer"} if "number" in place.kinds else place.kinds
+    if not forms and len(kinds) == 6:  # No type is named.
+        if not layout.properties:
+            return "JSON"
+        kinds = frozenset(["object"])
+    for kind in sorted(kinds, key=lambda kind: (kind == "null", kind)):
         if kind == "object" and depth and any("properties" in part for part in layout.parts):
             members = (
                 f"{quote(key)}{'' if key in layout.required else '?'}: "
