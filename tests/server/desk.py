@@ -43,6 +43,7 @@ async def linger(until: str) -> str:
 
 async def ship(item: str, until: str = "") -> str:
     """Send an item."""
+    Path("shipper").write_text(str(os.getpid()))
     record(f"ship {item}")
     if until:
         await gate(until)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import httpx2
 
-from callsheet.server.keys import add_key
+from callsheet.server.keys import add_key, remove_key
 
 ROOT = Path(__file__).parents[2]
 OPTIONS = {"port": 0, "keepalive_seconds": 1, "body_bytes": 200_000}
@@ -74,6 +74,7 @@ class Server:
 
     def __init__(self, folder, provider):
         self.folder, self.provider = folder, provider
+        self.keys = folder / ".callsheet/keys.json"
         self.url, self.process, self.clients = None, None, []
 
     def start(self, env=None, **options):
@@ -131,7 +132,11 @@ class Server:
     def caller(self, *scopes, rate=None):
         """A client with a new name and key."""
         name = f"caller-{uuid.uuid4().hex[:8]}"
-        return self.client(add_key(name, scopes, rate, self.folder / ".callsheet/keys.json"), name)
+        return self.client(add_key(name, scopes, rate, self.keys), name)
+
+    def lift_rate(self, caller):
+        remove_key(caller.name, self.keys)
+        caller.headers["Authorization"] = f"Bearer {add_key(caller.name, path=self.keys)}"
 
     @contextmanager
     def half_asked(self, client, body, headers=None, path="/api/agent"):

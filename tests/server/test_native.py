@@ -67,7 +67,7 @@ def test_a_thread_remembers(server, ann, script):
         (b'{"question": "a", "treads": "b"}', 400, "treads"),
         (b'{"question": "a", "stream": "yes"}', 400, "$.stream"),
         (b'{"question": "a", "tool_choice": "nope"}', 400, "tool_choice"),
-        (b'{"question": "a", "schema": {"type": "nothing"}}', 400, "nothing"),
+        (b'{"question": "a", "schema": {"type": "nothing"}}', 400, "schema is invalid"),
         (b'{"question": [{"role": "king"}]}', 400, "role"),
         (b'{"question": ' + b"[" * 64 + b"]" * 64 + b"}", 400, "64 levels"),
         (b"[" * 100_000, 400, "not valid JSON"),

@@ -19,6 +19,8 @@ from callsheet.agent import Agent
 from callsheet.errors import UsageError
 from callsheet.server import native, problems
 from callsheet.server.admission import busy
+from callsheet.server.chat import routes as chat
+from callsheet.server.document import document
 from callsheet.server.keys import Keys
 from callsheet.server.recovery import Recovery
 from callsheet.server.service import Auth, Service
@@ -60,12 +62,16 @@ class App:
         paths: defaultdict[str, dict[str, Handler]] = defaultdict(dict)
         for operation in native.OPERATIONS:
             paths[operation.path][operation.method] = operation.handler
+        paths["/v1/chat/completions"]["POST"] = chat.complete
+        paths["/v1/models"]["GET"] = chat.list_models
+        paths["/v1/models/{name:path}"]["GET"] = chat.read_model
         paths["/metrics"]["GET"] = _metrics
         routes: list[BaseRoute] = [
             Route(path, Endpoint(self.service, handlers), methods=list(handlers))
             for path, handlers in paths.items()
         ]
         routes += [Route("/healthz", _healthy), Route("/readyz", self._ready)]
+        routes.append(Route("/openapi.json", _document))
         return routes
 
     @asynccontextmanager
@@ -132,6 +138,10 @@ class App:
 
 async def _healthy(request: Request) -> Response:
     return reply({"status": "ok"})
+
+
+async def _document(request: Request) -> Response:
+    return reply(document() | {"servers": [{"url": request.scope.get("root_path") or "/"}]})
 
 
 async def _metrics(visit: Visit) -> Response:

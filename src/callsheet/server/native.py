@@ -14,7 +14,7 @@ from callsheet.messages import Message, Prompt, Reply
 from callsheet.run.decisions import Decisions
 from callsheet.run.live import Live
 from callsheet.run.view import Run
-from callsheet.server import problems
+from callsheet.server import problems, shapes
 from callsheet.server.problems import Problem, forbidden, invalid
 from callsheet.server.service import commands, opening, sees_all
 from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
@@ -73,7 +73,7 @@ async def list_runs(visit: Visit) -> ASGIApp:
         query.caller = caller.id
     found = await visit.service.runner.store.runs(**asdict(query) | {"limit": query.limit + 1})
     page = found[: query.limit]
-    return reply({"runs": page, "next": page[-1].cursor if len(found) > len(page) else None})
+    return reply(shapes.Runs(page, page[-1].cursor if len(found) > len(page) else None))
 
 
 async def read_run(visit: Visit) -> ASGIApp:
@@ -91,7 +91,7 @@ async def read_run(visit: Visit) -> ASGIApp:
         "updated": steps[-1].at,
         "steps": [_without_opaque(_for_caller(visit, step)) for step in steps],
     }
-    return reply(_described(visit, run) | about)
+    return reply(visit.describe(run) | about)
 
 
 async def export_run(visit: Visit) -> ASGIApp:
@@ -99,7 +99,7 @@ async def export_run(visit: Visit) -> ASGIApp:
     run = await _find(visit, "Exporting")
     lineage = await visit.service.runner.store.lineage(run.id)
     runs = [[_for_caller(visit, step) for step in steps] for steps in lineage]
-    return reply({"format": "callsheet-run", "v": 1, "runs": runs})
+    return reply(shapes.Export(runs=runs))
 
 
 async def watch_run(visit: Visit) -> ASGIApp:
@@ -124,7 +124,7 @@ async def cancel_run(visit: Visit) -> ASGIApp:
     """Start nothing new in a run, and wait until it has stopped."""
     run = await _find(visit, "Cancelling")
     live = await visit.service.runner.cancel(run.id)
-    return reply(_described(visit, await visit.stopped(live)))
+    return reply(visit.describe(await visit.stopped(live)))
 
 
 async def delete_run(visit: Visit) -> ASGIApp:
@@ -142,27 +142,27 @@ async def list_tools(visit: Visit) -> ASGIApp:
     whose = None if sees_all(caller) else caller.id
     stats = {one.name: one for one in await runner.store.tool_stats(caller=whose)}
     tools = [
-        {
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-            "read_only": tool.read_only,
-            "idempotent": tool.idempotent,
-            "approval": "sometimes" if callable(tool.approval) else APPROVAL[bool(tool.approval)],
-            "scope": tool.scope,
-            "stats": stats.get(tool.name),
-        }
+        shapes.ToolInfo(
+            tool.name,
+            tool.description,
+            tool.parameters,
+            tool.read_only,
+            tool.idempotent,
+            "sometimes" if callable(tool.approval) else "always" if tool.approval else "never",
+            tool.scope,
+            stats.get(tool.name),
+        )
         for tool in runner.toolbox.visible(caller)
     ]
-    return reply({"tools": tools, "declarations": runner.toolbox.declarations(caller).tools})
+    return reply(shapes.Tools(tools, runner.toolbox.declarations(caller).tools))
 
 
 async def me(visit: Visit) -> ASGIApp:
     """Say who the caller is, and what serves it."""
     service, caller = visit.service, visit.caller
-    model = service.runner.model
-    who = {"id": caller.id, "scopes": sorted(caller.scopes), "rate": service.rate_of(caller)}
-    return reply(who | {"agent": service.name, "model": model.name if model else None})
+    model, rate = service.runner.model, service.rate_of(caller)
+    name = model.name if model else None
+    return reply(shapes.Me(caller.id, sorted(caller.scopes), rate, service.name, name))
 
 
 class Operation(NamedTuple):
@@ -170,23 +170,22 @@ class Operation(NamedTuple):
     path: str
     handler: Handler
     takes: type | None = None  # the body of a POST, or the query of a GET
-    gives: str | None = None  # a schema in the OpenAPI document
+    gives: type | None = None
 
 
-APPROVAL = {True: "always", False: "never"}
 RUN = "/api/runs/{id:path}"  # A program may give its runs ids with slashes, so this one comes last.
 OPERATIONS = [
-    Operation("POST", "/api/agent", ask, Ask, "Run"),
-    Operation("GET", "/api/me", me, None, "Me"),
-    Operation("GET", "/api/tools", list_tools, None, "Tools"),
-    Operation("GET", "/api/runs", list_runs, RunsQuery, "Runs"),
+    Operation("POST", "/api/agent", ask, Ask, shapes.Run),
+    Operation("GET", "/api/me", me, None, shapes.Me),
+    Operation("GET", "/api/tools", list_tools, None, shapes.Tools),
+    Operation("GET", "/api/runs", list_runs, RunsQuery, shapes.Runs),
     Operation("GET", f"{RUN}/events", watch_run, EventsQuery),
-    Operation("GET", f"{RUN}/export", export_run, None, "Export"),
-    Operation("POST", f"{RUN}/approve", approve, Approve, "Run"),
-    Operation("POST", f"{RUN}/deny", deny, Deny, "Run"),
-    Operation("POST", f"{RUN}/resume", resume, Resume, "Run"),
-    Operation("POST", f"{RUN}/cancel", cancel_run, None, "Run"),
-    Operation("GET", RUN, read_run, None, "RunDetail"),
+    Operation("GET", f"{RUN}/export", export_run, None, shapes.Export),
+    Operation("POST", f"{RUN}/approve", approve, Approve, shapes.Run),
+    Operation("POST", f"{RUN}/deny", deny, Deny, shapes.Run),
+    Operation("POST", f"{RUN}/resume", resume, Resume, shapes.Run),
+    Operation("POST", f"{RUN}/cancel", cancel_run, None, shapes.Run),
+    Operation("GET", RUN, read_run, None, shapes.RunDetail),
     Operation("DELETE", RUN, delete_run),
 ]
 
@@ -226,7 +225,7 @@ async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
         tied=False,
     )
     if not how.stream and decisions.only_checks(live.record.state):
-        return reply(_described(visit, await runner.get(run.id)))
+        return reply(visit.describe(await runner.get(run.id)))
     return await _deliver(visit, live, how, len(run.steps))
 
 
@@ -234,16 +233,9 @@ async def _deliver(visit: Visit, live: Live, how: Delivery, since: int = 0) -> A
     if how.stream:
         return EventStream(visit, _frames(visit, live, since))
     if how.background and live.record.state.status == "running":
-        return reply(_described(visit, Run(live.record)), 202)
+        return reply(visit.describe(Run(live.record)), 202)
     run = await visit.outcome(live)
-    return reply(_described(visit, run), 200 if run.status == "done" else 202)
-
-
-def _described(visit: Visit, run: Run[Any]) -> Json:
-    data = run.as_dict()
-    if run.status == "waiting":
-        data["url"] = visit.link(run.id)
-    return data
+    return reply(visit.describe(run), 200 if run.status == "done" else 202)
 
 
 async def _frames(
@@ -261,7 +253,7 @@ async def _frames(
             elif problem := problems.of_run(event.run):
                 yield _frame(event.type, problem.body(visit.note["request_id"]), event.n)
             else:
-                yield _frame(event.type, _described(visit, event.run), event.n)
+                yield _frame(event.type, visit.describe(event.run), event.n)
     except Exception as error:
         problem = problems.interrupted(live.id, error)
         yield _frame("interrupted", problem.body(visit.note["request_id"]))

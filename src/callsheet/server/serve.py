@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import multiprocessing
 import os
 import signal
 import socket
@@ -12,6 +13,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import Any, Unpack
 
@@ -118,8 +120,15 @@ async def _draining_on_signal(service: Service) -> AsyncIterator[None]:
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn puts the first ones back.
             signal.signal(number, partial(drain_too, signal.getsignal(number)))
+    if parent := multiprocessing.parent_process():  # An orphan would keep the port for ever.
+        threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
     gc.freeze()  # What is loaded by now stays, so the collector need not walk it again.
     yield
+
+
+def _stop_after(parent: BaseProcess) -> None:
+    parent.join()
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,11 +1,14 @@
-"""The bodies and queries of the native API. They check requests, and make the OpenAPI document."""
+"""The shapes of the native API. They check its requests, and make its OpenAPI document."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from callsheet.calls import Call
+from callsheet.journal.base import Summary, ToolStats
 from callsheet.jsontext import Json
-from callsheet.steps import Status
+from callsheet.messages import Declaration, Usage
+from callsheet.steps import Status, Step
 
 Name = Annotated[str, Meta(min_length=1, max_length=512)]
 CallIds = Annotated[list[Name], Meta(min_length=1, description="Ids from the run's `pending`.")]
@@ -49,3 +52,77 @@ class RunsQuery(Struct, forbid_unknown_fields=True):
 
 class EventsQuery(Struct, forbid_unknown_fields=True):
     since: Annotated[int | None, Meta(description="The same as `Last-Event-ID`.")] = None
+
+
+class Error(Struct):
+    type: str
+    message: str
+    retryable: bool
+    request_id: str
+    run_id: str | None
+
+
+class Failure(Struct):
+    """If a run failed, its own fields stand beside `error`."""
+
+    error: Error
+
+
+class Run(Struct, kw_only=True):
+    """It has `answer` if it is done, `pending` and `url` if it waits, and `error` if it failed."""
+
+    id: str
+    status: Status
+    answer: Any = None
+    pending: list[Call] | None = None
+    url: str | None = None
+    error: Json | None = None
+    calls: list[Call]
+    usage: Usage
+    stopped_by: str | None
+
+
+class RunDetail(Run, kw_only=True):
+    question: str
+    agent: str
+    caller: str | None
+    thread: str | None
+    parent: str | None
+    opened: float
+    updated: float
+    steps: list[Step]
+
+
+class Runs(Struct):
+    runs: list[Summary]
+    next: str | None
+
+
+class Export(Struct, kw_only=True):
+    format: Literal["callsheet-run"] = "callsheet-run"
+    v: int = 1
+    runs: list[list[Step]]
+
+
+class ToolInfo(Struct):
+    name: str
+    description: str
+    parameters: Json
+    read_only: bool
+    idempotent: bool
+    approval: Literal["always", "sometimes", "never"]
+    scope: str | None
+    stats: ToolStats | None
+
+
+class Tools(Struct):
+    tools: list[ToolInfo]
+    declarations: tuple[Declaration, ...]
+
+
+class Me(Struct):
+    id: str
+    scopes: list[str]
+    rate: float | None
+    agent: str
+    model: str | None

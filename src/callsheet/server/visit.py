@@ -65,6 +65,12 @@ class Visit:
         base = self.service.settings.public_url or str(url)
         return f"{base.rstrip('/')}/#/runs/{quote(id, safe='')}"
 
+    def describe(self, run: Run[Any]) -> Json:
+        data = run.as_dict()
+        if run.status == "waiting":
+            data["url"] = self.link(run.id)
+        return data
+
     async def admit(self, begin: Callable[[], Awaitable[Live]], *, tied: bool) -> Live:
         """Begin a run. If it is `tied` to this visit, hanging up cancels it."""
         if tied:

@@ -1,0 +1,64 @@
+"""The OpenAPI document of the native API, made from its table of operations."""
+
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+
+from callsheet.jsontext import Json
+from callsheet.server.native import OPERATIONS, Operation, watch_run
+from callsheet.server.shapes import Failure, Run
+
+EVENTS = {"text/event-stream": {"schema": {"type": "string"}}}
+HEADERS = {"ask": "Idempotency-Key", "watch_run": "Last-Event-ID"}
+
+
+@cache
+def document() -> Json:
+    shapes = list({Failure, *(s for one in OPERATIONS for s in (one.takes, one.gives) if s)})
+    refs, schemas = msgspec.json.schema_components(
+        shapes, ref_template="#/components/schemas/{name}"
+    )
+    call = schemas["Call"]  # On the wire its arguments are a value, not text.
+    call["properties"] = {"arguments": {"type": "object"}} | call["properties"]
+    del call["properties"]["json"]
+    call["required"] = ["id", "name", "arguments"]
+    json = {
+        shape: {"application/json": {"schema": ref}}
+        for shape, ref in zip(shapes, refs, strict=True)
+    }
+    paths: dict[str, Json] = {}
+    for one in OPERATIONS:
+        path = paths.setdefault(one.path.replace(":path", ""), {})
+        path[one.method.lower()] = _operation(one, json, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "callsheet", "version": version("callsheet")},
+        "paths": paths,
+        "security": [{"key": []}],
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _operation(one: Operation, json: dict[Any, Json], schemas: Json) -> Json:
+    name, text = one.handler.__name__, {"schema": {"type": "string"}}
+    parameters = [{"name": "id", "in": "path", "required": True} | text] if "{" in one.path else []
+    if name in HEADERS:
+        parameters.append({"name": HEADERS[name], "in": "header"} | text)
+    content = json.get(one.gives, EVENTS if one.handler is watch_run else None)
+    responses: Json = {"default": {"description": "An error.", "content": json[Failure]}}
+    described = {"operationId": name, "summary": one.handler.__doc__, "parameters": parameters}
+    if one.takes and one.method == "GET":
+        fields = schemas[one.takes.__name__]["properties"]
+        parameters += ({"name": key, "in": "query", "schema": fields[key]} for key in fields)
+    elif one.takes:
+        described["requestBody"] = {"required": True, "content": json[one.takes]}
+        responses["202"] = {"description": "The run waits or goes on.", "content": json[Run]}
+        content = json[Run] | EVENTS
+    success = {"description": "Success."}
+    responses |= {"200": success | {"content": content}} if content else {"204": success}
+    return described | {"responses": responses}

@@ -1,0 +1,31 @@
+"""The OpenAPI document is true, and no request that it suggests breaks the server."""
+
+import subprocess
+import sys
+
+from tests.provider import calls, says
+
+CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformance"
+
+
+def test_schemathesis_finds_no_server_error(own_server, provider, tmp_path):
+    def model(request):
+        if request["messages"][-1]["role"] == "tool":
+            return says("{}")
+        return calls(("look", {"item": "tea"}), ("refund", {"cents": 5}))
+
+    provider.default = model
+    client = own_server.start().client()
+    run = client.ask().json()
+    # Real ids, so that it gets past the 404s.
+    (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.id" = "{run["id"]}"\n')
+    command = [
+        *(sys.executable, "-m", "schemathesis.cli", "run", f"{own_server.url}/openapi.json"),
+        *("--header", f"Authorization: Bearer {client.key}", "--checks", CHECKS),
+        *("--max-examples", "15", "--seed", "1", "--phases", "coverage,fuzzing"),
+        *("--exclude-method", "DELETE"),
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert '"status":500' not in own_server.output
+    assert len(provider.requests) > 10
