@@ -219,6 +219,10 @@ async def test_wrapping_a_tool_keeps_its_rules(wrap):
     assert await made.needs_approval(made.check(repr(arguments)), CTX)
 
 
+async def test_a_bare_ctx_is_the_context_too():
+    assert await run(tool(lambda ctx: ctx, name="t")) is CTX
+
+
 async def test_raw_arguments_may_have_any_name():
     async def fn(ctx: Context, /, **arguments):
         return ctx, arguments

@@ -47,9 +47,10 @@ class _Worker:
 
     def kill(self) -> None:
         _alive.discard(self)
-        if self.process.poll() is None:
+        if self.process.returncode is None:  # Until it is waited for, the id is still its own.
             kill_tree(self.process.pid)
         self.process.wait()
+        self.process.stdout.raw.close()  # The buffer's lock may be held by a call that is reading.
         with contextlib.suppress(OSError):
             self.process.stdin.close()
 

@@ -145,6 +145,8 @@ class Signature:
         return found
 
     def _is_context(self, parameter: Parameter) -> bool:
+        if parameter.annotation is Parameter.empty:
+            return parameter.name == "ctx" and parameter.kind not in VARIADIC
         try:
             return _names_context(self._hint(parameter))
         except Exception:  # Its deps, or Context itself, may be imported for type checkers only.
