@@ -10,10 +10,10 @@ from functools import partial
 
 import pytest
 
-from callsheet import Agent
+from callsheet import Agent, tool
 from callsheet.steps import Decided, Opened
-from callsheet.testing import Script
-from tests.journal.samples import FORK, process, together
+from callsheet.testing import Script, call
+from tests.journal.samples import FORK, process, together, until
 from tests.journal.shop import QUESTION, check, note, notes, serve, shop
 
 KILLS = int(os.environ.get("CALLSHEET_TEST_KILLS", "30"))
@@ -112,6 +112,27 @@ async def test_a_crash_between_every_two_steps(agent, store, ledger, late):
         run = await serve(agent, str(count))
         assert run.steps[:count] == before
         check(run, marks_by_run(ledger)[run.id])
+
+
+async def test_a_run_is_watched_and_cancelled_from_another_process(store):
+    async def wait() -> str:
+        await asyncio.sleep(60)
+
+    def waiter():
+        return Agent(Script(call("wait")), [tool(wait, read_only=True)], journal=store)
+
+    async def drive():
+        assert (await waiter().run("Wait", id="r")).status == "cancelled"
+
+    with process(drive) as child:
+        await until(lambda: store.read("r"))
+        agent, types = waiter(), []
+        async for event in agent.watch("r"):
+            types.append(event.type)
+            if event.type == "call":
+                await agent.cancel("r")
+        child.join(10)
+        assert (types[0], types[-1], child.exitcode) == ("call", "cancelled", 0)
 
 
 async def test_eight_processes_start_the_same_id(agent, ledger):

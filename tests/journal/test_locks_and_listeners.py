@@ -74,6 +74,15 @@ async def test_a_lock_outlasts_forks_and_the_closing_of_any_store(store, other, 
     await store.unlock("a")
 
 
+async def test_a_store_that_was_closed_while_someone_listened_still_locks(store):
+    store.listen("a", print)
+    await store.ping()
+    await store.close()
+    assert await store.lock("a")
+    await store.unlock("a")
+    store.unlisten("a", print)
+
+
 async def test_a_cancelled_lock_is_not_kept(store, other):
     attempt = asyncio.create_task(store.lock("a"))
     await asyncio.sleep(0)

@@ -151,6 +151,7 @@ async def test_journals_in_two_schemas_share_nothing(store, journal_url):
     [
         "postgresql://ann:hunter2@127.0.0.1:PORT/runs",
         "postgres://127.0.0.1:PORT/runs?password=hunter2",
+        "postgres://127.0.0.1:PORT?password=x@hunter2",
         "postgresql://ann:x@hunter2@127.0.0.1:PORT/runs",
         "postgresql://ann:hunter2/x@127.0.0.1:PORT/runs",
         "postgresql://ann:1/hunter2@127.0.0.1:PORT/runs",

@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -100,6 +101,16 @@ async def test_forget_leaves_no_trace_in_any_file(tmp_path, store, other):
     left = subprocess.check_output(["cat", *tmp_path.iterdir()])
     assert left.count(b"<public>") > 500
     assert left.count(b"<secret>") == 0
+
+
+async def test_forget_says_when_a_reader_keeps_the_text_in_the_file(store, journal_url):
+    await store.append(finished("a"))
+    with closing(sqlite3.connect(journal_url)) as reader:
+        reader.executescript("BEGIN; SELECT * FROM callsheet_steps")
+        with pytest.raises(JournalError, match="forget them again"):
+            await store.forget(id="a")
+    assert await store.forget(id="a") == 0
+    assert Path(f"{journal_url}-wal").stat().st_size == 0
 
 
 async def test_stores_that_nobody_closes_do_not_pile_up(journal_url):

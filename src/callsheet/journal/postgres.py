@@ -241,6 +241,7 @@ def _parse(url: str) -> dict[str, Any]:
         options = {"host": "", "port": "", "dbname": ""} | conninfo_to_dict(url)
     if (
         not options
+        or re.match(r"\w+://[^/]*\?[^/]*password=[^/]*@", url)  # libpq reads a host after that @
         or "@" in options["host"] + options["dbname"]
         or not re.fullmatch("[0-9,]*", options["port"])
     ):

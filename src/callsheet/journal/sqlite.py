@@ -114,8 +114,8 @@ class SqliteStore(SqlStore[SqliteConnection]):
         )
 
     async def lock(self, run: str) -> bool:
-        while not (locks := self._locks):
-            await self.ping()
+        locks = self._locks or await self.writer.do(lambda db: db.locks)
+        assert locks, "Only a journal in memory has no lock file."
         number = lock_number(run)
         try:
             taken = locks.take(number)
@@ -152,11 +152,16 @@ class SqliteStore(SqlStore[SqliteConnection]):
             if deleted and size <= REWRITE_PAGES:
                 db.query("PRAGMA temp_store = MEMORY")
                 db.query("VACUUM")
-            if db.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                raise JournalError(
-                    f"The runs are deleted, but a program that is reading {self.name} keeps their"
-                    " text in the file. Close it, and forget them again."
-                )
+            db.query("PRAGMA busy_timeout = 1000")  # Every writer waits while this does.
+            try:
+                blocked = db.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            finally:
+                db.query(f"PRAGMA busy_timeout = {BUSY * 1000:.0f}")
+        if blocked:
+            raise JournalError(
+                f"The runs are deleted, but a program that is reading {self.name} keeps their text"
+                " in the file. Close it, and forget them again."
+            )
 
     def before_fork(self) -> None:
         """A child that inherits a connection believes that it holds the file's locks too."""
