@@ -56,9 +56,9 @@ def test_a_bad_entry_is_named_and_the_others_stay(entry, message):
         ('{"servers":\n{"a" 1}}', "line 2"),
         ('{"servers": {"a": {}, "a": {}}}', "Duplicate"),
         ("[]", "lists no servers"),
-        ("", "not JSON"),
+        ("", "read as JSON"),
         pytest.param("[" * 100_000, "nested too deeply", id="deep"),
-        pytest.param(" " * 2**21, "over 1 MB", id="huge"),
+        pytest.param(" " * 2**21, "over 256 KB", id="huge"),
     ],
 )
 def test_a_bad_file_says_why(text, message, tmp_path):

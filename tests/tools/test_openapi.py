@@ -303,6 +303,7 @@ def test_a_bad_option_is_refused_at_once(options, message):
         ("get", Raw(b"down", 503), "failed", "down"),
         ("get", Raw(b"x" * 17 * 2**20), "failed", "over 16 MB"),
         ("get", Raw(b"[1", drop=True), "failed", "broke off"),
+        ("put", Raw(b"done", 200, {"Content-Type": "text/plain; charset=hex"}), "ok", "done"),
         ("delete", Raw(b"", 204), "ok", "HTTP 204"),
         ("post", Raw(b"[1", 201, drop=True), "ok", "broke off"),
         ("post", Raw(b"", 303, {"Location": "/y"}), "ok", "/y"),

@@ -18,7 +18,7 @@ from callsheet.tools.remote.credentials import checked
 
 Target = str | Path | Sequence[str | Path] | Mapping[str, Any]
 
-_MAX_BYTES = 2**20
+_MAX_BYTES = 256 * 2**10  # json5 reads about 100 KB a second.
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([^{}]+?)(?::-([^{}]*))?\}")
 
 
@@ -100,7 +100,7 @@ def _read(path: Path) -> Any:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
         if len(data) > _MAX_BYTES:
-            raise ValueError("it is over 1 MB")
+            raise ValueError(f"it is over {_MAX_BYTES >> 10} KB")
         text = data.decode(json.detect_encoding(data))
         # Numbers stay as they were written, since they end up in arguments and variables.
         return json5.loads(text, allow_duplicate_keys=False, parse_float=str)
@@ -110,7 +110,7 @@ def _read(path: Path) -> Any:
         raise UsageError("The config is nested too deeply.") from None
     except ValueError as error:
         why = str(error).replace("<string>:", "line ")
-        raise UsageError(f"The config is not JSON in UTF-8: {why}.") from None
+        raise UsageError(f"The config can't be read as JSON: {why}.") from None
 
 
 def _checked(server: Server) -> Server:

@@ -155,7 +155,7 @@ async def _connect(server: Server, headers: dict[str, str]) -> AsyncIterator[Ses
             starting.reschedule(None)
             yield session
     except Exception as error:
-        raise UsageError(f"{server!r} gave no tools. {_explain(error, statuses)}") from None
+        raise UsageError(f"{server!r} can't be used. {_explain(error, statuses)}") from None
 
 
 async def _list_tools(session: Session) -> None:

@@ -41,7 +41,8 @@ class MCPSource(RemoteSource):
         await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
     async def _offers(self, headers: dict[str, str]) -> list[Offer]:
-        servers = {"": self._server} if self._server else configured(self._config)
+        one = self._server
+        servers = {"": one} if one else await asyncio.to_thread(configured, self._config)
         remote = [
             server for server in servers.values() if isinstance(server, Server) and server.url
         ]

@@ -1,6 +1,5 @@
 """Sending a request, and telling what its response means: done, nothing happened, or unknown."""
 
-import codecs
 from contextlib import suppress
 from dataclasses import dataclass
 from urllib.request import getproxies, proxy_bypass
@@ -169,12 +168,12 @@ def _content(response: Response, secrets: list[str]) -> str | Image:
     body, media = response.body, response.head.content_type
     if body and media in IMAGE_TYPES:
         return Image.from_bytes(body, media)
-    charset = "utf-8-sig"
-    with suppress(LookupError):
-        charset = codecs.lookup(response.head.charset or charset).name
-    text = body.decode(charset, errors="replace")
+    try:
+        text = body.decode(response.head.charset or "utf-8", "replace").removeprefix("\ufeff")
+    except (LookupError, ValueError):  # A charset that isn't one must not put a write in doubt.
+        text = body.decode(errors="replace")
     if "\0" in text[:1000] or text[:1000].count("\ufffd") > 50:
-        return f"{response.status}: {len(body):,} bytes of {media}, which is not text."
+        text = f"{response.status}: {len(body):,} bytes of {media}, which is not text."
     # Encoding again drops indentation and \u escapes, which cost tokens and could mask a secret.
     with suppress(msgspec.DecodeError, RecursionError):
         text = encode(_read_json(text)).decode()

@@ -24,7 +24,7 @@ Function = Callable[..., Awaitable[Any]]
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models take
 MAX_TOOLS = 10_000
 MAX_RESPONSE_BYTES = 16 * 2**20
-_BUILD_SECONDS = 20  # of CPU. Each tool repeats the schemas that it shares, which can multiply.
+_BUILD_SECONDS = 10  # of CPU. Each tool repeats the schemas that it shares, which can multiply.
 _APPROVAL_PARAMETERS = ("ctx", "name", "arguments", "read_only")
 log = logging.getLogger("callsheet")
 
