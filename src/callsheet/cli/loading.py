@@ -52,7 +52,7 @@ def load_tools(args: Namespace) -> Agent[Any]:
     may_be_empty = bool(sources or getattr(args, "output", None))
     agent = agent_in(args.file, may_be_empty=may_be_empty) if args.file else Agent()
     own = agent.runner.toolbox
-    toolbox = Toolbox([*own.tools.values(), *own._sources, *sources])
+    toolbox = Toolbox([*own.tools.values(), *own.sources, *sources])
     return agent.replace(toolbox=toolbox) if sources else agent
 
 

@@ -76,8 +76,8 @@ class Toolbox:
             raise UsageError(f"search_above must be a number of tools, not {search_above!r}.")
         given = list(tools)
         self._search_above = search_above
-        self._sources = [item for item in given if isinstance(item, Source)]
-        self._ready = not self._sources
+        self.sources = [item for item in given if isinstance(item, Source)]
+        self._ready = not self.sources
         self._opening: concurrent.futures.Future[Exception | None] | None = None
         self._lock = threading.Lock()
         self._catalogue = _Catalogue({}, search_above)
@@ -121,7 +121,7 @@ class Toolbox:
     async def _load(self, opening: "concurrent.futures.Future[Exception | None]") -> None:
         failure = None  # It stays so if this task is cancelled, and another then takes over.
         try:
-            loaded = await _all([source.open() for source in self._sources])
+            loaded = await _all([source.open() for source in self.sources])
             self._add(tool for tools in loaded for tool in tools)
             self._ready = True
         except Exception as error:
@@ -132,7 +132,7 @@ class Toolbox:
             opening.set_result(failure)
 
     async def close(self) -> None:
-        await _all([source.close() for source in self._sources])
+        await _all([source.close() for source in self.sources])
 
     @property
     def tools(self) -> Mapping[str, Tool]:
