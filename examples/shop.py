@@ -77,4 +77,4 @@ def refund(
     return f"Refunded {cents} cents for order {order}."
 
 
-agent = Agent(tools=[get_order, refund], deps="shop.db", journal=".callsheet/shop-runs.db")
+agent = Agent(tools=[get_order, refund], deps="shop.db", journal=".callsheet/journal.db")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         ModelError,
         RunFailed,
         RunNotFound,
+        Suspended,
         ToolError,
         UsageError,
     )
@@ -44,6 +45,7 @@ _HOMES = {
     "Run": "run.view",
     "RunFailed": "errors",
     "RunNotFound": "errors",
+    "Suspended": "errors",
     "Tool": "tools.tool",
     "ToolError": "errors",
     "Usage": "messages",
@@ -70,6 +72,7 @@ __all__ = [
     "Run",
     "RunFailed",
     "RunNotFound",
+    "Suspended",
     "Tool",
     "ToolError",
     "Usage",
