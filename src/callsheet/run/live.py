@@ -4,12 +4,12 @@ Callers only watch that task, so a slow or vanished reader never stalls or tears
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Literal, Self
 
-from callsheet.errors import CallsheetError, Suspended
-from callsheet.events import EndEvent, Event
+from callsheet.errors import CallsheetError, JournalError, Suspended
+from callsheet.events import EndEvent, Event, ProgressEvent
 from callsheet.journal.base import Draft
 from callsheet.run import spans
 from callsheet.run.drive import Drive, Kit, Stop, log, spawn
@@ -23,10 +23,12 @@ from callsheet.steps import Decided, Noted, Opened
 
 # drive: go on with the run. outlast: wait for its driver, and cancel it if it has none.
 # cancel: the same, for as long as a wish to cancel stands. watch: only look.
-Role = Literal["drive", "outlast", "cancel", "watch"]
-Handover = Callable[[str], Awaitable[None]]  # Has some other process drive the run with that id.
+# work: take the run as it was loaded, whoever has its lock, until it stops or is superseded.
+Role = Literal["drive", "outlast", "cancel", "watch", "work"]
+Handover = Callable[[str], None]  # Asks that some other process drive that run. It never raises.
 
 LOOK_SECONDS = 0.1  # How often a follower sees whether the driver is gone.
+OUTAGE_SECONDS = 30  # How long a follower in a cluster waits for the journal to come back.
 
 
 class Live:
@@ -48,6 +50,7 @@ class Live:
         self._stop: Stop | None = None
         self._driving = self._over = False
         self._news = asyncio.Event()
+        self._early: list[Draft] = []  # drafts that follow steps which are not yet read
         self._inbox = Inbox()
         if since is not None:
             record.narrator = Narrator(record.state.steps[: max(since, 1)], self._inbox.put)
@@ -97,12 +100,14 @@ class Live:
         record, journal = self.record, self.record.journal
         journal.listen(self.id, self._hear)
         try:
-            if self._locked:
-                await self._drive(fresh=True)
-            elif self._handover and self._role != "watch" and record.state.status == "running":
-                await self._handover(self.id)
-            while not self._stop and await self._is_open():
-                if self._role != "watch" and not self._handover and await journal.lock(self.id):
+            if self._locked or self._role == "work":
+                await self._drive(fresh=self._locked)
+            elif self._handover and self._role == "drive" and record.state.status == "running":
+                self._handover(self.id)
+            # In a cluster a run with no driver may be queued, so only a wish to cancel ends it.
+            may_drive = self._role == "cancel" if self._handover else self._role != "watch"
+            while self._role != "work" and not self._stop and await self._is_open():
+                if may_drive and await journal.lock(self.id):
                     await self._drive(fresh=False)
                 else:
                     await self._follow()
@@ -123,21 +128,23 @@ class Live:
         if self._role == "drive" and _was_left(self.record.state):
             await self.record.amend(lambda state: [Noted("resumed")] if _was_left(state) else [])
             if self._handover:
-                await self._handover(self.id)
+                self._handover(self.id)
         state = self.record.state
         return state.status == "running" and (self._role != "cancel" or bool(state.cancelling))
 
     async def _drive(self, *, fresh: bool) -> None:
-        """Advance the run, under its lock."""
-        record = self.record
+        """Advance the run, and give up its lock. A worker sees to the lock itself."""
+        record, goes_on = self.record, self._role in ("drive", "work")
         try:
             if not fresh and not await self._take_over():
                 return
-            if self._role == "drive" and self._kit.model:
+            if goes_on and self._kit.model:
                 await self._kit.model.prepare()  # Before the run's clock starts.
             drive = self.drive = Drive(record, self._kit)
-            drive.stop = self._stop or (None if self._role == "drive" else "left")
+            drive.stop = self._stop or (None if goes_on else "left")
             self._driving = True
+            if not fresh:  # A wish to cancel may have come since the run was read.
+                spawn(self._heed(drive, record.stored))
             with spans.run(record.state, self._kit.model) as span:
                 await advance(drive)
                 spans.stopped(span, record.state)
@@ -145,11 +152,13 @@ class Live:
             self.drive = None
         finally:
             self._driving = False
-            await record.journal.unlock(self.id)
+            if self._role != "work":
+                await record.journal.unlock(self.id)
 
     async def _take_over(self) -> bool:
         record = self.record
-        await record.refresh()
+        if self._role != "work":  # A worker must conflict with any step that it has not weighed.
+            await record.refresh()
         if record.state.status != "running" or not await self._is_open():
             return False
         await record.reload_past()
@@ -162,10 +171,38 @@ class Live:
 
     async def _follow(self) -> None:
         self._news.clear()
-        if not await self.record.refresh():
+        moved = await self._refresh()
+        early, self._early = self._early, []
+        for draft in early:
+            self._relay(draft)
+        if not moved:
             with suppress(TimeoutError):
                 patient = self._role == "watch" or self._handover
                 await asyncio.wait_for(self._news.wait(), LOOK_SECONDS * (20 if patient else 1))
+
+    async def _refresh(self) -> bool:
+        deadline = self._loop.time() + OUTAGE_SECONDS
+        while not self._stop:
+            try:
+                return bool(await self.record.refresh())
+            except JournalError:
+                if not self._handover or self._loop.time() > deadline:
+                    raise
+            await asyncio.sleep(LOOK_SECONDS * 5)
+        return True
+
+    def _relay(self, draft: Draft) -> None:
+        """Tell another process's draft in its place among the steps."""
+        state, narrator = self.record.state, self.record.narrator
+        if isinstance(draft.event, ProgressEvent):
+            call = state.calls.get(draft.event.call_id)
+            early, stale = call is None, bool(call and call.outcome)
+        else:
+            early, stale = draft.replies > len(state.prefixes), False
+        if early or self._early:
+            self._early.append(draft)
+        elif narrator and not stale:
+            narrator.draft(draft)
 
     def _hear(self, news: int | Draft) -> None:
         """The journal's listener, on any thread."""
@@ -173,7 +210,7 @@ class Live:
             if news > len(self.record.state.steps):
                 self._call_soon(self._notice, len(self.record.state.steps))
         elif not self._driving and self.record.narrator:
-            self._call_soon(self.record.narrator.draft, news)
+            self._call_soon(self._relay, news)
 
     def _call_soon(self, callback: Callable[[Any], object], argument: object) -> None:
         with suppress(RuntimeError):  # Our event loop has closed.

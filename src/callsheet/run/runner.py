@@ -176,6 +176,10 @@ class Runner:
         await record.amend(steps)
         return self._launch(record, self._onlooker(record.state), "cancel")
 
+    def work(self, record: Record, kit: Kit) -> Live:
+        """Drive a run that a cluster gave to this process, until it stops or another takes it."""
+        return self._launch(record, kit, "work")
+
     async def get(self, run: Run[Any] | str) -> Run[Any]:
         record = await self.load(run)
         return Run(record, self._onlooker(record.state).shape)
@@ -212,6 +216,8 @@ class Runner:
                 "journal does not hold. Pass the same to resume(). Nothing was changed."
             )
         kit = await self._kit(output, deps, opened.client_tools, opened.streamed)
+        if opened.direct:
+            kit.model = None
         if output is None:
             kit.shape = self._shape_for(opened)
         elif (kit.shape.schema if kit.shape else None) != opened.output:
@@ -286,7 +292,7 @@ class Runner:
     async def _open(self, record: Record, kit: Kit, since: int | None) -> Live:
         journal, id = record.journal, record.state.id
         record.observers = self.observers
-        locked = not self.handover and await journal.lock(id)
+        locked = not self._handover_for(record, kit) and await journal.lock(id)
         try:
             if not await record.try_commit():
                 raise Conflict
@@ -302,7 +308,11 @@ class Runner:
         """The caller left while the run was being opened, which may have happened all the same."""
         with suppress(CallsheetError):
             record = await self.load(id)
-            await self._launch(record, self._onlooker(record.state), "outlast").wait()
+            kit = self._onlooker(record.state)
+            if self._handover_for(record, kit):
+                await self._launch(record, kit, "drive").leave()
+            else:
+                await self._launch(record, kit, "outlast").wait()
 
     async def _join(self, wanted: Opened, kit: Kit, since: int | None) -> Live:
         record = await self.load(wanted.run)
@@ -323,10 +333,15 @@ class Runner:
         )
         return self._launch(record, kit, "drive", since)
 
+    def _handover_for(self, record: Record, kit: Kit) -> Handover | None:
+        """A run that rests on something the journal does not hold stays in this process."""
+        return None if kit.unattended or record.state.opened.needs else self.handover
+
     def _launch(
         self, record: Record, kit: Kit, role: Role, since: int | None = None, locked: bool = False
     ) -> Live:
-        live = Live(record, kit, role, since=since, locked=locked, handover=self.handover)
+        handover = self._handover_for(record, kit)
+        live = Live(record, kit, role, since=since, locked=locked, handover=handover)
         self.lives.add(live)
         live.task.add_done_callback(lambda _: self.lives.discard(live))
         return live

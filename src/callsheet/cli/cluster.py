@@ -1,0 +1,92 @@
+"""`worker`, and what `--temporal` adds to `serve`."""
+
+import asyncio
+import signal
+from argparse import Namespace
+from functools import partial
+from importlib.util import find_spec
+from typing import Any
+
+from callsheet.agent import Agent
+from callsheet.cli.loading import load_agent
+from callsheet.errors import UsageError
+from callsheet.server import telemetry
+from callsheet.server.serve import Extra, _allow_many_connections
+from callsheet.server.service import Service
+from callsheet.server.settings import Settings
+
+if not find_spec("temporalio") or not find_spec("psycopg"):
+    raise UsageError('A cluster needs an extra: pip install ".[temporal]"')
+
+from callsheet.cluster import handover
+from callsheet.cluster.temporal import Temporal
+from callsheet.cluster.worker import Worker
+from callsheet.journal.postgres import PostgresStore
+
+
+def handing_over(args: Namespace) -> Extra:
+    """Meet every mistake here, where it is one line and no server process's traceback."""
+    temporal = _temporal(args)
+    _agent(args)
+    asyncio.run(temporal.connect())
+    return partial(handover.handing_over, temporal)
+
+
+def worker(args: Namespace) -> int:
+    temporal = _temporal(args)
+    settings = Settings(pool=args.pool or Settings().pool, drain_seconds=args.drain or 0)
+    work = _work(_agent(args), temporal, settings)
+    _allow_many_connections()
+    if find_spec("uvloop"):
+        import uvloop
+
+        uvloop.run(work)
+    else:
+        asyncio.run(work)
+    return 0
+
+
+async def _work(agent: Agent[Any], temporal: Temporal, settings: Settings) -> None:
+    # It serves no requests here. It names the servers' runners, and logs runs as they do.
+    service = Service(agent, lambda request: None, settings)
+    runner, stop, loop = service.runner, asyncio.Event(), asyncio.get_running_loop()
+    client = await temporal.connect()
+    async with agent:
+        await runner.store.ping()
+        await runner.toolbox.open()
+        if runner.model:
+            await runner.model.prepare()
+        telemetry.log_to_stderr()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
+        print(f"Working on queue {temporal.queue} of {temporal.address}", flush=True)
+        await Worker(runner, {service.plain_name: service.runner_named(service.plain_name)}).work(
+            client, temporal.queue, stop, pool=settings.pool, drain_seconds=settings.drain_seconds
+        )
+
+
+def _agent(args: Namespace) -> Agent[Any]:
+    agent = load_agent(args)
+    if not isinstance(agent.runner.journal, PostgresStore):
+        raise UsageError(
+            "A cluster needs --journal postgresql://..., since its machines share every run, "
+            "and a SQLite file belongs to one machine."
+        )
+    return agent
+
+
+def _temporal(args: Namespace) -> Temporal:
+    if not args.temporal:
+        raise UsageError("A worker needs --temporal HOST:PORT, the same as its servers'.")
+    if args.temporal_tls not in (None, "on", "off"):  # argparse checks flags, but not variables.
+        raise UsageError(f"CALLSHEET_TEMPORAL_TLS is on or off, not {args.temporal_tls!r:.60}.")
+    return Temporal(
+        args.temporal,
+        args.temporal_namespace,
+        args.temporal_queue,
+        args.temporal_tls and args.temporal_tls == "on",
+        args.temporal_api_key,
+        args.temporal_ca,
+        args.temporal_cert,
+        args.temporal_key,
+    )

@@ -1,0 +1,41 @@
+"""Whether a worker may drive a run that was opened with other tools than its own."""
+
+from typing import NamedTuple
+
+from callsheet.run.state import State
+from callsheet.tools.toolbox import Toolbox
+
+
+class Misfit(NamedTuple):
+    why: str
+    usable: bool = False  # whether the worker will do, if none with the same tools turns up
+
+
+def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
+    """None if the tools are the run's own.
+
+    A run that has not begun needs all that it was promised. One that is under way needs the tools
+    of its open calls, or they would be answered as invalid; the rest may have gone in a deploy.
+    """
+    theirs, ours = state.opened.declarations, toolbox.declarations(state.caller)
+    lacking = {
+        call.name
+        for id, call in state.open.items()
+        if call.error is None
+        and state.calls[id].approved is not False
+        and not toolbox.wire_name(call.name, state.caller)
+    }
+    if not lacking and (state.opened.direct or theirs.digest == ours.digest):
+        return None
+    gone = theirs.by_name.keys() - ours.by_name.keys()
+    if not state.prefixes or gone == theirs.by_name.keys():
+        lacking |= gone
+    if lacking:
+        return Misfit(f"This worker lacks the run's tools: {_listed(lacking)}.")
+    names = theirs.by_name.keys() | ours.by_name.keys()
+    changed = {name for name in names if theirs.by_name.get(name) != ours.by_name.get(name)}
+    return Misfit(f"This worker's tools differ from the run's: {_listed(changed)}.", usable=True)
+
+
+def _listed(names: set[str]) -> str:
+    return f"{', '.join(sorted(names)) or 'their order':.300}"
