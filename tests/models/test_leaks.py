@@ -57,10 +57,13 @@ MARKED = {
     f"<|message|>{ARGS}<|call|>",
     "harmony, to first": "<|start|>assistant to=functions.tide<|channel|>commentary json"
     f"<|message|>{ARGS}",
+    "minimax": '<minimax:tool_call><invoke name="tide"><parameter name="port">Hull</parameter>'
+    '<parameter name="days">2</parameter></invoke></minimax:tool_call>',
     "olmo": '<function_calls>tide(port="Hull", days=2)</function_calls>',
 }
 BARE = {
     "llama json": f'{{"name": "tide", "parameters": {ARGS}}}',
+    "llama json, ended": ENVELOPE + "<|eom_id|>",
     "json list": f"[{ENVELOPE}]",
     "fenced json": f"```json\n{ENVELOPE}\n```",
     "openai json": f'{{"type": "function", "function": {ENVELOPE}}}',
@@ -138,6 +141,7 @@ def test_a_draft_in_reasoning_never_runs(text, thinking):
     [
         (f"<think>{HERMES}", HERMES, "", []),
         ("<think>\n\n</think>\n\nNoon.", "", "Noon.", []),
+        (" <think> so it is</think>Noon.", "so it is", "Noon.", []),
         (f"<think>Ask.</think>{ENVELOPE}", "Ask.", "", TIDE),
         (f"Use <tool_call> tags.</think>{HERMES}", "Use <tool_call> tags.", "", TIDE),
         ('<tool_call>{"name": "ti</think>Noon.', '<tool_call>{"name": "ti', "Noon.", []),
@@ -203,6 +207,7 @@ def test_a_call_after_a_quotation_runs():
         "模型用<think>和</think>包住思考。",
         "Mistral writes [TOOL_CALLS] first.",
         "It ends with `</think>`.",
+        "<tool_call> opens a call.\n- <function=tide> names it.\n- <think> is for thoughts.",
         json.dumps({"summary": f"It prints {HERMES} and </think>."}),
         '{"name": "Ada", "parameters": {}}',
         '{"name": "tide"}',

@@ -67,7 +67,8 @@ def test_no_prefix_runs_with_other_arguments(text, finish):
     for size in range(len(text)):
         for _, raw in runnable(play(reacting, text[:size], finish=finish)[0]):
             if raw != ARGS:
-                pytest.raises(ValueError, json.loads, raw or "{}")
+                with pytest.raises(ValueError):
+                    json.loads(raw or "{}")
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,7 @@ def test_no_prefix_runs_with_other_arguments(text, finish):
         ("Action: now\nAction Input:\nObservation: 3", [("now", "")]),
         ("Action: search\nAction Input: 1984\nObservation: x", [("search", '{"query": "1984"}')]),
         ('Action: search\nAction Input: "a b"', [("search", '{"query": "a b"}')]),
+        ("Action: search\nAction Input: A. Answer: b", [("search", '{"query": "A. Answer: b"}')]),
         ("Action: search\nAction Input: query=a", [("search", "query=a")]),
         ("Action: tide\nAction Input: Hull", [("tide", "Hull")]),
         ("Action: tide\nAction Input:", []),
@@ -107,6 +109,7 @@ def test_a_bare_input_may_have_been_cut(text):
         ("Thought: Easy.\nFinal Answer: At noon.\n", "At noon."),
         ("Thought: Easy. Final Answer: At noon.", "At noon."),
         ("**Final Answer:** **Noon**", "**Noon**"),
+        ("Thought: I need to use tide but lack the port.\nFinal Answer: Where?", "Where?"),
         ("**Final Answer: At noon.**", "At noon."),
         ("Final Answer:**Noon**", "**Noon**"),
         ("思考：简单。\n最终答案：中午。", "中午。"),
@@ -135,6 +138,7 @@ def test_the_answer_streams_as_it_comes():
     [
         "High tide is at noon.",
         "Minutes\nAction: Ada books the room.",
+        "操作：点击按钮。\n然后等待。",
         "Question: 2 + 2?\nAnswer: 4",
         f"It would be:\n```\n{ACTION}\n```\nI have not sent it.",
         "It says:\n> Action: now",
@@ -150,6 +154,8 @@ def test_plain_prose_is_the_answer(text):
         "Thought: I wonder.",
         "Thought: Ask.\nAction: tide",
         "Thought: Ask.\nAction:",
+        "Thought: I need to use the tide tool to look it up.\nFinal Answer: At noon.",
+        "Thought: 我需要使用 tide 工具。\nFinal Answer: 中午。",
         "Thought: Done.\nFinal Answer:",
         f"Action Input: {ARGS}",
         "Thought: Ask.\nObservation: noon\nFinal Answer: At noon.",
@@ -222,6 +228,19 @@ def test_an_action_copied_from_a_result_never_runs():
 def test_tool_choice_is_asked_for_in_words(choice, words):
     request = sent(asking(tool_choice=choice))
     assert words in request.messages[-1].text and request.tool_choice == "auto"
+
+
+@pytest.mark.parametrize(
+    ("question", "chinese"),
+    [("TSLA 的股价是多少？", True), ("How warm is it in 北京?", False), ("東京の天気は？", False)],
+)
+def test_a_chinese_question_gets_chinese_examples_and_a_reminder(question, chinese):
+    called = Reply(calls=[ToolCall("1", "now", "")]), ToolResult("1", "now", "nine")
+    request = sent(asking(question, *called, Reply(correction="No."), "Try again."))
+    assert ("熊猫" in request.instructions, "中文" in request.messages[2].text) == (
+        chinese,
+        chinese,
+    )
 
 
 def test_a_request_with_no_tools_is_left_alone():

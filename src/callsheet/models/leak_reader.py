@@ -24,7 +24,8 @@ _THOUGHT_END = re.compile(r"</think>|\[/THINK\]")
 _PAIR_OF_TAGS = re.compile(r"<think>|\[THINK\]")  # as in "<think>...</think> holds reasoning"
 # Tags that only go round calls or an answer.
 _WRAPPER = re.compile(
-    r"</?(?:tool_calls|function_calls|｜DSML｜ ?(?:function_|tool_)?calls)>|</tool_call>"
+    r"</?(?:tool_calls|minimax:tool_call|function_calls)>|</tool_call>"
+    r"|</?｜DSML｜ ?(?:function_|tool_)?calls>"
     r"|<｜tool▁calls▁(?:begin|end)｜>|<\|tool_calls_section_(?:begin|end)\|>"
     r"|<\|(?:open|close)\|>tools<\|sep\|>|<\|(?:end|return)\|>"
     r"|<\|start\|>assistant(?! ?to=)|<\|channel\|>(?:final|commentary)"
@@ -34,8 +35,12 @@ _LEADING_WRAPPER = re.compile(rf"(?:{_WRAPPER.pattern})\s*+")
 _TRAILING_WRAPPER = re.compile(  # or a closing tag that was cut short
     r"\s*+(?:(?=</|<[^>]{0,24}end|<.close)(?:" + _WRAPPER.pattern + r")|<[^<>\s]*+\Z)"
 )
-_TALKED_ABOUT = re.compile(r"(?<=\w )|(?<=[,(，、\u4e00-\u9fff])")
+_TALKED_ABOUT = re.compile(r"(?<=\w )|(?<=[(、\u4e00-\u9fff])")
 _SENTENCE_GOES_ON = re.compile(r" [a-z(\u4e00-\u9fff]|[.,)。，、]")
+_TAG_IN_SENTENCE = re.compile(
+    r".[^<>\]\n]{1,80}+[>\]](?: [a-z]++[ .,](?!\{)| ?[\u4e00-\u9fff]|[.,。，、])"
+)
+_BARE_END = re.compile(r";?(?:<\|eo[mt]_id\|>)?")
 _FENCED = re.compile(r"```\w*+(.*?)(?:```)?", re.DOTALL)
 _QUOTE_SIGN = re.compile(
     r"""\\["\\]|(?P<fence>(?:```++|~~~++)[^`~\n]*+\n)|`++|(?P<blank>\n[ \t\r]*+(?=\n))
@@ -120,7 +125,7 @@ class _Reading:
         self.quotation = Quotation()
         self.kept = 0  # all before this is sorted
         self.thought_until = 0
-        at = len(text) - len(text.lstrip())
+        at = self.first = len(text) - len(text.lstrip())
         while marker := MARKER.search(text, at):
             self.quotation.read(text, at, marker.start())
             at = self._take(marker)
@@ -145,12 +150,14 @@ class _Reading:
             return self._take_reasoning(opener)
         if marker[0] == "<tool_response>":  # a result that the model made up, and what rests on it
             return self._drop(start, len(text)) if self.calls else end
+        if not self.calls and "|" not in marker[0] and _TAG_IN_SENTENCE.match(text, start):
+            return end
         tools, inside = self.request.tools, past(_LEADING_WRAPPER, text, start)
         block = formats.read_block(text, start, tools) or formats.read_block(text, inside, tools)
         if not block:
             return self._take_loose_tag(start, end)
-        if block.calls[-1].cut and (closer := _THOUGHT_END.search(text, start, block.end)):
-            return self._was_reasoning(*closer.span())
+        if block.calls[-1].cut and (closers := [*_THOUGHT_END.finditer(text, start, block.end)]):
+            return self._was_reasoning(*closers[-1].span())  # a draft that was left unfinished
         end = past(_TRAILING_WRAPPER, text, block.end)
         if self._mentioned(start, end) or self._copied(block.body, block.calls):
             return end
@@ -175,7 +182,14 @@ class _Reading:
 
     def _take_reasoning(self, opener: re.Match[str]) -> int:
         text, (start, end) = self.text, opener.span()
-        if _TALKED_ABOUT.match(text, start) and opener[0] in REASONING and not self.calls:
+        in_line = (
+            start > self.first and text[start - 1] == " " and _TAG_IN_SENTENCE.match(text, start)
+        )
+        if (
+            (in_line or _TALKED_ABOUT.match(text, start))
+            and "|" not in opener[0]
+            and not self.calls
+        ):
             # Should this be reasoning after all, its closing tag will say so.
             return end
         closing = REASONING.get(opener[0]) if "|" not in opener[0] else None
@@ -216,7 +230,7 @@ class _Reading:
         end, calls = formats.read_values(text, 0)
         declared = self.request.tools.by_name
         sure = all(call.wire_name in declared and call.raw and not call.error for call in calls)
-        if not sure or text[end:].strip(";") or self._copied(text, calls):
+        if not sure or not _BARE_END.fullmatch(text, end) or self._copied(text, calls):
             return []
         output = self.request.output
         is_json = text.lstrip("[ \t\r\n").startswith("{")

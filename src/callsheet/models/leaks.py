@@ -24,7 +24,8 @@ def recovering_leaks(send: Send) -> Send:
         gate = _Gate(sink, request) if sink else None
         reply = await send(request, gate.feed if gate else None)
         thought = ""
-        if MARKER.search(reply.text) or BARE.match(reply.text):
+        text = reply.text
+        if (("<" in text or "[" in text) and MARKER.search(text)) or BARE.match(text):
             from callsheet.models.leak_reader import recover
 
             reply, thought = recover(reply, request)

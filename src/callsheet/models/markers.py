@@ -13,7 +13,7 @@ REASONING = {
 # How every tag begins that can stand outside a call's arguments.
 MARKERS = (
     *("<think>", "</think>", "<thinking>", "[THINK]", "[/THINK]", "[TOOL_CALLS]"),
-    *("<tool_call", "</tool_call", "<tool_response>", "<invoke name="),
+    *("<tool_call", "</tool_call", "<tool_response>", "<invoke name=", "<minimax:tool_call>"),
     *("<function=", "<function_calls>", "</function_calls>"),
     *("<｜tool▁", "<｜DSML｜", "</｜DSML｜", "<|tool_", "<|python_", "<|open|>", "<|close|>"),
     *("<|start|>", "<|channel|>", "<|end|>", "<|return|>"),

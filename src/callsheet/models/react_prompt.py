@@ -8,51 +8,81 @@ from collections.abc import Iterator, Sequence
 from callsheet.messages import Declarations, Message, Prompt, Reply, Request, ToolCall
 from callsheet.models.react_turn import WORDS
 
-# Small models need both examples: without the second they use a tool for every question.
 _INSTRUCTIONS = """\
-You can use these tools:
+You can use these tools, and no others:
 
 {tools}
 
-Reply in one of two forms. To use a tool, write this and stop, and its result will come back as an Observation:
+To use a tool, write this and stop. Its result will come back as an Observation.
 
 Thought: what you need
 Action: the tool's name
 Action Input: its arguments, as a JSON object
 
-When you have the result, or when no tool fits the question, write:
+When you have all the results, or when none of the tools is about the question, write:
 
 Thought: why you can answer
 Final Answer: the answer, in the language of the question
 
-Example with a tool:
+Examples:
 
-Question: Is the book Dune in stock?
-Thought: I need the tool check_stock.
-Action: check_stock
-Action Input: {{"title": "Dune"}}
-Observation: {{"copies": 4}}
-Thought: I have the result.
-Final Answer: Yes, 4 copies of Dune are in stock.
+{examples}"""
 
-Example with no tool:
-
+# A small model follows the examples more than the rules: how often to use a tool, and which
+# language to write. Try a change with `bench/questions.py --set dev`.
+_EXAMPLES = """\
 Question: What is the opposite of tall?
-Thought: I know this without a tool.
-Final Answer: The opposite of tall is short."""
+Thought: No tool is about this, and I know it.
+Final Answer: The opposite of tall is short.
+
+Question: Are the books Dune and Emma in stock?
+Thought: The tool check_stock is about this.
+Action: check_stock
+Action Input: {"title": "Dune"}
+Observation: {"copies": 4}
+Thought: I still need Emma.
+Action: check_stock
+Action Input: {"title": "Emma"}
+Observation: {"copies": 0}
+Thought: I have all the results.
+Final Answer: Dune has 4 copies in stock, and Emma has none.
+
+Question: ¿Qué comen los pandas?
+Thought: No tool is about this, and I know it.
+Final Answer: Los pandas comen bambú."""
+_CHINESE_EXAMPLES = """\
+Question: 熊猫吃什么？
+Thought: 这是常识，不需要工具。
+Final Answer: 熊猫主要吃竹子。
+
+Question: 《三体》现在还有货吗？
+Thought: 我需要使用 check_stock 工具。
+Action: check_stock
+Action Input: {"title": "三体"}
+Observation: {"copies": 7}
+Thought: 我已经得到结果。
+Final Answer: 《三体》还有 7 本。
+
+Question: 电话是谁发明的？
+Thought: 这是常识，不需要工具。
+Final Answer: 电话是贝尔发明的。"""
+_IN_CHINESE = "\n\n（请用中文写 Final Answer。）"
+_NO_SUCH_TOOL = "\n\nIf none of the tools fits, give your Final Answer from what you know."
+_HAN, _KANA, _WORD = map(re.compile, ("[\u4e00-\u9fff]", "[\u3040-\u30ff]", "[A-Za-z]+"))
 _LABEL = re.compile(rf"(?:{WORDS}|Question)\W{{0,3}}[:：]", re.IGNORECASE)
 _LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 _THOUGHT_CHARS = 400
 
 
 def without_tools(request: Request) -> Request:
-    parts = [request.instructions, _instructions(request.tools)]
+    chinese = _in_chinese(request.messages)
+    parts = [request.instructions, _instructions(request.tools, chinese)]
     if request.output is not None:
         wanted = "one JSON object"
         if request.output:
             wanted = f"JSON that fits this JSON Schema: {_json(request.output)}"
         parts.append(f"The Final Answer must be nothing but {wanted}")
-    turns = list(_turns(request.messages))
+    turns = list(_turns(request.messages, request.tools, _IN_CHINESE if chinese else ""))
     # At the end, so that the instructions stay the same from round to round, and stay cached.
     if request.tool_choice == "none" or not request.tools.tools:
         turns.append(Prompt("Use no tool now. Give your Final Answer."))
@@ -62,24 +92,43 @@ def without_tools(request: Request) -> Request:
     return Request(_alternating(turns), "\n\n".join(filter(None, parts)))
 
 
-def _instructions(tools: Declarations) -> str:
+def _in_chinese(messages: Sequence[Message]) -> bool:
+    """Whether the latest question is mostly Chinese, and not just holds a Chinese name."""
+    text = next((said.text for said in reversed(_questions(messages))), "")
+    return len(_HAN.findall(text)) > len(_WORD.findall(text)) and not _KANA.search(text)
+
+
+def _questions(messages: Sequence[Message]) -> list[Prompt]:
+    """The prompts that open a turn, as against callsheet's own notes and corrections."""
+    return [
+        message
+        for before, message in zip((None, *messages), messages, strict=False)
+        if isinstance(message, Prompt)
+        and (not before or (isinstance(before, Reply) and before.text))
+    ]
+
+
+def _instructions(tools: Declarations, chinese: bool) -> str:
     if "react" not in tools.memo:
-        listed = "\n".join(
+        tools.memo["react"] = "\n".join(
             f"{tool.name}: {_inert(tool.description)}\n  Arguments: {_json(tool.parameters)}"
             for tool in tools.tools
         )
-        tools.memo["react"] = _INSTRUCTIONS.format(tools=listed or "(none)")
-    return str(tools.memo["react"])
+    examples = _CHINESE_EXAMPLES if chinese else _EXAMPLES
+    return _INSTRUCTIONS.format(tools=tools.memo["react"] or "(none)", examples=examples)
 
 
-def _turns(messages: Sequence[Message]) -> Iterator[Prompt | Reply]:
+def _turns(
+    messages: Sequence[Message], tools: Declarations, reminder: str
+) -> Iterator[Prompt | Reply]:
     """Calls that were made together are told one by one, since that is the form to learn."""
     calls: deque[ToolCall] = deque()
     thought = ""
-    for before, message in zip((None, *messages), messages, strict=False):
+    questions = set(map(id, _questions(messages)))
+    for message in messages:
         if isinstance(message, Prompt):
-            asks = before is None or (isinstance(before, Reply) and before.text)
-            yield Prompt(("Question: " if asks else "") + _inert(message.text), message.images)
+            label = "Question: " if id(message) in questions else ""
+            yield Prompt(label + _inert(message.text), message.images)
         elif isinstance(message, Reply):
             calls = deque(message.calls)
             said = (calls and message.text) or message.reasoning
@@ -91,7 +140,10 @@ def _turns(messages: Sequence[Message]) -> Iterator[Prompt | Reply]:
             arguments = calls.popleft().arguments if calls else "{}"
             action = f"Action: {message.wire_name}\nAction Input: {arguments}"
             yield Reply(f"Thought: {thought or 'I need a tool.'}\n{action}")
-            yield Prompt(f"Observation: {_inert(message.text)}", message.images)
+            advice = (
+                _NO_SUCH_TOOL if message.failed and message.wire_name not in tools.by_name else ""
+            )
+            yield Prompt(f"Observation: {_inert(message.text)}{advice}{reminder}", message.images)
 
 
 def _alternating(turns: list[Prompt | Reply]) -> list[Message]:

@@ -28,6 +28,7 @@ WORDS = (
 _COLON = r"(?P<shut>\*\*)? ?[:：](?(shut)|(?(bold)(?P<shut_after>\*\*)?))"
 _LABEL = r"[ \t]{0,8}+(?:#{1,4} |- )?(?P<bold>\*\*)?" + WORDS + _COLON
 _KEYWORD = re.compile(r"(?:^|(?<=[.!?。！？]))" + _LABEL, re.IGNORECASE | re.MULTILINE)
+_KEYWORD_LINE = re.compile("^" + _LABEL, re.IGNORECASE | re.MULTILINE)
 _KINDS = ("thought", "input", "action", "observation", "final", "answer")
 _NAME = re.compile(r"""\s*+[`*"'\[]*+(?P<name>Final Answer|N/A|[\w./-]++)[`*"'\]]*+[ \t]*+""")
 _TO_INPUT = re.compile(r"[\s,，;`]*+(?:" + _LABEL + "|(?:[参參][数數]|[输輸]入|Input)[:：])", re.I)
@@ -35,6 +36,12 @@ _TO_VALUE = re.compile(r"\s*+(?:```\w*+\s*+|`)?")
 _BLOB = re.compile(r"""\s*+(?:```\w*+\s*+)?(?=\{\s*+["']action["'])""")
 _MORE_ARGUMENTS = re.compile(r"""\s*+[]{},"].*""")
 _FENCE_LINE = re.compile(r"^[ \t]*+```\w*+[ \t\r]*+$", re.MULTILINE)
+# A thought of one clause, in the words that the prompt's examples lead to.
+_PLAN = re.compile(
+    r"(?:The tool|I need to use(?: the)?(?: tool)?|我需要使用) ?`?([\w-]++)"
+    r"(?:`? is about this|`?(?: tool)? to (?!.* but )[^.,;]*+|`? tool|`? ?工具)?[.。]?",
+    re.ASCII,
+)
 _NOTHING = ("none", "null", "n/a", "无", "無")
 
 
@@ -51,26 +58,28 @@ def read_turn(text: str, request: Request, *, whole: bool) -> Turn:
     """`whole` says that the model ended the text itself."""
     if _BLOB.match(text) and request.output is None:
         return _read_action(text, (0, 0), request, whole) or Turn(answer=text.strip())
-    thoughts, at = [], 0
+    thoughts, at, indent = [], 0, len(text) - len(text.lstrip())
     in_form = False  # Without a Thought, a line such as "Action: buy milk" may be plain prose.
     is_json = request.output is not None and text.lstrip().startswith(("{", "[", '"'))
     for keyword in () if is_json else _KEYWORD.finditer(text):
         kind = next(filter(keyword.group, _KINDS))
-        before, turn = text[at : keyword.start()], None
-        leads = in_form or (at == 0 and not before.strip())
+        turn, leads = None, in_form or keyword.start() <= indent
         if kind == "final" or (kind == "answer" and leads):
             turn = _read_answer(text, keyword)
         elif kind == "action":
             turn = _read_action(text, keyword.span(), request, whole)
-            if turn and not leads and _is_prose(text, keyword, turn, request):
+            surely = in_form or (leads and keyword["action"].isascii())
+            if turn and not surely and _is_prose(text, keyword, turn, request):
                 break
         elif kind == "observation" and in_form and not _has_result(request):
             turn = Turn(correction=f"No tool has run, so there is no Observation yet. {FORM}")
         if turn or (leads and kind != "answer") or (kind == "thought" and _starts_line(keyword)):
-            thoughts.append(_FENCE_LINE.sub("", before).strip())
+            thoughts.append(_FENCE_LINE.sub("", text[at : keyword.start()]).strip())
             in_form, at = True, keyword.end() if kind == "thought" else keyword.start()
         if turn:
             turn.thought = "\n".join(filter(None, thoughts))
+            if turn.final and (name := _only_planned(turn.thought, request)):
+                return Turn(turn.thought, correction=f"You have not used {name} yet. {FORM}")
             return turn
     if not in_form:
         return Turn(answer=text.strip())
@@ -78,12 +87,20 @@ def read_turn(text: str, request: Request, *, whole: bool) -> Turn:
     return Turn(thought, correction=f"Your reply had neither an action nor an answer. {FORM}")
 
 
+def _only_planned(thought: str, request: Request) -> str | None:
+    """The tool that a thought resolves to use, if none has run: the answer after it is made up."""
+    plan = _PLAN.fullmatch(thought.rpartition("\n")[2])
+    if not plan or request.tool_choice == "none" or _has_result(request):
+        return None
+    return plan[1] if plan[1] in request.tools.by_name else None
+
+
 def _starts_line(keyword: re.Match[str]) -> bool:
     return keyword.start() == 0 or keyword.string[keyword.start() - 1] == "\n"
 
 
 def _has_result(request: Request) -> bool:
-    return isinstance(request.messages[-1], ToolResult)
+    return any(isinstance(said, ToolResult) for said in request.messages)
 
 
 def _is_prose(text: str, keyword: re.Match[str], turn: Turn, request: Request) -> bool:
@@ -155,9 +172,8 @@ def _read_input(text: str, start: int, whole: bool) -> tuple[str, int, bool]:
             end = values.past(_MORE_ARGUMENTS, text, end)
             return text[start:end], end, True
         whole = False
-    following = _KEYWORD.search(text, text.rfind("\n", 0, start) + 1)
-    while following and following.end() <= start:
-        following = _KEYWORD.search(text, following.end())
+    line = text.rfind("\n", 0, start) + 1  # An empty input has already led to the next line.
+    following = _KEYWORD_LINE.search(text, start if text[line:start].strip() else line)
     end = max(start, following.start()) if following else len(text)
     raw = text[start:end].strip().rstrip("`").strip()
     return raw, end, not raw.startswith(("{", "(")) and (whole or bool(following))
