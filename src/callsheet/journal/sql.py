@@ -7,6 +7,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, Generic, get_args
 from weakref import WeakSet
 
@@ -77,10 +78,13 @@ class SqlStore(Store, Generic[C]):
         return await self.reader.do(question)
 
     def _commit(self, db: C, appends: list[writing.Append]) -> list[Exception | None]:
-        with db.transaction(sync=any(one.sync for one in appends)):
+        with db.transaction(sync=any(map(attrgetter("sync"), appends))):
             refusals = writing.append(db, appends)
-            ends = [one.steps[-1] for one, no in zip(appends, refusals, strict=True) if not no]
-            counts = [(step.run, step.n + 1) for step in ends]
+            counts = [
+                (one.steps[0].run, one.steps[-1].n + 1)
+                for one, refusal in zip(appends, refusals, strict=True)
+                if not refusal
+            ]
             self.announce(db, counts)
         for run, count in counts:
             self.tell(run, count)

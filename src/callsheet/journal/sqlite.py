@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,13 +25,30 @@ GATE = 0  # the byte of the lock file that a writer holds
 _creating = threading.Lock()
 
 
+class Gate:
+    """Lets one writer in at a time, checkpoints included.
+
+    SQLite's own lock doesn't cover switching a new file to WAL, and before 3.51.3 a write could
+    race with another connection's checkpoint.
+    """
+
+    def __init__(self, locks: LockFile) -> None:
+        self.locks = locks
+
+    def __enter__(self) -> None:
+        self.locks.wait_for(GATE, BUSY)
+
+    def __exit__(self, *error: object) -> None:
+        self.locks.release(GATE)
+
+
 class SqliteConnection(Connection):
     types: ClassVar = {"serial": "INTEGER", "bytes": "BLOB"}
     by_index = "INDEXED BY {}"
 
     def __init__(self, path: str | Path) -> None:
         self.raw = sqlite3.connect(path, BUSY, isolation_level=None, check_same_thread=False)
-        self.locks: LockFile | None = None
+        self.gate: Gate | nullcontext[None] = nullcontext()
         self.sync: bool | None = None
         self.seen: int | None = None  # the data version at the last poll
 
@@ -43,26 +60,11 @@ class SqliteConnection(Connection):
             self.raw.executemany(sql, rows)
 
     @contextmanager
-    def gate(self) -> Iterator[None]:
-        """One writer at a time, checkpoints included.
-
-        SQLite's own lock doesn't cover switching a new file to WAL, and before 3.51.3 a write
-        could race with another connection's checkpoint (sqlite.org/wal.html, the WAL-reset bug).
-        """
-        if self.locks:
-            self.locks.wait_for(GATE, BUSY)
-        try:
-            yield
-        finally:
-            if self.locks:
-                self.locks.release(GATE)
-
-    @contextmanager
     def transaction(self, *, sync: bool = True, alone: bool = False) -> Iterator[None]:
         if sync != self.sync:
             self.raw.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self.sync = sync
-        with self.gate(), self.raw:
+        with self.gate, self.raw:
             self.raw.execute("BEGIN IMMEDIATE")
             yield
 
@@ -80,7 +82,6 @@ class SqliteStore(SqlStore[SqliteConnection]):
     def __init__(self, path: str) -> None:
         self.path = Path(path).expanduser().absolute()
         super().__init__(str(self.path), Chore(self._poll, lambda: self.listeners, POLL))
-        self._locks: LockFile | None = None
         self._held: dict[str, tuple[LockFile, int]] = {}
         self._told: dict[str, int] = {}
 
@@ -93,9 +94,9 @@ class SqliteStore(SqlStore[SqliteConnection]):
         try:
             if db.query("SELECT 1 FROM sqlite_master LIMIT 1") and not applied(db, self.name):
                 raise self._foreign()
-            db.locks = LockFile.at(f"{path}-lock")
+            db.gate = Gate(LockFile.at(f"{path}-lock"))
             if db.query("PRAGMA journal_mode") != [("wal",)]:
-                with db.gate():
+                with db.gate:
                     db.query("PRAGMA journal_mode = WAL")
             db.query("PRAGMA secure_delete = ON")
             migrate(db, self.name)
@@ -104,7 +105,6 @@ class SqliteStore(SqlStore[SqliteConnection]):
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB:
                 raise self._foreign() from None
             raise
-        self._locks = db.locks
         return db
 
     def _foreign(self) -> JournalError:
@@ -114,9 +114,9 @@ class SqliteStore(SqlStore[SqliteConnection]):
         )
 
     async def lock(self, run: str) -> bool:
-        locks = self._locks or await self.writer.do(lambda db: db.locks)
-        assert locks, "Only a journal in memory has no lock file."
-        number = lock_number(run)
+        db = self.writer.connection or await self.writer.do(lambda db: db)
+        assert isinstance(db.gate, Gate), "Only a journal in memory has no lock file."
+        locks, number = db.gate.locks, lock_number(run)
         try:
             taken = locks.take(number)
         except OSError as error:
@@ -147,7 +147,7 @@ class SqliteStore(SqlStore[SqliteConnection]):
 
         Only a rewrite finds those, and it holds up every run, so it is kept for small files.
         """
-        with db.gate():
+        with db.gate:
             size = db.query("PRAGMA page_count")[0][0] - db.query("PRAGMA freelist_count")[0][0]
             if deleted and size <= REWRITE_PAGES:
                 db.query("PRAGMA temp_store = MEMORY")
@@ -174,8 +174,7 @@ class SqliteStore(SqlStore[SqliteConnection]):
 
     async def close(self) -> None:
         await super().close()
-        self._locks = None  # The lock file stays open for as long as a run is locked.
-        close_unused()
+        close_unused()  # The lock file stays open for as long as a run is locked.
 
 
 def _create(path: Path) -> None:

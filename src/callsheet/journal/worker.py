@@ -9,10 +9,11 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
+from operator import attrgetter
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -130,8 +131,8 @@ class Worker(Generic[C]):
         used = due = now = time.monotonic()
         while now - used < (IDLE if self.connection and len(_living) <= CROWD else seconds):
             requests = self._take(seconds)
-            for _, group in groupby(requests, lambda request: request.work):
-                self._serve(list(group))
+            for _, group in groupby(requests, attrgetter("work")):
+                self._serve(group)
             now, wanted = time.monotonic(), self._wanted()
             if requests or wanted:
                 used = now
@@ -146,10 +147,12 @@ class Worker(Generic[C]):
 
     def _take(self, seconds: float) -> list[Request]:
         try:
-            first = self._queue.get(timeout=seconds)
+            requests = [self._queue.get(timeout=seconds)]
         except Empty:
             return []
-        return [first, *(self._queue.get() for _ in range(min(self._queue.qsize(), GROUP - 1)))]
+        while not self._queue.empty() and len(requests) < GROUP:
+            requests.append(self._queue.get())
+        return requests
 
     def _do_chore(self, chore: Chore[C]) -> bool:
         try:
@@ -159,8 +162,8 @@ class Worker(Generic[C]):
             return False
         return True
 
-    def _serve(self, requests: list[Request]) -> None:
-        requests = [request for request in requests if not request.expired]
+    def _serve(self, group: Iterable[Request]) -> None:
+        requests = [request for request in group if not request.expired]
         if not requests:
             return
         work, items = requests[0].work, [request.item for request in requests]

@@ -1,7 +1,6 @@
 """The SQL that changes a journal. A run's row is derived from its steps, in their transaction."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 from msgspec import Struct
@@ -31,10 +30,9 @@ class Append(NamedTuple):
     @classmethod
     def of(cls, steps: Sequence[Step], sync: bool) -> Self:
         first = steps[0]
-        if isinstance(first, Opened) != (first.n == 0) or any(
-            (after.run, after.n) != (step.run, step.n + 1) for step, after in pairwise(steps)
-        ):
-            raise UsageError("Append neighbouring steps of one run, whose step 0 is `opened`.")
+        for n, step in enumerate(steps, first.n):
+            if step.n != n or step.run != first.run or isinstance(step, Opened) != (n == 0):
+                raise UsageError("Append neighbouring steps of one run, whose step 0 is `opened`.")
         if isinstance(first, Opened):
             for what, name, most in (
                 ("run's id", first.run, NAME_BYTES),
@@ -43,7 +41,7 @@ class Append(NamedTuple):
             ):
                 if name and len(encode_name(name)) > most:
                     raise UsageError(f"A {what} may have up to {most} bytes. Shorten it.")
-        bodies = [encode_step(step) for step in steps]
+        bodies = list(map(encode_step, steps))
         if max(map(len, bodies)) > STEP_BYTES:
             raise JournalError(f"A step is over the journal's limit of {STEP_BYTES >> 20} MB.")
         return cls(encode_name(first.run), tuple(steps), bodies, sync)
@@ -80,44 +78,41 @@ class Tally(Struct):
 
 def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     """Within a transaction, add each one's steps, or give the reason why not."""
-    refusals: dict[int, Exception | None] = {}
-    while len(refusals) < len(appends):
-        wave: dict[bytes, int] = {}  # the first that is left of each run
-        for place, one in enumerate(appends):
-            if place not in refusals:
-                wave.setdefault(one.run, place)
-        places = list(wave.values())
-        refusals.update(zip(places, _extend(db, [appends[at] for at in places]), strict=True))
-    return [refusals[place] for place in range(len(appends))]
-
-
-def _extend(db: Connection, appends: list[Append]) -> list[Exception | None]:
-    if openings := [one.steps[0] for one in appends if isinstance(one.steps[0], Opened)]:
-        _open(db, openings)
-    ids = [one.run for one in appends]
+    ids: list[bytes] = []
+    openings: dict[bytes, Opened] = {}
+    for run, steps, _, _ in appends:
+        ids.append(run)
+        if isinstance(steps[0], Opened):
+            openings.setdefault(run, steps[0])
+    if openings:
+        _open(db, openings.values())
     found = db.query(  # Every process takes its rows in the same order, which avoids deadlocks.
         "SELECT id, seq, steps, status, tally FROM callsheet_runs"
         f" WHERE id IN ({marks(ids)}) ORDER BY id {db.for_update}",
         *ids,
     )
     rows = {row[0]: row for row in found}
-    refusals = [_refusal(one.steps[0], rows.get(one.run)) for one in appends]
+    refusals: list[Exception | None] = []
     bodies: list[Row] = []
     tallies: list[Row] = []
     statuses: list[Row] = []
-    for one, refusal in zip(appends, refusals, strict=True):
-        if refusal:
+    for run, steps, encoded, _ in appends:
+        row = rows.get(run)
+        if row is None or row[2] != steps[0].n:
+            refusals.append(_refusal(steps[0], row))
             continue
-        _, seq, count, before, stored = rows[one.run]
+        _, seq, _, before, stored = row
         status, tally = before, decode(stored, Tally) if stored else Tally()
-        for step, body in zip(one.steps, one.bodies, strict=True):
+        for step, body in zip(steps, encoded, strict=True):
             status = status_after(step, status)
             tally.add(step)
             bodies.append((seq, step.n, body))
-        count, at = count + len(one.steps), one.steps[-1].at
-        tallies.append((count, at, len(tally.unchecked), int(tally.notable), encode(tally), seq))
+        count, stored = step.n + 1, encode(tally)
+        rows[run] = run, seq, count, status, stored  # The group may hold more for this run.
+        tallies.append((count, step.at, len(tally.unchecked), int(tally.notable), stored, seq))
         if status != before:  # Apart, since setting a column rewrites its indexes.
             statuses.append((status, seq))
+        refusals.append(None)
     db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
     db.each(
         "UPDATE callsheet_runs SET steps = ?, updated = ?, unknown = ?, notable = ?, tally = ?"
@@ -128,7 +123,7 @@ def _extend(db: Connection, appends: list[Append]) -> list[Exception | None]:
     return refusals
 
 
-def _open(db: Connection, openings: list[Opened]) -> None:
+def _open(db: Connection, openings: Collection[Opened]) -> None:
     """Add a row with no steps for each run, unless its id or its turn of the thread is taken."""
     for digest, declared in {one.declarations.digest: one.declarations for one in openings}.items():
         if not db.query("SELECT 1 FROM callsheet_declarations WHERE digest = ?", digest):
@@ -154,14 +149,12 @@ def _open(db: Connection, openings: list[Opened]) -> None:
     )
 
 
-def _refusal(first: Step, row: Row | None) -> Exception | None:
-    if row is None and isinstance(first, Opened):
-        return Conflict(f"Turn {first.turn} of thread {first.thread!r} is taken.")
-    if row is None:
-        return RunNotFound(f"The journal has no run {first.run!r}. It may have been forgotten.")
-    if row[2] != first.n:
+def _refusal(first: Step, row: Row | None) -> Exception:
+    if row is not None:
         return Conflict(f"The next step of run {first.run!r} is {row[2]}, not {first.n}.")
-    return None
+    if isinstance(first, Opened):
+        return Conflict(f"Turn {first.turn} of thread {first.thread!r} is taken.")
+    return RunNotFound(f"The journal has no run {first.run!r}. It may have been forgotten.")
 
 
 def forget(db: Connection, runs: Sequence[int]) -> int:
