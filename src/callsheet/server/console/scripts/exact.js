@@ -1,0 +1,52 @@
+// Shows arguments and results exactly: every digit, and every character that would be invisible.
+
+import { h } from "./dom.js";
+import { isStructure, membersOf, tokensOf } from "./json.js";
+import { t } from "./language.js";
+
+// Controls, direction marks, odd spaces, fillers and unassigned characters.
+const HIDDEN = /((?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+
+export function reveal(text) {
+  return text.split(HIDDEN).map((part, index) => {
+    if (index % 2 === 0) return part;
+    const code = part.codePointAt(0).toString(16).toUpperCase().padStart(4, "0");
+    return h("mark.unseen", { title: t("An invisible character") }, `U+${code}`);
+  });
+}
+
+/** Valid JSON text, indented and coloured. No token is changed. */
+export function indented(text) {
+  const tokens = tokensOf(text);
+  const opens = (token) => token === "{" || token === "[";
+  const closes = (token) => token === "}" || token === "]";
+  let depth = 0;
+  const line = (change) => `\n${"  ".repeat((depth += change))}`;
+  return tokens.map((token, at) => {
+    if (opens(token)) return closes(tokens[at + 1]) ? token : token + line(1);
+    if (closes(token)) return opens(tokens[at - 1]) ? token : line(-1) + token;
+    if (token === ",") return token + line(0);
+    if (token === ":") return ": ";
+    const kind = tokens[at + 1] === ":" ? "key" : token.startsWith('"') ? "string" : "literal";
+    return h(`bdi.${kind}`, { dir: "ltr" }, reveal(token));
+  });
+}
+
+export const verbatim = (text) => h("pre.code", { tabindex: 0 }, reveal(text));
+
+export const block = (text) =>
+  isStructure(text) ? h("pre.code", { tabindex: 0 }, indented(text)) : verbatim(text);
+
+/** One row for each argument. Text is unescaped, so that a letter reads like a letter. */
+export function argumentTable(text) {
+  const rows = membersOf(text).map(([name, value]) => {
+    const shown = value.startsWith('"') ? h("span.string", reveal(`"${JSON.parse(value)}"`)) : indented(value);
+    return h("div", h("dt", reveal(name)), h("dd", shown));
+  });
+  return rows.length ? h("dl.arguments", rows) : h("p.muted", t("No arguments."));
+}
+
+export function argumentLine(text) {
+  const line = membersOf(text).map(([name, value]) => `${name}: ${value}`);
+  return h("span.argument-line", reveal(line.join(", ").slice(0, 200).toWellFormed()));
+}

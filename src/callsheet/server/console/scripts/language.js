@@ -1,0 +1,37 @@
+// Words, numbers and times in the reader's language. The English text is its own key.
+
+import chinese from "./chinese.js";
+import { recall } from "./saved.js";
+
+export const language = () => recall("language") ?? (navigator.language.startsWith("zh") ? "zh-CN" : "en");
+
+export function t(english, values = {}) {
+  const text = language() !== "en" && Object.hasOwn(chinese, english) ? chinese[english] : english;
+  return text.replace(/\{(\w+)\}/g, (place, name) => values[name] ?? place);
+}
+
+export const number = (value) => Number(value).toLocaleString(language());
+
+export function duration(seconds) {
+  if (seconds < 0.001) return "<1 ms";
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 120) return `${Number(seconds).toFixed(seconds < 10 ? 2 : 1)} s`;
+  const [size, unit] = unitOf(seconds / 2);
+  return Math.round(seconds / size).toLocaleString(language(), { style: "unit", unit });
+}
+
+export const moment = (at) =>
+  new Date(at * 1000).toLocaleString(language(), { dateStyle: "medium", timeStyle: "medium" });
+
+export function ago(at) {
+  const seconds = Date.now() / 1000 - at;
+  if (seconds < 60) return t("just now");
+  if (seconds > 7 * 86400) return new Date(at * 1000).toLocaleDateString(language(), { dateStyle: "medium" });
+  const [size, unit] = unitOf(seconds);
+  return new Intl.RelativeTimeFormat(language(), { style: "short" }).format(-Math.floor(seconds / size), unit);
+}
+
+function unitOf(seconds) {
+  if (seconds < 3600) return [60, "minute"];
+  return seconds < 86400 ? [3600, "hour"] : [86400, "day"];
+}
