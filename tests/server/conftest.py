@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.provider import Provider
@@ -6,8 +8,14 @@ from tests.server.harness import Server
 
 @pytest.fixture(scope="session")
 def deployment(tmp_path_factory):
-    """The one server behind `server`. Another kind of deployment can take its place."""
+    """What is behind `server`: one process, or with CALLSHEET_TEST_CLUSTER a whole cluster."""
     with Provider() as provider:
+        if os.environ.get("CALLSHEET_TEST_CLUSTER"):
+            from tests.cluster.harness import balanced_cluster
+
+            with balanced_cluster(tmp_path_factory.mktemp("cluster"), provider) as cluster:
+                yield cluster
+            return
         server = Server(tmp_path_factory.mktemp("served"), provider)
         try:
             yield server.start()

@@ -193,6 +193,23 @@ def test_a_waiting_run_says_where_to_approve_it(server, ann, sdk, script, stream
     assert (completion.choices[0].message.tool_calls, server.effects) == (None, [])
 
 
+def test_the_next_turn_learns_what_a_person_decided(server, ann, sdk, script):
+    script(calls(("refund", {"cents": 5})), says("Not yet."), says("Paid."), says("Yes."))
+    first = chat(sdk)
+    history = [*ASK, {"role": "assistant", "content": content(first)}, *ASK]
+
+    def told():
+        chat(sdk, messages=history)
+        return server.provider.requests[-1]["messages"][-2]["content"]
+
+    assert "waiting for a person" in told()
+    run = first.model_extra["callsheet"]
+    server.client().post(
+        f"/api/runs/{run['id']}/approve", json={"calls": [run["pending"][0]["id"]]}
+    )
+    assert told() == f"refunded 5 for {ann.name}"
+
+
 @both_ways
 @pytest.mark.parametrize("preamble", [None, "Shipping."])
 def test_a_provider_failure_after_a_write_gives_one_write(server, sdk, script, stream, preamble):

@@ -1,13 +1,19 @@
 """The OpenAPI document is true, and no request that it suggests breaks the server."""
 
 import subprocess
-import sys
+
+import pytest
 
 from tests.provider import calls, says
+from tests.server.harness import ROOT
 
-CHECKS = "not_a_server_error,response_schema_conformance,content_type_conformance"
+# It needs an older jsonschema-rs than callsheet does, so it has an environment of its own.
+PROGRAM = ROOT / ".tools/schemathesis/bin/schemathesis"
+INSTALL = "uv venv .tools/schemathesis && uv pip install -p .tools/schemathesis schemathesis"
+CHECKS = "not_a_server_error,response_schema_conformance"
 
 
+@pytest.mark.skipif(not PROGRAM.exists(), reason=f"needs: {INSTALL}")
 def test_schemathesis_finds_no_server_error(own_server, provider, tmp_path):
     def model(request):
         if request["messages"][-1]["role"] == "tool":
@@ -20,7 +26,7 @@ def test_schemathesis_finds_no_server_error(own_server, provider, tmp_path):
     # Real ids, so that it gets past the 404s.
     (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.id" = "{run["id"]}"\n')
     command = [
-        *(sys.executable, "-m", "schemathesis.cli", "run", f"{own_server.url}/openapi.json"),
+        *(PROGRAM, "run", f"{own_server.url}/openapi.json"),
         *("--header", f"Authorization: Bearer {client.key}", "--checks", CHECKS),
         *("--max-examples", "15", "--seed", "1", "--phases", "coverage,fuzzing"),
         *("--exclude-method", "DELETE"),

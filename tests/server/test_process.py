@@ -77,6 +77,13 @@ def test_past_the_queue_is_503_and_the_admitted_finish(own_server, provider):
     assert len(client.runs()) == 2
 
 
+def test_headers_without_end_are_cut_off(server):
+    host, port = server.url.removeprefix("http://").split(":")
+    with socket.create_connection((host, port)) as connection, pytest.raises(ConnectionError):
+        connection.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"a" * 50_000_000)
+    assert server.client().get("/healthz").status_code == 200
+
+
 def test_a_deadline_is_504(own_server, provider):
     provider.script(linger("never"))
     response = own_server.start({"DESK_RUN_SECONDS": "0.3"}).client().ask()

@@ -4,14 +4,10 @@ import asyncio
 import time
 from collections import OrderedDict
 
-from callsheet.server.problems import Problem
+from callsheet.server.problems import Problem, busy
 
 QUEUE_SECONDS = 30
 CALLERS = 100_000  # whose rates are remembered
-
-
-def busy(message: str = "The server is at its capacity. Try again shortly.") -> Problem:
-    return Problem(503, "overloaded", message, retry_after=1)
 
 
 class Pool:

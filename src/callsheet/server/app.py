@@ -7,6 +7,8 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any, Unpack
 
 from starlette.middleware.cors import CORSMiddleware
@@ -17,8 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callsheet.agent import Agent
 from callsheet.errors import UsageError
-from callsheet.server import native, problems
-from callsheet.server.admission import busy
+from callsheet.server import console, native, problems
 from callsheet.server.chat import routes as chat
 from callsheet.server.document import document
 from callsheet.server.keys import Keys
@@ -52,6 +53,7 @@ class App:
         self.service = service
         # Entered in order at the start, and left after the runs have drained.
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        self._mcp: Handler | None = None
         self.router = Router(self._routes(), redirect_slashes=False, lifespan=self.lifespan)
         self._entry: ASGIApp = self._serve
         if origins := service.settings.cors:
@@ -65,6 +67,7 @@ class App:
         paths["/v1/chat/completions"]["POST"] = chat.complete
         paths["/v1/models"]["GET"] = chat.list_models
         paths["/v1/models/{name:path}"]["GET"] = chat.read_model
+        paths["/mcp"]["POST"] = self._serve_mcp
         paths["/metrics"]["GET"] = _metrics
         routes: list[BaseRoute] = [
             Route(path, Endpoint(self.service, handlers), methods=list(handlers))
@@ -72,7 +75,7 @@ class App:
         ]
         routes += [Route("/healthz", _healthy), Route("/readyz", self._ready)]
         routes.append(Route("/openapi.json", _document))
-        return routes
+        return routes + console.routes()
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -115,6 +118,8 @@ class App:
 
         try:
             await self.router(scope, receive, send_marked)
+            if not status:  # The client has left, but a host's middleware still wants a response.
+                await Response(status_code=499)(scope, receive, send_marked)
         except Exception as error:
             if status:
                 raise
@@ -124,15 +129,23 @@ class App:
             await response(scope, receive, send_marked)
         finally:
             route = getattr(scope.get("route"), "path_format", "")
-            self.service.telemetry.request(note, route, status or 499, time.perf_counter() - began)
+            self.service.telemetry.request(note, route, status or 500, time.perf_counter() - began)
+
+    async def _serve_mcp(self, visit: Visit) -> ASGIApp:
+        if self._mcp is None:  # The SDK takes a second and 70 MB to import.
+            if not find_spec("mcp"):
+                message = 'MCP needs an extra. In callsheet\'s folder, run: pip install ".[mcp]"'
+                raise problems.Problem(501, "not_installed", message)
+            self._mcp = (await asyncio.to_thread(import_module, "callsheet.server.mcp")).respond
+        return await self._mcp(visit)
 
     async def _ready(self, request: Request) -> Response:
         if self.service.draining:
-            raise busy("The server is shutting down.")
+            raise problems.busy(problems.STOPPING)
         try:
             await asyncio.wait_for(self.service.runner.store.ping(), READY_SECONDS)
         except TimeoutError:
-            raise busy("The journal does not answer.") from None
+            raise problems.busy("The journal does not answer.") from None
         return reply({"status": "ready"})
 
 

@@ -10,7 +10,12 @@ from callsheet.jsontext import Json
 from callsheet.server.native import OPERATIONS, Operation, watch_run
 from callsheet.server.shapes import Failure, Run
 
-EVENTS = {"text/event-stream": {"schema": {"type": "string"}}}
+EVENT = {
+    "type": "object",
+    "properties": {key: {"type": "string"} for key in ("event", "id", "data")},
+}
+EVENTS = {"text/event-stream": {"schema": EVENT}}
+TEXT: Json = {"schema": {"type": "string"}}
 HEADERS = {"ask": "Idempotency-Key", "watch_run": "Last-Event-ID"}
 
 
@@ -45,13 +50,17 @@ def document() -> Json:
 
 
 def _operation(one: Operation, json: dict[Any, Json], schemas: Json) -> Json:
-    name, text = one.handler.__name__, {"schema": {"type": "string"}}
-    parameters = [{"name": "id", "in": "path", "required": True} | text] if "{" in one.path else []
+    name = one.handler.__name__
+    parameters = [{"name": "id", "in": "path", "required": True} | TEXT] if "{" in one.path else []
     if name in HEADERS:
-        parameters.append({"name": HEADERS[name], "in": "header"} | text)
+        parameters.append({"name": HEADERS[name], "in": "header"} | TEXT)
     content = json.get(one.gives, EVENTS if one.handler is watch_run else None)
     responses: Json = {"default": {"description": "An error.", "content": json[Failure]}}
-    described = {"operationId": name, "summary": one.handler.__doc__, "parameters": parameters}
+    described: Json = {
+        "operationId": name,
+        "summary": one.handler.__doc__,
+        "parameters": parameters,
+    }
     if one.takes and one.method == "GET":
         fields = schemas[one.takes.__name__]["properties"]
         parameters += ({"name": key, "in": "query", "schema": fields[key]} for key in fields)
@@ -59,6 +68,6 @@ def _operation(one: Operation, json: dict[Any, Json], schemas: Json) -> Json:
         described["requestBody"] = {"required": True, "content": json[one.takes]}
         responses["202"] = {"description": "The run waits or goes on.", "content": json[Run]}
         content = json[Run] | EVENTS
-    success = {"description": "Success."}
+    success: Json = {"description": "Success."}
     responses |= {"200": success | {"content": content}} if content else {"204": success}
     return described | {"responses": responses}

@@ -71,7 +71,7 @@ async def list_runs(visit: Visit) -> ASGIApp:
         if query.caller not in (None, caller.id):
             raise forbidden("Listing another caller's runs", "admin")
         query.caller = caller.id
-    found = await visit.service.runner.store.runs(**asdict(query) | {"limit": query.limit + 1})
+    found = await visit.service.runner.store.runs(**asdict(replace(query, limit=query.limit + 1)))
     page = found[: query.limit]
     return reply(shapes.Runs(page, page[-1].cursor if len(found) > len(page) else None))
 

@@ -11,13 +11,14 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from callsheet.errors import IdTaken, JournalError, RunNotFound, UsageError
+from callsheet.errors import IdTaken, JournalError, RunNotFound, Suspended, UsageError
 from callsheet.jsontext import Json
 from callsheet.run.view import Run
 
 log = logging.getLogger("callsheet.server")
 
 FAILURES = {"timeout": 504, "context": 422, "refused": 422, "limit": 422}  # Any other is 502.
+STOPPING = "The server is shutting down."
 TYPES = {401: "unauthorized", 403: "forbidden", 404: "not_found", 405: "method_not_allowed"}
 
 
@@ -55,6 +56,10 @@ def invalid(message: str) -> Problem:
     return Problem(400, "invalid_request", message)
 
 
+def busy(message: str = "The server is at its capacity. Try again shortly.") -> Problem:
+    return Problem(503, "overloaded", message, retry_after=1)
+
+
 def forbidden(what: str, scope: str) -> Problem:
     return Problem(403, "forbidden", f"{what} needs the scope {scope!r}.")
 
@@ -73,6 +78,8 @@ def of_error(error: Exception) -> Problem:
             return Problem(422, "idempotency_key_reused", message)
         case UsageError():
             return invalid(str(error))
+        case Suspended():
+            return busy(STOPPING)
         case JournalError():
             log.error("The journal failed: %s", error)
             return Problem(503, "journal", "The journal can't be used just now.", retry_after=5)

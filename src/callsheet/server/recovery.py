@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from callsheet.errors import JournalError, RunNotFound, UsageError
-from callsheet.journal.base import Store
+from callsheet.journal.base import Store, Summary
 from callsheet.run.decisions import Decisions
 from callsheet.run.state import State
 from callsheet.server.problems import Problem, log
@@ -31,15 +31,18 @@ class Recovery:
     async def keep_sweeping(self) -> None:
         while not self._service.draining:
             try:
-                if not self._service.runner.handover:  # A cluster sees to its own runs.
-                    await self._sweep()
+                await self._sweep()
             except JournalError as error:
                 log.error("The journal failed: %s", error)
             await asyncio.sleep(SWEEP_SECONDS)
 
     async def _sweep(self) -> None:
         runner = self._service.runner
-        running = [id async for id in _running(runner.store)]
+        running = [
+            run.id
+            async for run in _running(runner.store)
+            if not runner.handover or run.agent == self._service.plain_name  # Else a worker's.
+        ]
         self._skipped.intersection_update(running)
         ours = {live.id for live in list(runner.lives) if live.drive}
         for id in reversed(running):
@@ -47,8 +50,10 @@ class Recovery:
                 continue
             await runner.store.unlock(id)
             try:
-                with suppress(Problem, RunNotFound):  # The next sweep may find room.
+                with suppress(RunNotFound):
                     await self._continue(id)
+            except Problem:  # The next sweep may find room.
+                return
             except JournalError:
                 raise
             except Exception as error:
@@ -63,9 +68,9 @@ class Recovery:
         opened = state.opened
         runner = service.runner_named(opened.agent)
         kit = await runner.kit_for(opened)
-        declared = opened.declarations.by_name.keys()
-        if declared and not declared & kit.toolbox.declarations(state.caller).by_name.keys():
-            raise UsageError("It was started with other tools.")
+        then, now = opened.declarations.by_name, kit.toolbox.declarations(state.caller).by_name
+        if (then or now) and not then.keys() & now.keys() and not opened.direct:
+            raise UsageError("It was started with other tools, so by another program.")
         live = await service.admit(None, lambda: runner.resume(id, _Nothing.of()))
         log.info("run continued", extra={"fields": {"run": id}})
 
@@ -76,9 +81,9 @@ class Recovery:
         live.task.add_done_callback(skip_if_broken)
 
 
-async def _running(store: Store) -> AsyncIterator[str]:
+async def _running(store: Store) -> AsyncIterator[Summary]:
     before = None
     while page := await store.runs(status="running", before=before, limit=PAGE):
         for summary in page:
-            yield summary.id
+            yield summary
         before = page[-1].cursor

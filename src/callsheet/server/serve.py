@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.process import BaseProcess
@@ -18,6 +18,7 @@ from types import FrameType
 from typing import Any, Unpack
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from callsheet.agent import Agent
@@ -29,6 +30,7 @@ from callsheet.server.service import Service, default_journal
 from callsheet.server.settings import Options, Settings
 
 Extra = Callable[[Agent[Any]], AbstractAsyncContextManager[object]]
+HEAD_BYTES = 500_000
 LAST_WRITE_SECONDS = 35  # After the drain, a write that has started may use up its timeout.
 
 
@@ -60,6 +62,7 @@ def serve(
             factory=True,
             workers=workers,
             lifespan="on",
+            http=_BoundedHead,
             ws="none",
             log_config=None,
             access_log=False,
@@ -87,8 +90,6 @@ class _Worker:
 
     def agent(self) -> Agent[Any]:
         agent = self.load()
-        if agent.runner.model is None:
-            raise UsageError("There is no model to serve. Give one, as in --model deepseek:NAME.")
         return agent if agent.runner.journal else agent.replace(journal=default_journal())
 
     def app(self, agent: Agent[Any] | None = None) -> App:
@@ -101,11 +102,39 @@ class _Worker:
         return app
 
 
+class _BoundedHead(HttpToolsProtocol):
+    """httptools keeps a request's headers whatever their size, before any key is checked."""
+
+    _head: int | None = None  # bytes so far, while the headers last
+
+    def on_message_begin(self) -> None:
+        self._head = 0
+        super().on_message_begin()
+
+    def on_headers_complete(self) -> None:
+        self._head = None
+        super().on_headers_complete()
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head is not None:
+            self._head += len(data)
+            if self._head > HEAD_BYTES:
+                self.send_400_response("The request's headers are too large.")
+
+
 async def _check(agent: Agent[Any], keep_open: bool) -> None:
-    """Meet a bad journal here, where it is one clear error and no worker's traceback."""
-    await agent.runner.store.ping()
-    if not keep_open:
-        await agent.runner.store.close()
+    """Meet a bad setting here, where it is one clear error and no worker's traceback."""
+    runner = agent.runner
+    if runner.model is None:
+        raise UsageError("There is no model to serve. Give one, as in --model deepseek:NAME.")
+    async with AsyncExitStack() as stack:
+        await stack.enter_async_context(agent)
+        await runner.store.ping()
+        await runner.toolbox.open()
+        await runner.model.prepare()
+        if keep_open:
+            stack.pop_all()
 
 
 @asynccontextmanager
@@ -123,6 +152,7 @@ async def _draining_on_signal(service: Service) -> AsyncIterator[None]:
     if parent := multiprocessing.parent_process():  # An orphan would keep the port for ever.
         threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
     gc.freeze()  # What is loaded by now stays, so the collector need not walk it again.
+    gc.set_threshold(20_000)  # Most of a run's objects are then freed before it looks at them.
     yield
 
 

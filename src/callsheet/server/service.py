@@ -22,9 +22,9 @@ from callsheet.run.live import Live
 from callsheet.run.record import not_found
 from callsheet.run.runner import Runner
 from callsheet.run.view import Run
-from callsheet.server.admission import Pool, Rates, busy
+from callsheet.server.admission import Pool, Rates
 from callsheet.server.keys import HOME, Keys
-from callsheet.server.problems import Problem, log
+from callsheet.server.problems import STOPPING, Problem, busy, log
 from callsheet.server.settings import Settings
 from callsheet.server.telemetry import Telemetry
 from callsheet.steps import Opened
@@ -130,7 +130,7 @@ class Service:
             raise
         try:
             if self.draining:
-                raise busy("The server is shutting down.")
+                raise busy(STOPPING)
             live = await begin()
         except BaseException:
             self.pool.leave()

@@ -101,6 +101,9 @@ class Visit:
     def stop_listening(self) -> None:
         if self._listener:
             self._listener.cancel()
+            self._listener = (
+                None  # Its traceback leads back here, and would keep the run in memory.
+            )
 
     async def _await_hangup(self, handler: asyncio.Task[Any]) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":

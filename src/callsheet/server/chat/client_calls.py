@@ -1,7 +1,8 @@
 """Calls of the client's own tools, which go out as `tool_calls` and come back as results.
 
 Their ids name the run, so the results continue it, with all that our own tools did in it. If the
-client changes more than that, a new run starts, and our calls are put back into its history.
+client changes more than that, a new run starts, and our calls are put back into its history. So
+are those of a run that the history links to, as the model must learn what a person decided.
 """
 
 import re
@@ -16,12 +17,14 @@ from callsheet.models.chat_history import read_messages
 from callsheet.run.decisions import Decisions
 from callsheet.run.output import shape_of
 from callsheet.run.runner import Runner
+from callsheet.run.state import NOT_RUN, UNDER_WAY, WAITING
 from callsheet.run.view import Run
 from callsheet.server.chat.request import ChatRequest
 from callsheet.server.service import opening
 from callsheet.tools.results import render
 
 ID = re.compile(r"call_([0-9a-z]{25})_([0-9a-z]{9})")  # 40 characters, the most that OpenAI takes
+LINK = re.compile(r"/#/runs/([0-9a-z]{25})\b")
 RUNS = 20  # the latest in a history whose calls are restored
 
 
@@ -40,6 +43,8 @@ async def earlier_runs(runner: Runner, caller: str, messages: list[Json]) -> dic
         match message:
             case {"role": "assistant", "tool_calls": [{"id": str(id)}, *_]} if ours := ID.match(id):
                 places[ours[1]] = place
+            case {"role": "assistant", "content": str(text) | [{"text": str(text)}]}:
+                places |= dict.fromkeys(LINK.findall(text)[-1:], place)
     runs = {}
     for id in sorted(places, key=places.__getitem__)[-RUNS:]:
         with suppress(RunNotFound):
@@ -79,11 +84,22 @@ def restored(messages: list[Json], runs: dict[int, Run[Any]]) -> list[Json]:
     whole: list[Json] = []
     for place, message in enumerate(messages):
         calls = runs[place].calls if place in runs else []
-        if ours := [call for call in calls if call.began is not None and call.held != "client"]:
-            whole.append({"role": "assistant", "tool_calls": [_tool_call(c.id, c) for c in ours]})
-            whole += ({"role": "tool", "tool_call_id": c.id, "content": c.result} for c in ours)
-        whole.append(message)
+        ours = [call for call in calls if (call.began or call.held) and call.held != "client"]
+        made = {"role": "assistant", "tool_calls": [_tool_call(call.id, call) for call in ours]}
+        if not ours:
+            whole.append(message)
+        elif message.get("tool_calls"):
+            whole += [made, *map(_result, ours), message]
+        else:
+            whole += [message | made, *map(_result, ours)]
     return whole
+
+
+def _result(call: Call) -> Json:
+    text = call.result
+    if text is None:
+        text = UNDER_WAY if call.write else WAITING if call.waiting else NOT_RUN
+    return {"role": "tool", "tool_call_id": call.id, "content": call.late or text}
 
 
 def _tool_call(id: str, call: Call) -> Json:

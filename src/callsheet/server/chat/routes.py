@@ -52,9 +52,9 @@ async def complete(visit: Visit) -> ASGIApp:
         completion = _Completion(visit, live, name, last.usage)
     else:
         request.messages = client_calls.restored(request.messages, earlier)
+        if last and client_calls.outgoing(last):  # Its results go to the new run.
+            await (await runner.cancel(last.id)).wait()
         completion = _Completion(visit, await _start(visit, runner, request), name, Usage())
-        if last and client_calls.outgoing(last):  # Its results have gone to the new run.
-            await runner.cancel(last.id)
     if not request.stream:
         return reply(await completion.whole())
     with_usage = bool((request.stream_options or {}).get("include_usage"))
