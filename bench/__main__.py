@@ -1,0 +1,89 @@
+"""Times callsheet against a scripted model on loopback, and prints Markdown tables."""
+
+import argparse
+import os
+import platform
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from bench import matrix, peers
+from bench.model import scripted_model
+
+OPEN_FILES = 16_384  # A server with 5,000 runs has two sockets for each.
+CHOICES = {
+    "parts": ("peers", "interfaces", "protocols", "help"),
+    "contenders": peers.PINS,
+    "workloads": peers.WORKLOADS,
+    "features": matrix.FEATURES,
+    "interfaces": matrix.INTERFACES,
+    "protocols": matrix.PROTOCOLS,
+}
+
+
+def shown(value):
+    match value:
+        case None:
+            return "n/a"
+        case float():
+            return f"{value:,.{0 if value >= 10 else 1 if value >= 1 else 2}f}"
+        case [only]:
+            return shown(only)
+        case [usual, large]:
+            return f"{shown(usual)} → {shown(large)} (×{shown(large / usual)})"
+    return value
+
+
+def print_table(rows):
+    print()
+    for n, row in enumerate(rows):
+        print(f"| {' | '.join(map(shown, row))} |", flush=True)
+        if n == 0:
+            print("|---" + "|--:" * (len(row) - 1) + "|")
+
+
+def time_help(turns):
+    def wall(*command):
+        began = time.perf_counter()
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return (time.perf_counter() - began) * 1000
+
+    commands = {
+        "callsheet --help": (Path(sys.executable).with_name("callsheet"), "--help"),
+        "python -c pass": (sys.executable, "-c", "pass"),
+    }
+    yield ["Command", "ms on the clock"]
+    for name, command in commands.items():
+        yield [f"`{name}`", median(wall(*command) for _ in range(turns))]
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m bench", description=__doc__)
+    for flag, names in CHOICES.items():
+        options = {"choices": names, "default": list(names), "help": ", ".join(names)}
+        parser.add_argument(f"--{flag}", nargs="+", metavar="NAME", **options)
+    parser.add_argument("--quick", action="store_true", help="3 turns for each figure, not 9")
+    args = parser.parse_args()
+    turns = 3 if args.quick else 9
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
+    print(f"Python {platform.python_version()}, {platform.system()}, {os.cpu_count()} cores")
+    with scripted_model() as url:
+        if "peers" in args.parts:
+            print_table(peers.compare(url, args.contenders, args.workloads, turns))
+        if "interfaces" in args.parts:
+            columns = {name: (name, "openai-chat") for name in args.interfaces}
+            print_table(matrix.tabulate(url, args.features, columns, turns))
+        for way in ("run", "stream") if "protocols" in args.parts else ():
+            columns = {f"{name}, {way}": (way, name) for name in args.protocols}
+            print_table(matrix.tabulate(url, args.features, columns, turns))
+    if "help" in args.parts:
+        print_table(time_help(turns))
+
+
+if __name__ == "__main__":
+    main()
