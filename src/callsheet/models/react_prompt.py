@@ -32,11 +32,11 @@ Examples:
 # language to write. Try a change with `bench/questions.py --set dev`.
 _EXAMPLES = """\
 Question: What is the opposite of tall?
-Thought: No tool is about this, and I know it.
+Thought: This fact never changes, so I need no tool.
 Final Answer: The opposite of tall is short.
 
 Question: Are the books Dune and Emma in stock?
-Thought: The tool check_stock is about this.
+Thought: I need to use the check_stock tool.
 Action: check_stock
 Action Input: {"title": "Dune"}
 Observation: {"copies": 4}
@@ -48,7 +48,7 @@ Thought: I have all the results.
 Final Answer: Dune has 4 copies in stock, and Emma has none.
 
 Question: ¿Qué comen los pandas?
-Thought: No tool is about this, and I know it.
+Thought: This fact never changes, so I need no tool.
 Final Answer: Los pandas comen bambú."""
 _CHINESE_EXAMPLES = """\
 Question: 熊猫吃什么？

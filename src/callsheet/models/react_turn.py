@@ -38,8 +38,8 @@ _MORE_ARGUMENTS = re.compile(r"""\s*+[]{},"].*""")
 _FENCE_LINE = re.compile(r"^[ \t]*+```\w*+[ \t\r]*+$", re.MULTILINE)
 # A thought of one clause, in the words that the prompt's examples lead to.
 _PLAN = re.compile(
-    r"(?:The tool|I need to use(?: the)?(?: tool)?|我需要使用) ?`?([\w-]++)"
-    r"(?:`? is about this|`?(?: tool)? to (?!.* but )[^.,;]*+|`? tool|`? ?工具)?[.。]?",
+    r"(?:I need to use(?: the)?(?: tool)?|我需要使用) ?`?([\w-]++)"
+    r"(?:`?(?: tool)? to (?!.* but )[^.,;]*+|`? tool|`? ?工具)?[.。]?",
     re.ASCII,
 )
 _NOTHING = ("none", "null", "n/a", "无", "無")
