@@ -119,15 +119,25 @@ class Runner:
         deps: Any = None,
         events: bool = False,
         unattended: bool = False,
+        thread: str | None = None,
+        turn: int = 0,
+        parent: State | None = None,
     ) -> Live:
-        """Open a direct run: check and make the calls of a reply that came from outside."""
+        """Open a direct run: check and make the calls of a reply that came from outside.
+
+        It raises `Conflict` if that turn of the thread is taken. Only `parent` counts as its past.
+        """
         kit = await self._kit(None, deps, (), False)
         kit.model, kit.shape, kit.unattended = None, None, unattended
         opened = Opened(
             run=_new_run_id(), question=[], declarations=NO_TOOLS, limits=self.limits, direct=True
         )
         self._sign(opened, caller)
-        record = Record(self.journal or Memory(), State([opened]), Past(), 0)
+        opened.thread, opened.turn = thread, turn
+        if parent:
+            opened.parent, opened.parent_steps = parent.id, len(parent.steps)
+        past = Past.of(opened, [parent.steps] if parent else [])
+        record = Record(self.journal or Memory(), State([opened]), past, 0)
         admit(reply, kit, caller, set())
         record.add(Replied(reply))
         return await self._open(record, kit, 0 if events else None)
@@ -175,6 +185,13 @@ class Runner:
         record = await self.load(run)
         await record.amend(steps)
         return self._launch(record, self._onlooker(record.state), "cancel")
+
+    async def follow(self, record: Record, *, drive: bool = False, events: bool = False) -> Live:
+        """Follow a run until it stops. If it has no driver, `drive` it or else cancel it."""
+        state = record.state
+        kit = await self.kit_for(state.opened) if drive else self._onlooker(state)
+        since = record.stored if events else None
+        return self._launch(record, kit, "drive" if drive else "outlast", since)
 
     def work(self, record: Record, kit: Kit) -> Live:
         """Drive a run that a cluster gave to this process, until it stops or another takes it."""

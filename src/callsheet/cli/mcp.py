@@ -1,0 +1,60 @@
+"""`mcp`: the tools as an MCP server on stdin and stdout."""
+
+import os
+import shlex
+import signal
+import sys
+from argparse import Namespace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import IO, Any
+
+from callsheet.cli.loading import load_agent
+from callsheet.cli.session import Session, login
+from callsheet.context import Caller
+from callsheet.errors import UsageError
+from callsheet.server.keys import HOME
+
+
+def serve(args: Namespace) -> int:
+    if not find_spec("mcp"):
+        raise UsageError('This needs an extra. In callsheet\'s folder, run: pip install ".[mcp]"')
+    # Before the user's code loads: what it and its children print or read must miss the protocol.
+    with os.fdopen(os.dup(0), "rb") as source, os.fdopen(os.dup(1), "w", encoding="utf-8") as sink:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+        sys.stdout = sys.stderr
+        agent = load_agent(args, needs_model=False)
+        file = Path((args.file or "").rsplit(".py:", 1)[0].removesuffix(".py") + ".py").resolve()
+        # A host starts us in any folder, so the journal is where its owner will look for it.
+        beside = file.is_file() and os.access(file.parent, os.W_OK)
+        journal = (file.parent if beside else Path.home()) / HOME / "journal.db"
+        place = repr(
+            (str(file) if file.is_file() else args.file, args.mcp, args.openapi, args.api_url)
+        )
+        with Session(agent if agent.runner.journal else agent.replace(journal=journal)) as session:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # A thread that reads can't be cancelled.
+            session.run(_serve(session, Caller(login(), args.scope), place, source, sink))
+    return 0
+
+
+async def _serve(
+    session: Session, caller: Caller, place: str, source: IO[bytes], sink: IO[str]
+) -> None:
+    from anyio import wrap_file
+    from mcp.server.stdio import stdio_server
+
+    from callsheet.server.mcp import Offer, with_raw
+
+    runner = session.agent.runner
+    await runner.store.ping()
+    path = getattr(runner.store, "path", None)  # A database's URL may hold a password.
+    journal = shlex.quote(str(path)) if path else "URL"
+    advice = "with: callsheet runs approve {} --journal {} (or deny)"
+    server = await Offer(
+        runner, caller, lambda id: advice.format(id, journal), place=place
+    ).server()
+    lines: Any = (with_raw(line).decode(errors="replace") async for line in wrap_file(source))
+    async with stdio_server(lines, wrap_file(sink)) as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
+    await runner.drain(runner.limits.tool_seconds)

@@ -1,0 +1,183 @@
+"""An agent's tools as an MCP server, on the official SDK. Each call is a run with no model."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.types import CallToolRequestParams, CallToolResult, ListToolsResult
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from callsheet.context import Caller
+from callsheet.jsontext import Json, encode, encode_for_wire
+from callsheet.messages import Image, ToolCall, ToolResult
+from callsheet.run.drive import spawn
+from callsheet.run.live import Live
+from callsheet.run.runner import Runner
+from callsheet.server import problems, repeats
+from callsheet.server.visit import Visit
+from callsheet.tools.toolbox import Toolbox
+
+Ask = ServerRequestContext[Any]
+VERSION = version("callsheet")
+RAW = f"raw-{os.urandom(8).hex()}"  # a key that no client can send
+# Every tool's schema is of this dialect. Older clients aren't told: some know only draft 7.
+DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+LOOPBACK = re.compile(r"https?://((?:localhost|127\.0\.0\.1|\[::1\])(?::\d+)?)")
+EARLIER = "[That is the outcome of this call as it was made earlier. It was not run a second time.]"
+_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def with_raw(message: bytes) -> bytes:
+    """Add a call's arguments as text, since the SDK's parser drops digits and repeated keys."""
+    with suppress(ValueError, KeyError, RecursionError):  # The SDK answers what is malformed.
+        outer = _members(message)
+        params = _members(outer["params"])
+        text = bytes(params.get("arguments", b"")).decode()
+        return encode(outer | {"params": params | {RAW: text}})
+    return message
+
+
+@dataclass
+class Offer:
+    """The tools of one caller."""
+
+    runner: Runner
+    caller: Caller
+    where: Callable[[str], str]  # from a run's id to where a person decides
+    admit: Callable[[Callable[[], Awaitable[Live]]], Awaitable[Live]] = lambda begin: begin()
+    place: str = ""  # tells these tools from others of the same names in one journal
+
+    async def server(self) -> Server[Any]:
+        await self.runner.toolbox.open()
+        toolbox = _unfolded(self.runner.toolbox, len(self.runner.toolbox.tools))
+        self.runner = replace(self.runner, toolbox=toolbox)
+        declared = toolbox.declarations(self.caller).by_name
+        return Server(
+            self.runner.name or "callsheet",
+            version=VERSION,
+            get_tool_input_schema=lambda name: getattr(declared.get(name), "parameters", None),
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+        )
+
+    async def _list(self, ask: Ask, params: object) -> ListToolsResult:
+        toolbox, caller = self.runner.toolbox, self.caller
+        root = {"type": "object"} | (DIALECT if ask.protocol_version >= "2026" else {})
+        tools = [
+            {
+                "name": one.name,
+                "description": one.description,
+                "inputSchema": one.parameters | root,
+                "annotations": {"readOnlyHint": tool.read_only, "idempotentHint": tool.idempotent},
+            }
+            for one, tool in zip(
+                toolbox.declarations(caller).tools, toolbox.visible(caller), strict=True
+            )
+        ]
+        return ListToolsResult.model_validate_json(encode_for_wire({"tools": tools}))
+
+    async def _call(self, ask: Ask, params: CallToolRequestParams) -> CallToolResult:
+        # The SDK cancels again at every await, and a run needs a few of those to stop cleanly.
+        task = spawn(self._run(ask, params.name))
+        try:
+            result = await asyncio.shield(task)
+        except Exception as error:
+            result = {"content": [_text(str(problems.of_error(error)))], "isError": True}
+        finally:
+            task.cancel()
+        return CallToolResult.model_validate_json(encode_for_wire(result))
+
+    async def _run(self, ask: Ask, name: str) -> Json:
+        if (text := (ask.params or {}).get(RAW)) is None:
+            raise problems.invalid("The request is not valid JSON, so nothing ran.")
+        call, events = ToolCall("", name, text), "progress_token" in (ask.meta or {})
+        place = self.place or self.runner.name
+        live = await self.admit(
+            partial(repeats.begin, self.runner, call, self.caller, place, events)
+        )
+        try:
+            done = 0.0
+            async for event in live:
+                if event.type == "progress":
+                    done = done + 1 if event.done is None else event.done
+                    await ask.session.report_progress(done, event.total, event.message)
+        except asyncio.CancelledError:
+            await repeats.leave(live)
+            raise
+        except Exception as error:
+            raise problems.interrupted(live.id, error) from None
+        return self._result(live, await repeats.tell(live))
+
+    def _result(self, live: Live, earlier: bool) -> Json:
+        state = live.record.state
+        [call] = state.calls.values()
+        outcome, text = call.late_outcome or call.outcome, call.late or call.result or ""
+        if state.status == "waiting":
+            text = (
+                f"{call.name} has not run: it waits for a person. {call.why} Tell the user to "
+                f"decide {self.where(live.id)}\nAfter that, make the same call for its outcome."
+            )
+        elif outcome is None:
+            text = f"{call.name} gave no result: its run ended as {state.status}."
+        images = [i for one in state.messages if isinstance(one, ToolResult) for i in one.images]
+        content = [_text(text), *map(_image, images), *[_text(EARLIER)] * earlier]
+        about = {"callsheet/run": live.id, "callsheet/outcome": outcome or state.status}
+        return {"content": content, "isError": outcome != "ok", "_meta": about}
+
+
+async def respond(visit: Visit) -> ASGIApp:
+    """`POST /mcp`. Nothing outlives the request, so any worker serves it, with no lifespan."""
+    _check_origin(visit)
+    body = [with_raw(await visit._receive())]
+    admit = partial(visit.admit, tied=False)
+    offer = Offer(visit.service.runner, visit.caller, lambda id: f"at {visit.link(id)}", admit)
+    most = len(body[0]) + visit.service.settings.body_bytes  # Our own limit has been applied.
+    transport = StreamableHTTPSessionManager(
+        await offer.server(), stateless=True, max_request_body_size=most
+    )
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body.pop()} if body else await receive()
+
+        async with transport.run():
+            await transport.handle_request(scope, replay, send)
+
+    return app
+
+
+def _check_origin(visit: Visit) -> None:
+    """After DNS rebinding a page's Origin matches the Host, so that counts only on loopback."""
+    headers, settings = visit.request.headers, visit.service.settings
+    if (origin := headers.get("origin")) is None or {"*", origin} & {*settings.cors}:
+        return
+    is_local = (local := LOOPBACK.fullmatch(origin)) and local[1] == headers.get("host")
+    if not is_local and origin.split("/") != (settings.public_url or "-").split("/")[:3]:
+        message = f"Pages from {origin!r:.100} may not call /mcp. Allow the origin with --cors."
+        raise problems.Problem(403, "forbidden", message)
+
+
+@lru_cache(16)
+def _unfolded(toolbox: Toolbox, size: int) -> Toolbox:
+    """The same tools, with no search in front of them however many they are."""
+    return Toolbox(toolbox.tools.values(), search_above=size)
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _image(image: Image) -> Json:
+    if head := re.match(r"data:([^;,]+)[^,]*;base64,", image.url):
+        return {"type": "image", "mimeType": head[1], "data": image.url[head.end() :]}
+    return {"type": "resource_link", "name": "image", "uri": image.url}

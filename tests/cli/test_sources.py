@@ -1,0 +1,157 @@
+"""`callsheet mcp`, and `--mcp` and `--openapi` with no Python file."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from mcp import Client, StdioServerParameters
+
+from tests.provider import calls, says
+from tests.server.harness import Client as HttpClient
+from tests.server.test_mcp import ask
+from tests.tools.service import Service
+
+TOOLS = """
+import os, sys
+from decimal import Decimal
+from callsheet import tool
+os.system("echo loading")
+
+@tool(read_only=True)
+def echo(amount: Decimal) -> str:
+    print("echoing")
+    os.system("echo a child")
+    return f"{amount}{sys.stdin.read()}"
+
+@tool(approval=True)
+def pay(cents: int) -> str:
+    return f"paid {cents} from {os.environ['ACCOUNT']}"
+
+@tool(scope="books")
+def audit() -> str:
+    return "balanced"
+"""
+DOCUMENT = """
+openapi: 3.1.0
+paths:
+  /orders/{id}:
+    parameters: [{in: path, name: id, schema: {type: integer}}]
+    get: {operationId: order}
+    post: {operationId: broken, parameters: [$ref: "#/nowhere"]}
+    delete: {operationId: drop}
+"""
+CALLSHEET = [sys.executable, "-m", "callsheet"]
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "shop.py").write_text(TOOLS)
+    return str(tmp_path / "shop.py")
+
+
+@pytest.fixture
+def shop(tmp_path):
+    (tmp_path / "shop.yaml").write_text(DOCUMENT)
+    with Service() as service:
+        service.flags = ["--openapi", str(tmp_path / "shop.yaml"), "--api-url", service.url]
+        yield service
+
+
+@contextmanager
+def started(*words, **options):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*CALLSHEET, *words], **pipes, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def client_of(*words, mode="auto", **env):
+    command = {"command": sys.executable, "args": [*CALLSHEET[1:], "mcp", *words]}
+    return Client(StdioServerParameters(**command, env=env, cwd="/"), mode=mode)
+
+
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_call_over_stdio_is_approved_at_a_terminal(cli, file, tmp_path, mode):
+    async with client_of(file, mode=mode, ACCOUNT="till") as client:
+        assert [one.name for one in (await client.list_tools()).tools] == ["echo", "pay"]
+        first, second = [await client.call_tool("pay", {"cents": 5}) for _ in range(2)]
+        assert first.is_error and first.content == second.content
+        words = shlex.split(re.search(r"callsheet (runs .*) \(", first.content[0].text)[1])
+        assert words[-1] == str(tmp_path / ".callsheet/journal.db")
+        assert cli(*words).returncode == 0
+        paid = await client.call_tool("pay", {"cents": 5})
+    assert (paid.is_error, paid.content[0].text) == (False, "paid 5 from till")
+
+
+def test_stdout_holds_only_the_protocol_and_digits_are_kept(file):
+    hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
+    hello["clientInfo"] = {"name": "test", "version": "1"}
+    with started("mcp", file, "--scope", "books") as process:
+
+        def send(method, params):
+            line = f'{{"jsonrpc": "2.0", "id": 1, "method": "{method}", "params": {params}}}'
+            print(line, file=process.stdin, flush=True)
+            return json.loads(process.stdout.readline())["result"]
+
+        send("initialize", json.dumps(hello))
+        assert len(send("tools/list", "{}")["tools"]) == 3
+        result = send("tools/call", '{"name":"echo","arguments":{"amount":1.00000000000000000001}}')
+        assert result["content"][0]["text"] == "1.00000000000000000001"
+        assert send("tools/call", '{"name":"echo","arguments":{"amount":1,"amount":2}}')["isError"]
+        assert (process.communicate()[0], process.returncode) == ("", 0)
+
+
+async def test_a_document_becomes_an_mcp_server(shop, tmp_path):
+    async with client_of(*shop.flags, HOME=str(tmp_path)) as client:
+        results = [await client.call_tool(name, {"id": 7}) for name in ("order", "drop")]
+    assert [one.meta["callsheet/outcome"] for one in results] == ["ok", "waiting"]
+    assert [(one.method, one.target) for one in shop.requests] == [("GET", "/orders/7")]
+    assert (tmp_path / ".callsheet/journal.db").exists()
+
+
+def test_tools_lists_both_kinds_and_names_what_it_skipped(cli, file, shop):
+    done = cli("tools", *shop.flags[:2], "--mcp", shlex.join([*CALLSHEET, "mcp", file]), "--json")
+    assert {one["name"] for one in json.loads(done.stdout)} == {"echo", "pay", "order", "drop"}
+    assert "broken" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["run", "chat"])
+def test_a_question_uses_a_document(cli, provider, shop, command):
+    provider.script(calls(("order", {"id": 7})), says("It is on its way."))
+    words = [command, *shop.flags, "--header", "X-Key: secret", *["Where?"] * (command == "run")]
+    done = cli(*words, typed="Where?\n")
+    assert (done.returncode, done.stdout) == (0, "It is on its way.\n")
+    assert [(one.target, one.headers["x-key"]) for one in shop.requests] == [
+        ("/orders/7", "secret")
+    ]
+
+
+def test_a_run_that_uses_an_mcp_server_waits_for_approval(cli, provider, file):
+    provider.script(calls(("echo", {"amount": 2})), says("Two."))
+    flags = ["--mcp", shlex.join([*CALLSHEET, "mcp", file]), "--journal", "runs.db", "--json"]
+    run = json.loads(cli("run", *flags, "Echo 2").stdout)
+    assert run["status"] == "waiting"
+    run = json.loads(cli("runs", "approve", run["id"], *flags).stdout)
+    assert (run["answer"], run["calls"][0]["result"]) == ("Two.", "2")
+
+
+def test_serve_offers_both_kinds(cli, provider, shop, file, tmp_path, monkeypatch):
+    assert "no model" in cli("serve", *shop.flags, "--port", 0, variables={}).stderr
+    monkeypatch.setenv("CALLSHEET_API_KEY", "the-single-key")
+    provider.script(calls(("order", {"id": 7})), says("Soon."))
+    flags = [*shop.flags, "--mcp", shlex.join([*CALLSHEET, "mcp", file]), "--port", "0"]
+    model = ["--model", "openai-chat:test", "--base-url", provider.url]
+    with started("serve", *flags, *model, cwd=tmp_path) as process:
+        with HttpClient(process.stdout.readline().split()[-1], "the-single-key") as client:
+            assert client.ask().json()["answer"] == "Soon."
+            assert not ask(client, "order", {"id": 8})["isError"]
+            assert ask(client, "echo", {"amount": 1})["_meta"]["callsheet/outcome"] == "waiting"
+        process.terminate()
+        assert process.wait() == 0
+    assert [one.target for one in shop.requests] == ["/orders/7", "/orders/8"]
