@@ -22,7 +22,7 @@ from callsheet import Model, Reply
 async def stand_in(self, request, sink):
     return Reply("An answer.")
 
-Model._post = stand_in
+Model.send = stand_in
 page = open(sys.argv[1], encoding="utf-8").read()
 with asyncio.Runner() as runner:
     for block in re.finditer(sys.argv[2], page, re.MULTILINE | re.DOTALL):
