@@ -22,13 +22,16 @@ export async function request(path, { body, headers = {}, ...options } = {}) {
     headers = { ...headers, "Content-Type": "application/json" };
     options = { ...options, method: "POST", body: JSON.stringify(body) };
   }
-  const response = await fetch(`api/${path}`, { ...options, headers, cache: "no-store" }).catch((error) => {
-    throw options.signal?.aborted ? error : new ApiError(0, t("The server can't be reached."));
-  });
+  const response = await fetch(`api/${path}`, { ...options, headers, cache: "no-store" }).catch(
+    (error) => {
+      throw options.signal?.aborted ? error : new ApiError(0, t("The server can't be reached."));
+    },
+  );
   if (response.ok) return response;
   if (response.status === 401) news.dispatchEvent(new Event("unauthorized"));
   const told = await response.json().catch(() => null); // A proxy's error is not JSON.
-  const message = told?.error?.message ?? t("The server answered {status}.", { status: response.status });
+  const message =
+    told?.error?.message ?? t("The server answered {status}.", { status: response.status });
   throw new ApiError(response.status, message);
 }
 
@@ -46,7 +49,8 @@ export const resume = (id, decisions) =>
 
 export const cancel = (id) => request(`${runPath(id)}/cancel`, { body: {} });
 
-export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+export const query = (values) =>
+  new URLSearchParams(Object.entries(values).filter(([, value]) => value));
 
 export const may = (me, scope) => me.scopes.includes(scope) || me.scopes.includes("*");
 

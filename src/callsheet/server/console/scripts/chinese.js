@@ -27,7 +27,8 @@ export default {
   "Sign in": "登录",
   "Stay signed in on this device": "在此设备上保持登录",
   "That key was not accepted.": "密钥无效。",
-  "Use the key that the server printed, or the one that you were given.": "请输入服务启动时显示的密钥，或分配给你的密钥。",
+  "Use the key that the server printed, or the one that you were given.":
+    "请输入服务启动时显示的密钥，或分配给你的密钥。",
 
   // Statuses and outcomes
   "Cancelled": "已取消",
@@ -49,7 +50,8 @@ export default {
   "Earlier messages": "更早的消息",
   "Enter sends. Shift + Enter starts a new line.": "Enter 发送，Shift + Enter 换行",
   "Image: {name}": "图片：{name}",
-  "Its calls appear as they run, and anything that needs approval waits for it.": "工具调用会实时显示，需要审批的操作会先等待批准。",
+  "Its calls appear as they run, and anything that needs approval waits for it.":
+    "工具调用会实时显示，需要审批的操作会先等待批准。",
   "New chat": "新对话",
   "Reasoning": "思考过程",
   "Reconnecting…": "正在重新连接…",
@@ -62,19 +64,22 @@ export default {
   "{count} tokens": "{count} 个 token",
 
   // Deciding
-  "A waiting call runs only once a person approves it, with exactly these arguments.": "等待中的调用经人批准后才会执行，参数与此处所示完全一致。",
+  "A waiting call runs only once a person approves it, with exactly these arguments.":
+    "等待中的调用经人批准后才会执行，参数与此处所示完全一致。",
   "An invisible character": "不可见字符",
   "Answered by {name}": "{name} 已提供结果",
   "Approve": "批准",
   "Approved by {name}": "{name} 已批准",
   "Asked by": "发起人",
-  "Calls that wait for approval, and writes whose outcome is unknown, appear here.": "等待审批的调用和结果未知的写操作会显示在这里。",
+  "Calls that wait for approval, and writes whose outcome is unknown, appear here.":
+    "等待审批的调用和结果未知的写操作会显示在这里。",
   "Checked by {name}": "{name} 已核实",
   "Denied by {name}": "{name} 已驳回",
   "Deny": "驳回",
   "It didn't happen": "未生效",
   "It happened": "已生效",
-  "It started, but nobody knows whether it took effect. Look in the system that it writes to.": "操作已开始，但无法确定是否生效。请到它写入的系统中核实。",
+  "It started, but nobody knows whether it took effect. Look in the system that it writes to.":
+    "操作已开始，但无法确定是否生效。请到它写入的系统中核实。",
   "No arguments.": "无参数。",
   "Nobody signed in": "匿名",
   "Nothing needs you": "暂无待办",
@@ -93,7 +98,8 @@ export default {
   "Its arguments changed after the approval.": "批准之后参数发生了变化。",
   "The client runs it.": "由客户端执行。",
   "The model was unsure of this call ({confidence}).": "模型对这次调用把握不足（{confidence}）。",
-  "The same call was made before, and may have taken effect.": "同样的调用之前执行过，可能已经生效。",
+  "The same call was made before, and may have taken effect.":
+    "同样的调用之前执行过，可能已经生效。",
   "The tool needs approval.": "此工具需要审批。",
   "rounds": "轮数",
   "tokens": "token 用量",
@@ -103,7 +109,8 @@ export default {
   "All": "全部",
   "Caller": "调用方",
   "Calls": "调用次数",
-  "Every question, from the chat or the API, is recorded here.": "来自对话或 API 的每个问题都会记录在这里。",
+  "Every question, from the chat or the API, is recorded here.":
+    "来自对话或 API 的每个问题都会记录在这里。",
   "Everyone's runs, newest first.": "所有人的运行，最新的在前。",
   "Newest": "最新",
   "No run matches": "没有符合条件的运行",
@@ -113,7 +120,7 @@ export default {
   "Status": "状态",
   "Thread": "会话",
   "Tokens": "Token",
-  "Took": "耗时",
+  "Elapsed": "历时",
   "Try other filters.": "请换个筛选条件。",
   "Your runs, newest first.": "你的运行，最新的在前。",
 
@@ -184,6 +191,7 @@ export default {
   "Slowest": "最长耗时",
   "The agent has none, or none that your key may use.": "智能体没有工具，或你的密钥无权使用。",
   "Try other words.": "请换个关键词。",
-  "What the model can call for you. The figures cover the latest 1,000 runs.": "模型可以为你调用的工具。统计范围是最近 1,000 次运行。",
+  "What the model can call for you. The figures cover the latest 1,000 runs.":
+    "模型可调用的工具，统计自最近 1,000 次运行。",
   "Writes": "写操作",
 };

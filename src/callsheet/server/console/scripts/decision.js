@@ -12,7 +12,7 @@ export const needsPerson = (run, call) => isPending(run, call) || isUnchecked(ca
 /** An entry for `sync`. `refresh` is awaited after a decision, and `full` adds the question. */
 export function decisionEntry(run, call, options) {
   const version = [stateOf(run, call), call.approved, stepsOf(run, "held", call).length].join();
-  return [`decision ${call.id}`, version, () => card(run, call, options)];
+  return [`decision ${run.id} ${call.id}`, version, () => card(run, call, options)];
 }
 
 function card(run, call, { me, refresh, full }) {
@@ -30,13 +30,20 @@ function card(run, call, { me, refresh, full }) {
   }
 
   if (!needsPerson(run, call)) fill(footer, h("p.verdict", verdictOf(run, call)));
-  else if (call.held === "client" && !unknown) fill(footer, h("p.muted", t("The program that asked runs this tool itself.")));
-  else if (!may(me, "approve")) fill(footer, h("p.muted", t("Someone with the approve scope must decide this.")));
+  else if (call.held === "client" && !unknown)
+    fill(footer, h("p.muted", t("The program that asked runs this tool itself.")));
+  else if (!may(me, "approve"))
+    fill(footer, h("p.muted", t("Someone with the approve scope must decide this.")));
   else offer(footer, unknown ? checks(call) : approvals(call), decide);
 
   return h(
     `article.card.decision${needsPerson(run, call) ? ".open" : ""}`,
-    h("header", h("h2", reveal(call.name)), badge(stateOf(run, call)), full && h("a", { href: runLink(run.id) }, t("View run"))),
+    h(
+      "header",
+      h("h2", reveal(call.name)),
+      badge(stateOf(run, call)),
+      full && h("a", { href: runLink(run.id) }, t("View run")),
+    ),
     declared?.description && h("p.muted.purpose", declared.description),
     argumentTable(argumentsOf(run, call)),
     h(
@@ -45,7 +52,14 @@ function card(run, call, { me, refresh, full }) {
       h("dd", h("strong", reveal(run.caller ?? t("Nobody signed in"))), " · ", when(since)),
       full && run.question && [h("dt", t("Question")), h("dd.asked", run.question)],
       h("dt", unknown ? t("What to check") : t("Why it waits")),
-      h("dd", unknown ? t("It started, but nobody knows whether it took effect. Look in the system that it writes to.") : whyOf(call)),
+      h(
+        "dd",
+        unknown
+          ? t(
+              "It started, but nobody knows whether it took effect. Look in the system that it writes to.",
+            )
+          : whyOf(call),
+      ),
     ),
     footer,
   );
@@ -53,12 +67,24 @@ function card(run, call, { me, refresh, full }) {
 
 // A choice with `ask` takes a line of text first, and is then confirmed.
 const approvals = ({ id }) => [
-  { label: t("Deny"), style: "", symbol: "x", ask: t("Reason, which the model will read"), make: (text) => ({ deny: { [id]: text } }) },
+  {
+    label: t("Deny"),
+    style: "",
+    symbol: "x",
+    ask: t("Reason, which the model will read"),
+    make: (text) => ({ deny: { [id]: text } }),
+  },
   { label: t("Approve"), style: ".primary", symbol: "check", make: () => ({ approve: [id] }) },
 ];
 
 const checks = ({ id }) => [
-  { label: t("It didn't happen"), style: "", symbol: "x", ask: t("What you found"), make: (text) => ({ deny: { [id]: text } }) },
+  {
+    label: t("It didn't happen"),
+    style: "",
+    symbol: "x",
+    ask: t("What you found"),
+    make: (text) => ({ deny: { [id]: text } }),
+  },
   {
     label: t("It happened"),
     style: "",
@@ -81,7 +107,10 @@ function offer(footer, choices, decide) {
     text.focus();
   }
   const choose = (choice) => (choice.ask ? confirm(choice) : decide(choice.make()));
-  return fill(footer, choices.map((one) => button(one.style, [icon(one.symbol), one.label], () => choose(one))));
+  return fill(
+    footer,
+    choices.map((one) => button(one.style, [icon(one.symbol), one.label], () => choose(one))),
+  );
 }
 
 export function whyOf({ why }) {
@@ -92,11 +121,15 @@ export function whyOf({ why }) {
 export function decidedBy({ approved, by, reason, result }) {
   const name = by ?? t("a program");
   if (result !== null) return t("Answered by {name}", { name });
-  return (approved ? t("Approved by {name}", { name }) : t("Denied by {name}", { name })) + (reason ? ` · ${reason}` : "");
+  return (
+    (approved ? t("Approved by {name}", { name }) : t("Denied by {name}", { name })) +
+    (reason ? ` · ${reason}` : "")
+  );
 }
 
 function verdictOf(run, call) {
   const [late, decided] = ["late", "decided"].map((kind) => stepsOf(run, kind, call).at(-1));
-  if (late) return `${late.by ? t("Checked by {name}", { name: late.by }) : t("Learned later")} · ${late.text}`;
+  if (late)
+    return `${late.by ? t("Checked by {name}", { name: late.by }) : t("Learned later")} · ${late.text}`;
   return decided ? decidedBy(decided) : t("The run was stopped.");
 }

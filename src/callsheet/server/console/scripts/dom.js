@@ -10,7 +10,8 @@ export function h(selector, ...children) {
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
-    else if (name === "style") for (const pair of Object.entries(value)) node.style.setProperty(...pair);
+    else if (name === "style")
+      for (const pair of Object.entries(value)) node.style.setProperty(...pair);
     else if (value != null && value !== false) node.setAttribute(name, value === true ? "" : value);
   }
   return fill(node, children);
@@ -24,7 +25,10 @@ export function fill(node, ...children) {
 
 export function icon(name) {
   const shapes = icons[name].map(([tag, attributes]) => svg(tag, attributes));
-  return fill(svg("svg", { viewBox: "0 0 24 24", class: `icon ${name}-icon`, "aria-hidden": true }), shapes);
+  return fill(
+    svg("svg", { viewBox: "0 0 24 24", class: `icon ${name}-icon`, "aria-hidden": true }),
+    shapes,
+  );
 }
 
 function svg(tag, attributes) {

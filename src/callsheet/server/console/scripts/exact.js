@@ -15,8 +15,8 @@ export function reveal(text) {
   });
 }
 
-/** Valid JSON text, indented and coloured. No token is changed. */
-export function indented(text) {
+/** Valid JSON text, indented and coloured. `show` is `reveal` for arguments. */
+function indented(text, show) {
   const tokens = tokensOf(text);
   const opens = (token) => token === "{" || token === "[";
   const closes = (token) => token === "}" || token === "]";
@@ -28,19 +28,22 @@ export function indented(text) {
     if (token === ",") return token + line(0);
     if (token === ":") return ": ";
     const kind = tokens[at + 1] === ":" ? "key" : token.startsWith('"') ? "string" : "literal";
-    return h(`bdi.${kind}`, { dir: "ltr" }, reveal(token));
+    const readable = kind === "literal" ? token : JSON.stringify(JSON.parse(token)); // 北, not \u5317
+    return h(`bdi.${kind}`, { dir: "ltr" }, show(readable));
   });
 }
 
-export const verbatim = (text) => h("pre.code", { tabindex: 0 }, reveal(text));
+export const verbatim = (text, show = String) => h("pre.code", { tabindex: 0 }, show(text));
 
-export const block = (text) =>
-  isStructure(text) ? h("pre.code", { tabindex: 0 }, indented(text)) : verbatim(text);
+export const block = (text, show = String) =>
+  isStructure(text) ? h("pre.code", { tabindex: 0 }, indented(text, show)) : verbatim(text, show);
 
 /** One row for each argument. Text is unescaped, so that a letter reads like a letter. */
 export function argumentTable(text) {
   const rows = membersOf(text).map(([name, value]) => {
-    const shown = value.startsWith('"') ? h("span.string", reveal(`"${JSON.parse(value)}"`)) : indented(value);
+    const shown = value.startsWith('"')
+      ? h("span.string", reveal(`"${JSON.parse(value)}"`))
+      : indented(value, reveal);
     return h("div", h("dt", reveal(name)), h("dd", shown));
   });
   return rows.length ? h("dl.arguments", rows) : h("p.muted", t("No arguments."));
@@ -48,5 +51,5 @@ export function argumentTable(text) {
 
 export function argumentLine(text) {
   const line = membersOf(text).map(([name, value]) => `${name}: ${value}`);
-  return h("span.argument-line", reveal(line.join(", ").slice(0, 200).toWellFormed()));
+  return h("span.argument-line", reveal(line.join(", ").slice(0, 200)));
 }

@@ -3,7 +3,8 @@
 import chinese from "./chinese.js";
 import { recall } from "./saved.js";
 
-export const language = () => recall("language") ?? (navigator.language.startsWith("zh") ? "zh-CN" : "en");
+export const language = () =>
+  recall("language") ?? (navigator.language.startsWith("zh") ? "zh-CN" : "en");
 
 export function t(english, values = {}) {
   const text = language() !== "en" && Object.hasOwn(chinese, english) ? chinese[english] : english;
@@ -26,9 +27,13 @@ export const moment = (at) =>
 export function ago(at) {
   const seconds = Date.now() / 1000 - at;
   if (seconds < 60) return t("just now");
-  if (seconds > 7 * 86400) return new Date(at * 1000).toLocaleDateString(language(), { dateStyle: "medium" });
+  if (seconds > 7 * 86400)
+    return new Date(at * 1000).toLocaleDateString(language(), { dateStyle: "medium" });
   const [size, unit] = unitOf(seconds);
-  return new Intl.RelativeTimeFormat(language(), { style: "short" }).format(-Math.floor(seconds / size), unit);
+  return new Intl.RelativeTimeFormat(language(), { style: "short" }).format(
+    -Math.floor(seconds / size),
+    unit,
+  );
 }
 
 function unitOf(seconds) {

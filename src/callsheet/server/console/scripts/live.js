@@ -14,7 +14,10 @@ export async function* follow({ id, response, signal }) {
   let since = "0"; // A `reset` goes back to the last result, so a new connection starts there too.
   for (let failures = 0; ; failures += 1) {
     try {
-      response ??= await request(`${runPath(id)}/events`, { signal, headers: { "Last-Event-ID": since } });
+      response ??= await request(`${runPath(id)}/events`, {
+        signal,
+        headers: { "Last-Event-ID": since },
+      });
       for await (const [event, eventId] of eventsOf(response)) {
         if (event.type === "run") [id, failures] = [event.id, 0];
         if (event.type === "result") since = eventId;
@@ -37,7 +40,11 @@ async function* eventsOf(response) {
     const frames = (rest + part.value).split("\n\n");
     rest = frames.pop();
     for (const frame of frames) {
-      const field = (name) => frame.split("\n").find((line) => line.startsWith(name))?.slice(name.length);
+      const field = (name) =>
+        frame
+          .split("\n")
+          .find((line) => line.startsWith(name))
+          ?.slice(name.length);
       const data = field("data: ");
       if (data) yield [parse(data), field("id: ")];
     }

@@ -58,11 +58,20 @@ async function show(main, me) {
   const focused = document.activeElement?.id;
   mark(section);
   main.inert = true;
-  const slow = setTimeout(() => signal.aborted || fill(main, skeleton()), main.firstChild ? 200 : 0);
+  const slow = setTimeout(
+    () => signal.aborted || fill(main, skeleton()),
+    main.firstChild ? 200 : 0,
+  );
   let page;
   try {
-    const open = PAGES.get(section) ?? (() => trouble({ status: 404, message: t("There is no such page.") }));
-    page = await open({ me, signal, id: decodeURIComponent(id), query: Object.fromEntries(new URLSearchParams(query)) });
+    const open =
+      PAGES.get(section) ?? (() => trouble({ status: 404, message: t("There is no such page.") }));
+    page = await open({
+      me,
+      signal,
+      id: decodeURIComponent(id),
+      query: Object.fromEntries(new URLSearchParams(query)),
+    });
   } catch (error) {
     page = trouble(error, () => show(main, me));
   }
@@ -77,15 +86,35 @@ async function show(main, me) {
 function mark(section) {
   for (const link of document.querySelectorAll(".sidebar nav a")) {
     link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
-    if (link.ariaCurrent) document.title = `${link.querySelector(".label").textContent} · callsheet`;
+    if (link.ariaCurrent)
+      document.title = `${link.querySelector(".label").textContent} · callsheet`;
   }
 }
 
-const skeleton = () => h("div.page.skeleton", { role: "status", "aria-label": t("Loading") }, h("i"), h("i"), h("i"), h("i"));
+const skeleton = () =>
+  h(
+    "div.page.skeleton",
+    { role: "status", "aria-label": t("Loading") },
+    h("i"),
+    h("i"),
+    h("i"),
+    h("i"),
+  );
 
 function trouble(error, retry) {
-  if (error.status === 404) return empty("search", t("Not found"), error.message, h("a.button", { href: "#/runs" }, t("All runs")));
-  return empty("circle-alert", t("That didn't work"), error.message, button("", [icon("rotate-cw"), t("Try again")], retry));
+  if (error.status === 404)
+    return empty(
+      "search",
+      t("Not found"),
+      error.message,
+      h("a.button", { href: "#/runs" }, t("All runs")),
+    );
+  return empty(
+    "circle-alert",
+    t("That didn't work"),
+    error.message,
+    button("", [icon("rotate-cw"), t("Try again")], retry),
+  );
 }
 
 start();

@@ -14,7 +14,8 @@ parser.inline.State = class extends parser.inline.State {
   scanDelims(start, canSplitWord) {
     const found = super.scanDelims(start, canSplitWord);
     const [before, after] = [this.src[start - 1] ?? " ", this.src[start + found.length] ?? " "];
-    if (!canSplitWord || !/[\p{Script=Han}\u3001-\u30ff\uff01-\uff60]/u.test(before + after)) return found;
+    if (!canSplitWord || !/[\p{Script=Han}\u3001-\u30ff\uff01-\uff60]/u.test(before + after))
+      return found;
     return { ...found, can_open: /\S/.test(after), can_close: /\S/.test(before) };
   }
 };
@@ -33,7 +34,8 @@ function build(root, tokens) {
   return root;
 }
 
-const link = (href, text) => h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, text);
+const link = (href, text) =>
+  h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, text);
 
 function container(token) {
   if (token.tag === "a") return link(token.attrGet("href"));
@@ -54,7 +56,10 @@ function leaf(token) {
     case "hr":
       return h("hr");
     case "image":
-      return link(token.attrGet("src"), t("Image: {name}", { name: token.content || token.attrGet("src") }));
+      return link(
+        token.attrGet("src"),
+        t("Image: {name}", { name: token.content || token.attrGet("src") }),
+      );
     default:
       return token.content;
   }

@@ -9,7 +9,8 @@ import { button, iconButton } from "./widgets.js";
 
 const COUNTED = 99;
 
-export const brand = () => h("span.brand", h("img", { src: "console/logo.svg", alt: "" }), "callsheet");
+export const brand = () =>
+  h("span.brand", h("img", { src: "console/logo.svg", alt: "" }), "callsheet");
 
 export function applyPreferences() {
   document.documentElement.lang = language();
@@ -17,7 +18,10 @@ export function applyPreferences() {
 }
 
 export function preferences(restart) {
-  const isDark = () => (recall("theme") ? recall("theme") === "dark" : matchMedia("(prefers-color-scheme: dark)").matches);
+  const isDark = () =>
+    recall("theme")
+      ? recall("theme") === "dark"
+      : matchMedia("(prefers-color-scheme: dark)").matches;
   const english = language() === "en";
   const theme = iconButton(isDark() ? "sun" : "moon", t("Switch theme"), () => {
     remember("theme", isDark() ? "light" : "dark");
@@ -28,7 +32,10 @@ export function preferences(restart) {
     remember("language", english ? "zh-CN" : "en");
     return restart();
   };
-  return [button(".quiet.small", [icon("languages"), english ? "中文" : "English"], translate), theme];
+  return [
+    button(".quiet.small", [icon("languages"), english ? "中文" : "English"], translate),
+    theme,
+  ];
 }
 
 export function sidebar(me, restart, signal) {
@@ -38,7 +45,9 @@ export function sidebar(me, restart, signal) {
     ["approvals", "inbox", t("Approvals"), count],
     ["runs", "activity", t("Runs")],
     ["tools", "wrench", t("Tools")],
-  ].map(([name, symbol, label, extra]) => h("a", { href: `#/${name}` }, icon(symbol), h("span.label", label), extra));
+  ].map(([name, symbol, label, extra]) =>
+    h("a", { href: `#/${name}` }, icon(symbol), h("span.label", label), extra),
+  );
   const signOut = () => {
     remember("key", null);
     return restart();
@@ -48,7 +57,8 @@ export function sidebar(me, restart, signal) {
     "aside.sidebar",
     brand(),
     h("nav", links),
-    me.model && h("div.served", h("span.muted", t("Model")), h("span", { title: me.model }, me.model)),
+    me.model &&
+      h("div.served", h("span.muted", t("Model")), h("span", { title: me.model }, me.model)),
     h("div.preferences", preferences(restart)),
     h(
       "div.account",
@@ -62,7 +72,9 @@ export function sidebar(me, restart, signal) {
 function keepCounting(count, signal) {
   const refresh = inTurn(async () => {
     const filters = [{ status: "waiting" }, { unknown: true }];
-    const pages = await Promise.all(filters.map((one) => listRuns({ ...one, limit: COUNTED + 1 }, signal)));
+    const pages = await Promise.all(
+      filters.map((one) => listRuns({ ...one, limit: COUNTED + 1 }, signal)),
+    );
     const { size } = new Set(pages.flatMap(({ runs }) => runs.map(({ id }) => id)));
     count.textContent = size > COUNTED ? `${COUNTED}+` : size || "";
   });

@@ -42,12 +42,20 @@ export const empty = (symbol, title, about, action) =>
   h("div.empty", h("span.emblem", icon(symbol)), h("h2", title), h("p.muted", about), action);
 
 export const notice = (tone, title, about, action) =>
-  h(`div.notice.${tone}`, icon(tone === "bad" ? "circle-alert" : "info"), h("div", h("strong", title), about && h("p", about)), action);
+  h(
+    `div.notice.${tone}`,
+    icon(tone === "bad" ? "circle-alert" : "info"),
+    h("div", h("strong", title), about && h("p", about)),
+    action,
+  );
 
 export const labelled = (label, ...content) => h("section.labelled", h("h3", label), content);
 
 export const facts = (pairs) =>
-  h("dl.facts", pairs.map(([name, value]) => value && h("div", h("dt", name), h("dd", value))));
+  h(
+    "dl.facts",
+    pairs.map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
+  );
 
 /** A button that is off while its `action` runs, and tells of its failure. */
 export function button(style, content, action, attributes = {}) {
@@ -68,7 +76,11 @@ export function button(style, content, action, attributes = {}) {
 }
 
 export const iconButton = (symbol, label, action, attributes) =>
-  button(".quiet.square", icon(symbol), action, { title: label, "aria-label": label, ...attributes });
+  button(".quiet.square", icon(symbol), action, {
+    title: label,
+    "aria-label": label,
+    ...attributes,
+  });
 
 /** Enter that ends an input method's composition is not a wish to send. Safari marks it 229. */
 export const isSend = (event) =>

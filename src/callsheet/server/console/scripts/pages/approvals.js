@@ -1,7 +1,7 @@
 // The inbox. A card keeps its place once decided, and new ones come last,
 // so that another call never slides under a pointer that is about to approve.
 
-import { listRuns, readRun } from "../api.js";
+import { listRuns, news, readRun } from "../api.js";
 import { isPending, isUnchecked } from "../calls.js";
 import { decisionEntry } from "../decision.js";
 import { h, sync } from "../dom.js";
@@ -16,20 +16,31 @@ export async function approvalsPage({ me, signal }) {
     tray(t("Waiting for a decision"), { status: "waiting" }, isPending),
     tray(t("Outcomes to check"), { unknown: true }, (run, call) => isUnchecked(call)),
   ];
-  const clear = empty("shield-check", t("Nothing needs you"), t("Calls that wait for approval, and writes whose outcome is unknown, appear here."));
+  const clear = empty(
+    "shield-check",
+    t("Nothing needs you"),
+    t("Calls that wait for approval, and writes whose outcome is unknown, appear here."),
+  );
   const refresh = inTurn(async () => {
     await Promise.all(trays.map((one) => one.load({ me, signal, refresh })));
     clear.hidden = trays.some(({ node }) => !node.hidden);
   });
   await refresh();
   poll(refresh, signal);
-  const about = t("A waiting call runs only once a person approves it, with exactly these arguments.");
-  return h("div.page.narrow", heading(t("Approvals"), about), trays.map(({ node }) => node), clear);
+  const about = t(
+    "A waiting call runs only once a person approves it, with exactly these arguments.",
+  );
+  return h(
+    "div.page.narrow",
+    heading(t("Approvals"), about),
+    trays.map(({ node }) => node),
+    clear,
+  );
 }
 
 function tray(title, filter, belongs) {
   const runs = new Map();
-  const shown = new Map(); // each call's id, and its run's
+  const shown = new Map(); // the calls that have had a card, in order
   const [cards, foot] = [h("div.stack", { tabindex: -1 }), h("div.more")];
   const node = h("section.tray", h("h2.section", title), cards, foot);
   let pages = 1;
@@ -47,17 +58,35 @@ function tray(title, filter, belongs) {
 
   async function load({ me, signal, refresh }) {
     const [found, hasMore] = await list(signal);
-    const isOpen = (run) => run.status === "running" || run.calls.some((call) => belongs(run, call));
-    const changed = [...found].filter(([id, updated]) => runs.get(id)?.updated !== updated).map(([id]) => id);
-    const left = [...runs.values()].filter((run) => !found.has(run.id) && isOpen(run)).map(({ id }) => id);
-    const read = (id) => readRun(id, signal).catch((error) => (error.status === 404 ? void runs.delete(id) : Promise.reject(error)));
+    const isOpen = (run) =>
+      run.status === "running" || run.calls.some((call) => belongs(run, call));
+    const changed = [...found]
+      .filter(([id, updated]) => runs.get(id)?.updated !== updated)
+      .map(([id]) => id);
+    const left = [...runs.values()]
+      .filter((run) => !found.has(run.id) && isOpen(run))
+      .map(({ id }) => id);
+    const read = (id) =>
+      readRun(id, signal).catch((error) => {
+        if (error.status !== 404) throw error;
+        runs.delete(id);
+      });
     for (const run of (await Promise.all([...changed, ...left].map(read))).filter(Boolean)) {
       runs.set(run.id, run);
-      for (const call of run.calls) if (belongs(run, call)) shown.set(call.id, run.id);
+      for (const call of run.calls)
+        if (belongs(run, call)) shown.set(`${run.id} ${call.id}`, [call.id, run.id]);
     }
-    const entries = [...shown].map(([callId, runId]) => {
+    if (changed.length) news.dispatchEvent(new Event("moved"));
+    const entries = [...shown.values()].map(([callId, runId]) => {
       const run = runs.get(runId);
-      return run && decisionEntry(run, run.calls.find(({ id }) => id === callId), { me, refresh, full: true });
+      return (
+        run &&
+        decisionEntry(
+          run,
+          run.calls.find(({ id }) => id === callId),
+          { me, refresh, full: true },
+        )
+      );
     });
     const more = () => {
       pages += 1;

@@ -1,6 +1,6 @@
 // A conversation. Its runs go on in the background, so leaving or reloading loses nothing.
 
-import { cancel, listRuns, readRun, request } from "../api.js";
+import { listRuns, read, readRun, request } from "../api.js";
 import { h, icon } from "../dom.js";
 import { t } from "../language.js";
 import { poll } from "../live.js";
@@ -17,9 +17,14 @@ export async function chatPage({ me, id, signal }) {
   const turns = [];
   const chat = { me, signal, changed };
   const running = () => turns.filter(({ run }) => run.status === "running");
-  const stop = () => Promise.all(running().map(({ run }) => run.id && cancel(run.id)));
+  const stop = () => Promise.all(running().map((turn) => turn.stop()));
   const box = composer(ask, stop);
-  const welcome = empty("message-square", t("Ask the agent"), t("Its calls appear as they run, and anything that needs approval waits for it."));
+  const welcome = empty(
+    "message-square",
+    t("Ask the agent"),
+    t("Its calls appear as they run, and anything that needs approval waits for it."),
+    !id && toolNames(signal),
+  );
   const log = h("div.turns");
   const earlier = button(".quiet.small", t("Earlier messages"), loadEarlier, { hidden: true });
   const scroller = followingScroller(h("div.transcript", welcome, earlier, log), signal);
@@ -56,7 +61,11 @@ export async function chatPage({ me, id, signal }) {
     scroller.toEnd();
     try {
       const body = { question, thread, stream: true, background: true };
-      const response = await request("agent", { body, signal, headers: { "Idempotency-Key": attempt.key } });
+      const response = await request("agent", {
+        body,
+        signal,
+        headers: { "Idempotency-Key": attempt.key },
+      });
       attempt = null;
       turn.follow(response).catch(complain);
     } catch (error) {
@@ -69,12 +78,41 @@ export async function chatPage({ me, id, signal }) {
   await Promise.all([threads.refresh(), id && loadEarlier()]);
   draw();
   // Someone else may decide a call that waits here.
-  poll(() => Promise.all(turns.filter(({ run }) => run.id && ["waiting", "running"].includes(run.status)).map((turn) => turn.refresh())), signal);
-  const toggle = button(".quiet.small.thread-toggle", [icon("list"), t("Threads")], () => {
-    toggle.ariaExpanded = String(page.classList.toggle("listing"));
-  }, { "aria-expanded": "false" });
-  const page = h("div.chat", toggle, threads.node, h("section.conversation", scroller.node, box.node));
+  poll(
+    () =>
+      Promise.all(
+        turns
+          .filter(({ run }) => ["waiting", "running"].includes(run.status))
+          .map((turn) => turn.refresh()),
+      ),
+    signal,
+  );
+  const toggle = button(
+    ".quiet.small.thread-toggle",
+    [icon("list"), t("Threads")],
+    () => {
+      toggle.ariaExpanded = String(page.classList.toggle("listing"));
+    },
+    { "aria-expanded": "false" },
+  );
+  const page = h(
+    "div.chat",
+    toggle,
+    threads.node,
+    h("section.conversation", scroller.node, box.node),
+  );
   return page;
+}
+
+/** What there is to ask about. The chat doesn't wait for it, and works without it. */
+function toolNames(signal) {
+  const node = h("div.tool-names");
+  const name = (tool) => h("a", { href: "#/tools", title: tool.description }, h("code", tool.name));
+  read("tools", { signal }).then(
+    ({ tools }) => node.append(...tools.slice(0, 6).map(name)),
+    () => {},
+  );
+  return node;
 }
 
 function composer(ask, stop) {
@@ -94,11 +132,25 @@ function composer(ask, stop) {
     submit();
   }
 
-  const text = h("textarea", { rows: 1, placeholder: t("Ask a question"), "aria-label": t("Question"), "data-focus": true, onkeydown });
-  const send = button(".primary.square", icon("arrow-up"), submit, { "aria-label": t("Send"), title: t("Send") });
-  const halt = button(".strong", [icon("square"), t("Stop")], () => stop().then(() => text.focus()));
+  const text = h("textarea", {
+    rows: 1,
+    placeholder: t("Ask a question"),
+    "aria-label": t("Question"),
+    "data-focus": true,
+    onkeydown,
+  });
+  const send = button(".primary.square", icon("arrow-up"), submit, {
+    "aria-label": t("Send"),
+    title: t("Send"),
+  });
+  const halt = button(".strong", [icon("square"), t("Stop")], () =>
+    stop().then(() => text.focus()),
+  );
   const hint = h("p.hint", t("Enter sends. Shift + Enter starts a new line."));
-  const setBusy = (busy) => ([send.hidden, halt.hidden] = [busy, !busy]);
+  function setBusy(busy) {
+    [send.hidden, halt.hidden] = [busy, !busy];
+    if (!busy) halt.ariaDisabled = null; // It may be waiting for a run that never began.
+  }
   return { node: h("div.composer", h("div.box", text, send, halt), hint), setBusy };
 }
 

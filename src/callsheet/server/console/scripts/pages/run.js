@@ -8,7 +8,6 @@ import { block, verbatim } from "../exact.js";
 import { stringify } from "../json.js";
 import { duration, moment, number, t } from "../language.js";
 import { follow, inTurn, poll } from "../live.js";
-import { markdown } from "../markdown.js";
 import { badge, button, chatLink, complain, facts, iconButton, labelled } from "../widgets.js";
 import { clockOf, timelineEntries } from "./timeline.js";
 
@@ -45,31 +44,51 @@ export async function runPage({ me, id, signal }) {
       ["top", run.status, () => top(run, me, refresh)],
       ["facts", version, () => figures(run)],
       end && ["end", version, () => end],
-      ...run.calls.filter((call) => needsPerson(run, call)).map((call) => decisionEntry(run, call, { me, refresh })),
+      ...run.calls
+        .filter((call) => needsPerson(run, call))
+        .map((call) => decisionEntry(run, call, { me, refresh })),
       ["timeline", 0, () => h("section", h("h2.section", t("Timeline")), timeline)],
-      run.status === "done" && ["answer", 0, () => answer(run)],
+      run.status === "done" && !run.steps[0].direct && ["answer", 0, () => answer(run)],
       ["given", 0, () => given(run)],
     ]);
   }
 
   await refresh();
-  poll(async () => (run.status !== "done" || run.calls.some((call) => needsPerson(run, call))) && refresh(), signal);
+  poll(
+    async () =>
+      (run.status !== "done" || run.calls.some((call) => needsPerson(run, call))) && refresh(),
+    signal,
+  );
   return page;
 }
 
 function top(run, me, refresh) {
   const letters = [...run.question];
-  const title = letters.length > TITLE_CHARS ? `${letters.slice(0, TITLE_CHARS).join("")}…` : run.question;
+  const title =
+    letters.length > TITLE_CHARS ? `${letters.slice(0, TITLE_CHARS).join("")}…` : run.question;
+  const action = (symbol, label, work) =>
+    button(".small", [icon(symbol), h("span", label)], work, { "aria-label": label });
   const actions = commands(me, run) && [
-    ["running", "waiting"].includes(run.status) && button(".small", [icon("square"), t("Stop")], () => cancel(run.id).then(refresh)),
-    button(".small", [icon("download"), t("Export")], () => download(run.id)),
+    ["running", "waiting"].includes(run.status) &&
+      action("square", t("Stop"), () => cancel(run.id).then(refresh)),
+    action("download", t("Export"), () => download(run.id)),
     run.status !== "running" && iconButton("trash-2", t("Delete"), () => remove(run.id)),
   ];
   const inChat = run.thread && run.caller === me.id;
   return h(
     "header.run-top",
-    h("div.crumbs", h("a", { href: "#/runs" }, t("Runs")), icon("chevron-right"), h("code", run.id)),
-    h("div.actions", inChat && h("a.button.small", { href: chatLink(run.thread) }, icon("message-square"), t("Open chat")), actions),
+    h(
+      "div.crumbs",
+      h("a", { href: "#/runs" }, t("Runs")),
+      icon("chevron-right"),
+      h("code", run.id),
+    ),
+    h(
+      "div.actions",
+      inChat &&
+        action("message-square", t("Open chat"), () => (location.hash = chatLink(run.thread))),
+      actions,
+    ),
     h("div.title", h("h1", title || t("A direct call")), badge(run.status)),
   );
 }
@@ -80,24 +99,36 @@ function figures(run) {
   return facts([
     [t("Started"), moment(run.opened)],
     [t("Working time"), duration(clockOf(run).total)],
-    [t("Tokens"), t("{input} in · {output} out", { input: number(usage.input_tokens), output: number(usage.output_tokens) })],
+    [
+      t("Tokens"),
+      t("{input} in · {output} out", {
+        input: number(usage.input_tokens),
+        output: number(usage.output_tokens),
+      }),
+    ],
     [t("Caller"), filtered({ caller }, caller)],
     [t("Thread"), filtered({ caller, thread }, thread)],
   ]);
 }
 
-const answer = (run) => h("section", h("h2.section", t("Answer")), h("div.card.answer", answerOf(run) ?? markdown(run.answer)));
+const answer = (run) =>
+  h("section", h("h2.section", t("Answer")), h("div.card.answer", answerOf(run)));
 
 function given(run) {
   const { instructions, question, declarations, limits, output } = run.steps[0];
   const parts = () => [
     instructions && labelled(t("Instructions"), verbatim(instructions)),
-    labelled(t("Question"), question.length === 1 ? verbatim(run.question) : block(stringify(question))),
+    labelled(
+      t("Question"),
+      question.length === 1 ? verbatim(run.question) : block(stringify(question)),
+    ),
     labelled(t("Tools"), block(stringify(declarations.tools))),
     output && labelled(t("Answer schema"), block(stringify(output))),
     labelled(t("Limits"), block(stringify(limits))),
   ];
-  return fold(".aside", [icon("chevron-right"), t("What the run was given")], () => h("div.call-details", parts()));
+  return fold(".aside", [icon("chevron-right"), t("What the run was given")], () =>
+    h("div.call-details", parts()),
+  );
 }
 
 async function download(id) {

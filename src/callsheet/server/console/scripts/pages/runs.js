@@ -11,21 +11,57 @@ export async function runsPage({ me, query, signal }) {
   const filters = { status, unknown, caller, thread };
   const link = (changes) => `#/runs?${encode({ ...filters, ...changes })}`;
   const [rows, body, pager] = [h("div"), h("div"), h("div.more")];
-  const columns = [t("Status"), t("Question"), t("Caller"), t("Calls"), t("Tokens"), t("Took"), t("Started")];
-  const table = h("div.card.runs", h("div.run-row.columns", columns.map((name) => h("span", name))), rows);
+  const columns = [
+    t("Status"),
+    t("Question"),
+    t("Caller"),
+    t("Calls"),
+    t("Tokens"),
+    t("Elapsed"),
+    t("Started"),
+  ];
+  const table = h(
+    "div.card.runs",
+    h(
+      "div.run-row.columns",
+      columns.map((name) => h("span", name)),
+    ),
+    rows,
+  );
 
   const nothing = () =>
     before || Object.values(filters).some(Boolean)
-      ? empty("search", t("No run matches"), t("Try other filters."), h("a.button", { href: "#/runs" }, t("All runs")))
-      : empty("activity", t("No runs yet"), t("Every question, from the chat or the API, is recorded here."), h("a.button.primary", { href: "#/chat" }, t("Ask a question")));
+      ? empty(
+          "search",
+          t("No run matches"),
+          t("Try other filters."),
+          h("a.button", { href: "#/runs" }, t("All runs")),
+        )
+      : empty(
+          "activity",
+          t("No runs yet"),
+          t("Every question, from the chat or the API, is recorded here."),
+          h("a.button.primary", { href: "#/chat" }, t("Ask a question")),
+        );
 
   async function refresh() {
     const { runs, next } = await listRuns({ ...filters, before }, signal);
-    sync(rows, runs.map((run) => [run.id, [run.updated, ago(run.opened)].join(), () => row(run)]));
+    sync(
+      rows,
+      runs.map((run) => [run.id, [run.updated, ago(run.opened)].join(), () => row(run)]),
+    );
     sync(body, [["body", runs.length > 0, () => (runs.length ? table : nothing())]]);
     sync(pager, [
-      before && ["newest", 0, () => h("a.button", { href: link({}) }, icon("arrow-left"), t("Newest"))],
-      next && ["older", next, () => h("a.button", { href: link({ before: next }) }, t("Older"), icon("arrow-right"))],
+      before && [
+        "newest",
+        0,
+        () => h("a.button", { href: link({}) }, icon("arrow-left"), t("Newest")),
+      ],
+      next && [
+        "older",
+        next,
+        () => h("a.button", { href: link({ before: next }) }, t("Older"), icon("arrow-right")),
+      ],
     ]);
   }
 
@@ -39,7 +75,15 @@ export async function runsPage({ me, query, signal }) {
     const apply = ({ target }) => (location.hash = link({ [name]: target.value.trim() }));
     const onkeydown = (event) => isSend(event) && apply(event);
     const oninput = (event) => event.target.value || apply(event);
-    return h("input", { id: `filter-${name}`, type: "search", value: filters[name], placeholder: label, "aria-label": label, onkeydown, oninput });
+    return h("input", {
+      id: `filter-${name}`,
+      type: "search",
+      value: filters[name],
+      placeholder: label,
+      "aria-label": label,
+      onkeydown,
+      oninput,
+    });
   }
 
   await refresh();
@@ -48,7 +92,10 @@ export async function runsPage({ me, query, signal }) {
   const statuses = ["running", "waiting", "done", "failed", "cancelled"];
   return h(
     "div.page",
-    heading(t("Runs"), seesAll ? t("Everyone's runs, newest first.") : t("Your runs, newest first.")),
+    heading(
+      t("Runs"),
+      seesAll ? t("Everyone's runs, newest first.") : t("Your runs, newest first."),
+    ),
     h(
       "div.filters",
       h(
@@ -69,7 +116,11 @@ function row(run) {
     "a.run-row",
     { href: runLink(run.id) },
     h("span", badge(run.status)),
-    h("span.question", h("span", run.question || t("A direct call")), run.unknown > 0 && badge("unknown")),
+    h(
+      "span.question",
+      h("span", run.question || t("A direct call")),
+      run.unknown > 0 && badge("unknown"),
+    ),
     h("span.muted", run.caller ?? "–"),
     h("span.muted", number(run.calls)),
     h("span.muted", number(run.usage.input_tokens + run.usage.output_tokens)),

@@ -7,7 +7,13 @@ import { brand, preferences } from "../shell.js";
 
 export function signInPage(refused, restart) {
   // No field has a name, so the browser itself could never send the key anywhere.
-  const key = h("input", { id: "key", type: "password", required: true, autocomplete: "current-password", placeholder: "cs-…" });
+  const key = h("input", {
+    id: "key",
+    type: "password",
+    required: true,
+    autocomplete: "current-password",
+    placeholder: "cs-…",
+  });
   const lasting = h("input", { type: "checkbox" });
   const wrong = h("p.wrong", { role: "alert", hidden: !refused }, t("That key was not accepted."));
 
@@ -26,7 +32,11 @@ export function signInPage(refused, restart) {
     h(
       "form.card",
       { onsubmit },
-      h("div", h("h1", t("Sign in")), h("p.muted", t("Use the key that the server printed, or the one that you were given."))),
+      h(
+        "div",
+        h("h1", t("Sign in")),
+        h("p.muted", t("Use the key that the server printed, or the one that you were given.")),
+      ),
       h("div.field", h("label", { for: "key" }, t("API key")), key, wrong),
       h("label.choice", lasting, t("Stay signed in on this device")),
       h("button.button.primary", t("Sign in")),

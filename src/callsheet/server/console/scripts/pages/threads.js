@@ -22,14 +22,25 @@ export function threadList({ me, signal, current }) {
     });
     sync(list, [
       ...entries,
-      !entries.length && ["none", 0, () => h("p.muted", t("Your conversations will be listed here."))],
+      !entries.length && [
+        "none",
+        0,
+        () => h("p.muted", t("Your conversations will be listed here.")),
+      ],
       next && ["more", next, () => button(".quiet.small", t("Show more"), () => load(next))],
     ]);
   }
 
   // The address may say #/chat already, and then no hashchange would come.
-  const onclick = ({ target }) => target.closest("a")?.hash === (location.hash || "#/chat") && dispatchEvent(new Event("hashchange"));
-  const node = h("aside.threads", { "aria-label": t("Threads"), onclick }, h("a.button", { href: "#/chat" }, icon("plus"), t("New chat")), list);
+  const onclick = ({ target }) =>
+    target.closest("a")?.hash === (location.hash || "#/chat") &&
+    dispatchEvent(new Event("hashchange"));
+  const node = h(
+    "aside.threads",
+    { "aria-label": t("Threads"), onclick },
+    h("a.button", { href: "#/chat" }, icon("plus"), t("New chat")),
+    list,
+  );
   return { node, refresh: inTurn(load) };
 }
 

@@ -10,8 +10,14 @@ import { facts, labelled, lookOf, tag } from "../widgets.js";
 /** The axis leaves out the time when the run stood still: a day's wait would flatten every bar. */
 export function clockOf(run) {
   const steps = run.steps.filter(({ kind }) => kind !== "late");
-  const stops = steps.flatMap((step, at) => (step.kind === "ended" && steps[at + 1] ? [[step.at, steps[at + 1].at]] : []));
-  const worked = (time) => stops.reduce((sum, [from, to]) => sum - Math.max(0, Math.min(time, to) - from), time - run.opened);
+  const stops = steps.flatMap((step, at) =>
+    step.kind === "ended" && steps[at + 1] ? [[step.at, steps[at + 1].at]] : [],
+  );
+  const worked = (time) =>
+    stops.reduce(
+      (sum, [from, to]) => sum - Math.max(0, Math.min(time, to) - from),
+      time - run.opened,
+    );
   const total = Math.max(worked(steps.at(-1).at), 1e-6);
   return { total, share: (time) => Math.min(Math.max(worked(time) / total, 0), 1) };
 }
@@ -23,7 +29,8 @@ export function timelineEntries(run) {
   let round = 0;
   const rows = run.steps.flatMap((step) => {
     if (step.kind === "noted") return [noteRow(step)];
-    if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status)) return [endRow(step)];
+    if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status))
+      return [endRow(step)];
     if (step.kind !== "replied") return [];
     const made = step.reply.calls.map(({ id }) => calls.get(id));
     const below = made.flatMap((call) => [...waitRows(run, call), callRow(run, call)]);
@@ -33,7 +40,10 @@ export function timelineEntries(run) {
     rows.push({ key: "now", ...lookOf("running"), name: t("Model"), about: t("Working…") });
   }
   const version = run.steps.length;
-  return [["axis", version, () => axis(clock)], ...rows.map((row) => [row.key, version, () => draw(row, clock)])];
+  return [
+    ["axis", version, () => axis(clock)],
+    ...rows.map((row) => [row.key, version, () => draw(row, clock)]),
+  ];
 }
 
 function modelRow({ n, at, seconds, reply }, round) {
@@ -58,7 +68,10 @@ function modelRow({ n, at, seconds, reply }, round) {
     symbol: "sparkles",
     tone: "busy",
     name: t("Model, round {round}", { round }),
-    about: t("{input} in · {output} out", { input: number(usage.input_tokens), output: number(usage.output_tokens) }),
+    about: t("{input} in · {output} out", {
+      input: number(usage.input_tokens),
+      output: number(usage.output_tokens),
+    }),
     tags: [
       retries.length > 0 && tag(t("Retries: {count}", { count: retries.length }), "warn"),
       reply.finish === "cut" && tag(t("Cut short"), "bad"),
@@ -79,7 +92,10 @@ function callRow(run, call) {
     inner: true,
     name: h("code", reveal(call.name)),
     about: argumentLine(argumentsOf(run, call)),
-    tags: [call.repairs.length > 0 && tag(t("Repaired"), "busy"), state !== "ok" && tag(label, tone)],
+    tags: [
+      call.repairs.length > 0 && tag(t("Repaired"), "busy"),
+      state !== "ok" && tag(label, tone),
+    ],
     began: call.began,
     seconds: call.outcome && call.began ? call.seconds : null,
     details: () => callDetails(run, call),
@@ -91,9 +107,25 @@ function waitRows(run, call) {
   return stepsOf(run, "held", call).map((held) => {
     const decided = stepsOf(run, "decided", call).find(({ n }) => n > held.n);
     const name = decided ? decidedBy(decided) : t("Held");
-    const about = decided ? t("after {time}", { time: duration(decided.at - held.at) }) : whyOf(held);
-    const details = () => h("div.call-details", labelled(t("Why it waits"), whyOf(held)), decided && labelled(t("Decision"), name));
-    return { key: held.n, symbol: "shield-check", tone: "warn", inner: true, name, about, began: held.at, details };
+    const about = decided
+      ? t("after {time}", { time: duration(decided.at - held.at) })
+      : whyOf(held);
+    const details = () =>
+      h(
+        "div.call-details",
+        labelled(t("Why it waits"), whyOf(held)),
+        decided && labelled(t("Decision"), name),
+      );
+    return {
+      key: held.n,
+      symbol: "shield-check",
+      tone: "warn",
+      inner: true,
+      name,
+      about,
+      began: held.at,
+      details,
+    };
   });
 }
 
@@ -107,8 +139,17 @@ function noteRow({ n, at, why, text }) {
     cancel: t("Asked to stop"),
     left: t("The caller left"),
   };
-  const details = text && (() => h("div.call-details", labelled(t("What the model was told"), verbatim(text))));
-  return { key: n, symbol: "info", tone: "plain", name: names[why], about: text, began: at, details };
+  const details =
+    text && (() => h("div.call-details", labelled(t("What the model was told"), verbatim(text))));
+  return {
+    key: n,
+    symbol: "info",
+    tone: "plain",
+    name: names[why],
+    about: text,
+    began: at,
+    details,
+  };
 }
 
 function endRow({ n, at, status, failure, message }) {
@@ -118,17 +159,32 @@ function endRow({ n, at, status, failure, message }) {
 }
 
 function axis({ total }) {
-  return h("div.step.axis", h("span", t("Step")), h("span.track", h("span", "0"), h("span", duration(total / 2)), h("span", duration(total))), h("span"));
+  return h(
+    "div.step.axis",
+    h("span", t("Step")),
+    h("span.track", h("span", "0"), h("span", duration(total / 2)), h("span", duration(total))),
+  );
 }
 
 function draw({ symbol, tone, inner, name, about, tags, began, seconds, details, open }, clock) {
   const [from, to] = [clock.share(began), clock.share(began + (seconds ?? 0))];
-  const bar = began && h(`i.bar.${tone}${seconds == null ? ".point" : ""}`, { style: { "--from": from, "--width": to - from } });
+  const bar =
+    began &&
+    h(`i.bar.${tone}${seconds == null ? ".point" : ""}`, {
+      style: { "--from": from, "--width": to - from },
+    });
   const line = h(
     `div.step${inner ? ".inner" : ""}`,
-    h("span.what", h(`span.dot.${tone}`, icon(symbol)), h("span.name", name), h("span.about", about), tags),
+    h(
+      "span.what",
+      h(`span.dot.${tone}`, icon(symbol)),
+      h("span.name", name),
+      h("span.about", about),
+      tags,
+    ),
     h("span.track", bar),
     h("span.took", seconds != null && duration(seconds)),
+    details && icon("chevron-right"),
   );
   return details ? fold("", line, details, open) : line;
 }

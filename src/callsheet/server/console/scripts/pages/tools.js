@@ -11,23 +11,44 @@ export async function toolsPage({ signal }) {
   const { tools, declarations } = await read("tools", { signal });
   const about = t("What the model can call for you. The figures cover the latest 1,000 runs.");
   if (!tools.length) {
-    return h("div.page", heading(t("Tools"), about), empty("wrench", t("No tools"), t("The agent has none, or none that your key may use.")));
+    return h(
+      "div.page",
+      heading(t("Tools"), about),
+      empty("wrench", t("No tools"), t("The agent has none, or none that your key may use.")),
+    );
   }
   const cards = tools.map((tool) => [`${tool.name} ${tool.description}`.toLowerCase(), card(tool)]);
-  const list = h("div.stack", cards.map(([, node]) => node));
+  const list = h(
+    "div.stack",
+    cards.map(([, node]) => node),
+  );
   const oninput = ({ target }) => {
     const found = cards.filter(([text]) => text.includes(target.value.trim().toLowerCase()));
-    fill(list, found.length ? found.map(([, node]) => node) : empty("search", t("No tool matches"), t("Try other words.")));
+    fill(
+      list,
+      found.length
+        ? found.map(([, node]) => node)
+        : empty("search", t("No tool matches"), t("Try other words.")),
+    );
   };
-  const search = h("input", { type: "search", placeholder: t("Find a tool"), "aria-label": t("Find a tool"), oninput });
-  const sent = fold(".aside", [icon("chevron-right"), t("Exactly what the model is sent")], () => block(stringify(declarations)));
+  const search = h("input", {
+    type: "search",
+    placeholder: t("Find a tool"),
+    "aria-label": t("Find a tool"),
+    oninput,
+  });
+  const sent = fold(".aside", [icon("chevron-right"), t("Exactly what the model is sent")], () =>
+    block(stringify(declarations)),
+  );
   return h("div.page", heading(t("Tools"), about, search), list, sent);
 }
 
 function card(tool) {
   const { calls = 0, errors, mean_seconds: mean, max_seconds: most } = tool.stats ?? {};
   const rate = calls > 0 && `${Number(((100 * errors) / calls).toFixed(1))}%`;
-  const approval = { always: t("Needs approval"), sometimes: t("May need approval") }[tool.approval];
+  const approval = { always: t("Needs approval"), sometimes: t("May need approval") }[
+    tool.approval
+  ];
   const summary = [
     icon("chevron-right"),
     h(
@@ -50,13 +71,26 @@ function card(tool) {
     ]),
   ];
   const details = () =>
-    h("div.call-details", labelled(t("Parameters"), parameters(tool.parameters)), labelled("JSON Schema", block(stringify(tool.parameters))));
+    h(
+      "div.call-details",
+      labelled(t("Parameters"), parameters(tool.parameters)),
+      labelled("JSON Schema", block(stringify(tool.parameters))),
+    );
   return fold(".card.tool", summary, details);
 }
 
 function parameters({ properties = {}, required = [] }) {
   const rows = Object.entries(properties).map(([name, schema]) =>
-    h("li", h("div.tags", h("code", name), h("span.muted", typeOf(schema)), !required.includes(name) && tag(t("Optional"))), schema.description && h("p.muted", schema.description)),
+    h(
+      "li",
+      h(
+        "div.tags",
+        h("code", name),
+        h("span.muted", typeOf(schema)),
+        !required.includes(name) && tag(t("Optional")),
+      ),
+      schema.description && h("p.muted", String(schema.description)),
+    ),
   );
   return rows.length ? h("ul.parameters", rows) : h("p.muted", t("No arguments."));
 }

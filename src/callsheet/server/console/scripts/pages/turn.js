@@ -1,7 +1,7 @@
 // One question and its answer in the chat. It is drawn from events while the run goes on,
 // and from the run's steps once it has stopped.
 
-import { readRun } from "../api.js";
+import { cancel, readRun } from "../api.js";
 import { answerOf, argumentsOf, callDetails, endNotice, stateOf } from "../calls.js";
 import { decisionEntry, needsPerson } from "../decision.js";
 import { fold, h, icon, sync } from "../dom.js";
@@ -17,6 +17,7 @@ export class Turn {
   #following = false;
   #offline = false;
   #frame = null;
+  #named = Promise.withResolvers();
   #reply = h("div.reply", { "aria-live": "polite" });
 
   /** `chat` has `me`, `signal`, and `changed`, which is called when the run starts or stops. */
@@ -31,10 +32,17 @@ export class Turn {
   }
 
   refresh = inTurn(async () => {
+    if (this.#following || !this.run.id) return;
     const run = await readRun(this.run.id, this.chat.signal);
-    if (!this.#following) this.#show(run);
+    if (run.status !== "running" && run.steps.length === this.run.steps.length) return;
+    this.#show(run);
     this.chat.changed();
   });
+
+  /** Stop may be pressed before the server has named the run. */
+  async stop() {
+    await cancel(this.run.id ?? (await this.#named.promise));
+  }
 
   /** Show the run's events until it stops. `response` is the stream that began it, if we did. */
   async follow(response) {
@@ -65,6 +73,7 @@ export class Turn {
     this.#offline = type === "offline";
     if (type === "run") {
       this.run.id = event.id;
+      this.#named.resolve(event.id);
       this.chat.changed();
     } else if (type === "reset") {
       parts.length = this.#settled;
@@ -76,7 +85,12 @@ export class Turn {
       else parts.push({ type: "call", call: event.call });
       if (type === "result") this.#settled = parts.length;
     } else if (type === "progress" && partOf(event.call_id)) {
-      partOf(event.call_id).progress = [event.message, event.total && `${event.done ?? 0}/${event.total}`].filter(Boolean).join(" ");
+      partOf(event.call_id).progress = [
+        event.message,
+        event.total && `${event.done ?? 0}/${event.total}`,
+      ]
+        .filter(Boolean)
+        .join(" ");
     }
   }
 
@@ -89,12 +103,17 @@ export class Turn {
       if (type === "text") return [[at, text, () => markdown(text)]];
       if (type === "reasoning") return [[`thought ${at}`, text, () => thought(text)]];
       if (type === "answer") return [["answer", 0, () => answerOf(run)]];
-      const line = [call.id, [stateOf(run, call), progress].join(), () => callLine(run, call, progress)];
+      const line = [
+        call.id,
+        [stateOf(run, call), progress].join(),
+        () => callLine(run, call, progress),
+      ];
       if (running || !needsPerson(run, call)) return [line];
       return [call.outcome && line, decisionEntry(run, call, { me, refresh })];
     });
     const end = !running && endNotice(run, me, refresh);
-    const working = () => h("p.working", icon("loader-circle"), this.#offline ? t("Reconnecting…") : t("Working…"));
+    const working = () =>
+      h("p.working", icon("loader-circle"), this.#offline ? t("Reconnecting…") : t("Working…"));
     this.#reply.ariaBusy = String(running);
     sync(this.#reply, [
       ...entries,
@@ -108,14 +127,17 @@ function partsOf(run) {
   const calls = new Map(run.calls.map((call) => [call.id, call]));
   const parts = run.steps.flatMap(({ kind, reply }, at) => {
     if (kind !== "replied" || run.steps[at + 1]?.why === "correction") return [];
-    const said = ["reasoning", "text"].filter((type) => reply[type].trim()).map((type) => ({ type, text: reply[type] }));
+    const said = ["reasoning", "text"]
+      .filter((type) => reply[type].trim())
+      .map((type) => ({ type, text: reply[type] }));
     return [...said, ...reply.calls.map(({ id }) => ({ type: "call", call: calls.get(id) }))];
   });
   if (run.status !== "done" || !run.steps[0].output) return parts;
   return [...parts.filter(({ type }) => type !== "text"), { type: "answer" }];
 }
 
-const thought = (text) => fold(".aside", [icon("chevron-right"), t("Reasoning")], () => h("p.thought", text));
+const thought = (text) =>
+  fold(".aside", [icon("chevron-right"), t("Reasoning")], () => h("p.thought", text));
 
 function callLine(run, call, progress) {
   const state = stateOf(run, call);
@@ -132,5 +154,10 @@ function callLine(run, call, progress) {
 
 function foot({ id, usage }) {
   const count = number(usage.input_tokens + usage.output_tokens);
-  return h("p.foot", h("a", { href: runLink(id) }, t("View run")), " · ", t("{count} tokens", { count }));
+  return h(
+    "p.foot",
+    h("a", { href: runLink(id) }, t("View run")),
+    " · ",
+    t("{count} tokens", { count }),
+  );
 }

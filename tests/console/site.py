@@ -1,0 +1,129 @@
+"""An agent served on a real socket: at the root with keys, and in a FastAPI app with cookies."""
+
+import asyncio
+import socket
+import threading
+from collections import defaultdict
+from decimal import Decimal
+from urllib.parse import quote
+
+import uvicorn
+from fastapi import FastAPI
+
+from callsheet import Agent, Caller, Context, ToolError, create_app, tool
+from callsheet.events import TextEvent
+from callsheet.messages import Reply
+from callsheet.testing import Script
+from tests.server.harness import Client, until
+
+CALLERS = {
+    "owner-key": Caller("owner", ["*"]),
+    "ann-key": Caller("ann"),
+    "manager-key": Caller("manager", ["approve"]),
+}
+
+
+def by_key(request):
+    return CALLERS.get(request.headers.get("authorization", "").removeprefix("Bearer "))
+
+
+def by_cookie(request):
+    return CALLERS.get(request.cookies.get("session"))
+
+
+class Halting(Script):
+    """A reply `(first, gate, rest)` streams its first part, and its rest once that gate opens."""
+
+    async def send(self, request, sink):
+        if not isinstance(self.replies[0], tuple):
+            return await super().send(request, sink)
+        first, gate, rest = self.replies.popleft()
+        self.requests.append(request)
+        sink(TextEvent(first))
+        await gate.passed()
+        sink(TextEvent(rest))
+        return Reply(first + rest)
+
+
+class Gate(threading.Event):
+    async def passed(self):
+        while not self.is_set():
+            await asyncio.sleep(0.01)
+
+
+class Site:
+    def __init__(self, journal):
+        self.model, self.effects, self.gates = Halting(), [], defaultdict(Gate)
+        self.agent = Agent(self.model, self._tools(), journal=journal)
+        keyed, host = create_app(self.agent, by_key), FastAPI()
+        host.mount("/in/house", create_app(self.agent, by_cookie))
+        self._servers = [self._serve(keyed), self._serve(host)]
+        self.url, self.host_url = (url for _, _, url in self._servers)
+        self.ann, self.owner = (Client(self.url, key) for key in ("ann-key", "owner-key"))
+
+    def _tools(self):
+        @tool(read_only=True)
+        async def look_up(ctx: Context, text: str, gate: str = "") -> str:
+            """Look something up.
+
+            Args:
+                text: What to look for.
+            """
+            if gate:
+                ctx.progress("Searching", 1, 2)
+                await self.gates[gate].passed()
+            if text == "nothing":
+                raise ToolError("There is no such thing.")
+            return f"Found {text}"
+
+        @tool(approval=True)
+        def pay(account: int, amount: Decimal, memo: str = "none") -> str:
+            """Pay money to an account."""
+            self.effects.append((account, amount))
+            return "Paid."
+
+        def ship(order: int) -> str:
+            """Send an order to the warehouse."""
+            raise ConnectionResetError
+
+        return [look_up, pay, ship]
+
+    @staticmethod
+    def _serve(app):
+        listener = socket.create_server(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        server = uvicorn.Server(
+            uvicorn.Config(app, log_config=None, ws="none", timeout_graceful_shutdown=1)
+        )
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        until(lambda: server.started)
+        return server, thread, url
+
+    def script(self, *replies):
+        self.model.replies.extend(replies)
+
+    def ask(self, question, *replies, **body):
+        """Ann asks over the API, and the model gives these replies."""
+        self.script(*replies)
+        return self.ann.ask(question, **body).json()
+
+    def cut_connections(self):
+        for connection in list(self._servers[0][0].server_state.connections):
+            connection.loop.call_soon_threadsafe(connection.transport.abort)
+
+    def reset(self):
+        for gate in self.gates.values():
+            gate.set()
+        until(lambda: not self.owner.runs(status="running"))
+        for run in self.owner.runs(limit=200):
+            self.owner.delete(f"/api/runs/{quote(run['id'])}").raise_for_status()
+        for record in (self.model.replies, self.model.requests, self.effects, self.gates):
+            record.clear()
+
+    def stop(self):
+        for client in (self.ann, self.owner):
+            client.close()
+        for server, thread, _ in reversed(self._servers):
+            server.should_exit = True
+            thread.join()

@@ -1,0 +1,94 @@
+from decimal import Decimal
+
+from playwright.async_api import expect
+
+from callsheet.testing import call
+from tests.console.person import button, in_browser, link, sign_in
+
+pytestmark = in_browser
+
+
+async def test_the_link_in_a_waiting_answer_lets_a_manager_approve_exact_arguments(site, page):
+    numbers = '"account": 12345678901234567891, "amount": 12345678901234567.89'
+    sent = f'{{{numbers}, "memo": "a\u202eb\u200b"}}'
+    run = site.ask("Pay the supplier.", call("pay", sent), "It is paid.")
+    await sign_in(page, run["url"], "wrong-key")
+    await expect(page.get_by_role("alert")).to_have_text("That key was not accepted.")
+    await page.get_by_label("API key").fill("密钥")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("alert")).to_be_visible()
+    await page.get_by_label("API key").fill("manager-key")
+    await page.keyboard.press("Enter")
+
+    shown = ["12345678901234567891", "12345678901234567.89", '"aU+202EbU+200B"']
+    await expect(page.locator(".arguments dd")).to_have_text(shown)
+    await expect(page.locator(".grounds")).to_contain_text("ann")
+    await button(page, "Approve").press("Enter")
+    await expect(page.locator(".answer")).to_have_text("It is paid.")
+    await expect(page.locator(".timeline")).to_contain_text("Approved by manager")
+    assert site.effects == [(12345678901234567891, Decimal("12345678901234567.89"))]
+
+
+async def test_a_denial_reaches_the_model_and_cards_keep_their_places(site, page):
+    first = site.ask("Pay one.", call("pay", account=1, amount=5))
+    second = site.ask("Pay two.", call("pay", account=2, amount=5), "Not paid.", "Paid.")
+    await sign_in(page, "/#/approvals", "manager-key")
+    await expect(page.locator(".count")).to_have_text("2")
+    await expect(page.locator(".asked")).to_have_text(["Pay two.", "Pay one."])
+    await expect(page.locator(".arguments").first).to_contain_text('"none"')  # a default
+    await button(page, "Deny").first.click()
+    await page.keyboard.type("Too much.")
+    await page.keyboard.press("Enter")
+    await expect(page.locator(".verdict")).to_have_text("Denied by manager · Too much.")
+    assert "Too much." in site.ann.await_status(second["id"], "done")["calls"][0]["result"]
+    await expect(page.locator(".asked")).to_have_text(["Pay two.", "Pay one."])
+    await expect(page.locator(".count")).to_have_text("1")
+
+    await button(page, "Approve").click()
+    site.ann.await_status(first["id"], "done")
+    assert site.effects == [(1, 5)]
+
+
+async def test_whoever_decides_second_sees_the_first_decision(site, page):
+    run = site.ask("Pay.", call("pay", account=1, amount=5), "Not paid.")
+    await sign_in(page, "/#/approvals", "manager-key")
+    approve = await button(page, "Approve").element_handle()
+    site.owner.post(f"/api/runs/{run['id']}/deny", json={"calls": [run["pending"][0]["id"]]})
+    await approve.dispatch_event("click")
+    await expect(page.locator(".verdict")).to_have_text("Denied by owner")
+    assert not site.effects
+
+
+async def test_a_caller_without_the_scope_is_offered_no_decision(site, page):
+    site.ask("Pay.", call("pay", account=1, amount=5))
+    await sign_in(page, "/#/approvals", "ann-key")
+    await expect(page.locator(".decision footer")).to_contain_text("the approve scope")
+    await expect(page.locator(".decision button")).to_have_count(0)
+    await button(page, "Sign out").click()
+    await page.reload()
+    await expect(page.get_by_label("API key")).to_be_visible()
+
+
+async def test_a_person_records_what_became_of_unknown_outcomes(site, page):
+    runs = [site.ask("Ship.", call("ship", order=order), "Unsure.") for order in (1, 2)]
+    await sign_in(page, "/#/approvals")
+    for done, verdict in enumerate(["It happened", "It didn't happen"], 1):
+        await button(page, verdict).first.click()
+        await page.get_by_label("What you found").fill("I asked the warehouse.")
+        await page.keyboard.press("Enter")
+        await expect(page.locator(".verdict")).to_have_count(done)
+    assert [site.ann.run(run["id"])["calls"][0]["late_outcome"] for run in runs] == ["failed", "ok"]
+    await link(page, "Runs").click()
+    await expect(page.locator("a.run-row")).to_have_count(2)
+    await link(page, "Approvals").click()
+    await expect(page.get_by_text("Nothing needs you")).to_be_visible()
+
+
+async def test_it_works_under_a_prefix_with_the_hosts_cookie_and_no_key(site, page):
+    run = site.ask("Pay.", call("pay", account=1, amount=5), "It is paid.")
+    cookie = {"name": "session", "value": "manager-key", "url": site.host_url}
+    await page.context.add_cookies([cookie])
+    await page.goto(f"{site.host_url}/in/house#/runs/{run['id']}")
+    await button(page, "Approve").click()
+    await expect(page.locator(".answer")).to_have_text("It is paid.")
+    await expect(button(page, "Sign out")).to_have_count(0)
