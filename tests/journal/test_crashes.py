@@ -48,8 +48,9 @@ async def test_kills_at_random_moments(agent, store, ledger, tmp_path):
         await append(steps, sync=sync)
         for step in steps:
             note(acknowledged, f"{step.run} {step.n} {step.at!r}")
+        appended.release()
 
-    async def work(life, unfinished, ready):
+    async def work(life, unfinished):
         """Take over the last life's runs, so that recovery is killed too, then start new ones."""
         store.append = append_and_say_so
         ids = itertools.chain(unfinished, (f"{life}.{n}" for n in itertools.count()))
@@ -58,17 +59,16 @@ async def test_kills_at_random_moments(agent, store, ledger, tmp_path):
             for id in ids:
                 await serve(agent, id)
 
-        await store.ping()
-        ready.release()
         await asyncio.gather(*(lane() for _ in range(3)))
 
     chance = random.Random(KILLS)
     for life in range(KILLS):
         runs = [*await store.runs(status="running"), *await store.runs(status="waiting")]
-        ready = FORK.Semaphore(0)
-        with process(work, life, [run.id for run in runs], ready) as child:
-            assert ready.acquire(timeout=30)
-            await asyncio.sleep(chance.uniform(0, 0.1))
+        appended = FORK.Semaphore(0)
+        with process(work, life, [run.id for run in runs]) as child:
+            for _ in range(chance.randrange(25)):  # So a slow machine gets as far as a fast one.
+                assert appended.acquire(timeout=30)
+            await asyncio.sleep(chance.uniform(0, 0.01))
         assert child.exitcode == -signal.SIGKILL
 
     marks, stored, unknown = marks_by_run(ledger), set(), Counter()
