@@ -1,5 +1,6 @@
 """`create_app` inside someone else's app."""
 
+import asyncio
 import runpy
 
 import pytest
@@ -7,6 +8,7 @@ from fastapi import FastAPI, HTTPException
 from starlette.testclient import TestClient
 
 from callsheet import Agent, Caller, create_app, tool
+from callsheet.server import sse
 from callsheet.testing import Script, call
 from tests.server.harness import ROOT
 
@@ -84,6 +86,27 @@ def test_cors_is_off_unless_asked_for(cors, allowed):
     for method in ("OPTIONS", "POST"):
         response = client.request(method, "/a/b/api/agent", headers=headers)
         assert ("access-control-allow-origin" in response.headers) == allowed
+
+
+async def test_a_reader_that_stays_stuck_counts_as_gone(monkeypatch):
+    monkeypatch.setattr(sse, "STALL_SECONDS", 0.05)
+    messages = [{"type": "http.request", "body": b'{"question": "Go.", "stream": true}'}]
+
+    async def forever() -> None:
+        """Never end."""
+        await asyncio.Event().wait()
+
+    async def receive():
+        return messages.pop() if messages else await forever()
+
+    async def send(message):
+        return message["type"] == "http.response.start" or await forever()
+
+    tools = [tool(forever, read_only=True)]
+    async with Agent(Script(call("forever")), tools, journal=":memory:") as agent:
+        scope = {"type": "http", "method": "POST", "path": "/api/agent", "headers": []}
+        await create_app(agent, lambda request: Caller("ann"))(scope, receive, send)
+        assert [run.status for run in await agent.runs()] == ["cancelled"]
 
 
 def test_a_broken_journal_is_503_and_not_ready(tmp_path):

@@ -27,13 +27,14 @@ HOME = Path(".callsheet")
 KEYS_FILE = HOME / "keys.json"
 OWN_KEY_FILE = HOME / "key"
 OWNER = Caller("owner", "*")  # Whoever holds the single key.
+Word = Annotated[str, Meta(pattern=r"\A\S(.*\S)?\Z")]
 Where = str | os.PathLike[str] | None
 
 
 class Key(Struct, frozen=True, forbid_unknown_fields=True):
-    name: Annotated[str, Meta(min_length=1)]
+    name: Word
     sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
-    scopes: tuple[str, ...] = ()
+    scopes: tuple[Word, ...] = ()
     rate: Annotated[float, Meta(gt=0)] | None = None  # runs a minute
 
 

@@ -6,21 +6,11 @@ from contextlib import suppress
 
 from callsheet.errors import JournalError, RunNotFound, UsageError
 from callsheet.journal.base import Store, Summary
-from callsheet.run.decisions import Decisions
-from callsheet.run.state import State
 from callsheet.server.problems import Problem, log
 from callsheet.server.service import Service
-from callsheet.steps import Step
 
 SWEEP_SECONDS = 2
 PAGE = 500
-
-
-class _Nothing(Decisions):
-    """A plain resume would also revive a run that was cancelled or failed a moment ago."""
-
-    def steps(self, state: State) -> list[Step]:
-        return []
 
 
 class Recovery:
@@ -62,7 +52,8 @@ class Recovery:
 
     async def _continue(self, id: str) -> None:
         service = self._service
-        state = (await service.runner.load(id)).state
+        record = await service.runner.load(id)
+        state = record.state
         if state.status != "running":
             return
         opened = state.opened
@@ -71,7 +62,7 @@ class Recovery:
         then, now = opened.declarations.by_name, kit.toolbox.declarations(state.caller).by_name
         if (then or now) and not then.keys() & now.keys() and not opened.direct:
             raise UsageError("It was started with other tools, so by another program.")
-        live = await service.admit(None, lambda: runner.resume(id, _Nothing.of()))
+        live = await service.admit(None, lambda: runner.follow(record, drive=True))
         log.info("run continued", extra={"fields": {"run": id}})
 
         def skip_if_broken(task: asyncio.Task[object]) -> None:
