@@ -155,3 +155,9 @@ def test_serve_offers_both_kinds(cli, provider, shop, file, tmp_path, monkeypatc
         process.terminate()
         assert process.wait() == 0
     assert [one.target for one in shop.requests] == ["/orders/7", "/orders/8"]
+
+
+def test_chat_asks_before_calling_an_mcp_server(cli, provider, file):
+    provider.script(calls(("echo", {"amount": 2})), says("Two."))
+    done = cli("chat", "--mcp", shlex.join([*CALLSHEET, "mcp", file]), typed="Echo 2\n")
+    assert "Waiting: echo" in done.stderr and len(provider.requests) == 1
