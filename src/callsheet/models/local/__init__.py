@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 MIN_CONFIDENCE = 0.5  # Even odds. docs/local-model.md has what other values let through.
 _DEFAULTS = {"temperature": 0, "max_tokens": 2048}
+_OPENER = "<tool_call>"  # of Granite, Qwen, GLM and Hermes
 _PATH = "/v1/chat/completions"
 
 
@@ -40,11 +41,16 @@ class Embedded:
         if any(getattr(message, "images", ()) for message in request.messages):
             raise ModelError("A local model reads text only. Use a hosted model for images.")
         engine = await self._engine()
-        if request.tools.tools and not await engine.takes_tools():
+        facts = await engine.facts()
+        if request.tools.tools and not facts["chat_template_caps"]["supports_tools"]:
             raise NoToolSupport("The model's chat template has no place for tools.")
         body = self._body(request, engine)
+        forced = request.tool_choice == "required" and _OPENER in facts["chat_template"]
+        if forced:  # llama.cpp allows prose before a required call, and a small model never stops.
+            body["messages"].append({"role": "assistant", "content": _OPENER})
+            body |= {"continue_final_message": True, "add_generation_prompt": False}
         async with engine.turn():
-            reply = await self._streamed(engine, body, sink) if sink else None
+            reply = await self._streamed(engine, body, sink) if sink and not forced else None
             if reply is None:
                 async with engine.request(_PATH, body) as response:
                     reply = PROTOCOL.read(await response.read(), self._target)

@@ -55,7 +55,7 @@ class Engine:
         self.failure: Future[str | None] = Future()  # None once the model is loaded
         self.failure.set_running_or_notify_cancel()  # so that no waiter cancels it for the others
         self._queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
-        self._takes_tools: bool | None = None
+        self._facts: Json = {}
         threading.Thread(target=self._greet, args=(source,), daemon=True).start()
 
     def _greet(self, source: str) -> None:
@@ -77,12 +77,12 @@ class Engine:
         self.process.stdin.close()
         shutil.rmtree(self.private, ignore_errors=True)
 
-    async def takes_tools(self) -> bool:
-        """Whether the chat template shows tools to the model. Some drop them silently."""
-        if self._takes_tools is None:
+    async def facts(self) -> Json:
+        """What llama.cpp says of the model, such as its chat template and what that can show."""
+        if not self._facts:
             async with self.request("/props") as response:
-                self._takes_tools = (await response.json())["chat_template_caps"]["supports_tools"]
-        return bool(self._takes_tools)
+                self._facts = await response.json()
+        return self._facts
 
     def turn(self) -> asyncio.Lock:
         """The queue of this event loop. The server takes the loops' requests one at a time."""
