@@ -16,7 +16,7 @@ import jiter
 from msgspec import Struct
 
 from callsheet.errors import ToolError, UsageError
-from callsheet.jsontext import Json
+from callsheet.jsontext import Json, encode
 from callsheet.tools.fitting import Fitting, Path, canonical, gaps, quote_decimals
 from callsheet.tools.places import DECIMAL, Outline
 from callsheet.tools.reading import Unreadable, read, write
@@ -29,8 +29,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("callsheet")
 
-# What a number looks like if a float may change it. A match inside a string only costs time.
-_DELICATE = re.compile(r"[0-9](?:[.eE]|[0-9]{15})")
+# A number that a float may change, or that has a shorter spelling: it is long, has an exponent, or
+# has a fraction that ends in 0. A match inside a string only costs time.
+_DELICATE = re.compile(r"[0-9](?:[0-9.]{15}|[eE]|\.[0-9]*+(?<=0))")
 
 
 class Invalid(Struct, frozen=True):
@@ -88,13 +89,16 @@ class Shape:
         """Give the text's one valid reading, or say why there is none."""
         try:
             text, value, repairs = read(text)
-            if self._builder and not _DELICATE.search(text) and self._validator.is_valid(value):
+            if self._builder and not self._is_delicate(text) and self._validator.is_valid(value):
                 return self._build(text, text, repairs)
             return self._fit(text, value, repairs)
         except Unreadable as error:
             return Invalid(f"The JSON is unreadable: {error}. {self._advice}")
         except RecursionError:
             return Invalid(f"The JSON is nested too deeply. {self._advice}")
+
+    def _is_delicate(self, text: str) -> bool:
+        return self._has_decimals or _DELICATE.search(text) is not None
 
     def _fit(self, text: str, value: Any, repairs: tuple[str, ...]) -> Parsed | Invalid:
         fitting = Fitting(typed=self._builder is not None, strict=self._strict)
@@ -134,13 +138,18 @@ class Shape:
 
     def shown(self, parsed: Parsed) -> str:
         """One spelling for all texts that mean the same, with the defaults filled in."""
-        given = read(parsed.json)[1]
-        value = canonical(given, self._root)
-        if self._fill(value, lambda: True) and not self._passes(value):
-            # Some default is no valid argument, like the None of `limit: int = None`.
-            value = canonical(given, self._root)
-            self._fill(value, lambda: self._passes(value))
-        return write(canonical(value, self._root), sort=True)
+        value = read(text := parsed.json)[1]
+        if self._has_defaults and self._fill(value, lambda: True):
+            if not self._passes(value):
+                # Some default is no valid argument, like the None of `limit: int = None`.
+                value = read(text)[1]
+                self._fill(value, lambda: self._passes(value))
+            text = write(value)
+        return write(canonical(value, self._root) if self._is_delicate(text) else value, sort=True)
+
+    @cached_property
+    def _has_defaults(self) -> bool:
+        return b'"default"' in encode(self.schema)
 
     def _fill(self, value: Any, passes: Callable[[], bool]) -> bool:
         """Fill the gaps whose defaults pass, trying each default once. Say if there were any."""
