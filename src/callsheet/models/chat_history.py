@@ -25,6 +25,7 @@ from callsheet.messages import (
 )
 
 NO_RESULT = "No result was recorded for this call."
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]|\A(?=[0-9-]|\Z)")  # Nor may a name start so.
 _ECHOED = {"reasoning_content": str, "reasoning_details": list, "extra_content": dict}
 
 
@@ -94,13 +95,13 @@ def read_messages(messages: Sequence[Any]) -> tuple[str, list[Message]]:
 def _mapping(item: Any, where: str) -> Mapping[str, Any]:
     if hasattr(item, "model_dump"):
         item = item.model_dump(exclude_none=True)
-    if not isinstance(item, Mapping):
+    if not isinstance(item, (dict, Mapping)):  # The first is far quicker to ask.
         raise UsageError(f"{where} must be an object, not {type(item).__name__}.")
     return item
 
 
 def _content(content: Any, where: str) -> tuple[str, tuple[Image, ...]]:
-    if isinstance(content, str | None):
+    if content is None or isinstance(content, str):
         return content or "", ()
     if not isinstance(content, list | tuple):
         raise UsageError(f"{where}.content must be text or a list of parts.")
@@ -135,8 +136,7 @@ def _call(item: Any, where: str, ids: set[str]) -> tuple[str, ToolCall]:
     while not wire_id or wire_id in ids:
         wire_id, n = f"h{n:08d}", n + 1
     ids.add(wire_id)
-    legal = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    legal = (legal if re.match(r"[A-Za-z_]", legal) else f"_{legal}")[:64]
+    legal = _ILLEGAL.sub("_", name)[:64]
     extra = entry.get("extra_content")
     opaque = {"extra_content": extra} if isinstance(extra, dict) else None
     arguments = raw if readable else "{}"

@@ -9,6 +9,10 @@ import aiohttp
 
 CONNECT_SECONDS = 15
 
+# asyncio allocates 256 KB for every read of a socket. glibc maps and unmaps so large a block each
+# time, until it has once seen a larger one freed (M_MMAP_THRESHOLD in mallopt(3)).
+bytes(2**19)
+
 
 class _Connector(aiohttp.TCPConnector):
     def __del__(self, _warnings: object = None) -> None:

@@ -78,7 +78,9 @@ class Past:
         """How many messages reach up to the last reply that was made under another prefix."""
         stale, start = 0, int(self.left_out > 0)
         for one in (*(turn.seen for turn in self.shown), state):
-            stale = max([stale, *(start + end for end, made in one.prefixes if made != prefix)])
+            for end, made in one.prefixes:
+                if made != prefix:
+                    stale = start + end
             start += len(one.messages)
         return stale
 
