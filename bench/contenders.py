@@ -7,7 +7,6 @@ reads one order a line, carries it out, and prints what it cost.
 import asyncio
 import inspect
 import json
-import resource
 import sys
 import time
 from functools import partial
@@ -179,9 +178,7 @@ async def main(name, url, *options):
             asks[spare] = globals()[name](url, tools, *options)
         work = partial(once, asks[spare], jobs.Job(*job), streamed)
         cost = await jobs.cpu_for_each(work, time.process_time, seconds, at_once) / at_once
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        megabytes = peak / 1024 ** (2 if sys.platform == "darwin" else 1)
-        print("cost", cost, time.process_time() * 1000, megabytes, flush=True)
+        print("cost", cost, time.process_time() * 1000, flush=True)
 
 
 if __name__ == "__main__":

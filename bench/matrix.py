@@ -12,9 +12,9 @@ import aiohttp
 from bench import interfaces
 from bench.cases import FEATURES, Setup
 from bench.interfaces import library, service
-from bench.jobs import cpu_for_each
+from bench.jobs import Job, cpu_for_each
 
-CELL_SECONDS = 0.6  # A cell takes no further turn after this long.
+CELL_SECONDS = 0.8  # A cell takes no further turn after this long.
 INTERFACES = {  # name: (how, the features that it doesn't have)
     "run": (partial(library, interfaces.run), ()),
     "stream": (partial(library, interfaces.stream), ()),
@@ -47,19 +47,21 @@ async def cell(url, feature, interface, protocol, turns):
     async def work(case, talk):
         await talk([case.job.anew() for _ in range(case.turns)])
 
+    until = time.monotonic() + CELL_SECONDS
     async with AsyncExitStack() as stack:
-        samplers, sent = [], []
+        samplers, first, sent = [], [], []
         for case in map(FEATURES[feature][2], sizes_of(feature)):
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             talk, clock = await stack.enter_async_context(how(Setup(case, url, folder, protocol)))
+            await talk([Job(tool=case.job.tool, form=case.job.form).anew()])  # Warms it up.
+            sample = partial(cpu_for_each, partial(work, case, talk), clock, at_once=case.at_once)
+            samplers.append(sample)
             before = await bytes_sent(url)
-            await work(case, talk)  # Warms it up.
-            sent.append((await bytes_sent(url) - before) * case.at_once)
-            once = partial(work, case, talk)
-            samplers.append(partial(cpu_for_each, once, clock, 0.03, case.at_once))
-        samples, until = [], time.monotonic() + CELL_SECONDS
-        while not samples or (len(samples) < turns and time.monotonic() < until):
-            samples.append([await sample() for sample in samplers])
+            first.append(await sample(seconds=0))
+            sent.append(await bytes_sent(url) - before)
+        samples = [first]
+        while len(samples) < turns and time.monotonic() < until:
+            samples.append([await sample(seconds=0.02) for sample in samplers])
     return list(map(median, zip(*samples, strict=True))), sent
 
 

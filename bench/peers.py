@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import psutil
+
 from bench.jobs import Job
 
 SDK = ("openai==3.77.0", "httpx2==2.18.4", "pydantic==2.14.4")
@@ -81,7 +83,8 @@ def started(name, url):
         print(json.dumps([*workload, seconds]), file=process.stdin, flush=True)
         for line in process.stdout:
             if line.startswith("cost "):
-                return Cost(*map(float, line.split()[1:]))
+                held = psutil.Process(process.pid).memory_info().rss / 2**20
+                return Cost(*map(float, line.split()[1:]), held)
         raise SystemExit(f"{name} failed. Its error is above.")
 
     function, _, journal = name.replace("-", "_").partition("+")
@@ -119,11 +122,11 @@ def compare(url, names, workloads, turns):
             take_turns(cold, turns // 3) if one == "start" else warm(WORKLOADS[one])
             for one in workloads
         ]
-        peaks = take_turns(lambda name: running[name](WORKLOADS["one-call"], 0).megabytes, 1)
-    yield ["CPU ms a run", *workloads, "peak MB"]
+        memory = take_turns(lambda name: running[name](WORKLOADS["one-call"], 0).megabytes, 1)
+    yield ["CPU ms a run", *workloads, "MB at the end"]
     for name in names:
-        yield [name, *(cost[name] for cost in costs), peaks[name]]
+        yield [name, *(cost[name] for cost in costs), memory[name]]
     if frameworks := FRAMEWORKS.keys() & names:
         for name in (name for name in names if name.startswith("callsheet")):
-            shares = [c[name] / min(c[peer] for peer in frameworks) for c in (*costs, peaks)]
+            shares = [c[name] / min(c[peer] for peer in frameworks) for c in (*costs, memory)]
             yield [f"**{name} ÷ best framework**", *(f"**{share:.2f}**" for share in shares)]

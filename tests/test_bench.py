@@ -1,0 +1,16 @@
+"""The benchmark still runs, and gets right answers. What it measures is not judged here."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+
+def test_the_benchmark_prints_its_tables():
+    flags = (
+        "--quick --parts peers protocols --contenders callsheet --workloads stream --features runs"
+    )
+    command = [sys.executable, "-m", "bench", *flags.split()]
+    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "\n| callsheet | " in done.stdout
+    assert done.stdout.count("\n| 1 run with one call | ") == 2
