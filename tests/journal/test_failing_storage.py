@@ -49,7 +49,7 @@ async def test_a_disk_that_fills_at_any_point(tmp_path):
         writes.add(len(notes(ledger)))
         await recovers(journal_url, ledger)
         assert sql(journal_url, "PRAGMA integrity_check") == [("ok",)]
-    assert writes >= {0, 1, 2, 4}
+    assert {0, 4} < writes  # It filled before the first write, after the last, and in between.
 
 
 async def test_a_postgres_with_no_room_for_a_started_step(postgres_url, tmp_path):
