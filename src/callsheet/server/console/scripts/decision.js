@@ -105,6 +105,7 @@ function offer(footer, choices, decide) {
     const send = button(".strong", label, () => decide(make(text.value.trim())));
     fill(footer, text, button(".quiet", t("Cancel"), back), send);
     text.focus();
+    footer.scrollIntoView({ block: "nearest" });
   }
   const choose = (choice) => (choice.ask ? confirm(choice) : decide(choice.make()));
   return fill(

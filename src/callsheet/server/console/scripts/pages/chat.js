@@ -66,10 +66,11 @@ export async function chatPage({ me, id, signal }) {
         signal,
         headers: { "Idempotency-Key": attempt.key },
       });
+      await turn.begin(response);
       attempt = null;
-      turn.follow(response).catch(complain);
     } catch (error) {
-      turns.pop().node.remove();
+      turns.splice(turns.indexOf(turn), 1);
+      turn.node.remove();
       draw();
       throw error;
     }

@@ -74,7 +74,7 @@ function top(run, me, refresh) {
     action("download", t("Export"), () => download(run.id)),
     run.status !== "running" && iconButton("trash-2", t("Delete"), () => remove(run.id)),
   ];
-  const inChat = run.thread && run.caller === me.id;
+  const inChat = run.thread && run.question && run.caller === me.id;
   return h(
     "header.run-top",
     h(

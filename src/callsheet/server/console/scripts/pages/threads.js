@@ -13,7 +13,8 @@ export function threadList({ me, signal, current }) {
 
   async function load(before) {
     const page = await listRuns({ caller: me.id, before, limit: 200 }, signal);
-    for (const run of page.runs) if (run.thread) runs.set(run.id, run);
+    // Direct calls, as over MCP, have a thread but no question.
+    for (const run of page.runs) if (run.thread && run.question) runs.set(run.id, run);
     if (before || next === undefined) next = page.next;
     const newest = [...runs.values()].sort((a, b) => b.opened - a.opened);
     const entries = [...Map.groupBy(newest, ({ thread }) => thread)].map(([name, turns]) => {
@@ -49,7 +50,7 @@ function line(name, turns, current) {
   return h(
     "a",
     { href: chatLink(name), "aria-current": current && "true" },
-    h("span.title", turns.at(-1).question || name),
+    h("span.title", turns.at(-1).question),
     h("span.muted", when(updated), ["running", "waiting"].includes(status) && badge(status)),
   );
 }

@@ -39,13 +39,20 @@ export class Turn {
     this.chat.changed();
   });
 
+  /** Follow the stream that answers the question. This ends once the server has named the run. */
+  async begin(response) {
+    const following = this.#follow(response);
+    await Promise.race([this.#named.promise, following]);
+    following.catch(complain);
+  }
+
   /** Stop may be pressed before the server has named the run. */
   async stop() {
     await cancel(this.run.id ?? (await this.#named.promise));
   }
 
   /** Show the run's events until it stops. `response` is the stream that began it, if we did. */
-  async follow(response) {
+  async #follow(response) {
     this.#following = true;
     try {
       for await (const event of follow({ id: this.run.id, response, signal: this.chat.signal })) {
@@ -63,7 +70,7 @@ export class Turn {
     this.#parts = partsOf(run);
     this.#settled = 0;
     this.#draw();
-    if (run.id && run.status === "running") this.follow().catch(complain);
+    if (run.id && run.status === "running") this.#follow().catch(complain);
   }
 
   #hear(event) {
