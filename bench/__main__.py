@@ -78,8 +78,9 @@ def main():
         if "interfaces" in args.parts:
             columns = {name: (name, "openai-chat") for name in args.interfaces}
             print_table(matrix.tabulate(url, args.features, columns, turns))
-        for way in ("run", "stream") if "protocols" in args.parts else ():
-            columns = {f"{name}, {way}": (way, name) for name in args.protocols}
+        if "protocols" in args.parts:
+            ways = [(way, name) for name in args.protocols for way in ("run", "stream")]
+            columns = {f"{name}, {way}": (way, name) for way, name in ways}
             print_table(matrix.tabulate(url, args.features, columns, turns))
     if "help" in args.parts:
         print_table(time_help(turns))

@@ -14,6 +14,7 @@ from functools import partial
 from bench import jobs
 
 TURNS = 50
+CLIENT = {"api_key": "none", "timeout": 600}  # In a crowd, the usual 5 s to connect can run out.
 
 
 def by_hand(tools, complete):
@@ -68,7 +69,7 @@ def bare_loop(url, tools):
 def openai_sdk(url, tools):
     from openai import AsyncOpenAI
 
-    client = AsyncOpenAI(base_url=url, api_key="none")
+    client = AsyncOpenAI(base_url=url, **CLIENT)
 
     async def complete(request):
         response = await client.chat.completions.create(**request)
@@ -100,7 +101,7 @@ def agno(url, tools):
     from agno.agent import Agent
     from agno.models.openai import OpenAIChat
 
-    model = OpenAIChat("scripted", base_url=url, api_key="none")
+    model = OpenAIChat("scripted", base_url=url, **CLIENT)
     agent = Agent(model=model, tools=tools, telemetry=False)
 
     async def ask(question, streamed):
@@ -116,7 +117,7 @@ def langchain(url, tools):
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
-    model = ChatOpenAI(model="scripted", base_url=url, api_key="none", use_responses_api=False)
+    model = ChatOpenAI(model="scripted", base_url=url, use_responses_api=False, **CLIENT)
     graph = create_agent(model, tools)
 
     async def ask(question, streamed):
@@ -133,7 +134,7 @@ def openai_agents(url, tools):
     import agents
     from openai import AsyncOpenAI
 
-    client = AsyncOpenAI(base_url=url, api_key="none")
+    client = AsyncOpenAI(base_url=url, **CLIENT)
     model = agents.OpenAIChatCompletionsModel("scripted", client)
     agent = agents.Agent("clerk", model=model, tools=list(map(agents.function_tool, tools)))
     options = {"max_turns": TURNS, "run_config": agents.RunConfig(tracing_disabled=True)}
@@ -149,11 +150,12 @@ def openai_agents(url, tools):
 
 
 def pydantic_ai(url, tools):
+    from openai import AsyncOpenAI
     from pydantic_ai import Agent
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
 
-    provider = OpenAIProvider(base_url=url, api_key="none")
+    provider = OpenAIProvider(openai_client=AsyncOpenAI(base_url=url, **CLIENT))
     agent = Agent(OpenAIChatModel("scripted", provider=provider), tools=tools, name="clerk")
 
     async def ask(question, streamed):

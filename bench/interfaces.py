@@ -113,7 +113,7 @@ async def service(client, setup):
             text = await response.text()
         if response.status != 200:
             raise AssertionError(f"{path} gave {response.status}: {text:.500}")
-        return json.loads(text.rpartition("data: ")[2])
+        return json.loads(text.rpartition("data: ")[2].partition("\n")[0])  # MCP answers in SSE.
 
     def clock():
         ours.send(True)
@@ -125,7 +125,11 @@ async def service(client, setup):
         server.start()
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     try:
-        async with aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as session:
+        options = {
+            "connector": aiohttp.TCPConnector(limit=0),
+            "timeout": aiohttp.ClientTimeout(600),
+        }
+        async with aiohttp.ClientSession(url, **options) as session:
             yield (lambda jobs: client(post, jobs)), clock
     finally:
         server.kill()

@@ -14,7 +14,7 @@ from bench.cases import FEATURES, Setup
 from bench.interfaces import library, service
 from bench.jobs import Job, cpu_for_each
 
-CELL_SECONDS = 0.8  # A cell takes no further turn after this long.
+CELL_SECONDS = 0.6  # A cell takes no further turn after this long.
 INTERFACES = {  # name: (how, the features that it doesn't have)
     "run": (partial(library, interfaces.run), ()),
     "stream": (partial(library, interfaces.stream), ()),
@@ -25,7 +25,7 @@ INTERFACES = {  # name: (how, the features that it doesn't have)
     "Chat": (partial(service, interfaces.chat_completions), ()),
     "MCP": (partial(service, interfaces.mcp), ("react", "words", "typed", "turns", "thread")),
 }
-PROTOCOLS = ("openai-chat", "openai-responses", "anthropic", "gemini")
+PROTOCOLS = ("openai-responses", "anthropic", "gemini")  # The interfaces speak `openai-chat`.
 
 
 async def bytes_sent(url):

@@ -13,4 +13,4 @@ def test_the_benchmark_prints_its_tables():
     done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "\n| callsheet | " in done.stdout
-    assert done.stdout.count("\n| 1 run with one call | ") == 2
+    assert "\n| 1 run with one call | " in done.stdout
