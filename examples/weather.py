@@ -28,7 +28,7 @@ def get_current_weather(location: str) -> str:
     Args:
         location: The city's name, in the user's language.
     """
-    # A small model repeats a finished sentence far more faithfully than it translates fields.
+    # A small model answers in the language of the result, and garbles what it has to translate.
     for city, sky, chinese_city, chinese_sky, degrees in SAMPLE_WEATHER:
         if chinese_city in location:
             return f"{chinese_city}现在的天气：{chinese_sky}，气温 {degrees}°C。（示例数据）"

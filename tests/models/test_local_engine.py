@@ -1,6 +1,7 @@
 """The process that serves a model: sharing, privacy, queueing, cancelling, errors and exit."""
 
 import asyncio
+import multiprocessing
 import os
 import signal
 import socket
@@ -92,6 +93,23 @@ async def test_many_runs_on_many_loops_share_one_process_and_get_their_own_repli
     threads = [asyncio.to_thread(asyncio.run, crowd()) for _ in range(3)]
     assert await asyncio.gather(crowd(), *threads) == [list(range(1, 21))] * 4
     assert len(set(psutil.Process().children()) - before) == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+async def test_a_fork_gets_its_own_process_and_leaves_the_parents_alone(tiny):
+    engine = await engine_for(str(tiny))
+
+    def child():
+        reply = asyncio.run(embedded(tiny, max_tokens=2).send(HELLO, None))
+        stop_all()
+        sys.exit(reply.text != "!!")
+
+    fork = multiprocessing.get_context("fork").Process(target=child)
+    fork.start()
+    fork.join()
+    assert fork.exitcode == 0
+    assert await engine_for(str(tiny)) is engine
+    assert (await embedded(tiny, max_tokens=2).send(HELLO, None)).text == "!!"
 
 
 async def test_no_port_is_open_and_the_socket_is_private(tiny):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from callsheet.errors import ModelError
 from callsheet.events import Delta, Sink, TextEvent
 from callsheet.jsontext import Json, encode_for_wire
-from callsheet.messages import Reply, Request
+from callsheet.messages import Message, Reply, Request, ToolResult
 from callsheet.models.chat import PROTOCOL
 from callsheet.models.faults import NoToolSupport
 from callsheet.models.local.files import resolve
@@ -72,6 +72,7 @@ class Embedded:
         return await engine_for(self._source)
 
     def _body(self, request: Request, engine: "Engine") -> Json:
+        request = replace(request, messages=[_as_json(message) for message in request.messages])
         body = _DEFAULTS | json.loads(encode_for_wire(PROTOCOL.body(request, self._target, False)))
         for message in body["messages"]:
             for call in message.get("tool_calls", ()):
@@ -109,3 +110,11 @@ class Embedded:
                     if not shown and "n_probs" in body and b'"tool_calls":[' in data:
                         return None
         return reader.finish()
+
+
+def _as_json(message: Message) -> Message:
+    """Small models learnt from results in JSON. Given bare text, Granite may invent an answer."""
+    if not isinstance(message, ToolResult) or message.text.startswith(("{", "[")):
+        return message
+    wrapped = {"error" if message.failed else "result": message.text}
+    return replace(message, text=json.dumps(wrapped, ensure_ascii=False))

@@ -21,10 +21,9 @@ _UNKNOWN, _CONTROL, _USER_DEFINED = 2, 3, 4
 class Markup:
     def __init__(self, tokens: Iterable[str]) -> None:
         tokens = [token for token in tokens if len(token) > 1]
-        whole = "|".join(map(re.escape, tokens)) or "(?!)"
-        split = "|".join(re.escape(token[0] + _SPACE + token[1:]) for token in tokens) or "(?!)"
-        self._whole = re.compile(f"(?={whole}).", re.DOTALL)  # by lookahead, as tokens can overlap
-        self._split = re.compile(f"(?={split})(.){_SPACE}", re.DOTALL)
+        self._whole = re.compile(_ahead(tokens) + ".", re.DOTALL)
+        split = [token[0] + _SPACE + token[1:] for token in tokens]
+        self._split = re.compile(f"{_ahead(split)}(.){_SPACE}", re.DOTALL)
 
     def defuse(self, value: Any) -> Any:
         """The JSON value, with no control token in any of its strings."""
@@ -40,6 +39,14 @@ class Markup:
     def restore(self, text: str) -> str:
         """Take our spaces out of what the model copied."""
         return self._split.sub(r"\1", text)
+
+
+def _ahead(tokens: list[str]) -> str:
+    """A lookahead, since tokens can overlap. First characters go first: there can be thousands."""
+    if not tokens:
+        return "(?!)"
+    firsts = re.escape("".join({token[0] for token in tokens}))
+    return f"(?=[{firsts}])(?={'|'.join(map(re.escape, tokens))})"
 
 
 def special_tokens(path: Path) -> list[str]:
