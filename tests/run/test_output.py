@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from callsheet import Agent, Limits, RunFailed, tool
 from callsheet.testing import Script, call
+from tests.provider import says
 
 
 class Review(BaseModel):
@@ -92,3 +93,10 @@ def test_mypy_infers_the_answers_type(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
     done = subprocess.run([*command, tmp_path / "typed.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("output", [dict, dict[str, object], {}])
+async def test_any_object_is_plain_json_mode(provider, output):
+    provider.script(says("[1]"), says('{"a": 1}'))
+    assert (await Agent(provider.model()).run("Go", output=output)).answer == {"a": 1}
+    assert provider.requests[0]["response_format"] == {"type": "json_object"}

@@ -22,6 +22,8 @@ from callsheet.models.vendors import Vendor
 
 _FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 _JSON = re.compile(r'\{\s*["}]|\A\s*(\[|```|(".*"|[-+.\deE]+|true|false|null)\s*\Z)')
+# These ask for no more than plain JSON mode gives.
+_ANY_OBJECT = ({"type": "object"}, {"type": "object", "additionalProperties": True})
 
 
 class _Wrapper(Struct, forbid_unknown_fields=True):
@@ -31,7 +33,7 @@ class _Wrapper(Struct, forbid_unknown_fields=True):
 
 
 async def typed_reply(send: Send, vendor: Vendor, request: Request, sink: Sink | None) -> Reply:
-    schema = request.output or {}
+    schema = request.output if request.output and request.output not in _ANY_OBJECT else {}
     wrapped = bool(schema) and not _is_object(schema)
     if wrapped:
         schema = _wrap(schema)

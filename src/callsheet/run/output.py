@@ -13,7 +13,9 @@ def shape_of(output: object) -> Shape | None:
     """The checks for `output=`: a type, a JSON Schema, or None or `str` for plain text."""
     if isinstance(output, str):
         raise UsageError(f"output= takes a type or a JSON Schema, not the text {output!r:.60}.")
-    return None if output is None or output is str else Shape.of(output, strict=True)
+    if output is None or output is str:
+        return None
+    return Shape.of(dict if output == {} else output, strict=True)
 
 
 def judge(drive: Drive, reply: Reply) -> Ended | Noted:
