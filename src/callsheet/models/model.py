@@ -210,8 +210,10 @@ class Model:
         A fault is left for the request to meet, where it is retried or falls back.
         """
         if self._target.vendor.name == "local":
-            with suppress(ModelError, UsageError):
-                await (self._embedded or self._embed()).prepare()
+            from callsheet.models.local import Embedded
+
+            with suppress(ModelError, UsageError):  # The loaded model is shared, so any one does.
+                await Embedded(self._target, min_confidence=None, extra=None).prepare()
 
     async def close(self) -> None:
         """Close idle connections. The model can still be used, and forgetting this is harmless."""
