@@ -17,7 +17,9 @@ from types import SimpleNamespace
 from callsheet import Agent
 
 AGENT = "bench.cluster:agent"
-SECONDS = 15  # of each load
+SECONDS = 10  # of each load
+# Workers, each one's pool, clients, and the tool's wait. First the pools are the limit, then CPU.
+LOADS = [(1, 4, 8, 3), (2, 4, 16, 3), (1, 512, 64, 1), (2, 512, 64, 1), (0, 512, 64, 1)]
 
 
 async def ship(seconds: float) -> str:
@@ -131,25 +133,20 @@ async def measure(postgres, temporal, folder):
         median, tail = statistics.median(times), statistics.quantiles(times, n=20)[-1]
         print(f"  {name}: median {median * 1000:.0f} ms, 95% within {tail * 1000:.0f} ms")
 
-    print("Runs a second, with a tool that waits 1 s:")
-    for workers, pool, clients in (
-        (1, 8, 32),
-        (2, 8, 32),
-        (1, 512, 256),
-        (2, 512, 256),
-        (0, 0, 256),
-    ):
+    print("Runs a second:")
+    for workers, pool, clients, tool_seconds in LOADS:
         with running(2 if workers else 1, workers, pool) as cluster:
             await load(cluster.servers, 4, 0, seconds=1)
             before = cpu(cluster, postgres)
-            times, rate = await load(cluster.servers, clients, 1)
+            times, rate = await load(cluster.servers, clients, tool_seconds)
             spent = each(len(times), before, cpu(cluster, postgres), 1000)
-        name = f"{workers} workers with --pool {pool}" if workers else "one server on Postgres"
-        print(f"  {name}, {clients} clients: {rate:.1f}. CPU ms a run: {spent}")
+        name = f"workers {workers}, --pool {pool}" if workers else "one server on Postgres"
+        print(f"  {name}, {clients} clients, a tool that waits {tool_seconds} s: {rate:.1f}")
+        print(f"    CPU ms a run: {spent}; load average {os.getloadavg()[0]:.1f}")
 
     print("One run's cost, one at a time:")
     for tool_seconds in (0, 10):
-        await asyncio.sleep(2)
+        await asyncio.sleep(1)
         before = counts(cluster)
         with running(1, 1) as cluster:
             times, _ = await load(cluster.servers, 1, tool_seconds)

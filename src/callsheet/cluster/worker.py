@@ -182,8 +182,11 @@ class Worker:
 
 async def _heartbeating(task: asyncio.Task[bool | Misfit]) -> None:
     """Wait for the task. If Temporal cancels the activity, the task goes on until superseded."""
-    while not (await asyncio.wait([task], timeout=HEARTBEAT.total_seconds() / 2))[0]:
-        activity.heartbeat()
+    try:
+        while not (await asyncio.wait([task], timeout=HEARTBEAT.total_seconds() / 2))[0]:
+            activity.heartbeat()
+    except asyncio.CancelledError:
+        raise _try_again("Silent", LOOK_SECONDS) from None
 
 
 def _try_again(kind: str, seconds: float) -> ApplicationError:
