@@ -80,8 +80,6 @@ DEV = [
     case("Who wrote Hamlet?", "shakespeare"),
     case("Hello!", "hello|hi|help|assist"),
     case("法国的首都是哪里？", "巴黎|paris"),
-]
-TEST = [
     case("Is it hot in Cairo right now?", "35", "get_weather cairo"),
     case("I land in Lima tonight. What's the temperature there?", "21", "get_weather lima"),
     case("How many yen do I get for 20 US dollars?", "3,?000", "convert_currency 20 usd jpy"),
@@ -109,6 +107,33 @@ TEST = [
     case("Translate 'thank you' into Spanish.", "gracias"),
     case("一年有几个月？", "12|十二|twelve"),
     case("水的化学式是什么？", "h2o|h₂o"),
+]
+TEST = [
+    case("How cold is Oslo at the moment?", "4", "get_weather oslo"),
+    case("Tell me today's temperature for Tokyo, please.", "27", "get_weather tokyo"),
+    case("I have 700 CNY. What is that in US dollars?", "100", "convert_currency 700 cny usd"),
+    case("Change 50 US dollars into British pounds.", "40", "convert_currency 50 usd gbp"),
+    case("Has order 1500 got a delivery date?", "13", "track_order 1500"),
+    case("Look up the AMZN share price.", "310", "get_stock_price amzn"),
+    case("Silva would like a table for 5 people.", "45|booked|reserved", "book_table 5 silva"),
+    case(
+        "Compare the weather in Cairo and Lima.",
+        "35.*21|21.*35",
+        "get_weather cairo",
+        "get_weather lima",
+    ),
+    case("开罗现在气温多少？", "35", "get_weather (开罗|cairo)"),
+    case("我明天去奥斯陆，那边现在天气如何？", "4", "get_weather (奥斯陆|oslo)"),
+    case("1400 人民币能换多少美元？", "200", "convert_currency 1400 cny usd"),
+    case("查一下 3141 号订单什么时候送达。", "16", "track_order 3141"),
+    case("现在 BABA 一股多少钱？", "262", "get_stock_price baba"),
+    case("用李明的名字订一张 8 人桌。", "48|成功|已|booked", "book_table 8 (李明|li ming)"),
+    case("10 美元等于多少日元？", "1,?500", "convert_currency 10 usd jpy"),
+    case("Who painted the Mona Lisa?", "vinci"),
+    case("What language is spoken in Brazil?", "portuguese"),
+    case("What is the plural of mouse?", "mice"),
+    case("一个星期有几天？", "7|七|seven"),
+    case("太阳从哪个方向升起？", "东|east"),
 ]
 
 

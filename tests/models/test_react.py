@@ -202,7 +202,8 @@ def test_the_history_is_told_in_alternating_turns():
     assert [type(said) for said in request.messages] == [Prompt, Reply] * 3 + [Prompt]
     assert request.messages[1].text.endswith("\nFinal Answer: Hi.")
     assert request.messages[3].text == f"Thought: Ask.\n{ACTION}"
-    assert request.messages[6].text.startswith("Observation: nine\n\nHurry.")
+    assert request.messages[6].text.startswith("Observation: nine\n")
+    assert request.messages[6].text.endswith("\n\nHurry.")
     assert request.messages[6].images == (image,)
     assert "Be brief." in request.instructions and "The tool tide." in request.instructions
     assert request.tools is NO_TOOLS
@@ -284,3 +285,15 @@ def test_any_split_gives_the_same_reply(text, data):
     assert reply == play(reacting, text)[0]
     assert shown(events) == reply.text
     assert len(reply.calls) <= 1
+
+
+def test_a_model_that_must_answer_is_shown_no_action_to_imitate():
+    def called(name, result, failed=False):
+        return Reply(calls=[ToolCall("1", name, "")]), ToolResult("1", name, result, failed)
+
+    real, made_up = called("now", "nine"), called("get_legs", "No such tool.", failed=True)
+    for request in (asking("Q", *real, tool_choice="none"), asking("Q", *real, *made_up * 2)):
+        plain = sent(request)
+        [prompt] = plain.messages
+        assert "nine" in prompt.text and "Action" not in plain.instructions + prompt.text
+    assert "Action" in sent(asking("Q", *made_up)).instructions

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 
-from callsheet.messages import Declarations, Message, Prompt, Reply, Request, ToolCall
+from callsheet.messages import Declarations, Message, Prompt, Reply, Request, ToolCall, ToolResult
 from callsheet.models.react_turn import WORDS
 
 _INSTRUCTIONS = """\
@@ -35,17 +35,13 @@ Question: What is the opposite of tall?
 Thought: This fact never changes, so I need no tool.
 Final Answer: The opposite of tall is short.
 
-Question: Are the books Dune and Emma in stock?
+Question: Is the book Dune in stock?
 Thought: I need to use the check_stock tool.
 Action: check_stock
 Action Input: {"title": "Dune"}
 Observation: {"copies": 4}
-Thought: I still need Emma.
-Action: check_stock
-Action Input: {"title": "Emma"}
-Observation: {"copies": 0}
-Thought: I have all the results.
-Final Answer: Dune has 4 copies in stock, and Emma has none.
+Thought: I have the result.
+Final Answer: Yes, 4 copies of Dune are in stock.
 
 Question: ¿Qué comen los pandas?
 Thought: This fact never changes, so I need no tool.
@@ -66,7 +62,10 @@ Final Answer: 《三体》还有 7 本。
 Question: 电话是谁发明的？
 Thought: 这是常识，不需要工具。
 Final Answer: 电话是贝尔发明的。"""
-_IN_CHINESE = "\n\n（请用中文写 Final Answer。）"
+_REMINDER = "\n\n(If that answers the question, write your Final Answer.)"
+_CHINESE_REMINDER = "\n\n（请用中文写 Final Answer。）"
+_ANSWER = "Use no tool now. Give your Final Answer, in the language of the question."
+_CHINESE_ANSWER = "现在不要使用工具，请直接用中文回答问题。"
 _NO_SUCH_TOOL = "\n\nIf none of the tools fits, give your Final Answer from what you know."
 _HAN, _KANA, _WORD = map(re.compile, ("[\u4e00-\u9fff]", "[\u3040-\u30ff]", "[A-Za-z]+"))
 _LABEL = re.compile(rf"(?:{WORDS}|Question)\W{{0,3}}[:：]", re.IGNORECASE)
@@ -76,20 +75,51 @@ _THOUGHT_CHARS = 400
 
 def without_tools(request: Request) -> Request:
     chinese = _in_chinese(request.messages)
-    parts = [request.instructions, _instructions(request.tools, chinese)]
+    answering = _must_answer(request)
+    parts = [request.instructions, "" if answering else _instructions(request.tools, chinese)]
     if request.output is not None:
         wanted = "one JSON object"
         if request.output:
             wanted = f"JSON that fits this JSON Schema: {_json(request.output)}"
         parts.append(f"The Final Answer must be nothing but {wanted}")
-    turns = list(_turns(request.messages, request.tools, _IN_CHINESE if chinese else ""))
+    if answering:
+        turns = [*_without_actions(request), Prompt(_CHINESE_ANSWER if chinese else _ANSWER)]
+    else:
+        reminder = _CHINESE_REMINDER if chinese else _REMINDER
+        turns = list(_turns(request.messages, request.tools, reminder))
     # At the end, so that the instructions stay the same from round to round, and stay cached.
-    if request.tool_choice == "none" or not request.tools.tools:
-        turns.append(Prompt("Use no tool now. Give your Final Answer."))
-    elif request.tool_choice != "auto":
+    if not answering and request.tool_choice != "auto":
         which = "a tool" if request.tool_choice == "required" else f"the tool {request.tool_choice}"
         turns.append(Prompt(f"You must use {which} now."))
     return Request(_alternating(turns), "\n\n".join(filter(None, parts)))
+
+
+def _must_answer(request: Request) -> bool:
+    """Whether no tool may be used, or the model has twice in a row asked for one it made up."""
+    if request.tool_choice == "none" or not request.tools.tools:
+        return True
+    results = [said for said in request.messages[-3:] if _is_made_up(said, request.tools)]
+    return len(results) == 2 and isinstance(request.messages[-2], Reply)
+
+
+def _is_made_up(said: Message, tools: Declarations) -> bool:
+    return isinstance(said, ToolResult) and said.failed and said.wire_name not in tools.by_name
+
+
+def _without_actions(request: Request) -> Iterator[Prompt | Reply]:
+    """A small model that sees an Action writes another, whatever it is told."""
+    calls: deque[ToolCall] = deque()
+    for said in request.messages:
+        if isinstance(said, Prompt):
+            yield Prompt(_inert(said.text), said.images)
+        elif isinstance(said, Reply):
+            calls = deque(said.calls)
+            if said.text and not calls:
+                yield Reply(said.text)
+        else:
+            call = f"{said.wire_name} {calls.popleft().arguments if calls else ''}"
+            if not request.tools.tools or not _is_made_up(said, request.tools):
+                yield Prompt(f"Result of {call}: {_inert(said.text)}", said.images)
 
 
 def _in_chinese(messages: Sequence[Message]) -> bool:
@@ -115,7 +145,7 @@ def _instructions(tools: Declarations, chinese: bool) -> str:
             for tool in tools.tools
         )
     examples = _CHINESE_EXAMPLES if chinese else _EXAMPLES
-    return _INSTRUCTIONS.format(tools=tools.memo["react"] or "(none)", examples=examples)
+    return _INSTRUCTIONS.format(tools=tools.memo["react"], examples=examples)
 
 
 def _turns(
@@ -140,9 +170,7 @@ def _turns(
             arguments = calls.popleft().arguments if calls else "{}"
             action = f"Action: {message.wire_name}\nAction Input: {arguments}"
             yield Reply(f"Thought: {thought or 'I need a tool.'}\n{action}")
-            advice = (
-                _NO_SUCH_TOOL if message.failed and message.wire_name not in tools.by_name else ""
-            )
+            advice = _NO_SUCH_TOOL if _is_made_up(message, tools) else ""
             yield Prompt(f"Observation: {_inert(message.text)}{advice}{reminder}", message.images)
 
 
