@@ -170,6 +170,64 @@ def test_a_client_that_changes_more_still_loses_no_result(server, ann, sdk, scri
     until(lambda: not ann.runs(status="waiting"))
 
 
+def instead_of_the_question(*messages):
+    return lambda history: [*messages, *history[1:]]
+
+
+@pytest.mark.parametrize(
+    ("edit", "more", "sent"),
+    [
+        (instead_of_the_question({"role": "user", "content": "In French."}), {}, "In French."),
+        (instead_of_the_question({"role": "system", "content": "Be brief."}, *ASK), {}, "Be brief"),
+        (
+            lambda history: [*history[:2], {**history[2], "content": "Oslo"}, *history[3:]],
+            {},
+            "Oslo",
+        ),
+        (list, {"tool_choice": {"type": "function", "function": {"name": "where"}}}, "tool_choice"),
+    ],
+    ids=["the question", "the system text", "an earlier result", "tool_choice"],
+)
+def test_an_edit_ahead_of_the_results_reaches_the_model(server, sdk, script, edit, more, sent):
+    script(calls(SHIP, ("where", {})), *(calls(("where", {"who": who})) for who in "AB"))
+    history = answered(chat(sdk, tools=[WHERE]))
+    history += answered(chat(sdk, False, history, tools=[WHERE]), "Rome")[1:]
+    chat(sdk, False, edit(history), tools=[WHERE], **more)
+    request = json.dumps(server.provider.requests[-1])
+    assert all(text in request for text in (sent, "Rome", "shipped tea"))
+    assert server.effects == ["ship tea"]
+
+
+@both_ways
+def test_each_turn_with_client_calls_is_one_run_and_a_replay_repeats_nothing(
+    server, ann, sdk, script, stream
+):
+    history, sent = [{"role": "system", "content": "Be brief."}], []
+    for item in ("tea", "cups"):
+        script(calls(("where", {})), calls(("ship", {"item": item}), ("where", {})), says("Sent."))
+        history = history + ASK
+        while (reply := chat(sdk, stream, history, tools=[WHERE])).choices[0].message.tool_calls:
+            sent.append(history := history + answered(reply)[1:])
+        history = [*history, {"role": "assistant", "content": content(reply)}]
+    assert {content(chat(sdk, stream, old, tools=[WHERE])) for old in sent} == {"Sent."}
+    assert (server.effects, len(ann.runs())) == (["ship tea", "ship cups"], 2)
+
+
+def test_asking_for_a_title_leaves_a_run_waiting_for_its_client(ann, sdk, script):
+    script(calls(("where", {})), says("A title"))
+    chat(sdk, False, answered(chat(sdk, tools=[WHERE])) + ASK, model="desk-plain")
+    assert len(ann.runs(status="waiting")) == 1
+
+
+def test_what_chat_uis_really_send_is_read(server, ann, script):
+    script(says("Hello."))
+    nulls = dict.fromkeys(["tools", "tool_choice", "n", "stream", "response_format", "model"])
+    half_an_emoji = {"role": "user", "content": [{"type": "text", "text": "Hi\0 \ud83d"}], "id": 1}
+    body = json.dumps({"messages": [half_an_emoji], "chat_id": "7", "metadata": {}} | nulls)
+    assert ann.post("/v1/chat/completions", content=body).status_code == 200
+    assert server.provider.requests[0]["messages"][-1]["content"] == "Hi\0 ?"
+
+
 def test_a_changed_result_gets_a_new_answer(sdk, script):
     script(calls(("where", {})), says("Paris it is."), says("Rome it is."))
     first = chat(sdk, tools=[WHERE])

@@ -25,13 +25,14 @@ def test_schemathesis_finds_no_server_error(own_server, provider, tmp_path):
     run = client.ask().json()
     # Real ids, so that it gets past the 404s.
     (tmp_path / "schemathesis.toml").write_text(f'[parameters]\n"path.id" = "{run["id"]}"\n')
-    command = [
-        *(PROGRAM, "run", f"{own_server.url}/openapi.json"),
-        *("--header", f"Authorization: Bearer {client.key}", "--checks", CHECKS),
-        *("--max-examples", "15", "--seed", "1", "--phases", "coverage,fuzzing"),
-        *("--exclude-method", "DELETE"),
-    ]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    for deletes in ("--exclude-method", "--include-method"):  # Last, as the others need the run.
+        command = [
+            *(PROGRAM, "run", f"{own_server.url}/openapi.json", deletes, "DELETE"),
+            *("--header", f"Authorization: Bearer {client.key}", "--checks", CHECKS),
+            *("--max-examples", "15", "--seed", "1", "--phases", "coverage,fuzzing"),
+        ]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert client.get(f"/api/runs/{run['id']}").status_code == 404
     assert '"status":500' not in own_server.output
     assert len(provider.requests) > 10

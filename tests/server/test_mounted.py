@@ -7,10 +7,13 @@ import pytest
 from fastapi import FastAPI, HTTPException
 from starlette.testclient import TestClient
 
-from callsheet import Agent, Caller, create_app, tool
+from callsheet import Agent, Caller, Limits, create_app, tool
+from callsheet.messages import Reply, ToolCall
+from callsheet.replay import read_export
 from callsheet.server import sse
+from callsheet.steps import Decided, Noted
 from callsheet.testing import Script, call
-from tests.server.harness import ROOT
+from tests.server.harness import ROOT, until
 
 ASK = {"question": "Go."}
 
@@ -54,6 +57,100 @@ def test_a_run_that_a_program_named_can_be_read():
     agent = Agent(Script("Yes."), journal="runs.db")
     agent.run_sync("Go.", id="订单/7 a", caller=Caller("ann"))
     assert mounted(agent).get("/a/b/api/runs/订单%2F7%20a").json()["answer"] == "Yes."
+
+
+def payer(name="pay"):
+    pay = tool(lambda: "paid", name=name, description="Pay.", approval=True)
+    return Agent(Script(call(name), "Done."), [pay], journal="runs.db")
+
+
+def stored(agent, run, step):
+    """Add a step, as a process does just before it dies."""
+
+    async def add():
+        await (await agent.runner.load(run.id)).amend(lambda state: [step])
+
+    asyncio.run(add())
+
+
+def approved_direct_call(agent):
+    async def start():
+        live = await agent.runner.start_calls(Reply(calls=[ToolCall("", "pay", "{}")]))
+        return await live.wait()
+
+    run = asyncio.run(start())
+    stored(agent, run, Decided(run.pending[0].id, True, "mei"))
+    return run
+
+
+@pytest.mark.parametrize(("name", "status"), [("pay", "done"), ("other", "running")])
+def test_an_approved_direct_call_goes_on_only_where_its_tool_is(caplog, name, status):
+    run = approved_direct_call(payer())
+    with TestClient(create_app(payer(name=name), boss)) as client:
+
+        def now():
+            return client.get(f"/api/runs/{run.id}").json()
+
+        until(lambda: "run skipped" in caplog.text or now()["status"] == "done")
+        assert now()["status"] == status
+
+
+def test_a_call_whose_tool_is_elsewhere_is_not_spoilt_by_an_approval_here():
+    run = payer().run_sync("Go.")
+    client, url = mounted(payer("other"), boss), f"/a/b/api/runs/{run.id}"
+    response = client.post(f"{url}/approve", json={"calls": [run.pending[0].id]})
+    assert (response.status_code, "other tools" in response.text) == (400, True)
+    assert client.get(url).json()["status"] == "waiting"
+
+
+def test_a_call_whose_tool_has_gone_in_a_deploy_can_still_be_denied():
+    look = tool(lambda: "seen", name="look", description="Look.")
+    pay = tool(lambda: "paid", name="pay", description="Pay.", approval=True)
+    run = Agent(Script(call("pay")), [look, pay], journal="runs.db").run_sync("Go.")
+    client = mounted(Agent(Script("Sorry."), [look], journal="runs.db"), boss)
+    body = {"deny": {run.pending[0].id: None}, "approve": None, "results": None}
+    assert client.post(f"/a/b/api/runs/{run.id}/resume", json=body).json()["answer"] == "Sorry."
+
+
+@pytest.mark.parametrize("why", ["left", "cancel"])
+@pytest.mark.parametrize("name", ["pay", "other"])
+def test_a_run_that_was_being_stopped_stays_stopped_after_a_crash(why, name):
+    agent = payer()
+    run = approved_direct_call(agent)
+    stored(agent, run, Noted(why))
+    with TestClient(create_app(payer(name=name), boss)) as client:
+        until(lambda: client.get(f"/api/runs/{run.id}").json()["status"] != "running")
+    run = asyncio.run(agent.runner.get(run.id))
+    assert (run.status, run.calls[0].write) == ("cancelled", False)
+
+
+def test_an_export_holds_the_turns_that_were_trimmed_from_the_history():
+    agent = Agent(Script(*["Yes." * 50] * 4), limits=Limits(history_chars=300))
+    client = mounted(agent)
+    runs = [client.post("/a/b/api/agent", json=ASK | {"thread": "t"}).json() for _ in range(4)]
+    export = read_export(client.get(f"/a/b/api/runs/{runs[-1]['id']}/export").json())
+    assert [steps[0].run for steps in export.runs] == [run["id"] for run in runs]
+
+
+def test_a_scope_that_was_taken_away_does_not_live_on_in_a_waiting_run():
+    scopes, audits = ["books"], []
+    audit = tool(lambda: audits.append(1), name="audit", description="Audit.", scope="books")
+    agent = Agent(Script(call("where"), call("audit"), "Done."), [audit])
+    client = mounted(agent, lambda request: Caller("ann", scopes))
+    tools = [{"type": "function", "function": {"name": "where"}}]
+    body = {"messages": [{"role": "user", "content": "Go."}], "tools": tools}
+    first = client.post("/a/b/v1/chat/completions", json=body).json()
+    scopes.clear()
+    run, message = first["callsheet"], first["choices"][0]["message"]
+    results = {"results": {run["pending"][0]["id"]: "Now audit."}}
+    assert client.post(f"/a/b/api/runs/{run['id']}/resume", json=results).status_code == 403
+    result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "Audit."}
+    body["messages"] += [message, result]
+    assert (client.post("/a/b/v1/chat/completions", json=body).status_code, audits) == (200, [])
+
+
+def boss(request):
+    return Caller("boss", "*")
 
 
 def expired(request):

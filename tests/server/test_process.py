@@ -35,6 +35,7 @@ def test_a_server_with_no_key_makes_one_and_keeps_it(own_server):
         own_server.stop()
     assert keys[0] == keys[1]
     home = own_server.folder / ".callsheet"
+    assert (home / ".gitignore").read_text() == "*\n"
     assert [p.stat().st_mode & 0o077 for p in (home, home / "key", home / "journal.db")] == [0] * 3
 
 

@@ -3,6 +3,9 @@
 import asyncio
 import time
 from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
 
 from callsheet.server.problems import Problem, busy
 
@@ -18,20 +21,18 @@ class Pool:
         self._queue = queue
         self.waiting = 0
 
-    @property
-    def full(self) -> bool:
-        return self._places.locked()
-
-    async def enter(self) -> None:
-        if not self.full:
+    async def enter(self, queueing: Callable[[], Any] = nullcontext) -> None:
+        """Take a place. Any wait for it is spent inside the context that `queueing` gives."""
+        if not self._places.locked():
             await self._places.acquire()
             return
         if self.waiting >= self._queue:
             raise busy()
         self.waiting += 1
         try:
-            async with asyncio.timeout(QUEUE_SECONDS):
-                await self._places.acquire()
+            with queueing():
+                async with asyncio.timeout(QUEUE_SECONDS):
+                    await self._places.acquire()
         except TimeoutError:
             raise busy() from None
         finally:

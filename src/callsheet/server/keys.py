@@ -156,6 +156,8 @@ def _locked(file: Path) -> Iterator[None]:
 
     try:
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        if file.parent.name == HOME.name and not (ignore := file.with_name(".gitignore")).exists():
+            ignore.write_text("*\n")
         with FileLock(f"{file}.lock", mode=0o600):
             yield
     except OSError as error:

@@ -138,7 +138,7 @@ class Offer:
 async def respond(visit: Visit) -> ASGIApp:
     """`POST /mcp`. Nothing outlives the request, so any worker serves it, with no lifespan."""
     _check_origin(visit)
-    body = [with_raw(await visit._receive())]
+    body = [with_raw(await visit.receive())]
     admit = partial(visit.admit, tied=False)
     offer = Offer(visit.service.runner, visit.caller, lambda id: f"at {visit.link(id)}", admit)
     most = len(body[0]) + visit.service.settings.body_bytes  # Our own limit has been applied.

@@ -3,23 +3,24 @@
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple, TypeVar
 
-import msgspec
 from msgspec.structs import asdict, replace
 from starlette.responses import Response
 from starlette.types import ASGIApp
 
+from callsheet import replay
 from callsheet.events import CallEvent, EndEvent, ResultEvent
-from callsheet.jsontext import Json, encode_for_wire
+from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
 from callsheet.run.decisions import Decisions
 from callsheet.run.live import Live
+from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.server import problems, shapes
 from callsheet.server.problems import Problem, forbidden, invalid
-from callsheet.server.service import commands, opening, sees_all
+from callsheet.server.service import check_tools, commands, lost_scope, opening, sees_all
 from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
-from callsheet.server.sse import EventStream
-from callsheet.server.visit import Handler, Visit, reply
+from callsheet.server.sse import EventStream, data_frame
+from callsheet.server.visit import Handler, Visit, fitted, reply
 from callsheet.steps import Opened, Replied, Step
 
 T = TypeVar("T")
@@ -60,7 +61,8 @@ async def deny(visit: Visit) -> ASGIApp:
 async def resume(visit: Visit) -> ASGIApp:
     """Decide any calls at once. With no decision, continue a failed or cancelled run."""
     body = await visit.read(Resume)
-    decisions = Decisions.of(body.approve, body.deny, body.results, visit.caller.id)
+    reasons = {id: reason or "" for id, reason in (body.deny or {}).items()}
+    decisions = Decisions.of(body.approve or (), reasons, body.results, visit.caller.id)
     return await _go_on(visit, decisions, body)
 
 
@@ -97,9 +99,9 @@ async def read_run(visit: Visit) -> ASGIApp:
 async def export_run(visit: Visit) -> ASGIApp:
     """Export a run and the earlier turns that it saw, for `callsheet replay`."""
     run = await _find(visit, "Exporting")
-    lineage = await visit.service.runner.store.lineage(run.id)
-    runs = [[_for_caller(visit, step) for step in steps] for steps in lineage]
-    return reply(shapes.Export(runs=runs))
+    export = await replay.export(visit.service.runner.store, run.id)
+    export.runs = [[_for_caller(visit, step) for step in steps] for steps in export.runs]
+    return reply(export)
 
 
 async def watch_run(visit: Visit) -> ASGIApp:
@@ -180,7 +182,7 @@ OPERATIONS = [
     Operation("GET", "/api/tools", list_tools, None, shapes.Tools),
     Operation("GET", "/api/runs", list_runs, RunsQuery, shapes.Runs),
     Operation("GET", f"{RUN}/events", watch_run, EventsQuery),
-    Operation("GET", f"{RUN}/export", export_run, None, shapes.Export),
+    Operation("GET", f"{RUN}/export", export_run, None, replay.Export),
     Operation("POST", f"{RUN}/approve", approve, Approve, shapes.Run),
     Operation("POST", f"{RUN}/deny", deny, Deny, shapes.Run),
     Operation("POST", f"{RUN}/resume", resume, Resume, shapes.Run),
@@ -192,10 +194,7 @@ OPERATIONS = [
 
 def _query(visit: Visit, shape: type[T]) -> T:
     given = {name: value for name, value in visit.request.query_params.items() if value}
-    try:
-        return msgspec.convert(given, shape, strict=False)
-    except msgspec.ValidationError as error:
-        raise invalid(f"The query does not fit: {error!s:.300}.") from None
+    return fitted("query", given, shape, strict=False)
 
 
 async def _find(visit: Visit, deed: str = "") -> Run[Any]:
@@ -209,6 +208,8 @@ async def _find(visit: Visit, deed: str = "") -> Run[Any]:
 
 async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
     run = await _find(visit, "" if decisions.ids else "Continuing")
+    if scope := lost_scope(visit.caller, run):
+        raise forbidden("Going on with this run", scope)
     calls = {call.id: call for call in run.calls}
     for id in decisions.ids:
         if id in calls and calls[id].held == "client":
@@ -217,6 +218,11 @@ async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
         elif not visit.caller.has("approve"):
             raise forbidden("Deciding a call", "approve")
     runner = visit.service.runner_named(opening(run).agent)
+    state = State(run.steps)
+    if not runner.handover and not decisions.only_checks(state):
+        for step in decisions.steps(state):  # A call that is denied needs no tool.
+            state.add(step)
+        await check_tools(runner, state)
     # The run may be someone else's, so the one who decides never cancels it by leaving.
     live = await visit.admit(
         lambda: runner.resume(
@@ -261,11 +267,7 @@ async def _frames(
 
 def _frame(kind: str, data: Json, n: int | None = None) -> bytes:
     id = b"" if n is None else b"id: %d\n" % n
-    return b"%sevent: %s\ndata: %s\n\n" % (
-        id,
-        kind.encode(),
-        encode_for_wire({"type": kind} | data),
-    )
+    return id + b"event: %s\n" % kind.encode() + data_frame({"type": kind} | data)
 
 
 def _for_caller(visit: Visit, step: Step) -> Step:

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from callsheet.errors import JournalError, RunNotFound, UsageError
+from callsheet.errors import JournalError, RunNotFound
 from callsheet.journal.base import Store, Summary
 from callsheet.server.problems import Problem, log
-from callsheet.server.service import Service
+from callsheet.server.service import Service, check_tools
 
 SWEEP_SECONDS = 2
 PAGE = 500
@@ -56,13 +56,11 @@ class Recovery:
         state = record.state
         if state.status != "running":
             return
-        opened = state.opened
-        runner = service.runner_named(opened.agent)
-        kit = await runner.kit_for(opened)
-        then, now = opened.declarations.by_name, kit.toolbox.declarations(state.caller).by_name
-        if (then or now) and not then.keys() & now.keys() and not opened.direct:
-            raise UsageError("It was started with other tools, so by another program.")
-        live = await service.admit(None, lambda: runner.follow(record, drive=True))
+        runner = service.runner_named(state.opened.agent)
+        goes_on = not state.cancelling  # Else it was being stopped, which any process can finish.
+        if goes_on:
+            await check_tools(runner, state)
+        live = await service.admit(None, lambda: runner.follow(record, drive=goes_on))
         log.info("run continued", extra={"fields": {"run": id}})
 
         def skip_if_broken(task: asyncio.Task[object]) -> None:

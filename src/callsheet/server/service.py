@@ -15,12 +15,14 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from callsheet.agent import Agent
+from callsheet.cluster.fit import misfit
 from callsheet.context import Caller
 from callsheet.errors import Suspended, UsageError
 from callsheet.journal.stores import open_store
 from callsheet.run.live import Live
 from callsheet.run.record import not_found
 from callsheet.run.runner import Runner
+from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.server.admission import Pool, Rates
 from callsheet.server.keys import HOME, Keys
@@ -47,10 +49,30 @@ def commands(caller: Caller, run: Run[Any]) -> bool:
     return run.caller == caller.id or caller.has("admin")
 
 
+def lost_scope(caller: Caller, run: Run[Any]) -> str | None:
+    """A run keeps its first scopes, so an owner who has lost one may not steer it any more."""
+    if run.caller != caller.id:
+        return None
+    return next((scope for scope in opening(run).scopes if not caller.has(scope)), None)
+
+
 def opening(run: Run[Any]) -> Opened:
     opened = run.steps[0]
     assert isinstance(opened, Opened)
     return opened
+
+
+async def check_tools(runner: Runner, state: State) -> None:
+    """Raise if going on here would spoil a run that another program keeps in the same journal."""
+    opened = state.opened
+    toolbox = (await runner.kit_for(opened)).toolbox
+    if state.status == "running" and (fault := misfit(state, toolbox)):
+        shared = opened.declarations.by_name.keys() & toolbox.declarations(state.caller).by_name
+        if not (fault.usable and shared):
+            raise UsageError(
+                f"Run {opened.run} was started with other tools. {fault.why} Go on with it in "
+                "the program that started it, or cancel it. Nothing was changed."
+            )
 
 
 class Service:
@@ -123,7 +145,7 @@ class Service:
         if caller and (rate := self.rate_of(caller)):
             self._rates.spend(caller.id, rate)
         try:
-            await self._enter()
+            await self.pool.enter(self.telemetry.queued.track_inprogress)
         except Problem:
             if caller:
                 self._rates.refund(caller.id)
@@ -150,12 +172,6 @@ class Service:
         deadline = loop.time() + self.settings.drain_seconds
         for _ in range(2):  # A run that waited for its thread's turn may open during the first.
             await self.runner.drain(max(deadline - loop.time(), 0))
-
-    async def _enter(self) -> None:
-        if not self.pool.full:
-            return await self.pool.enter()
-        with self.telemetry.queued.track_inprogress():
-            return await self.pool.enter()
 
     def _stopped(self, task: asyncio.Task[Any]) -> None:
         self.pool.leave()

@@ -36,9 +36,9 @@ class Deny(Delivery, kw_only=True):
 
 
 class Resume(Delivery, kw_only=True):
-    approve: list[Name] = []
-    deny: Annotated[dict[str, str], Meta(description="A reason for each call id.")] = {}
-    results: Annotated[dict[str, Any], Meta(description="A result for each call id.")] = {}
+    approve: list[Name] | None = None
+    deny: Annotated[dict[str, str | None] | None, Meta(description="Reasons, by call id.")] = None
+    results: Annotated[Json | None, Meta(description="Results, by call id.")] = None
 
 
 class RunsQuery(Struct, forbid_unknown_fields=True):
@@ -96,12 +96,6 @@ class RunDetail(Run, kw_only=True):
 class Runs(Struct):
     runs: list[Summary]
     next: str | None
-
-
-class Export(Struct, kw_only=True):
-    format: Literal["callsheet-run"] = "callsheet-run"
-    v: int = 1
-    runs: list[list[Step]]
 
 
 class ToolInfo(Struct):

@@ -6,10 +6,11 @@ made, and the run's inbox merges what piles up.
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 
 from starlette.types import Receive, Scope, Send
 
-from callsheet.jsontext import encode_for_wire
+from callsheet.jsontext import Json, encode_for_wire
 from callsheet.server.problems import Problem, of_error
 from callsheet.server.visit import Visit
 
@@ -20,6 +21,10 @@ HEADERS = [
     (b"cache-control", b"no-store, no-transform"),
     (b"x-accel-buffering", b"no"),  # for nginx
 ]
+
+
+def data_frame(value: Json) -> bytes:
+    return b"data: %s\n\n" % encode_for_wire(value)
 
 
 class EventStream:
@@ -33,19 +38,19 @@ class EventStream:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._visit.listen()
         maker = asyncio.create_task(self._make())
-        self._tick(first=True)
         try:
             await self._send_all(send, maker)
         except TimeoutError:
             self._visit.note["error"] = "stalled"
         finally:
-            self._timer.cancel()
             maker.cancel()
 
     async def _send_all(self, send: Send, maker: asyncio.Task[Problem | None]) -> None:
         started = over = False
         while not over:
-            await self._ready.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._visit.service.settings.keepalive_seconds):
+                    await self._ready.wait()
             self._ready.clear()
             body, over = bytes(self._batch), maker.done()
             self._batch.clear()
@@ -55,7 +60,7 @@ class EventStream:
                     raise problem
                 self._visit.note["error"] = problem.type
                 error = problem.body(self._visit.note["request_id"])
-                body += b"data: %s\n\n" % encode_for_wire({"error": error["error"]})
+                body += data_frame({"error": error["error"]})
             if not started:
                 await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
                 started = True
@@ -76,9 +81,3 @@ class EventStream:
         finally:
             self._ready.set()
         return None
-
-    def _tick(self, first: bool = False) -> None:
-        if not first:
-            self._ready.set()
-        seconds = self._visit.service.settings.keepalive_seconds
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._tick)

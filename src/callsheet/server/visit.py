@@ -3,11 +3,13 @@
 import asyncio
 import codecs
 import hashlib
+import json
+import math
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import jiter
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -23,11 +25,19 @@ from callsheet.server.service import Service
 
 T = TypeVar("T")
 NESTING = 64
+TOO_DEEP = f"The body is nested more than {NESTING} levels deep."
 BODY_SECONDS = 60
 
 
 def reply(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(encode_for_wire(value), status, headers, "application/json")
+
+
+def fitted(what: str, data: object, shape: type[T], strict: bool = True) -> T:
+    try:
+        return msgspec.convert(data, shape, strict=strict)
+    except ValueError as error:
+        raise invalid(f"The {what} does not fit: {error!s:.300}.") from None
 
 
 class Visit:
@@ -39,19 +49,35 @@ class Visit:
         self.live: Live | None = None  # is left when the visit ends
         self._listener: asyncio.Task[None] | None = None
 
+    async def receive(self) -> bytes:
+        """The body, within the limits on size and time."""
+        most, body = self.service.settings.body_bytes, bytearray()
+        size = self.request.headers.get("content-length", "")
+        if not (size.isdecimal() and int(size[:20]) > most):
+            try:
+                async with asyncio.timeout(BODY_SECONDS):
+                    async for part in self.request.stream():
+                        body += part
+                        if len(body) > most:
+                            break
+                    else:
+                        return bytes(body).removeprefix(codecs.BOM_UTF8) or b"{}"
+            except (TimeoutError, ClientDisconnect):
+                raise Problem(408, "timeout", "The body never ended.", retryable=True) from None
+        raise Problem(413, "too_large", f"The body is larger than {most:,} bytes.")
+
     async def read(self, shape: type[T]) -> T:
-        """The JSON body, within the limits on size and nesting."""
-        self.body = await self._receive()
+        """The JSON body, if it has that shape and is not nested too deep."""
+        self.body = await self.receive()
         try:
-            data = jiter.from_json(self.body, allow_inf_nan=False, catch_duplicate_keys=True)
+            data = _decode(self.body.decode())
         except ValueError as error:
             raise invalid(f"The body is not valid JSON: {error!s:.200}.") from None
+        except RecursionError:
+            raise invalid(TOO_DEEP) from None
         if self.body.count(b"[") + self.body.count(b"{") > NESTING:
             _check_nesting(data)
-        try:
-            return msgspec.convert(data, shape)
-        except msgspec.ValidationError as error:
-            raise invalid(f"The body does not fit: {error!s:.300}.") from None
+        return fitted("body", data, shape)
 
     def keyed_id(self) -> str | None:
         """The run that the `Idempotency-Key` names. No other caller's key leads to it."""
@@ -101,31 +127,13 @@ class Visit:
     def stop_listening(self) -> None:
         if self._listener:
             self._listener.cancel()
-            self._listener = (
-                None  # Its traceback leads back here, and would keep the run in memory.
-            )
+            self._listener = None  # Its traceback leads here, and would keep the run in memory.
 
     async def _await_hangup(self, handler: asyncio.Task[Any]) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":
             pass
         self.gone = True
         handler.cancel()
-
-    async def _receive(self) -> bytes:
-        most, body = self.service.settings.body_bytes, bytearray()
-        size = self.request.headers.get("content-length", "")
-        if not (size.isdecimal() and int(size[:20]) > most):
-            try:
-                async with asyncio.timeout(BODY_SECONDS):
-                    async for part in self.request.stream():
-                        body += part
-                        if len(body) > most:
-                            break
-                    else:
-                        return bytes(body).removeprefix(codecs.BOM_UTF8) or b"{}"
-            except (TimeoutError, ClientDisconnect):
-                raise Problem(408, "timeout", "The body never ended.", retryable=True) from None
-        raise Problem(413, "too_large", f"The body is larger than {most:,} bytes.")
 
 
 Handler = Callable[[Visit], Awaitable[ASGIApp]]
@@ -171,4 +179,24 @@ def _check_nesting(data: object) -> None:
         level = [one for values in inside for one in values if type(one) in (dict, list)]
         if not level:
             return
-    raise invalid(f"The body is nested more than {NESTING} levels deep.")
+    raise invalid(TOO_DEEP)
+
+
+def _object(members: list[tuple[str, Any]]) -> Json:
+    if len(data := dict(members)) < len(members):
+        [(key, _)] = Counter(key for key, _ in members).most_common(1)
+        raise ValueError(f"duplicate key {key!r}")
+    return data
+
+
+def _finite(digits: str) -> float:
+    if not math.isfinite(number := float(digits)):
+        raise ValueError(f"{digits} is not a finite number")
+    return number
+
+
+# The quicker parsers refuse a lone surrogate. JavaScript sends one when it cuts an emoji in two,
+# and a chat with that in its history could never go on.
+_decode = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite
+).decode

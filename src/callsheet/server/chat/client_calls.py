@@ -10,17 +10,19 @@ from contextlib import suppress
 from typing import Any
 
 from callsheet.calls import Call
-from callsheet.errors import RunNotFound
+from callsheet.context import Caller
+from callsheet.errors import RunNotFound, UsageError
 from callsheet.jsontext import Json
-from callsheet.messages import Reply, ToolResult
+from callsheet.messages import Message, Reply, ToolResult
 from callsheet.models.chat_history import read_messages
 from callsheet.run.decisions import Decisions
 from callsheet.run.output import shape_of
+from callsheet.run.question import same_question
 from callsheet.run.runner import Runner
 from callsheet.run.state import NOT_RUN, UNDER_WAY, WAITING
 from callsheet.run.view import Run
 from callsheet.server.chat.request import ChatRequest
-from callsheet.server.service import opening
+from callsheet.server.service import lost_scope, opening
 from callsheet.tools.results import render
 
 ID = re.compile(r"call_([0-9a-z]{25})_([0-9a-z]{9})")  # 40 characters, the most that OpenAI takes
@@ -36,54 +38,45 @@ def outgoing(run: Run[Any]) -> list[Json]:
     return [_tool_call(f"call_{run.id}_{call.id}", call) for call in pending]
 
 
-async def earlier_runs(runner: Runner, caller: str, messages: list[Json]) -> dict[int, Run[Any]]:
-    """The caller's runs that the history mentions, by the place of the last mention, in order."""
-    places: dict[str, int] = {}
-    for place, message in enumerate(messages):
-        match message:
-            case {"role": "assistant", "tool_calls": [{"id": str(id)}, *_]} if ours := ID.match(id):
-                places[ours[1]] = place
-            case {"role": "assistant", "content": str(text) | [{"text": str(text)}]}:
-                places |= dict.fromkeys(LINK.findall(text)[-1:], place)
-    runs = {}
-    for id in sorted(places, key=places.__getitem__)[-RUNS:]:
-        with suppress(RunNotFound):
-            if (run := await runner.get(id)).caller == caller:
-                runs[places[id]] = run
-    return runs
+async def last_run(runner: Runner, caller: str, messages: list[Json]) -> Run[Any] | None:
+    """The run that the history mentions last, if it is the caller's."""
+    id = next(filter(None, map(_mentioned, reversed(messages))), None)
+    return await _own(runner, caller, id) if id else None
 
 
-def continuation(runner: Runner, run: Run[Any], request: ChatRequest) -> Decisions | None:
-    """What continues the run, if the request only adds the results of its calls."""
-    opened = opening(run)
+async def continuation(
+    runner: Runner, caller: Caller, run: Run[Any], request: ChatRequest
+) -> Decisions | None:
+    """What continues the run, if the request is its own with only its calls and results added."""
+    opened, messages = opening(run), request.messages
     shape = runner.shape if request.output is None else shape_of(request.output)
     wanted = runner.name, request.client_tools, shape.schema if shape else None
-    if wanted != (opened.agent, opened.client_tools, opened.output) or request.choice == "none":
+    if wanted != (opened.agent, opened.client_tools, opened.output) or lost_scope(caller, run):
         return None
-    calls = {f"call_{run.id}_{call.id}": call for call in run.calls if call.held == "client"}
-    results = {}
-    for message in reversed(read_messages(request.messages)[1]):
-        if isinstance(message, Reply):
-            break
-        if not isinstance(message, ToolResult) or message.images or message.wire_id not in calls:
-            return None
-        call = calls[message.wire_id]
-        if call.waiting:
-            results[call.id] = message.text
-        elif call.result not in (None, render(message.text, opened.limits.result_chars)[0]):
-            return None
-    if not isinstance(message, Reply) or not message.calls:
+    if request.choice == "none" or request.choice not in (None, "auto", opened.tool_choice):
         return None
-    if results and run.status in ("failed", "cancelled"):
+    system, _ = read_messages(messages)  # Any error then names a message by its real place.
+    first = list(map(_mentioned, messages)).index(run.id)
+    results = _results(run, read_messages(messages[first:])[1])
+    if results is None or (results and run.status in ("failed", "cancelled")):
         return None
-    return Decisions.of(results=results, by=run.caller)
+    if not opened.instructions.endswith(system):
+        return None
+    before = await restored(runner, caller.id, messages[:first])
+    with suppress(UsageError):  # Nothing is left of the question.
+        if same_question(read_messages(before)[1], opened.question):
+            return Decisions.of(results=results, by=caller.id)
+    return None
 
 
-def restored(messages: list[Json], runs: dict[int, Run[Any]]) -> list[Json]:
+async def restored(runner: Runner, caller: str, messages: list[Json]) -> list[Json]:
     """The history with the calls that we made, which the client never saw."""
+    last = {id: place for place, message in enumerate(messages) if (id := _mentioned(message))}
+    ids = {last[id]: id for id in sorted(last, key=last.__getitem__)[-RUNS:]}
     whole: list[Json] = []
     for place, message in enumerate(messages):
-        calls = runs[place].calls if place in runs else []
+        run = await _own(runner, caller, ids[place]) if place in ids else None
+        calls = run.calls if run else []
         ours = [call for call in calls if (call.began or call.held) and call.held != "client"]
         made = {"role": "assistant", "tool_calls": [_tool_call(call.id, call) for call in ours]}
         if not ours:
@@ -93,6 +86,39 @@ def restored(messages: list[Json], runs: dict[int, Run[Any]]) -> list[Json]:
         else:
             whole += [message | made, *map(_result, ours)]
     return whole
+
+
+def _mentioned(message: Json) -> str | None:
+    match message:
+        case {"role": "assistant", "tool_calls": [{"id": str(id)}, *_]} if ours := ID.match(id):
+            return ours[1]
+        case {"role": "assistant", "content": str(text) | [*_, {"text": str(text)}]}:
+            return next(reversed(LINK.findall(text)), None)
+    return None
+
+
+async def _own(runner: Runner, caller: str, id: str) -> Run[Any] | None:
+    with suppress(RunNotFound):
+        if (run := await runner.get(id)).caller == caller:
+            return run
+    return None
+
+
+def _results(run: Run[Any], added: list[Message]) -> dict[str, str] | None:
+    """The results that are new. None if a message is no call of the run's, or changes a result."""
+    calls = {f"call_{run.id}_{call.id}": call for call in run.calls if call.held == "client"}
+    results = {}
+    for message in added:
+        if isinstance(message, Reply) and message.calls:
+            continue
+        if not isinstance(message, ToolResult) or message.images or message.wire_id not in calls:
+            return None
+        call = calls[message.wire_id]
+        if call.waiting:
+            results[call.id] = message.text
+        elif call.result not in (None, render(message.text, opening(run).limits.result_chars)[0]):
+            return None
+    return results
 
 
 def _result(call: Call) -> Json:

@@ -43,7 +43,7 @@ class ChatRequest(Struct):
             case None | {"type": "text"}:
                 return None
             case {"type": "json_object"}:
-                return {"type": "object"}
+                return {}  # Plain JSON mode.
             case {"type": "json_schema", "json_schema": {"schema": dict(schema)}}:
                 return schema
         raise invalid("response_format must be text, json_object, or json_schema with a `schema`.")

@@ -20,7 +20,8 @@ from callsheet.server.chat import client_calls, retries
 from callsheet.server.chat.request import ChatRequest
 from callsheet.server.chat.transcript import Transcript
 from callsheet.server.problems import Problem
-from callsheet.server.sse import EventStream
+from callsheet.server.service import opening
+from callsheet.server.sse import EventStream, data_frame
 from callsheet.server.visit import Visit, reply
 
 
@@ -42,32 +43,31 @@ async def complete(visit: Visit) -> ASGIApp:
     is_plain = request.model != service.name and (request.model or "").endswith("-plain")
     name = service.plain_name if is_plain else service.name
     runner = service.runner_named(name)
-    earlier = await client_calls.earlier_runs(runner, visit.caller.id, request.messages)
-    last = earlier[max(earlier)] if earlier else None
-    if last and (decisions := client_calls.continuation(runner, last, request)):
+    last = await client_calls.last_run(runner, visit.caller.id, request.messages)
+    decisions = last and await client_calls.continuation(runner, visit.caller, last, request)
+    if last and decisions:
         events = bool(request.stream)
         live = await visit.admit(
             lambda: runner.resume(last.id, decisions, events=events), tied=True
         )
         completion = _Completion(visit, live, name, last.usage)
     else:
-        request.messages = client_calls.restored(request.messages, earlier)
-        if last and client_calls.outgoing(last):  # Its results go to the new run.
-            await (await runner.cancel(last.id)).wait()
-        completion = _Completion(visit, await _start(visit, runner, request), name, Usage())
+        completion = _Completion(visit, await _start(visit, runner, request, last), name, Usage())
     if not request.stream:
         return reply(await completion.whole())
     with_usage = bool((request.stream_options or {}).get("include_usage"))
     return EventStream(visit, completion.chunks(with_usage))
 
 
-async def _start(visit: Visit, runner: Runner, request: ChatRequest) -> Live:
+async def _start(visit: Visit, runner: Runner, request: ChatRequest, last: Run[Any] | None) -> Live:
     id, count = visit.keyed_id(), visit.request.headers.get(retries.HEADER)
     attempt = retries.Attempt(visit.caller.id, visit.body, count) if count and not id else None
 
     async def begin() -> Live:
+        if last and opening(last).agent == runner.name and client_calls.outgoing(last):
+            await (await runner.cancel(last.id)).wait()  # Its results go to the new run.
         return await runner.start(
-            request.messages,
+            await client_calls.restored(runner, visit.caller.id, request.messages),
             id=await attempt.run_id(runner.store) if attempt else id,
             caller=visit.caller,
             output=request.output,
@@ -131,7 +131,7 @@ class _Completion:
             yield self._chunk({"tool_calls": [{"index": index} | call]})
         yield self._chunk({}, _finish(calls), callsheet=self._visit.describe(run))
         if with_usage:
-            yield _data(self._head | {"choices": [], "usage": self._usage(run)})
+            yield data_frame(self._head | {"choices": [], "usage": self._usage(run)})
         yield b"data: [DONE]\n\n"
 
     def _rest(self, run: Run[Any], transcript: Transcript) -> str:
@@ -172,15 +172,11 @@ class _Completion:
     def _chunk(self, delta: Json, finish: str | None = None, **extra: Json) -> bytes:
         choice = {"index": 0, "delta": self._role | delta, "finish_reason": finish}
         self._role = {}
-        return _data({**self._head, "choices": [choice], **extra})
+        return data_frame({**self._head, "choices": [choice], **extra})
 
 
 def _finish(calls: list[Json]) -> str:
     return "tool_calls" if calls else "stop"
-
-
-def _data(value: Json) -> bytes:
-    return b"data: %s\n\n" % encode_for_wire(value)
 
 
 def _model(name: str) -> Json:
