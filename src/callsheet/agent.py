@@ -3,27 +3,28 @@
 import copy
 import dataclasses
 import os
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import datetime
-from typing import Any, Generic, Self, TypedDict, Unpack, get_args, overload
+from datetime import date, datetime, time
+from functools import partial
+from typing import Any, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import TypeForm, TypeVar
 
+from callsheet.background import wait_for
 from callsheet.context import Caller
 from callsheet.errors import UsageError
-from callsheet.events import Event
 from callsheet.journal.base import Store, Summary
 from callsheet.limits import Limits
 from callsheet.models.model import Model
-from callsheet.run.background import wait_for
 from callsheet.run.decisions import Decisions, Ids
 from callsheet.run.drive import Middleware
 from callsheet.run.live import Live
 from callsheet.run.output import shape_of
 from callsheet.run.question import Question
 from callsheet.run.runner import Instructions, Runner
+from callsheet.run.stream import Stream
 from callsheet.run.view import Run
 from callsheet.steps import Status
 from callsheet.tools.toolbox import Toolbox, ToolLike
@@ -32,6 +33,17 @@ T = TypeVar("T", default=str)
 U = TypeVar("U")
 JournalLike = str | os.PathLike[str] | Store | None
 
+_KINDS: dict[str, tuple[Any, str]] = {
+    "model": (Model | str | None, 'a Model, or text like "vendor:name"'),
+    "instructions": ((str, Callable), "text, or a function of the context"),
+    "output": (object, ""),
+    "deps": (object, ""),
+    "limits": (Limits, "Limits(...)"),
+    "journal": (object, ""),
+    "middleware": (list | tuple, "a list of async functions"),
+    "name": (str, "text"),
+    "toolbox": (Toolbox, "a Toolbox"),
+}
 _overrides: ContextVar[Mapping[object, Runner] | None] = ContextVar("overrides", default=None)
 
 
@@ -67,15 +79,17 @@ class Agent(Generic[T]):
         middleware: Sequence[Middleware] = (),
         name: str = "",
     ) -> None:
-        settings = _settings(model=model, output=output, limits=limits, journal=journal)
-        self._runner = Runner(
-            Toolbox(tools),
+        settings = _settings(
+            model=model,
             instructions=instructions or "",
+            output=output,
             deps=deps,
-            middleware=tuple(middleware),
+            limits=limits or Limits(),
+            journal=journal,
+            middleware=middleware,
             name=name or "",
-            **settings,
         )
+        self._runner = Runner(Toolbox(tools), **settings)
 
     @property
     def runner(self) -> Runner:
@@ -114,76 +128,68 @@ class Agent(Generic[T]):
     ) -> Run[Any]:
         return wait_for(self.run(question, output=output, **options))
 
-    async def stream(
+    def stream(
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
-    ) -> AsyncIterator[Event]:
+    ) -> Stream:
         """The run's events. A failure is the last event, not an exception. Leaving cancels."""
-        live = await self.runner.start(question, output=output, events=True, **options)
-        try:
-            async for event in live:
-                yield event
-        finally:
-            await live.leave()
+        return Stream(partial(self.runner.start, question, output=output, events=True, **options))
 
     @overload
     async def resume(
-        self, run: Run[U], *, output: object = ..., deps: Any = ..., **how: Unpack[ResumeOptions]
+        self,
+        run_or_id: Run[U],
+        *,
+        output: object = ...,
+        deps: Any = ...,
+        **how: Unpack[ResumeOptions],
     ) -> Run[U]: ...
     @overload
     async def resume(
-        self, run: str, *, output: type[U], deps: Any = ..., **how: Unpack[ResumeOptions]
+        self, run_or_id: str, *, output: type[U], deps: Any = ..., **how: Unpack[ResumeOptions]
     ) -> Run[U]: ...
     @overload
     async def resume(
-        self, run: str, *, output: object = ..., deps: Any = ..., **how: Unpack[ResumeOptions]
+        self, run_or_id: str, *, output: object = ..., deps: Any = ..., **how: Unpack[ResumeOptions]
     ) -> Run[T]: ...
     async def resume(
         self,
-        run: Run[Any] | str,
+        run_or_id: Run[Any] | str,
         *,
         output: object = None,
         deps: Any = None,
         **how: Unpack[ResumeOptions],
     ) -> Run[Any]:
         """Decide waiting calls and go on. With no decision, continue a run that was stopped."""
-        live = await self.runner.resume(run, Decisions.of(**how), output=output, deps=deps)
+        live = await self.runner.resume(run_or_id, Decisions.of(**how), output=output, deps=deps)
         return await _finish(live)
 
     def resume_sync(
         self,
-        run: Run[U] | str,
+        run_or_id: Run[U] | str,
         *,
         output: object = None,
         deps: Any = None,
         **how: Unpack[ResumeOptions],
     ) -> Run[Any]:
-        return wait_for(self.resume(run, output=output, deps=deps, **how))
+        return wait_for(self.resume(run_or_id, output=output, deps=deps, **how))
 
-    async def resume_stream(
+    def resume_stream(
         self,
-        run: Run[Any] | str,
+        run_or_id: Run[Any] | str,
         *,
         output: object = None,
         deps: Any = None,
         **how: Unpack[ResumeOptions],
-    ) -> AsyncIterator[Event]:
+    ) -> Stream:
         """`resume`, as events."""
         decisions = Decisions.of(**how)
-        live = await self.runner.resume(run, decisions, output=output, deps=deps, events=True)
-        try:
-            async for event in live:
-                yield event
-        finally:
-            await live.leave()
+        return Stream(
+            partial(self.runner.resume, run_or_id, decisions, output=output, deps=deps, events=True)
+        )
 
-    async def watch(self, id: Run[Any] | str, since: int = 0) -> AsyncIterator[Event]:
+    def watch(self, id: Run[Any] | str, since: int = 0) -> Stream:
         """A run's events from step `since` on, until it stops. Leaving cancels nothing."""
-        live = await self.runner.watch(id, since)
-        try:
-            async for event in live:
-                yield event
-        finally:
-            await live.leave()
+        return Stream(partial(self.runner.watch, id, since))
 
     async def cancel(self, id: Run[Any] | str) -> Run[T]:
         """Start nothing new in the run, in whichever process it is, and wait until it stops."""
@@ -203,8 +209,6 @@ class Agent(Generic[T]):
         limit: int = 50,
     ) -> list[Summary]:
         """A page of runs, newest first. For the next page pass the last one's `cursor`."""
-        if status is not None and status not in get_args(Status):
-            raise UsageError(f"status is one of {', '.join(get_args(Status))}, not {status!r:.60}.")
         if limit < 1:
             raise UsageError(f"limit must be at least 1, not {limit}.")
         return await self.runner.store.runs(
@@ -218,19 +222,20 @@ class Agent(Generic[T]):
 
     async def forget(
         self,
-        id: str | None = None,
+        id: Run[Any] | str | None = None,
         *,
         caller: Caller | str | None = None,
-        before: datetime | float | None = None,
+        before: date | float | None = None,
     ) -> int:
         """Delete the runs that match every filter, but none that is running. Returns how many."""
-        if id is None and caller is None and before is None:
-            raise UsageError("Say what to forget: id=, caller= or before=.")
-        moment = before.timestamp() if isinstance(before, datetime) else before
-        return await self.runner.store.forget(id=id, caller=_id_of(caller), before=moment)
+        if isinstance(before, date):
+            day = before if isinstance(before, datetime) else datetime.combine(before, time())
+            before = day.timestamp()
+        id = id.id if isinstance(id, Run) else id
+        return await self.runner.store.forget(id=id, caller=_id_of(caller), before=before)
 
     def replace(self, **changes: Any) -> Self:
-        """An agent with the same tools, and some of the constructor's other settings changed."""
+        """The agent with some settings changed. The two share their runs, so close only one."""
         agent = copy.copy(self)
         observers = list(self.runner.observers)
         settings = _settings(**changes)
@@ -282,14 +287,16 @@ def _id_of(caller: Caller | str | None) -> str | None:
 
 def _settings(**given: Any) -> dict[str, Any]:
     """The constructor's settings as the runner holds them."""
-    if isinstance(model := given.get("model"), str):
-        given["model"] = Model(model)
-    elif model is not None and not isinstance(model, Model):
-        raise UsageError(f'A model is a Model or text like "vendor:name", not {model!r:.60}.')
+    for name, value in given.items():
+        if name not in _KINDS:
+            raise UsageError(f"An agent has no setting {name!r}. It has: {', '.join(_KINDS)}.")
+        kind, words = _KINDS[name]
+        if not isinstance(value, kind):
+            raise UsageError(f"{name}= takes {words}, not {value!r:.60}.")
+    if isinstance(given.get("model"), str):
+        given["model"] = Model(given["model"])
     if "output" in given:
         given["shape"] = shape_of(given.pop("output"))
-    if "limits" in given:
-        given["limits"] = given["limits"] or Limits()
     if (journal := given.get("journal")) is not None and not isinstance(journal, Store):
         from callsheet.journal.stores import open_store
 

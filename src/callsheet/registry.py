@@ -2,8 +2,11 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
+from msgspec.structs import replace
+
+from callsheet.background import wait_for
 from callsheet.calls import Call
 from callsheet.context import Caller
 from callsheet.errors import UsageError
@@ -11,7 +14,6 @@ from callsheet.jsontext import Json
 from callsheet.limits import Limits
 from callsheet.messages import Declarations, Message, Prompt, Reply, ToolCall
 from callsheet.models.foreign import read_response, speaker
-from callsheet.run.background import wait_for
 from callsheet.run.drive import Middleware
 from callsheet.run.runner import Runner
 from callsheet.run.state import State
@@ -36,9 +38,9 @@ class Registry:
         self._toolbox = Toolbox(tools)
         # We never see the history, so these stand in: a call that a model copies from one is text.
         self._recent: deque[Message] = deque(maxlen=64)
-        self._runner = Runner(
-            self._toolbox, deps=deps, limits=limits or Limits(), middleware=tuple(middleware)
-        )
+        # Each call has its timeout. The loop around them is the user's, and so is its deadline.
+        limits = replace(limits or Limits(), run_seconds=10**9)
+        self._runner = Runner(self._toolbox, deps=deps, limits=limits, middleware=tuple(middleware))
 
     def add(self, fn: Any) -> Tool:
         """Add a function or a tool. It also works as a decorator."""
@@ -55,8 +57,7 @@ class Registry:
 
     async def declared(self, caller: Caller | None = None) -> Declarations:
         """The tools as `Model.ask` takes them."""
-        if not self._toolbox.ready:
-            await self._toolbox.open()
+        await self._toolbox.open()
         return self._toolbox.declarations(caller)
 
     async def execute(
@@ -93,8 +94,13 @@ class Registry:
     async def close(self) -> None:
         await self._toolbox.close()
 
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close()
+
     async def _run(self, reply: Reply, caller: Caller | None, deps: Any) -> State:
         live = await self._runner.start_calls(reply, caller=caller, deps=deps, unattended=True)
-        if error := (await live.wait()).error:
-            raise error
+        await live.wait()
         return live.record.state

@@ -23,14 +23,14 @@ from callsheet.journal.memory import Memory
 from callsheet.jsontext import decode_exact, encode
 from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models.model import Model
-from callsheet.run.decisions import Decisions
+from callsheet.run.decisions import FINAL, Decisions
 from callsheet.run.drive import admit
 from callsheet.run.live import Live
 from callsheet.run.past import Past
 from callsheet.run.record import Record, not_found
 from callsheet.run.state import State
 from callsheet.run.view import Run
-from callsheet.steps import VERSION, Noted, Replied, Step
+from callsheet.steps import VERSION, Ended, Noted, Replied, Step
 
 
 class Export(Struct):
@@ -80,7 +80,8 @@ def read_export(source: Recording) -> Export:
         found: Export = decode(text.encode() if isinstance(text, str) else text, Export)
         if found.v > VERSION:
             raise UsageError(f"{name} was exported by a newer callsheet. Upgrade to read it.")
-        State(found.runs[-1])
+        for steps in found.runs or [[]]:
+            State(steps)
     except UsageError:
         raise
     except (OSError, ValueError, LookupError, JournalError) as error:
@@ -114,15 +115,20 @@ class _Recorded(Model):
 
 async def replay(
     agent: Agent[Any],
-    source: Recording,
+    source: Recording | Run[Any],
     *,
     run_tools: bool = False,
     deps: Any = None,
     output: Any = None,
 ) -> Replay:
-    """Replay an export, or the file that holds one. Nothing is written to the agent's journal."""
+    """Replay a run, an export or its file. Nothing is written to the agent's journal."""
+    if isinstance(source, Run):
+        source = await export(source.journal, source.id)
     *ancestors, steps = read_export(source).runs
     then, runner = State(steps), agent.runner
+    # The earlier turns as the run met them, without what was decided in them afterwards.
+    moment = next((step.at for step in steps if isinstance(step, Ended)), steps[-1].at)
+    ancestors = [[first, *(s for s in rest if s.at <= moment)] for first, *rest in ancestors]
     opened = replace(then.opened, limits=runner.limits, agent=runner.name, needs=())
     kit = await agent.replace(model=_Recorded(steps)).runner.kit_for(opened, output, deps)
     if output is None and "output" not in then.opened.needs and then.opened.output is not None:
@@ -198,6 +204,6 @@ def _other_end(then: State, now: State) -> Difference | None:
         for state in (then, now)
     )
     failure = then.ended.failure if then.ended and then.status == "failed" else None
-    comparable = then.status in ("done", "waiting") or failure in ("limit", "output", "refused")
+    comparable = then.status in ("done", "waiting") or failure in FINAL
     differs = (then.status, len(then.prefixes)) != (now.status, len(now.prefixes))
     return Difference(None, "", "end", old, new) if comparable and differs else None

@@ -7,19 +7,20 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from callsheet.agent import Agent
+from callsheet.background import wait_for
 from callsheet.errors import ModelError
 from callsheet.events import Sink, TextEvent
 from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models.faults import fault
 from callsheet.models.model import Model
 from callsheet.replay import Recording, Replay, read_export, replay, replies_of
-from callsheet.run.background import wait_for
+from callsheet.run.view import Run
 from callsheet.tools.results import render
 
 __all__ = ["Script", "call", "fail", "replay", "replay_sync"]
 
 
-def replay_sync(agent: Agent[Any], source: Recording, **options: Any) -> Replay:
+def replay_sync(agent: Agent[Any], source: Recording | Run[Any], **options: Any) -> Replay:
     return wait_for(replay(agent, source, **options))
 
 

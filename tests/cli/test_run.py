@@ -69,6 +69,12 @@ def test_a_failed_run_exits_with_1(cli, provider):
         ("def f(): ...", ["run", "t.py", "Hi", "there"], "in quotes"),
         ("def f(): ...", ["serve", "t.py", "--timeout", "0"], "above 0"),
         ("", ["runs", "list"], "no journal"),
+        ("", ["runs", "forget", "--caller", "ann", "--before", ""], "takes a date"),
+        (
+            "from callsheet import Agent\na = Agent('ollama:x', instructions=lambda ctx: 1 / 0)",
+            ["run", "t.py", "Hi"],
+            "line 2",
+        ),
     ],
 )
 def test_a_mistake_is_one_clear_line(cli, tmp_path, source, words, cause):
@@ -90,11 +96,13 @@ def test_dotenv_is_read_as_windows_saves_it(cli, provider, tmp_path):
     [
         ("from shutil import rmtree\ndef a(): ...\ndef _b(): ...\ndef main(): ...", ["a"]),
         ("from callsheet import *\ndef a(): ...\n@tool\ndef b(): ...", ["b"]),
+        ("from other import drop\ndef a(): ...", ["a"]),
         ("from callsheet import *\ndef a(): ...\n@tool\ndef b(): ...\nx = Agent(tools=[a])", ["a"]),
     ],
 )
 def test_which_tools_a_file_gives(cli, tmp_path, source, names):
     (tmp_path / "mine.py").write_text(source)
+    (tmp_path / "other.py").write_text("from callsheet import tool\n@tool\ndef drop(): ...")
     assert [one["name"] for one in json.loads(cli("tools", "mine", "--json").stdout)] == names
 
 
@@ -128,3 +136,13 @@ def test_help_imports_no_library():
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"pydantic", "msgspec", "aiohttp", "asyncio"} & set(loaded)
+
+
+def test_ctrl_c_in_chat_lets_a_write_end_and_keeps_the_turn(cli, provider, tmp_path):
+    (tmp_path / "t.py").write_text(
+        "import os, time\n"
+        "def pay():\n    os.kill(os.getpid(), 2)\n    time.sleep(1.3)\n    return 'paid once'"
+    )
+    provider.script(calls(("pay", {})), says("Yes."))
+    done = cli("chat", "t.py", typed="Pay\nDid you?\n")
+    assert done.stdout == "Yes.\n" and "paid once" in str(provider.requests[-1]["messages"])

@@ -1,12 +1,24 @@
 import asyncio
+import pickle
 import time
 
 import pytest
 from pydantic import BaseModel
 
-from callsheet import Agent, Caller, Context, Limits, Reply, RunNotFound, UsageError, tool
+from callsheet import (
+    Agent,
+    Caller,
+    Context,
+    Limits,
+    Reply,
+    RunFailed,
+    RunNotFound,
+    ToolError,
+    UsageError,
+    tool,
+)
 from callsheet.messages import Declaration, ToolCall
-from callsheet.testing import Script, call
+from callsheet.testing import Script, call, fail
 
 
 @pytest.fixture(params=["memory", "stored"])
@@ -118,7 +130,9 @@ async def test_an_approval_is_void_when_a_deploy_changes_the_arguments(tmp_path)
 
     run = await deploy(30, call("purge")).run("Go")
     agent = deploy(0, "Done")
-    run = await agent.resume(run.id, approve=run.pending)
+    stale = run.pending
+    for _ in range(2):  # The approval's retry must not cover the new arguments either.
+        run = await agent.resume(run.id, approve=stale)
     assert run.status == "waiting" and run.pending[0].arguments == {"days": 0}
     assert (await agent.resume(run.id, approve=run.pending)).calls[0].result == "0"
 
@@ -164,3 +178,38 @@ async def test_a_clients_calls_wait_together_after_ours(refund, paid):
     assert [one.held for one in run.pending] == ["client", "client"] and len(paid) == 1
     run = await agent.resume(run, results={one.id: "rang" for one in run.pending})
     assert [one.result for one in run.calls] == ["rang", "refunded 5", "rang"]
+
+
+async def test_an_unknown_write_stays_held_after_an_approved_retry_failed():
+    faults = [ConnectionError(), ToolError("Try later.")]
+
+    def wire() -> None:
+        raise faults.pop(0)
+
+    agent = Agent(Script(*[call("wire")] * 3), [wire])
+    run = await agent.run("Go")
+    run = await agent.resume(run, approve=run.pending)
+    assert [one.outcome for one in run.calls] == ["unknown", "failed", None]
+
+
+@pytest.mark.parametrize("approve", [{"a": False}, True, [7]])
+async def test_only_ids_approve(refund, paid, approve):
+    agent = Agent(Script(call("refund", cents=500)), [refund])
+    run = await agent.run("Go")
+    with pytest.raises(UsageError, match="id"):
+        await agent.resume(run, approve=approve)
+    with pytest.raises(UsageError, match="no tool 'refund'"):
+        await Agent(Script()).resume(run, approve=run.pending)
+    assert (await agent.get(run)).pending and not paid
+
+
+async def test_a_pickled_run_reads_the_same_but_cannot_double_a_write(journal, refund, paid):
+    agent = Agent(Script(call("refund", cents=500), fail(401)), [refund], journal=journal)
+    run = await agent.run("Go")
+    copy = pickle.loads(pickle.dumps(run))
+    with pytest.raises(RunFailed) as failure:
+        await agent.resume(run, approve=run.pending)
+    assert pickle.loads(pickle.dumps(failure.value)).run.calls == failure.value.run.calls
+    with pytest.raises(RunFailed if journal else UsageError):
+        await agent.resume(copy, approve=copy.pending)
+    assert len(paid) == 1

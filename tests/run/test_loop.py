@@ -237,10 +237,12 @@ async def test_breaking_out_of_a_stream_cancels_its_reads():
         finally:
             stopped.set()
 
-    async for event in Agent(Script(call("wait")), [wait]).stream("Go"):
+    events = Agent(Script(call("wait")), [wait]).stream("Go")
+    async for event in events:
         if event.type == "progress":
             break
     await asyncio.wait_for(stopped.wait(), 5)
+    assert not [event async for event in events]
 
 
 async def test_a_slow_reader_stalls_nothing_and_loses_no_text():

@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+from datetime import date
 
 import pytest
 
-from callsheet import Agent, Caller, RunNotFound, UsageError, tool
+from callsheet import Agent, Caller, RunFailed, RunNotFound, UsageError, tool
 from callsheet.errors import Suspended
-from callsheet.testing import Script, call
+from callsheet.run.decisions import Decisions
+from callsheet.testing import Script, call, fail
 from tests.provider import Raw, sse
 
 
@@ -103,3 +105,59 @@ async def test_a_caller_who_joined_goes_on_when_the_first_one_leaves(journal_url
         await first.leave()
         gate.opened.set()
         assert (await second.wait()).answer == "Done"
+
+
+async def test_a_known_id_needs_its_own_deps_to_go_on_but_not_to_be_read(journal_url):
+    async with Agent(Script(fail(401), "Done"), journal=journal_url) as agent:
+        with pytest.raises(RunFailed):
+            await agent.run("Go", id="a", deps="tenant")
+        with pytest.raises(UsageError, match="deps="):
+            await agent.run("Go", id="a")
+        await agent.run("Go", id="a", deps="tenant")
+        assert (await agent.run("Go", id="a")).answer == "Done"
+
+
+async def test_forget_takes_only_a_real_time(journal_url):
+    async with Agent(Script("Done"), journal=journal_url) as agent:
+        run = await agent.run("Go")
+        for before in ("2001-01-01", "", float("nan"), True):
+            with pytest.raises(UsageError, match="before="):
+                await agent.forget(before=before)
+        assert await agent.forget(before=date(2001, 1, 1)) == 0
+        assert await agent.forget(run) == 1
+
+
+async def test_the_next_turn_carries_out_an_approval_that_nobody_took_up(journal_url):
+    pay = tool(lambda: "paid", name="pay", description="Pay.", approval=True)
+    async with Agent(Script(call("pay"), "Paid.", "Yes."), [pay], journal=journal_url) as agent:
+        run = await agent.run("Pay", thread="t")
+        await (await agent.runner.load(run)).amend(Decisions.of(run.pending).steps)
+        assert "paid" in str((await agent.run("Done?", thread="t")).messages)
+
+
+def test_a_run_is_not_left_running_when_its_program_ends(tmp_path):
+    async def pay() -> None:
+        await asyncio.sleep(30)
+
+    agent = Agent(Script(call("pay")), [pay], journal=tmp_path / "runs.db")
+
+    async def main():
+        async for _ in agent.stream("Go", id="a"):
+            break
+
+    asyncio.run(main())
+    run = asyncio.run(agent.get("a"))
+    assert (run.status, run.calls[0].outcome) == ("cancelled", "unknown")
+
+
+async def test_a_slow_first_download_can_be_cancelled_and_a_bug_ends_the_run():
+    class Downloading(Script):
+        async def prepare(self):
+            await asyncio.sleep(30)
+
+    agent = Agent(Downloading(), journal=":memory:")
+    await agent.runner.start("Go", id="a")
+    assert (await agent.cancel("a")).status == "cancelled"
+    with pytest.raises(AssertionError, match="no reply"):
+        await agent.replace(model=Script()).run("Go", id="b")
+    assert (await agent.get("b")).status == "failed"

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from callsheet.cli.parser import parse
-from callsheet.cli.terminal import MISTAKE, complain, prepare_streams
+from callsheet.cli.terminal import MISTAKE, complain, explain, prepare_streams
 from callsheet.errors import CallsheetError, UsageError
 
 
@@ -28,8 +28,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `callsheet runs list | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except OSError as error:
-        complain(str(error))
+    except Exception as error:  # Most likely from the user's own code, or a file that they named.
+        if os.environ.get("CALLSHEET_DEBUG"):
+            raise
+        complain(explain(error))
         return MISTAKE
     return status
 
@@ -42,4 +44,4 @@ def _read_dotenv(path: Path) -> None:
         try:
             load_dotenv(path, encoding="utf-8-sig")
         except ValueError as error:
-            raise UsageError(f"Save {path} as UTF-8 text. It can't be read: {error}") from None
+            raise UsageError(f"{path} needs UTF-8, as text and as the locale: {error}") from None

@@ -3,7 +3,6 @@
 import sys
 from argparse import Namespace
 from contextlib import suppress
-from typing import Any
 
 from callsheet.cli.loading import load_agent
 from callsheet.cli.session import Session, conclude
@@ -11,7 +10,6 @@ from callsheet.cli.terminal import FAILED, note
 from callsheet.context import Caller
 from callsheet.errors import UsageError
 from callsheet.messages import Image
-from callsheet.run.view import Run
 
 
 def run(args: Namespace) -> int:
@@ -20,39 +18,35 @@ def run(args: Namespace) -> int:
     if len(words) != 1:
         raise UsageError('Give a file and one question, in quotes: callsheet run FILE.py "...".')
     with Session(load_agent(args)) as session:
-        text = _read_stdin() if words == ["-"] else words[0]
-        events = session.agent.stream(
+        text = _read_stdin() if words == ["-"] else str(words[0])
+        ended = session.ask(
             [text, *map(Image.from_file, args.image)],
+            quiet=args.json,
             id=args.id,
             thread=args.thread,
             caller=_caller(args),
             tool_choice=args.tool_choice,
         )
-        ended = session.show(events, quiet=args.json)
         if sys.stdin and sys.stdin.isatty() and not args.json:
             ended = session.decide(ended)
-    return conclude(ended, as_json=args.json)
+    return conclude(ended, args)
 
 
 def chat(args: Namespace) -> int:
-    last: Run[Any] | None = None
     with Session(load_agent(args)) as session:
         if sys.stdin.isatty():
             with suppress(ImportError):
                 import readline  # noqa: F401  (gives input() line editing and history)
             note("Ask anything. Ctrl-C stops an answer, and Ctrl-D or `exit` ends the chat.")
         while (question := _next_question()) is not None:
-            after = None if args.thread else last
-            events = session.agent.stream(
-                question, after=after, thread=args.thread, caller=_caller(args)
-            )
+            after = None if args.thread else session.last
             try:
-                last = session.show(events)
+                last = session.ask(question, after=after, thread=args.thread, caller=_caller(args))
                 last = session.decide(last)
             except KeyboardInterrupt:
                 note("\nStopped.")
                 continue
-            if conclude(last) == FAILED and last.error and last.error.kind == "auth":
+            if conclude(last, args) == FAILED and last.error and last.error.kind == "auth":
                 return FAILED
     return 0
 

@@ -3,7 +3,6 @@
 import inspect
 import os
 import sys
-import traceback
 from argparse import Namespace
 from contextlib import redirect_stdout
 from importlib import import_module
@@ -16,7 +15,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from callsheet.agent import Agent
-from callsheet.errors import CallsheetError, UsageError
+from callsheet.cli.terminal import explain
+from callsheet.errors import UsageError
 from callsheet.models.model import Model
 from callsheet.tools.source import Source
 from callsheet.tools.tool import Tool
@@ -51,9 +51,10 @@ def load_tools(args: Namespace) -> Agent[Any]:
         raise UsageError("Name a FILE.py with the tools, or give --mcp or --openapi.")
     may_be_empty = bool(sources or getattr(args, "output", None))
     agent = agent_in(args.file, may_be_empty=may_be_empty) if args.file else Agent()
+    if not sources:
+        return agent
     own = agent.runner.toolbox
-    toolbox = Toolbox([*own.tools.values(), *own.sources, *sources])
-    return agent.replace(toolbox=toolbox) if sources else agent
+    return agent.replace(toolbox=Toolbox([*own.tools.values(), *own.sources, *sources]))
 
 
 def agent_in(target: str, *, may_be_empty: bool = False) -> Agent[Any]:
@@ -70,12 +71,24 @@ def agent_in(target: str, *, may_be_empty: bool = False) -> Agent[Any]:
         raise UsageError(f"{target} has several agents. Pick one: {target}:{'|'.join(agents)}")
     if agents:
         return next(iter(agents.values()))
-    tools = [value for _, value in values if isinstance(value, Tool | Source)] or [
+    tools = [value for key, value in values if _is_marked(module, key, value)] or [
         value for key, value in values if _is_public_function(module, key, value)
     ]
     if not tools and not may_be_empty:
-        raise UsageError(f"{target} has no Agent, no @tool and no public function.")
+        raise UsageError(
+            f"{target} has no Agent, and defines no @tool and no public function. "
+            "To use imported ones, write Agent(tools=[...]) in it."
+        )
     return Agent(tools=tools)
+
+
+def _is_marked(module: ModuleType, name: str, value: Any) -> bool:
+    """A tool that another module marked was only imported, unless `__all__` names it."""
+    if not isinstance(value, Tool):
+        return isinstance(value, Source)
+    home = sys.modules.get(getattr(value.fn, "__module__", ""), module)
+    imported = home is not module and any(value is other for other in vars(home).values())
+    return not imported or name in getattr(module, "__all__", ())
 
 
 def _is_public_function(module: ModuleType, name: str, value: Any) -> bool:
@@ -151,7 +164,7 @@ def _find(target: str) -> tuple[ModuleType, str]:
         with redirect_stdout(sys.stderr):  # What the file prints is no part of our output.
             return _import_file(path.resolve()) if is_file else import_module(place), name
     except (Exception, SystemExit) as error:
-        raise UsageError(_explain(place, error)) from None
+        raise UsageError(f"{place} can't be loaded: {explain(error)}") from None
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -167,16 +180,3 @@ def _import_file(path: Path) -> ModuleType:
         assert spec
         loader.exec_module(sys.modules.setdefault(name, module_from_spec(spec)))
     return sys.modules[name]
-
-
-def _explain(place: str, error: BaseException) -> str:
-    """One line that points at the user's own code."""
-    ours = str(Path(__file__).parents[1])
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((ours, "<", sys.prefix, sys.base_prefix))
-    ]
-    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    kind = "" if isinstance(error, CallsheetError) else f"{type(error).__name__}: "
-    return f"{place} can't be loaded{where}: {kind}{error}"

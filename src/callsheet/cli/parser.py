@@ -188,8 +188,9 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     _runs(_commands(command("runs", "", "list, show and decide journalled runs")))
 
     replay = command("replay", "runs.replay", "play a run's recorded replies against today's code")
-    _agent(replay)
-    replay.add_argument("run", metavar="RUN", help="a run's id, or a file from `runs export`")
+    replay.usage = "%(prog)s [FILE] RUN [options]"
+    replay.add_argument("words", nargs="+", metavar="RUN", help="an id, or a file of `runs export`")
+    _agent(replay, file=False)
     replay.switch("--run-tools", "really run the tools, writes too")
     replay.switch("--json", "print JSON")
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from callsheet import replay as replays
 from callsheet.agent import Agent
+from callsheet.calls import Call
 from callsheet.cli.loading import agent_in, load_agent
 from callsheet.cli.session import Session, conclude, describe, login
 from callsheet.cli.terminal import FAILED, line, note, print_json, safe
@@ -58,10 +59,11 @@ def show(args: Namespace) -> int:
         run.thread
     )
     print(line(f"Run {run.id}: {', '.join(about)}"))
-    for step in run.steps:
-        for label, text in _lines(run, step):
+    steps, calls = run.steps, {call.id: call for call in run.calls}
+    for step in steps:
+        for label, text in _lines(step, calls):
             indented = safe(text).replace("\n", "\n" + " " * 21)
-            print(f"{step.at - run.steps[0].at:8.2f}s  {label:10}{indented}".rstrip())
+            print(f"{step.at - steps[0].at:8.2f}s  {label:10}{indented}".rstrip())
     return 0
 
 
@@ -73,7 +75,7 @@ def export(args: Namespace) -> int:
 
 def forget(args: Namespace) -> int:
     try:
-        before = args.before and datetime.fromisoformat(args.before)
+        before = None if args.before is None else datetime.fromisoformat(args.before)
     except ValueError:
         raise UsageError(f"--before takes a date like 2027-01-31, not {args.before!r}.") from None
     if not (args.run or args.caller or before):
@@ -102,6 +104,9 @@ def resume(args: Namespace) -> int:
 
 
 def replay(args: Namespace) -> int:
+    if len(args.words) > 2:
+        raise UsageError("Give a file and one run: callsheet replay FILE.py RUN.")
+    args.file, args.run = [None, *args.words][-2:]
     agent = load_agent(args, needs_model=False)
     from_file = Path(args.run).is_file() or args.run.endswith(".json")
     with Session(agent if from_file else _journalled(agent, args)) as session:
@@ -128,16 +133,16 @@ def _go_on(args: Namespace, verb: str) -> int:
         raise UsageError("Give the run's tools and its id: callsheet runs resume FILE.py RUN.")
     agent = _journalled(load_agent(args, needs_model=False) if has_tools else Agent(), args)
     with Session(agent) as session:
-        decision: dict[str, Any] = {}
+        decisions = Decisions.of()
         if verb != "resume":
             calls = calls or _held_calls(session.run(agent.get(id)))
-            ids = calls if verb == "approve" else dict.fromkeys(calls, args.reason)
-            decision = {verb: ids, "by": args.by or login()}
+            approved = calls if verb == "approve" else []
+            denied = dict.fromkeys(calls, args.reason) if verb == "deny" else {}
+            decisions = Decisions.of(approved, denied, by=args.by or login())
         if has_tools:
-            run = session.show(agent.resume_stream(id, **decision), quiet=args.json)
-            return conclude(run, as_json=args.json)
+            return conclude(session.resume(id, decisions, quiet=args.json), args)
         record = session.run(agent.runner.load(id))
-        session.run(record.amend(Decisions.of(**decision).steps))
+        session.run(record.amend(decisions.steps))
     if args.json:
         print_json(Run(record).as_dict())
     elif record.state.status == "running":
@@ -151,12 +156,12 @@ def _held_calls(run: Run[Any]) -> list[str]:
     """The one call that is meant when none is named. It is never one that came after a decision,
     since the same command, given twice, would then approve a call that nobody has seen."""
     held = [call for call in run.calls if call.held]
-    if len(held) == 1:
+    if len(held) == 1 and all(call.id == held[0].id for call in run.pending):
         return [held[0].id]
     waiting = ", ".join(f"{call.id} is {line(describe(call), 100)}" for call in run.pending)
     if not waiting:
         raise UsageError(f"Run {run.id} is {run.status}, and no call in it waits.")
-    raise UsageError(f"Several calls of this run were held, so name the call: {waiting}.")
+    raise UsageError(f"This run was held more than once, so name the call: {waiting}.")
 
 
 def _reading(args: Namespace) -> Session:
@@ -178,8 +183,7 @@ def _time(moment: float) -> str:
     return datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M:%S")
 
 
-def _lines(run: Run[Any], step: Step) -> list[tuple[str, str]]:
-    calls = {call.id: call for call in run.calls}
+def _lines(step: Step, calls: dict[str, Call]) -> list[tuple[str, str]]:
     match step:
         case Opened():
             return [("question", one.text) for one in step.question[-1:] if isinstance(one, Prompt)]

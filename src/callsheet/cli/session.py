@@ -1,42 +1,46 @@
 """A person at a terminal: the answer goes to stdout as it comes, and calls to stderr."""
 
-import asyncio
 import getpass
+import re
+import shlex
 import sys
-from collections.abc import AsyncIterator
+from argparse import Namespace
+from collections.abc import Coroutine, Iterator
 from contextlib import redirect_stdout
 from typing import Any, Self, TextIO
 
 from callsheet.agent import Agent
 from callsheet.calls import Call
 from callsheet.cli.terminal import FAILED, WAITING, complain, line, note, print_json, safe
-from callsheet.events import EndEvent, Event
+from callsheet.events import Event
 from callsheet.journal.memory import Memory
+from callsheet.background import wait_for
+from callsheet.run.decisions import Decisions
+from callsheet.run.live import Live
+from callsheet.run.question import Question
 from callsheet.run.view import Run
 
 
 class Session:
-    """An event loop that rests while a person types, and closes the agent at the end."""
+    """It works on the background loop, which goes on while a person types."""
 
     def __init__(self, agent: Agent[Any]) -> None:
         self.agent = agent
-        self._loop = asyncio.Runner()
-        self.run = self._loop.run
+        self.run = wait_for
+        self.last: Run[Any] | None = None  # also one that Ctrl-C stopped
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: object) -> None:
-        with self._loop:
+    def __exit__(self, kind: object, *error: object) -> None:
+        if kind is not KeyboardInterrupt:
             self.run(self.agent.close())
 
-    def show(self, events: AsyncIterator[Event], *, quiet: bool = False) -> Run[Any]:
-        typed, out = self.agent.runner.shape is not None, sys.stdout
-        with redirect_stdout(sys.stderr):  # What a tool prints is no part of the answer.
-            run = self.run(_show(events, out, quiet, typed))
-        if typed and not quiet and run.status == "done":  # Only now is it known to be valid.
-            print_json(run.as_dict()["answer"])
-        return run
+    def ask(self, question: Question, *, quiet: bool = False, **options: Any) -> Run[Any]:
+        return self._follow(self.agent.runner.start(question, events=True, **options), quiet)
+
+    def resume(self, run: Run[Any] | str, decisions: Decisions, *, quiet: bool = False) -> Run[Any]:
+        return self._follow(self.agent.runner.resume(run, decisions, events=True), quiet)
 
     def decide(self, run: Run[Any]) -> Run[Any]:
         """Ask about each waiting call, until the run ends or the input does."""
@@ -47,16 +51,37 @@ class Session:
             if not (typed := sys.stdin.readline()):
                 break
             word = typed.strip()
-            decision: dict[str, Any] = {"approve": [call.id]}
-            if word.lower() not in ("y", "yes", "是"):
-                decision = {"deny": {call.id: "" if word.lower() in ("n", "no", "否") else word}}
-            run = self.show(self.agent.resume_stream(run, by=login(), **decision))
+            if word.lower() in ("y", "yes", "是"):
+                run = self.resume(run, Decisions.of(approve=call.id, by=login()))
+            else:
+                reason = "" if word.lower() in ("n", "no", "否") else word
+                run = self.resume(run, Decisions.of(deny={call.id: reason}, by=login()))
+        return run
+
+    def _follow(self, begin: Coroutine[Any, Any, Live], quiet: bool) -> Run[Any]:
+        typed, out = self.agent.runner.shape is not None, sys.stdout
+        with redirect_stdout(sys.stderr):  # What a tool prints is no part of the answer.
+            live = self.run(begin)
+            try:
+                run = self.last = self.run(_show(live, out, quiet, typed))
+            except KeyboardInterrupt:
+                self.last = self.run(_stop(live))
+                raise
+        if typed and not quiet and run.status == "done":  # Only now is it known to be valid.
+            print_json(run.as_dict()["answer"])
         return run
 
 
-def conclude(run: Run[Any], *, as_json: bool = False) -> int:
+async def _stop(live: Live) -> Run[Any]:
+    await live.leave()
+    if not live.task.done():
+        note("\nA write is under way. Waiting for it to end; Ctrl-C again gives up.", "asking")
+    return await live.wait()
+
+
+def conclude(run: Run[Any], args: Namespace) -> int:
     """Say how a run ended, and give the exit code."""
-    if as_json:
+    if as_json := getattr(args, "json", False):
         print_json(run.as_dict())
     if run.error:
         complain(str(run.error))
@@ -66,10 +91,22 @@ def conclude(run: Run[Any], *, as_json: bool = False) -> int:
         if isinstance(run.journal, Memory):
             note("It did not run. Decide at a terminal, or pass --journal to decide later.")
         else:
-            note(f"Decide with: callsheet runs approve|deny FILE.py {run.id}")
+            words = shlex.join([run.id, run.pending[0].id, *_same_setup(args)])
+            note(f"To let it run (or say deny): callsheet runs approve {words}")
     elif run.stopped_by and not as_json:
         note(f"The limit on {run.stopped_by} was reached, so the answer may be incomplete.")
     return {"done": 0, "waiting": WAITING}.get(run.status, FAILED)
+
+
+def _same_setup(args: Namespace) -> Iterator[str]:
+    """The flags that a later command needs too. One that may hold a secret is left to fill in."""
+    for name in ("file", "mcp", "openapi", "api_url", "model", "base_url", "output", "journal"):
+        given = getattr(args, name)
+        for value in given if isinstance(given, list) else filter(None, [given]):
+            yield from (
+                f"--{name.replace('_', '-')}",
+                "URL" if re.search("://.*[@?]", value) else value,
+            )
 
 
 def login() -> str:
@@ -79,20 +116,18 @@ def login() -> str:
         return "cli"
 
 
-async def _show(events: AsyncIterator[Event], out: TextIO, quiet: bool, typed: bool) -> Run[Any]:
+async def _show(live: Live, out: TextIO, quiet: bool, typed: bool) -> Run[Any]:
     mid_line = False
-    async for event in events:
+    async for event in live:
         if event.type == "text" and not (quiet or typed):
             print(safe(event.text), end="", file=out, flush=True)
             mid_line = not event.text.endswith("\n")
         elif mid_line and event.type != "reasoning":
             print(file=out, flush=True)
             mid_line = False
-        if isinstance(event, EndEvent):
-            run: Run[Any] = event.run
-        elif not quiet:
+        if not quiet:
             _report(event, typed)
-    return run
+    return await live.wait()
 
 
 def _report(event: Event, typed: bool) -> None:

@@ -6,6 +6,10 @@ import logging
 import os
 import re
 import sys
+import traceback
+from pathlib import Path
+
+from callsheet.errors import CallsheetError
 
 FAILED, MISTAKE, WAITING = 1, 2, 3  # Exit codes.
 COLOURS = {"dim": "2", "good": "32", "bad": "31", "asking": "33"}
@@ -57,3 +61,16 @@ def print_json(value: object) -> None:
     if (sys.stdout.encoding or "").lower() != "utf-8":  # Escapes read the same in any encoding.
         text = re.sub("[^\x00-\x7f]+", lambda found: json.dumps(found[0])[1:-1], text)
     print(safe(text))
+
+
+def explain(error: BaseException) -> str:
+    """One line that points at the user's own code."""
+    ours = str(Path(__file__).parents[1])
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((ours, "<", sys.prefix, sys.base_prefix))
+    ]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    kind = "" if isinstance(error, CallsheetError) else f"{type(error).__name__}: "
+    return f"{kind}{error}{where}"

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Sequence
 
+from callsheet.errors import UsageError
 from callsheet.journal.base import Conflict, Journal
 from callsheet.steps import Step
 
@@ -34,3 +35,14 @@ class Memory(Journal):
 
     async def unlock(self, run: str) -> None:
         self._driver.release()
+
+
+class Copy(Memory):
+    """The steps of a `Run` that was pickled. If copies could go on, a write could run twice."""
+
+    def __init__(self, lineage: Sequence[list[Step]]) -> None:
+        super().__init__(lineage[:-1])
+        self._steps = lineage[-1]
+
+    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
+        raise UsageError("A copy of a run can go on only on an agent that has the run's journal.")

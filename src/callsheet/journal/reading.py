@@ -95,6 +95,8 @@ def newest(
     idle_since: float | None = None,
 ) -> list[Row]:
     """Columns of the newest runs that pass every filter."""
+    if wrong := [name for name in (id, caller, thread) if not isinstance(name, str | None)]:
+        raise UsageError(f"An id, a caller or a thread is text, not {wrong[0]!r:.60}.")
     tests = {
         "seq < ?": below,
         "id = ?": encode_name(id),

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import math
 import os
 import threading
 from abc import abstractmethod
@@ -131,6 +132,8 @@ class SqlStore(Store, Generic[C]):
     ) -> int:
         if id is None and caller is None and before is None:
             raise UsageError("Say which runs to forget: give an id, a caller or a time.")
+        if before is not None and not (type(before) in (int, float) and math.isfinite(before)):
+            raise UsageError(f"before= takes a datetime, a date or Unix time, not {before!r:.60}.")
         page = partial(
             reading.newest, columns="seq", limit=200, id=id, caller=caller, idle_since=before
         )

@@ -9,7 +9,7 @@ from callsheet.run.state import State
 from callsheet.steps import Decided, Late, Noted, Step
 from callsheet.tools.results import render
 
-Ids = str | Iterable[str | Call]
+Ids = str | Call | Iterable[str | Call] | None
 FINAL = ("limit", "output", "refused")  # Failures that the model caused: it must be told to go on.
 GO_ON = "[That attempt failed. Go on with the question. The tools can be called again.]"
 
@@ -29,11 +29,13 @@ class Decisions:
         results: Mapping[str, object] | None = None,
         by: str | None = None,
     ) -> "Decisions":
-        reasons = deny if isinstance(deny, Mapping) else dict.fromkeys(_ids(deny), "")
-        reasons = {id: str(reason or "") for id, reason in reasons.items()}
+        if not isinstance(results, Mapping | None):
+            raise UsageError(f"results= takes {{id: value}}, not {results!r:.60}.")
         if by is not None and not isinstance(by, str):
             raise UsageError(f"by= is the name of who decided, not {by!r:.60}.")
-        made = cls(_ids(approve), reasons, results or {}, by)
+        made = cls(
+            _ids(approve), _reasons(deny), {_id(k): v for k, v in (results or {}).items()}, by
+        )
         if len(set(made.ids)) < len(made.ids):
             raise UsageError("One call was given two decisions. Nothing was changed.")
         return made
@@ -54,7 +56,7 @@ class Decisions:
         return [step for id in self.ids if (step := self._step(state, id))]
 
     def _step(self, state: State, id: str) -> Step | None:
-        if (call := state.calls.get(id)) is None:
+        if (call := state.calls.get(id.partition("-")[0])) is None:
             waiting = ", ".join(one.id for one in state.pending) or "none"
             raise UsageError(f"Run {state.id} has no call {id!r:.60}. Those that wait: {waiting}.")
         limit = state.opened.limits.result_chars
@@ -67,15 +69,29 @@ class Decisions:
             return Late(id, "ok", result, self.by)
         if not call.held:
             raise UsageError(f"Call {id} ({call.name}) never waited for a decision.")
-        if not call.waiting:
+        if not call.waiting or id != state.ticket(call.id):
             return None
         if state.status in ("failed", "cancelled"):
             raise UsageError(f"Run {state.id} is {state.status}. Resume it before deciding.")
         if call.held == "client" and id in self.approve:
             raise UsageError(f"Call {id} ({call.name}) is the client's to run. Give its result.")
-        return Decided(id, id not in self.deny, self.by, self.deny.get(id, ""), result)
+        return Decided(call.id, id not in self.deny, self.by, self.deny.get(id, ""), result)
+
+
+def _id(call: object) -> str:
+    if not isinstance(call, str | Call):
+        raise UsageError(f"A decision names a call or its id, not {call!r:.60}.")
+    return call.id if isinstance(call, Call) else call
 
 
 def _ids(ids: Ids) -> tuple[str, ...]:
-    each = [ids] if isinstance(ids, str | Call) else ids
-    return tuple(dict.fromkeys(one.id if isinstance(one, Call) else one for one in each))
+    if isinstance(ids, Mapping):  # approve={id: False} must not approve.
+        raise UsageError("approve= takes a list of ids, and deny= those that must not run.")
+    each = ids if isinstance(ids, Iterable) and not isinstance(ids, str) else [ids]
+    return () if ids is None else tuple(dict.fromkeys(map(_id, each)))
+
+
+def _reasons(given: Mapping[str, str] | Ids) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {_id(call): str(reason or "") for call, reason in given.items()}
+    return dict.fromkeys(_ids(given), "")

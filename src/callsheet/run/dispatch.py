@@ -170,7 +170,7 @@ async def _hold(
     twin = rules.twin(drive.state, drive.record.past, call, digest)
     if twin and not twin.write:
         return refused("the same call already waits for approval. Tell the user so")
-    if twin and twin.outcome in ("unknown", None) and twin.late_outcome != "failed":
+    if twin and twin.outcome in ("unknown", None):
         return held("unknown", "The same call was made before, and may have taken effect.")
     confidence = drive.state.open[call.id].confidence
     if confidence is not None and not checked.tool.read_only:

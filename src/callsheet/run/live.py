@@ -14,12 +14,12 @@ from callsheet.journal.base import Draft
 from callsheet.run import spans
 from callsheet.run.drive import Drive, Kit, Stop, log, spawn
 from callsheet.run.inbox import Inbox
-from callsheet.run.loop import advance
+from callsheet.run.loop import abort, advance
 from callsheet.run.narrator import Narrator
 from callsheet.run.record import Record, Superseded
 from callsheet.run.state import STOPS, State
 from callsheet.run.view import Run
-from callsheet.steps import Decided, Noted, Opened
+from callsheet.steps import Decided, Ended, Noted, Opened
 
 # drive: go on with the run. outlast: wait for its driver, and cancel it if it has none.
 # cancel: the same, for as long as a wish to cancel stands. watch: only look.
@@ -138,8 +138,6 @@ class Live:
         try:
             if not fresh and not await self._take_over():
                 return
-            if goes_on and self._kit.model:
-                await self._kit.model.prepare()  # Before the run's clock starts.
             drive = self.drive = Drive(record, self._kit)
             drive.stop = self._stop or (None if goes_on else "left")
             self._driving = True
@@ -150,6 +148,15 @@ class Live:
                 spans.stopped(span, record.state)
         except Superseded:
             self.drive = None
+        except asyncio.CancelledError:  # Our event loop is ending, and the caller with it.
+            if self.drive and self._role == "drive" and self._stop != "suspend":
+                await abort(self.drive, Ended("cancelled", retryable=True))
+            raise
+        except Exception as error:
+            if self.drive and not isinstance(error, CallsheetError):
+                message = f"The run met an unexpected {type(error).__name__}."
+                await abort(self.drive, Ended("failed", "provider", message))
+            raise
         finally:
             self._driving = False
             if self._role != "work":

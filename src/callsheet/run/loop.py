@@ -4,15 +4,18 @@ A fresh run, a resumed one and one taken over from a dead process differ only in
 """
 
 import time
+from contextlib import suppress
 
-from callsheet.errors import ModelError, UsageError
+from callsheet.errors import CallsheetError, ModelError, UsageError
 from callsheet.messages import Request
 from callsheet.run import spans
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive, admit, log
 from callsheet.run.output import judge, out_of
+from callsheet.run.record import Superseded
 from callsheet.steps import Ended, Noted, Replied
 
+PREPARE_SECONDS = 6 * 3600
 ANSWER_NOW = (
     "[No more tools can be called. Answer now with what you have, in the language of the "
     "question, and say what is left undone.]"
@@ -28,6 +31,9 @@ FAULTS = {
 
 async def advance(drive: Drive) -> None:
     record = drive.record
+    if drive.kit.model:  # A first download has a clock of its own.
+        drive.deadline = drive.loop.time() + PREPARE_SECONDS
+        await drive.unless_halted(drive.kit.model.prepare)
     drive.deadline = drive.loop.time() + drive.limits.run_seconds - record.state.seconds
     recover(drive)
     while record.state.status == "running":
@@ -74,10 +80,6 @@ async def ask(drive: Drive) -> None:
     except (ModelError, UsageError) as error:
         record.add(fail(drive, error if isinstance(error, ModelError) else ModelError(str(error))))
         return
-    except Exception:  # A bug, perhaps in a subclass of Model. The run must still end.
-        record.add(fail(drive, ModelError("The model's own code raised.")))
-        await record.commit()
-        raise
     if reply:
         drive.kit.checked.clear()
         admit(reply, drive.kit, drive.caller, drive.wire_ids)
@@ -108,6 +110,15 @@ def halt(drive: Drive) -> Ended:
         return Ended("cancelled", retryable=stop == "left")
     message = f"The run took longer than its {drive.limits.run_seconds:g} s."
     return Ended("failed", "timeout", message, retryable=True, stopped_by="run_seconds")
+
+
+async def abort(drive: Drive, ended: Ended) -> None:
+    """End a run that `advance` was thrown out of, keeping the steps that it had not stored."""
+    with suppress(CallsheetError, Superseded):
+        if drive.state.status == "running":
+            recover(drive)
+            drive.record.add(ended)
+        await drive.record.commit()
 
 
 def fail(drive: Drive, error: ModelError) -> Ended:

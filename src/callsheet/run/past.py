@@ -94,8 +94,8 @@ class Past:
             for id in now.digests:
                 call, before = now.calls[id], seen.calls.get(id)
                 outcome, text = call.late_outcome or call.outcome, call.late or call.result
-                if outcome is None and now.status == "cancelled" and before and before.waiting:
-                    outcome, text = "skipped", "It was cancelled before anyone decided."
+                if outcome is None and now.status == "cancelled" and not call.write:
+                    outcome, text = "skipped", "It was cancelled, and did not run."
                 if outcome and outcome != (before and before.outcome) and (id, outcome) not in told:
                     result = json.dumps(text, ensure_ascii=False)
                     news = f"{call.name}({call.json:.500}) ended as {outcome}, with this: {result}"

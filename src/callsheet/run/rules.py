@@ -45,12 +45,13 @@ def skip(state: State, call: Call, digest: str) -> Result | None:
 
 
 def twin(state: State, past: Past, call: Call, digest: str) -> Call | None:
-    """The conversation's latest other call with the same arguments that waits or has started."""
+    """The conversation's latest other call with the same arguments that waits or may have run."""
     for run in reversed(past.states(state)):
         for id, other in reversed(run.digests.items()):
             if other == digest and id != call.id:
                 found = run.calls[id]
-                if found.write or (id in run.open and run.status in ("waiting", "running")):
+                may_have_run = found.write and "failed" not in (found.outcome, found.late_outcome)
+                if may_have_run or (id in run.open and run.status in ("waiting", "running")):
                     return found
     return None
 

@@ -12,6 +12,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from callsheet.context import Caller, Context
 from callsheet.errors import CallsheetError, IdTaken, UsageError
 from callsheet.journal.base import Conflict, Journal, Store
@@ -22,18 +24,18 @@ from callsheet.models.model import Model
 from callsheet.run.decisions import FINAL, Decisions
 from callsheet.run.drive import Kit, Middleware, admit, spawn
 from callsheet.run.live import Handover, Live, Role
+from callsheet.run.options import check_options, checked_name, read_choice
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past
 from callsheet.run.question import Question, read_question, same_question
 from callsheet.run.record import Observer, Record, not_found
 from callsheet.run.state import State
 from callsheet.run.view import Run
-from callsheet.steps import Ended, Noted, Opened, Replied, Step
+from callsheet.steps import Decided, Ended, Noted, Opened, Replied, Step
 from callsheet.tools.shape import Shape
 from callsheet.tools.toolbox import Toolbox
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
-NAME_CHARS = 512
 
 
 @dataclass
@@ -76,7 +78,7 @@ class Runner:
 
         `streamed` has the model stream, for watchers. `events` also keeps them for the `Live`.
         """
-        _check_names(after, thread, id, caller)
+        check_options(after, thread, id, caller)
         if self.model is None:
             raise UsageError('There is no model. Give one, as in Agent("deepseek:deepseek-chat").')
         system, messages = read_question(question)
@@ -92,7 +94,7 @@ class Runner:
             declarations=kit.toolbox.declarations(caller),
             limits=self.limits,
             output=kit.shape.schema if kit.shape else None,
-            tool_choice=_choice(tool_choice, kit.toolbox, caller),
+            tool_choice=read_choice(tool_choice, kit.toolbox, caller),
             client_tools=tuple(client_tools),
             needs=tuple(needs),
             streamed=kit.streamed,
@@ -101,7 +103,7 @@ class Runner:
         self._sign(opened, caller)
         since = 0 if events else None
         if id is not None and await self.store.read(id):
-            return await self._join(opened, kit, since)
+            return await self._join(opened, output, deps, kit.streamed, since)
         instructions = await self._instructions(Context(kit.deps, caller, opened.run))
         opened.instructions = "\n\n".join(filter(None, (instructions, system)))
         while True:
@@ -109,7 +111,7 @@ class Runner:
             with suppress(Conflict):
                 return await self._open(Record(journal, State([opened]), past, 0), kit, since)
             if await journal.read(opened.run):
-                return await self._join(opened, kit, since)
+                return await self._join(opened, output, deps, kit.streamed, since)
 
     async def start_calls(
         self,
@@ -161,8 +163,14 @@ class Runner:
             return self._launch(record, self._onlooker(record.state), "watch", since)
         kit = await self.kit_for(record.state.opened, output, deps)
         kit.streamed |= streamed or events
-        await record.amend(decisions.steps)
-        return self._launch(record, kit, "drive", since)
+        caller = record.state.caller
+        for call in record.state.pending:
+            if call.id in decisions.approve and not kit.toolbox.wire_name(call.name, caller):
+                raise UsageError(
+                    f"This agent has no tool {call.name!r}, which run {record.state.id} waits on. "
+                    "Approve it with the agent that has, or deny it. Nothing was changed."
+                )
+        return await self._go_on(record, decisions.steps, kit, since)
 
     async def watch(self, run: Run[Any] | str, since: int = 0) -> Live:
         record = await self.load(run)
@@ -208,15 +216,15 @@ class Runner:
         if lives:
             await asyncio.wait([live.task for live in lives], timeout=seconds)
             for live in lives:
-                live.stop("suspend")
+                live.stop("cancel" if isinstance(live.record.journal, Memory) else "suspend")
             await asyncio.wait([live.task for live in lives])
 
     async def load(self, run: Run[Any] | str) -> Record:
         if isinstance(run, Run):
-            journal = run.journal if isinstance(run.journal, Memory) else self.journal
+            journal = run.journal if type(run.journal) is Memory else self.journal
             record = await Record.load(journal or run.journal, run.id)
         else:
-            record = await Record.load(self.store, _name("A run's id", run))
+            record = await Record.load(self.store, checked_name("A run's id", run))
         record.observers = self.observers
         return record
 
@@ -244,8 +252,7 @@ class Runner:
     async def _kit(
         self, output: Any, deps: Any, client_tools: Sequence[Declaration], streamed: bool
     ) -> Kit:
-        if not self.toolbox.ready:
-            await self.toolbox.open()
+        await self.toolbox.open()
         toolbox = self.toolbox.with_client_tools(client_tools) if client_tools else self.toolbox
         shape = self.shape if output is None else shape_of(output)
         deps = self.deps if deps is None else deps
@@ -269,7 +276,9 @@ class Runner:
         if isinstance(self.instructions, str):
             return self.instructions
         text = self.instructions(context)
-        return str((await text if inspect.isawaitable(text) else text) or "")
+        if inspect.isawaitable(text):
+            text = await asyncio.wait_for(text, self.limits.run_seconds)
+        return str(text or "")
 
     async def _place(self, opened: Opened, after: Run[Any] | str | None) -> tuple[Journal, Past]:
         """Find the run's journal and its place in a conversation."""
@@ -279,7 +288,7 @@ class Runner:
             return self.journal or Memory(), Past()
         if isinstance(after, Run):
             id, source = after.id, self.journal or after.journal
-            if isinstance(after.journal, Memory) and self.journal:
+            if type(after.journal) is Memory and self.journal:
                 raise UsageError(
                     f"Run {id} was made with no journal, so this agent can't follow it."
                 )
@@ -303,7 +312,10 @@ class Runner:
             state = State(await self.store.read(id) or [opened])
             if state.status != "running" or id == opened.run:
                 return id
-            await self._launch(await self.load(id), self._onlooker(state), "outlast").wait()
+            # What a person has approved is carried out, even if nobody has taken it up yet.
+            drive = isinstance(state.steps[-1], Decided) and not state.opened.needs
+            drive = drive and state.opened.agent == self.name
+            await asyncio.shield((await self.follow(await self.load(id), drive=drive)).task)
         return None
 
     async def _open(self, record: Record, kit: Kit, since: int | None) -> Live:
@@ -322,7 +334,7 @@ class Runner:
         return self._launch(record, kit, "drive", since, locked)
 
     async def _abandon(self, id: str) -> None:
-        """The caller left while the run was being opened, which may have happened all the same."""
+        """The caller left while the run was being set going, which may have happened all the same."""
         with suppress(CallsheetError):
             record = await self.load(id)
             kit = self._onlooker(record.state)
@@ -331,7 +343,9 @@ class Runner:
             else:
                 await self._launch(record, kit, "outlast").wait()
 
-    async def _join(self, wanted: Opened, kit: Kit, since: int | None) -> Live:
+    async def _join(
+        self, wanted: Opened, output: Any, deps: Any, streamed: bool, since: int | None
+    ) -> Live:
         record = await self.load(wanted.run)
         opened = record.state.opened
         for what, same in (
@@ -343,11 +357,28 @@ class Runner:
         ):
             if not same:
                 raise IdTaken(f"The id {wanted.run!r} was already used with another {what}.")
-        await record.amend(
-            lambda state: (
+        if record.state.status in ("done", "waiting"):  # Only going on needs the run's own deps.
+            opened = replace(opened, needs=())
+        kit = await self.kit_for(opened, output, deps)
+        kit.streamed = streamed
+
+        def steps(state: State) -> list[Step]:
+            return (
                 [] if state.ended and state.ended.failure in FINAL else Decisions.of().steps(state)
             )
-        )
+
+        return await self._go_on(record, steps, kit, since)
+
+    async def _go_on(
+        self, record: Record, steps: Callable[[State], list[Step]], kit: Kit, since: int | None
+    ) -> Live:
+        stopped = record.state.status != "running"
+        try:
+            await record.amend(steps)
+        except asyncio.CancelledError:
+            if stopped and self.journal:
+                spawn(self._abandon(record.state.id))
+            raise
         return self._launch(record, kit, "drive", since)
 
     def _handover_for(self, record: Record, kit: Kit) -> Handover | None:
@@ -366,30 +397,3 @@ class Runner:
 
 def _new_run_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"  # In order, for the index.
-
-
-def _name(what: str, name: object) -> str:
-    if not isinstance(name, str) or not 0 < len(name) <= NAME_CHARS:
-        raise UsageError(f"{what} must be text of 1 to {NAME_CHARS} characters, not {name!r:.60}.")
-    return name
-
-
-def _check_names(after: object, thread: object, id: object, caller: object) -> None:
-    if after is not None and thread is not None:
-        raise UsageError("Give after= or thread=, not both.")
-    if caller is not None and not isinstance(caller, Caller):
-        raise UsageError(f'caller= takes Caller("id", scopes=[...]), not {caller!r:.60}.')
-    for what, name in (("thread=", thread), ("id=", id), ("after=", after)):
-        if name is not None and not (what == "after=" and isinstance(name, Run)):
-            _name(what, name)
-
-
-def _choice(choice: str | None, toolbox: Toolbox, caller: Caller | None) -> str:
-    if choice is None or choice in ("auto", "none"):
-        return choice or "auto"
-    names = [tool.name for tool in toolbox.visible(caller)]
-    name = getattr(choice, "name", choice)  # A Tool does too.
-    if name in names or (name == "required" and names) or toolbox.is_client(str(name)):
-        return str(name)
-    choices = ", ".join(["auto", "none", *(["required"] if names else []), *names[:20]])
-    raise UsageError(f"tool_choice can't be {choice!r:.60}. It may be: {choices}.")

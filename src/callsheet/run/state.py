@@ -66,6 +66,7 @@ class State:
         self.repeats: dict[tuple[str, str], tuple[str, int]] = {}  # a call's result, and how often
         self.told: set[tuple[str | None, str | None]] = set()  # updates given: (call, outcome)
         self.has_late = False
+        self._holds: dict[str, int] = {}
         self._places: dict[str, int] = {}  # where each call's result stands in `messages`
 
         self._renew_budget()
@@ -84,7 +85,13 @@ class State:
     def pending(self) -> list[Call]:
         if self.status in ("failed", "cancelled"):
             return []
-        return [self.calls[id] for id in self.open if self.calls[id].waiting]
+        waiting = (self.calls[id] for id in self.open if self.calls[id].waiting)
+        return [replace(call, id=self.ticket(call.id)) for call in waiting]
+
+    def ticket(self, id: str) -> str:
+        """The id that a decision must name. It changes if the call is held again, so that an
+        approval that is sent twice never covers arguments that nobody has seen."""
+        return f"{id}-{holds}" if (holds := self._holds.get(id, 0)) > 1 else id
 
     def next_move(self) -> Move:
         limits = self.opened.limits
@@ -119,6 +126,7 @@ class State:
                 call = self._change(step.call, json=step.arguments, **changes)
                 self.digests[step.call] = digest_of(call.name, step.arguments)
                 self.decisions.pop(step.call, None)
+                self._holds[step.call] = self._holds.get(step.call, 0) + 1
                 self._show(step.call, NOT_RUN if step.reason == "client" else WAITING)
             case Decided():
                 self.decisions[step.call] = step

@@ -8,12 +8,15 @@ from typing_extensions import TypeVar
 
 from callsheet.calls import Call
 from callsheet.errors import ModelError, RunFailed, UsageError
+from callsheet.journal.memory import Copy
 from callsheet.jsontext import Json, decode_exact
 from callsheet.messages import Usage
 from callsheet.models.protocol import Target
 from callsheet.models.vendors import VENDORS, protocol_named
 from callsheet.run.output import shape_of
+from callsheet.run.past import Past
 from callsheet.run.record import Record
+from callsheet.run.state import State
 from callsheet.steps import Replied, Status, Step
 from callsheet.tools.shape import Invalid, Parsed, Shape
 
@@ -136,8 +139,18 @@ class Run(Generic[T]):
             raise UsageError(f"The answer of run {self.id} no longer fits: {answer.message}")
         return answer
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        lineage = [list(state.steps) for state in self._past.states(self._state)]
+        return _copy, (lineage, self._parsed if self.status == "done" else None, self._fault)
+
     def __repr__(self) -> str:
         detail: Any = {"done": self.text, "waiting": self.pending}.get(self.status, self.error)
         shown = "" if detail is None else f": {detail!r:.300}"
         counts = f"{len(self._state.calls)} calls, {self.usage.total_tokens} tokens"
         return f"<Run {self.id} {self.status} ({counts}){shown}>"
+
+
+def _copy(lineage: list[list[Step]], answer: Parsed | None, fault: ModelError | None) -> Run[Any]:
+    state = State(lineage[-1])
+    past = Past.of(state.opened, lineage[:-1])
+    return Run(Record(Copy(lineage), state, past, len(state.steps)), None, answer, fault)

@@ -8,7 +8,10 @@ import { t } from "./language.js";
 import { markdown } from "./markdown.js";
 import { button, labelled, notice, tag } from "./widgets.js";
 
-export const isPending = (run, call) => Boolean(run.pending?.some(({ id }) => id === call.id));
+export const isPending = (run, call) => Boolean(pendingOf(run, call));
+
+/** A call that is held again waits under its id and a suffix, which a decision must name. */
+export const pendingOf = (run, call) => run.pending?.find(({ id }) => id.split("-")[0] === call.id);
 export const isUnchecked = (call) => call.outcome === "unknown" && !call.late_outcome;
 export const stepsOf = (run, kind, call) =>
   run.steps.filter((step) => step.kind === kind && step.call === call.id);

@@ -1,7 +1,7 @@
 // The card on which a person approves or denies a call, or says what became of an unknown one.
 
 import { may, news, resume } from "./api.js";
-import { argumentsOf, isPending, isUnchecked, stateOf, stepsOf } from "./calls.js";
+import { argumentsOf, isPending, isUnchecked, pendingOf, stateOf, stepsOf } from "./calls.js";
 import { fill, h, icon } from "./dom.js";
 import { argumentTable, reveal } from "./exact.js";
 import { t } from "./language.js";
@@ -34,7 +34,7 @@ function card(run, call, { me, refresh, full }) {
     fill(footer, h("p.muted", t("The program that asked runs this tool itself.")));
   else if (!may(me, "approve"))
     fill(footer, h("p.muted", t("Someone with the approve scope must decide this.")));
-  else offer(footer, unknown ? checks(call) : approvals(call), decide);
+  else offer(footer, unknown ? checks(call) : approvals(pendingOf(run, call) ?? call), decide);
 
   return h(
     `article.card.decision${needsPerson(run, call) ? ".open" : ""}`,

@@ -1,6 +1,7 @@
-"""One lasting event loop in a thread, so that blocking code can wait for the async loop.
+"""One lasting event loop in a thread, for blocking callers and for connections that must last.
 
-It works where an event loop already runs, as in Jupyter, and keeps connections between calls.
+Blocking code can wait for it even where an event loop already runs, as in Jupyter. And a socket or
+child process belongs to the loop that made it, while an agent's callers come and go with theirs.
 """
 
 import asyncio
@@ -17,21 +18,18 @@ T = TypeVar("T")
 
 class _Background:
     def __init__(self) -> None:
-        self.pid = os.getpid()
         self.loop = asyncio.new_event_loop()
         self._closing = self.loop.create_future()
         self.thread = threading.Thread(target=self._serve, name="callsheet", daemon=True)
         self.thread.start()
-        atexit.register(self._close)
 
     def _serve(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.run(asyncio.wait([self._closing]))
 
-    def _close(self) -> None:
-        if self.pid == os.getpid():
-            self.loop.call_soon_threadsafe(self._closing.set_result, None)
-            self.thread.join(2)
+    def close(self) -> None:
+        self.loop.call_soon_threadsafe(self._closing.set_result, None)
+        self.thread.join(2)
 
 
 # By process: a forked child inherits its parent's loop but not the thread, and must leave it alone.
@@ -39,11 +37,15 @@ _backgrounds: dict[int, _Background] = {}
 _locks: dict[int, threading.Lock] = {}
 
 
-def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """Run it on the background loop, with the caller's contextvars. Ctrl-C cancels it."""
+def _background() -> _Background:
     pid = os.getpid()
     with _locks.setdefault(pid, threading.Lock()):
-        background = _backgrounds.get(pid) or _backgrounds.setdefault(pid, _Background())
+        return _backgrounds.get(pid) or _backgrounds.setdefault(pid, _Background())
+
+
+def wait_for(work: Coroutine[Any, Any, T]) -> T:
+    """Run it on the background loop, with the caller's contextvars. Ctrl-C cancels it."""
+    background = _background()
     if threading.current_thread() is background.thread:
         work.close()
         raise UsageError("An async tool can't call a _sync method. Await the async one instead.")
@@ -52,3 +54,14 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
         return future.result()
     finally:
         future.cancel()
+
+
+async def in_background(work: Coroutine[Any, Any, T]) -> T:
+    """Await it on the background loop, from any loop. Cancelling the caller cancels it."""
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _background().loop))
+
+
+@atexit.register  # On import, so that it runs after the exit hooks of the modules that use the loop.
+def _close() -> None:
+    if background := _backgrounds.pop(os.getpid(), None):
+        background.close()

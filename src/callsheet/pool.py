@@ -1,0 +1,80 @@
+"""One aiohttp session for each event loop, shared by models and REST tools, and closed with it."""
+
+import asyncio
+import atexit
+import os
+from collections.abc import AsyncGenerator
+
+import aiohttp
+
+CONNECT_SECONDS = 15
+
+# asyncio allocates 256 KB for every read of a socket. glibc maps and unmaps so large a block each
+# time, until it has once seen a larger one freed (M_MMAP_THRESHOLD in mallopt(3)).
+bytes(2**19)
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __del__(self, _warnings: object = None) -> None:
+        """No warning: a loop that was never shut down leaves its sockets to the system."""
+
+
+def new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=_Connector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookie must not reach the next.
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_SECONDS),
+    )
+
+
+class Pool:
+    def __init__(self) -> None:
+        self.session = new_session()
+        self.busy = 0  # requests under way
+        self.life = self._live()
+
+    async def _live(self) -> AsyncGenerator[None, None]:
+        """A loop has no hook for its end, but it does close the generators that it has begun."""
+        loop = asyncio.get_running_loop()
+        _pools[loop] = self
+        try:
+            yield
+        finally:
+            if _pools.get(loop) is self:
+                del _pools[loop]
+                await self.session.close()
+
+
+_pools: dict[asyncio.AbstractEventLoop, Pool] = {}
+_inherited: list[Pool] = []  # Kept and never used, since their sockets are the parent process's.
+
+
+def current() -> Pool | None:
+    return _pools.get(asyncio.get_running_loop())
+
+
+async def start() -> Pool:
+    for loop in list(_pools):
+        if loop.is_closed() and (dead := _pools.pop(loop, None)):
+            dead.session.detach()
+    pool = Pool()
+    await anext(pool.life)
+    return pool
+
+
+async def close() -> None:
+    """Close this loop's connections, unless a request is using them."""
+    if (pool := current()) and not pool.busy:
+        await pool.life.aclose()
+
+
+@atexit.register
+def _abandon() -> None:
+    while _pools:
+        _, pool = _pools.popitem()
+        pool.session.detach()
+        _inherited.append(pool)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon)

@@ -1,0 +1,35 @@
+"""Checks the options of a run, before anything is stored."""
+
+from callsheet.context import Caller
+from callsheet.errors import UsageError
+from callsheet.run.view import Run
+from callsheet.tools.toolbox import Toolbox
+
+NAME_CHARS = 512
+
+
+def checked_name(what: str, name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= NAME_CHARS:
+        raise UsageError(f"{what} must be text of 1 to {NAME_CHARS} characters, not {name!r:.60}.")
+    return name
+
+
+def check_options(after: object, thread: object, id: object, caller: object) -> None:
+    if after is not None and thread is not None:
+        raise UsageError("Give after= or thread=, not both.")
+    if caller is not None and not isinstance(caller, Caller):
+        raise UsageError(f'caller= takes Caller("id", scopes=[...]), not {caller!r:.60}.')
+    for what, name in (("thread=", thread), ("id=", id), ("after=", after)):
+        if name is not None and not (what == "after=" and isinstance(name, Run)):
+            checked_name(what, name)
+
+
+def read_choice(choice: str | None, toolbox: Toolbox, caller: Caller | None) -> str:
+    if choice is None or choice in ("auto", "none"):
+        return choice or "auto"
+    names = [tool.name for tool in toolbox.visible(caller)]
+    name = getattr(choice, "name", choice)  # A Tool does too.
+    if name in names or (name == "required" and names) or toolbox.is_client(str(name)):
+        return str(name)
+    choices = ", ".join(["auto", "none", *(["required"] if names else []), *names[:20]])
+    raise UsageError(f"tool_choice can't be {choice!r:.60}. It may be: {choices}.")

@@ -1,0 +1,39 @@
+"""A run's events as users iterate them. Leaving the iteration leaves the run."""
+
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+
+from callsheet.events import Event
+from callsheet.run.live import Live
+
+
+class Stream:
+    """Python closes a generator when the last reference to it goes. So `async for` is given the
+    only one, and `break` then cancels even if the stream is also kept in a variable."""
+
+    def __init__(self, begin: Callable[[], Awaitable[Live]]) -> None:
+        events = _events(begin)
+        self._keeping: object = events
+        self._events = weakref.ref(events)
+
+    def __aiter__(self) -> AsyncIterator[Event]:
+        events, self._keeping = self._events(), None
+        return events or self
+
+    async def __anext__(self) -> Event:
+        if events := self._events():
+            return await anext(events)
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        if events := self._events():
+            await events.aclose()
+
+
+async def _events(begin: Callable[[], Awaitable[Live]]) -> AsyncGenerator[Event, None]:
+    live = await begin()
+    try:
+        async for event in live:
+            yield event
+    finally:
+        await live.leave()
