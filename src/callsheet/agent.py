@@ -18,7 +18,7 @@ from callsheet.errors import UsageError
 from callsheet.journal.base import Store, Summary
 from callsheet.limits import Limits
 from callsheet.models.model import Model
-from callsheet.run.decisions import Decisions, Ids
+from callsheet.run.decisions import Decisions, Ids, Reasons
 from callsheet.run.drive import Middleware
 from callsheet.run.live import Live
 from callsheet.run.output import shape_of
@@ -58,8 +58,10 @@ class RunOptions(TypedDict, total=False):
 
 class ResumeOptions(TypedDict, total=False):
     approve: Ids
-    deny: Mapping[str, str] | Ids
+    deny: Reasons
     results: Mapping[str, object] | None
+    happened: Reasons
+    not_happened: Reasons
     by: str | None
 
 

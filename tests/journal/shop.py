@@ -88,7 +88,7 @@ async def serve(agent, id):
     if run.status == "waiting":
         run = await agent.resume(id, approve=run.pending, by="mia")
     if checked := {one.id: "It went out." for one in run.calls if one.outcome == "unknown"}:
-        run = await agent.resume(id, results=checked, by="mia")
+        run = await agent.resume(id, happened=checked, by="mia")
     return run
 
 

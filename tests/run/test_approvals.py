@@ -115,7 +115,7 @@ async def test_a_person_can_say_that_an_unknown_write_did_not_happen(journal):
 
     agent = Agent(Script(call("wire"), "?", call("wire"), "?"), [wire], journal=journal)
     run = await agent.run("Go")
-    run = await agent.resume(run, deny={run.calls[0].id: "Not in the ledger."}, by="bo")
+    run = await agent.resume(run, not_happened={run.calls[0].id: "Not in the ledger."}, by="bo")
     assert (run.status, run.calls[0].late_outcome) == ("done", "failed")
     assert (await agent.run("Again", after=run)).status == "done" and len(tries) == 2
 
@@ -213,3 +213,11 @@ async def test_a_pickled_run_reads_the_same_but_cannot_double_a_write(journal, r
     with pytest.raises(RunFailed if journal else UsageError):
         await agent.resume(copy, approve=copy.pending)
     assert len(paid) == 1
+
+
+async def test_a_denial_that_comes_too_late_does_not_clear_an_unknown_write():
+    wire = tool(lambda: 1 / 0, name="wire", description="Wire.", approval=True)
+    agent = Agent(Script(call("wire"), "Not sure."), [wire])
+    waiting = await agent.run("Go")
+    run = await agent.resume(waiting, approve=waiting.pending)
+    assert (await agent.resume(waiting, deny=waiting.pending)).steps == run.steps

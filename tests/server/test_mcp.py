@@ -48,8 +48,9 @@ def outcome(result):
 
 def decide(server, result, verb):
     owner, id = server.client(), result["_meta"]["callsheet/run"]
-    calls = [owner.run(id)["calls"][0]["id"]]
-    owner.post(f"/api/runs/{id}/{verb}", json={"calls": calls}).raise_for_status()
+    call = owner.run(id)["calls"][0]["id"]
+    body = {verb: [call] if verb == "approve" else {call: ""}}
+    owner.post(f"/api/runs/{id}/resume", json=body).raise_for_status()
 
 
 @pytest.fixture
@@ -117,7 +118,7 @@ def test_a_write_of_unknown_outcome_waits_however_often_it_is_denied(server, ann
         decide(server, held, "deny")
         assert outcome(ask(ann, "crash")) == "denied"
     assert server.effects == ["crash"]
-    decide(server, first, "deny")  # A person checked: it did not happen.
+    decide(server, first, "not_happened")
     assert (outcome(ask(ann, "crash")), server.effects) == ("unknown", ["crash"] * 2)
 
 

@@ -235,7 +235,7 @@ def test_a_person_records_what_became_of_an_unknown_call(server, ann, script):
     run = response.json()
     assert "hunter2" not in response.text + ann.get(f"/api/runs/{run['id']}/export").text
     assert [one["id"] for one in ann.runs(unknown=True)] == [run["id"]]
-    url, body = f"/api/runs/{run['id']}/resume", {"results": {run["calls"][0]["id"]: "It ran."}}
+    url, body = f"/api/runs/{run['id']}/resume", {"happened": {run["calls"][0]["id"]: "It ran."}}
     assert ann.post(url, json=body).status_code == 403
     checked = server.caller("approve").post(url, json=body)
     assert (checked.status_code, checked.json()["calls"][0]["late"]) == (200, "It ran.")

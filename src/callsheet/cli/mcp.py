@@ -13,7 +13,7 @@ from callsheet.cli.loading import load_agent
 from callsheet.cli.session import Session, login
 from callsheet.context import Caller
 from callsheet.errors import UsageError
-from callsheet.server.keys import HOME
+from callsheet.journal.home import JOURNAL
 
 
 def serve(args: Namespace) -> int:
@@ -28,7 +28,7 @@ def serve(args: Namespace) -> int:
         file = Path((args.file or "").rsplit(".py:", 1)[0].removesuffix(".py") + ".py").resolve()
         # A host starts us in any folder, so the journal is where its owner will look for it.
         beside = file.is_file() and os.access(file.parent, os.W_OK)
-        journal = (file.parent if beside else Path.home()) / HOME / "journal.db"
+        journal = (file.parent if beside else Path.home()) / JOURNAL
         place = repr(
             (str(file) if file.is_file() else args.file, args.mcp, args.openapi, args.api_url)
         )

@@ -13,10 +13,10 @@ from callsheet.cli.loading import agent_in, load_agent
 from callsheet.cli.session import Session, conclude, describe, login
 from callsheet.cli.terminal import FAILED, line, note, print_json, safe
 from callsheet.errors import UsageError
+from callsheet.journal.home import JOURNAL
 from callsheet.messages import Prompt
 from callsheet.run.decisions import Decisions
 from callsheet.run.view import Run
-from callsheet.server.keys import HOME
 from callsheet.steps import Decided, Ended, Held, Late, Noted, Opened, Replied, Result, Step
 
 
@@ -172,7 +172,7 @@ def _journalled(agent: Agent[Any], args: Namespace) -> Agent[Any]:
     """A command that only reads or decides never makes a journal."""
     if agent.runner.journal and not args.journal:
         return agent
-    where = args.journal or str(HOME / "journal.db")
+    where = args.journal or str(JOURNAL)
     agent = agent.replace(journal=where)
     if "://" not in where and not Path(where).expanduser().exists():
         raise UsageError(f"There is no journal at {where}. Pass --journal, or --file FILE.py.")

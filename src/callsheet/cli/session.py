@@ -10,11 +10,11 @@ from contextlib import redirect_stdout
 from typing import Any, Self, TextIO
 
 from callsheet.agent import Agent
+from callsheet.background import wait_for
 from callsheet.calls import Call
 from callsheet.cli.terminal import FAILED, WAITING, complain, line, note, print_json, safe
 from callsheet.events import Event
 from callsheet.journal.memory import Memory
-from callsheet.background import wait_for
 from callsheet.run.decisions import Decisions
 from callsheet.run.live import Live
 from callsheet.run.question import Question

@@ -46,6 +46,7 @@ class Summary(Struct, frozen=True):
     calls: int
     unknown: int  # calls whose outcome is unknown, and that nobody has checked
     usage: Usage
+    for_client: bool  # whether it waits for a client's own tool, and not for a person
     cursor: str  # pass it as `before` for the runs after this one in the list
 
 

@@ -136,6 +136,7 @@ def summary(row: Row) -> Summary:
         calls=tally.calls,
         unknown=unknown,
         usage=tally.usage,
+        for_client=tally.for_client and status == "waiting",
         cursor=str(seq),
     )
 

@@ -12,6 +12,7 @@ from callsheet.journal import reading
 from callsheet.journal.base import Listener
 from callsheet.journal.codec import lock_number
 from callsheet.journal.connection import Connection, Row
+from callsheet.journal.home import make_folder
 from callsheet.journal.lockfile import LockFile, close_unused
 from callsheet.journal.migrations import applied, migrate
 from callsheet.journal.sql import SqlStore
@@ -179,9 +180,7 @@ class SqliteStore(SqlStore[SqliteConnection]):
 
 def _create(path: Path) -> None:
     """Make what is missing, for its owner alone. SQLite gives its other files the same mode."""
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir(0o700, exist_ok=True)
+    make_folder(path.parent)
     # Closing the new file would drop the locks of a thread that had opened it meanwhile.
     with _creating, suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)

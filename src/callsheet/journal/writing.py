@@ -56,6 +56,7 @@ class Tally(Struct):
     calls: int = 0
     usage: Usage = Usage()
     unchecked: list[str] = []  # the ids of calls whose outcome is still unknown
+    for_client: bool = False  # whether the call last held is a client's own
     notable: bool = False  # whether later turns need the run, however old it is
 
     def add(self, step: Step) -> None:
@@ -68,7 +69,7 @@ class Tally(Struct):
                 self.calls += len(step.reply.calls)
                 self.usage += step.reply.usage
             case Held():
-                self.notable = True
+                self.notable, self.for_client = True, step.reason == "client"
             case Result(outcome="unknown"):
                 self.unchecked.append(step.call)
                 self.notable = True

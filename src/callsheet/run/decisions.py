@@ -10,31 +10,40 @@ from callsheet.steps import Decided, Late, Noted, Step
 from callsheet.tools.results import render
 
 Ids = str | Call | Iterable[str | Call] | None
+Reasons = Mapping[str, str | None] | Ids
 FINAL = ("limit", "output", "refused")  # Failures that the model caused: it must be told to go on.
 GO_ON = "[That attempt failed. Go on with the question. The tools can be called again.]"
 
 
 @dataclass(frozen=True, slots=True)
 class Decisions:
+    """Deciding a waiting call and checking an unknown one have words of their own, so that a denial
+    that comes too late is never taken for the finding that a write did not happen."""
+
     approve: tuple[str, ...]
     deny: Mapping[str, str]
     results: Mapping[str, object]
+    happened: Mapping[str, str]
+    not_happened: Mapping[str, str]
     by: str | None
 
     @classmethod
     def of(
         cls,
         approve: Ids = (),
-        deny: Mapping[str, str] | Ids = (),
+        deny: Reasons = (),
         results: Mapping[str, object] | None = None,
         by: str | None = None,
+        happened: Reasons = (),
+        not_happened: Reasons = (),
     ) -> "Decisions":
         if not isinstance(results, Mapping | None):
             raise UsageError(f"results= takes {{id: value}}, not {results!r:.60}.")
         if by is not None and not isinstance(by, str):
             raise UsageError(f"by= is the name of who decided, not {by!r:.60}.")
+        given = {_id(call): value for call, value in (results or {}).items()}
         made = cls(
-            _ids(approve), _reasons(deny), {_id(k): v for k, v in (results or {}).items()}, by
+            _ids(approve), _reasons(deny), given, _reasons(happened), _reasons(not_happened), by
         )
         if len(set(made.ids)) < len(made.ids):
             raise UsageError("One call was given two decisions. Nothing was changed.")
@@ -42,12 +51,12 @@ class Decisions:
 
     @property
     def ids(self) -> list[str]:
-        return [*self.approve, *self.deny, *self.results]
+        return [*self.approve, *self.deny, *self.results, *self.happened, *self.not_happened]
 
-    def only_checks(self, state: State) -> bool:
+    @property
+    def only_checks(self) -> bool:
         """Whether all they do is say what became of unknown calls, which needs no driver."""
-        calls = [state.calls.get(id) for id in self.ids]
-        return bool(calls) and not self.approve and all(c and c.outcome == "unknown" for c in calls)
+        return bool(self.ids) and not (self.approve or self.deny or self.results)
 
     def steps(self, state: State) -> list[Step]:
         """With no decision, what continues a stopped run. Deciding twice gives no step."""
@@ -59,14 +68,8 @@ class Decisions:
         if (call := state.calls.get(id.partition("-")[0])) is None:
             waiting = ", ".join(one.id for one in state.pending) or "none"
             raise UsageError(f"Run {state.id} has no call {id!r:.60}. Those that wait: {waiting}.")
-        limit = state.opened.limits.result_chars
-        result = render(self.results[id], limit)[0] if id in self.results else None
-        if call.outcome == "unknown" and id not in self.approve:
-            if call.late_outcome:
-                return None
-            if result is None:
-                return Late(id, "failed", f"It did not happen. {self.deny[id]}".strip(), self.by)
-            return Late(id, "ok", result, self.by)
+        if id in self.happened or id in self.not_happened:
+            return self._check(call, id)
         if not call.held:
             raise UsageError(f"Call {id} ({call.name}) never waited for a decision.")
         if not call.waiting or id != state.ticket(call.id):
@@ -75,7 +78,19 @@ class Decisions:
             raise UsageError(f"Run {state.id} is {state.status}. Resume it before deciding.")
         if call.held == "client" and id in self.approve:
             raise UsageError(f"Call {id} ({call.name}) is the client's to run. Give its result.")
+        limit = state.opened.limits.result_chars
+        result = render(self.results[id], limit)[0] if id in self.results else None
         return Decided(call.id, id not in self.deny, self.by, self.deny.get(id, ""), result)
+
+    def _check(self, call: Call, id: str) -> Late | None:
+        if call.outcome != "unknown":
+            raise UsageError(f"The outcome of call {id} ({call.name}) is not unknown.")
+        if call.late_outcome:
+            return None
+        if id in self.happened:
+            return Late(call.id, "ok", self.happened[id] or "It happened.", self.by)
+        text = f"It did not happen. {self.not_happened[id]}".strip()
+        return Late(call.id, "failed", text, self.by)
 
 
 def _id(call: object) -> str:
@@ -91,7 +106,7 @@ def _ids(ids: Ids) -> tuple[str, ...]:
     return () if ids is None else tuple(dict.fromkeys(map(_id, each)))
 
 
-def _reasons(given: Mapping[str, str] | Ids) -> dict[str, str]:
+def _reasons(given: Reasons) -> dict[str, str]:
     if isinstance(given, Mapping):
         return {_id(call): str(reason or "") for call, reason in given.items()}
     return dict.fromkeys(_ids(given), "")

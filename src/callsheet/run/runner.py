@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from msgspec.structs import replace
@@ -102,8 +103,9 @@ class Runner:
         )
         self._sign(opened, caller)
         since = 0 if events else None
+        join = partial(self._join, opened, system, output, deps, since)
         if id is not None and await self.store.read(id):
-            return await self._join(opened, output, deps, kit.streamed, since)
+            return await join()
         instructions = await self._instructions(Context(kit.deps, caller, opened.run))
         opened.instructions = "\n\n".join(filter(None, (instructions, system)))
         while True:
@@ -111,7 +113,7 @@ class Runner:
             with suppress(Conflict):
                 return await self._open(Record(journal, State([opened]), past, 0), kit, since)
             if await journal.read(opened.run):
-                return await self._join(opened, output, deps, kit.streamed, since)
+                return await join()
 
     async def start_calls(
         self,
@@ -158,7 +160,7 @@ class Runner:
         decisions = decisions or Decisions.of()
         record = await self.load(run)
         since = record.stored if events else None
-        if decisions.only_checks(record.state):
+        if decisions.only_checks:
             await record.amend(decisions.steps)
             return self._launch(record, self._onlooker(record.state), "watch", since)
         kit = await self.kit_for(record.state.opened, output, deps)
@@ -334,7 +336,7 @@ class Runner:
         return self._launch(record, kit, "drive", since, locked)
 
     async def _abandon(self, id: str) -> None:
-        """The caller left while the run was being set going, which may have happened all the same."""
+        """The caller left while the run was being started, which may have happened all the same."""
         with suppress(CallsheetError):
             record = await self.load(id)
             kit = self._onlooker(record.state)
@@ -344,7 +346,7 @@ class Runner:
                 await self._launch(record, kit, "outlast").wait()
 
     async def _join(
-        self, wanted: Opened, output: Any, deps: Any, streamed: bool, since: int | None
+        self, wanted: Opened, system: str, output: Any, deps: Any, since: int | None
     ) -> Live:
         record = await self.load(wanted.run)
         opened = record.state.opened
@@ -352,6 +354,9 @@ class Runner:
             ("caller", opened.caller == wanted.caller),
             ("agent", opened.agent == wanted.agent),
             ("question", same_question(opened.question, wanted.question)),
+            ("system text", opened.instructions.endswith(system)),
+            ("set of client tools", opened.client_tools == wanted.client_tools),
+            ("tool_choice", opened.tool_choice == wanted.tool_choice),
             ("thread", opened.thread == wanted.thread),
             ("output type", opened.output == wanted.output),
         ):
@@ -359,8 +364,12 @@ class Runner:
                 raise IdTaken(f"The id {wanted.run!r} was already used with another {what}.")
         if record.state.status in ("done", "waiting"):  # Only going on needs the run's own deps.
             opened = replace(opened, needs=())
+        elif "*" not in wanted.scopes and (lost := set(opened.scopes) - set(wanted.scopes)):
+            raise IdTaken(
+                f"Run {wanted.run!r} has the scope {min(lost)!r}, and its caller no more."
+            )
         kit = await self.kit_for(opened, output, deps)
-        kit.streamed = streamed
+        kit.streamed = wanted.streamed
 
         def steps(state: State) -> list[Step]:
             return (

@@ -19,11 +19,11 @@ from msgspec import Meta, Struct
 
 from callsheet.context import Caller
 from callsheet.errors import UsageError
+from callsheet.journal.home import HOME, make_folder
 
 if TYPE_CHECKING:
     from starlette.requests import Request
 
-HOME = Path(".callsheet")
 KEYS_FILE = HOME / "keys.json"
 OWN_KEY_FILE = HOME / "key"
 OWNER = Caller("owner", "*")  # Whoever holds the single key.
@@ -155,9 +155,7 @@ def _locked(file: Path) -> Iterator[None]:
     from filelock import FileLock
 
     try:
-        file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        if file.parent.name == HOME.name and not (ignore := file.with_name(".gitignore")).exists():
-            ignore.write_text("*\n")
+        make_folder(file.parent)
         with FileLock(f"{file}.lock", mode=0o600):
             yield
     except OSError as error:

@@ -54,15 +54,16 @@ async def approve(visit: Visit) -> ASGIApp:
 async def deny(visit: Visit) -> ASGIApp:
     """Refuse waiting calls, and go on."""
     body = await visit.read(Deny)
-    reasons = dict.fromkeys(body.calls, body.reason or "")
+    reasons = dict.fromkeys(body.calls, body.reason)
     return await _go_on(visit, Decisions.of(deny=reasons, by=visit.caller.id), body)
 
 
 async def resume(visit: Visit) -> ASGIApp:
     """Decide any calls at once. With no decision, continue a failed or cancelled run."""
     body = await visit.read(Resume)
-    reasons = {id: reason or "" for id, reason in (body.deny or {}).items()}
-    decisions = Decisions.of(body.approve or (), reasons, body.results, visit.caller.id)
+    decisions = Decisions.of(
+        body.approve, body.deny, body.results, visit.caller.id, body.happened, body.not_happened
+    )
     return await _go_on(visit, decisions, body)
 
 
@@ -219,7 +220,7 @@ async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
             raise forbidden("Deciding a call", "approve")
     runner = visit.service.runner_named(opening(run).agent)
     state = State(run.steps)
-    if not runner.handover and not decisions.only_checks(state):
+    if not runner.handover and not decisions.only_checks:
         for step in decisions.steps(state):  # A call that is denied needs no tool.
             state.add(step)
         await check_tools(runner, state)
@@ -230,7 +231,7 @@ async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
         ),
         tied=False,
     )
-    if not how.stream and decisions.only_checks(live.record.state):
+    if not how.stream and decisions.only_checks:
         return reply(visit.describe(await runner.get(run.id)))
     return await _deliver(visit, live, how, len(run.steps))
 

@@ -18,6 +18,7 @@ from callsheet.agent import Agent
 from callsheet.cluster.fit import misfit
 from callsheet.context import Caller
 from callsheet.errors import Suspended, UsageError
+from callsheet.journal.home import JOURNAL
 from callsheet.journal.stores import open_store
 from callsheet.run.live import Live
 from callsheet.run.record import not_found
@@ -25,7 +26,7 @@ from callsheet.run.runner import Runner
 from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.server.admission import Pool, Rates
-from callsheet.server.keys import HOME, Keys
+from callsheet.server.keys import Keys
 from callsheet.server.problems import STOPPING, Problem, busy, log
 from callsheet.server.settings import Settings
 from callsheet.server.telemetry import Telemetry
@@ -37,7 +38,7 @@ WATCHERS = 10_000
 
 
 def default_journal() -> str | os.PathLike[str]:
-    return os.environ.get("CALLSHEET_JOURNAL") or HOME / "journal.db"
+    return os.environ.get("CALLSHEET_JOURNAL") or JOURNAL
 
 
 def sees_all(caller: Caller) -> bool:

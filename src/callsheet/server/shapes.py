@@ -35,10 +35,17 @@ class Deny(Delivery, kw_only=True):
     reason: Annotated[str | None, Meta(description="The model reads it.")] = None
 
 
+Findings = Annotated[
+    dict[str, str | None] | None, Meta(description="What was found, by unknown call's id.")
+]
+
+
 class Resume(Delivery, kw_only=True):
     approve: list[Name] | None = None
     deny: Annotated[dict[str, str | None] | None, Meta(description="Reasons, by call id.")] = None
     results: Annotated[Json | None, Meta(description="Results, by call id.")] = None
+    happened: Findings = None
+    not_happened: Findings = None
 
 
 class RunsQuery(Struct, forbid_unknown_fields=True):

@@ -14,7 +14,7 @@ from callsheet.steps import Ended, Replied, Result, Step
 
 SHARED = "PROMETHEUS_MULTIPROC_DIR"  # Where workers pool their metrics, if it is set on import.
 SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
-PROBES = ("/healthz", "/readyz", "/metrics")
+POLLED = ("/healthz", "/readyz", "/metrics", "/api/runs")  # Logged only when they fail.
 
 
 class Telemetry:
@@ -45,7 +45,7 @@ class Telemetry:
 
     def request(self, note: Json, route: str, status: int, seconds: float) -> None:
         self._requests(route, status).observe(seconds)
-        if route not in PROBES or status != 200:
+        if route not in POLLED or status != 200:
             fields = note | {"route": route, "status": status, "seconds": round(seconds, 4)}
             log.info("request", extra={"fields": fields})
 

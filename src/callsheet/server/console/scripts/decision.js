@@ -83,14 +83,14 @@ const checks = ({ id }) => [
     style: "",
     symbol: "x",
     ask: t("What you found"),
-    make: (text) => ({ deny: { [id]: text } }),
+    make: (text) => ({ not_happened: { [id]: text } }),
   },
   {
     label: t("It happened"),
     style: "",
     symbol: "check",
     ask: t("What you found"),
-    make: (text) => ({ results: { [id]: text || "It happened." } }),
+    make: (text) => ({ happened: { [id]: text } }),
   },
 ];
 

@@ -75,7 +75,8 @@ function keepCounting(count, signal) {
     const pages = await Promise.all(
       filters.map((one) => listRuns({ ...one, limit: COUNTED + 1 }, signal)),
     );
-    const { size } = new Set(pages.flatMap(({ runs }) => runs.map(({ id }) => id)));
+    const wanted = pages.flatMap(({ runs }) => runs.filter((run) => run.unknown || !run.for_client));
+    const { size } = new Set(wanted.map(({ id }) => id));
     count.textContent = size > COUNTED ? `${COUNTED}+` : size || "";
   });
   const quietly = () => refresh().catch(() => {}); // The page itself tells of a lost server.

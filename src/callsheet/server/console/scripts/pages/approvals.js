@@ -50,7 +50,8 @@ function tray(title, filter, belongs) {
     let before = null;
     for (let page = 0; page === 0 || (before && page < pages); page += 1) {
       const { runs, next } = await listRuns({ ...filter, before, limit: PAGE }, signal);
-      for (const { id, updated } of runs) found.set(id, updated);
+      const wanted = runs.filter((run) => filter.unknown || !run.for_client);
+      for (const { id, updated } of wanted) found.set(id, updated);
       before = next;
     }
     return [found, Boolean(before)];
