@@ -107,8 +107,6 @@ DEV = [
     case("Translate 'thank you' into Spanish.", "gracias"),
     case("一年有几个月？", "12|十二|twelve"),
     case("水的化学式是什么？", "h2o|h₂o"),
-]
-TEST = [
     case("How cold is Oslo at the moment?", "4", "get_weather oslo"),
     case("Tell me today's temperature for Tokyo, please.", "27", "get_weather tokyo"),
     case("I have 700 CNY. What is that in US dollars?", "100", "convert_currency 700 cny usd"),
@@ -134,6 +132,33 @@ TEST = [
     case("What is the plural of mouse?", "mice"),
     case("一个星期有几天？", "7|七|seven"),
     case("太阳从哪个方向升起？", "东|east"),
+]
+TEST = [
+    case("Do I need a coat in Beijing today?", "22", "get_weather beijing"),
+    case("Check the weather for Shanghai.", "29", "get_weather shanghai"),
+    case("How much is 45 euros in US dollars?", "50", "convert_currency 45 eur usd"),
+    case("I'd like 3000 JPY converted to USD.", "20", "convert_currency 3000 jpy usd"),
+    case("I'm still waiting for order 6204. When is it due?", "13", "track_order 6204"),
+    case("How much does one ORCL share cost?", "304", "get_stock_price orcl"),
+    case("Please get us a table for 2, under Novak.", "42|booked|reserved", "book_table 2 novak"),
+    case(
+        "When will orders 88 and 405 be delivered?",
+        "15.*17|17.*15",
+        "track_order 88",
+        "track_order 405",
+    ),
+    case("巴黎这会儿天气好吗？", "18", "get_weather (巴黎|paris)"),
+    case("告诉我利马现在的温度。", "21", "get_weather (利马|lima)"),
+    case("30 美元可以兑换多少欧元？", "27", "convert_currency 30 usd eur"),
+    case("我想把 200 英镑换成美元，能换多少？", "250", "convert_currency 200 gbp usd"),
+    case("订单 5820 还有多久能收到？", "14", "track_order 5820"),
+    case("帮我看看 INTC 的最新股价。", "302", "get_stock_price intc"),
+    case("我叫陈静，想订一张 6 个人的桌子。", "46|成功|已|booked", "book_table 6 (陈静|chen jing)"),
+    case("Who developed the theory of relativity?", "einstein"),
+    case("What is the capital of Italy?", "rome"),
+    case("How many sides does a hexagon have?", "6|six"),
+    case("一个小时有多少分钟？", "60|六十|sixty"),
+    case("世界上最大的海洋是哪个？", "太平洋|pacific"),
 ]
 
 
