@@ -61,7 +61,7 @@ async def in_background(work: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _background().loop))
 
 
-@atexit.register  # On import, so that it runs after the exit hooks of the modules that use the loop.
+@atexit.register  # On import, so that it runs after the exit hooks of modules that use the loop.
 def _close() -> None:
     if background := _backgrounds.pop(os.getpid(), None):
         background.close()

@@ -16,6 +16,7 @@ from callsheet.events import TextEvent
 from callsheet.messages import Prompt, Request
 from callsheet.models import address, http
 from callsheet.models.vendors import VENDORS
+from callsheet.proxy import proxy_for
 from tests.provider import Provider, Raw, chunks, fails, says, sse
 
 HI = Request([Prompt("Hi")])
@@ -121,14 +122,14 @@ async def test_a_proxy_carries_the_request(provider, monkeypatch):
 def test_no_proxy(monkeypatch, no_proxy, host, direct):
     monkeypatch.setenv("https_proxy", "proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", no_proxy)
-    proxy = address.proxy_for(urlsplit(f"https://{host}/v1"))
+    proxy = proxy_for(urlsplit(f"https://{host}/v1"))
     assert proxy == (None if direct else "http://proxy.test:3128")
 
 
 def test_a_socks_proxy_is_not_bypassed(monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "socks5://proxy.test")
     with pytest.raises(UsageError, match="HTTPS_PROXY"):
-        address.proxy_for(urlsplit("https://a.test"))
+        proxy_for(urlsplit("https://a.test"))
 
 
 async def test_a_server_that_ignores_stream_either_way(provider):

@@ -12,15 +12,17 @@ from urllib.parse import SplitResult
 import aiohttp
 from yarl import URL
 
+from callsheet import pool
 from callsheet.errors import ModelError
 from callsheet.events import ReasoningEvent, Sink, TextEvent
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request
-from callsheet.models import address, pool
+from callsheet.models import address
 from callsheet.models.faults import broken, retold
 from callsheet.models.protocol import Protocol, StreamReader, Target
 from callsheet.models.sse import EventSplitter
 from callsheet.models.vendors import protocol_named
+from callsheet.proxy import proxy_for
 
 REPLY_BYTES = 32 * 2**20
 STREAM_BYTES = 256 * 2**20  # Each token comes in a few hundred bytes of framing.
@@ -55,7 +57,7 @@ class Endpoint:
         self._urls = [_url(base, self._protocol.path(target, stream)) for stream in (False, True)]
         given = {"Content-Type": "application/json", **self._protocol.headers(target, key or None)}
         self._headers = {name.title(): value for name, value in (*given.items(), *headers.items())}
-        self._proxy = address.proxy_for(base)
+        self._proxy = proxy_for(base)
         self._extra = extra
         self._origin = address.origin(base)
         secrets = (key, self._proxy, base.query, *headers.values())

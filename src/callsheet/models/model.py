@@ -218,7 +218,7 @@ class Model:
     async def close(self) -> None:
         """Close idle connections. The model can still be used, and forgetting this is harmless."""
         if self._route is not None and self._target.vendor.name != "local":
-            from callsheet.models import pool
+            from callsheet import pool
 
             await pool.close()
         for model in self.fallback:

@@ -22,8 +22,8 @@ from callsheet.context import Context
 from callsheet.errors import ToolError, UsageError
 from callsheet.jsontext import Json
 from callsheet.tools.mcp.config import Server
+from callsheet.tools.mcp.held import Held
 from callsheet.tools.mcp.transport import note_statuses, transport
-from callsheet.tools.remote.background import Held
 from callsheet.tools.remote.credentials import hide, secrets_in
 from callsheet.tools.remote.source import MAX_TOOLS, OutcomeUnknown
 

@@ -7,12 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from callsheet.background import in_background
 from callsheet.context import Context
 from callsheet.errors import ToolError, UsageError
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Image
 from callsheet.tools.mcp.config import Server, Target, configured, single
-from callsheet.tools.remote.background import in_background
 from callsheet.tools.remote.credentials import hide
 from callsheet.tools.remote.source import IMAGE_TYPES, Function, Offer, RemoteSource
 
@@ -37,8 +37,11 @@ class MCPSource(RemoteSource):
         self._connections: dict[tuple[Any, ...], Connection] = {}
         super().__init__(f"mcp({label!r})", **options)
 
-    async def _close(self) -> None:
-        await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+    async def close(self) -> None:
+        async def close_all() -> None:
+            await asyncio.gather(*(connection.close() for connection in self._connections.values()))
+
+        await in_background(close_all())
 
     async def _offers(self, headers: dict[str, str]) -> list[Offer]:
         one = self._server

@@ -17,8 +17,8 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from callsheet.proxy import proxy_for
 from callsheet.tools.mcp.config import Server
-from callsheet.tools.remote.credentials import LOOPBACK
 from callsheet.tools.remote.source import MAX_RESPONSE_BYTES
 
 # The SDK passes on only HOME, PATH and the like. These let a child reach the network too.
@@ -82,10 +82,9 @@ async def _http(server: Server, headers: dict[str, str], stack: AsyncExitStack) 
     http = httpx2.AsyncClient(
         headers={"accept-encoding": "identity"} | headers,
         timeout=httpx2.Timeout(None, connect=10),
-        limits=httpx2.Limits(max_connections=None),
-        mounts={"all://" + address.netloc.rpartition("@")[2]: None}
-        if address.hostname in LOOPBACK
-        else None,
+        transport=httpx2.AsyncHTTPTransport(
+            proxy=proxy_for(address), limits=httpx2.Limits(max_connections=None)
+        ),
         event_hooks={"response": [_on_response]},
     )
     if server.type == "sse" or (not server.type and address.path.endswith("/sse")):

@@ -2,18 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from urllib.request import getproxies, proxy_bypass
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
 from yarl import URL
 
-from callsheet.errors import ToolError
+from callsheet import pool
+from callsheet.errors import ToolError, UsageError
 from callsheet.jsontext import encode
 from callsheet.messages import Image
+from callsheet.proxy import proxy_for
 from callsheet.tools.openapi.request import Request
-from callsheet.tools.remote.background import Held
-from callsheet.tools.remote.credentials import LOOPBACK, hide
+from callsheet.tools.remote.credentials import hide
 from callsheet.tools.remote.source import IMAGE_TYPES, MAX_RESPONSE_BYTES, OutcomeUnknown
 
 READS = ("GET", "HEAD")
@@ -39,82 +40,71 @@ class Response:
         return None
 
 
-class Client:
-    """One source's connections. It is used only on the background loop."""
+async def call(base: str, request: Request, secrets: list[str]) -> str | Image:
+    url = URL(base + request.target, encoded=True)
+    is_read = request.method in READS
+    try:
+        response = await (read if is_read else _write)(url, request, MAX_RESPONSE_BYTES)
+    except UsageError as error:  # The proxy is of a kind that can't be used.
+        raise ToolError(f"Nothing was sent: {error}") from None
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise ToolError(f"Nothing was sent: {failure(url, error)}") from None
+    except aiohttp.ClientError as error:
+        unsent = isinstance(error, aiohttp.ClientHttpProxyError)
+        raise (ToolError if is_read or unsent else OutcomeUnknown)(failure(url, error)) from None
+    status, content = response.head.status, _content(response, secrets)
+    # 303 points to what a write made. After a 302 it may be that, or a login page.
+    if status < 300 or (status == 303 and not is_read):
+        if is_read and response.lost:
+            raise ToolError(response.lost)
+        return content or _summary(response, secrets)
+    message = f"{_summary(response, secrets)}\n{content if isinstance(content, str) else ''}"
+    refused = is_read or 400 <= status < 500 or status in (301, 307, 308)
+    raise (ToolError if refused else OutcomeUnknown)(message.strip()[:_ERROR_CHARS])
 
-    def __init__(self) -> None:
-        self._pool: Held[aiohttp.ClientSession] | None = None
-        self._proxies: dict[URL, str | None] = {}
 
-    async def close(self) -> None:
-        if self._pool:
-            await self._pool.close()
-
-    async def call(self, base: str, request: Request, secrets: list[str]) -> str | Image:
-        url = URL(base + request.target, encoded=True)
-        read = request.method in READS
-        try:
-            response = await (self.read if read else self._write)(url, request, MAX_RESPONSE_BYTES)
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            raise ToolError(f"Nothing was sent: {failure(url, error)}") from None
-        except aiohttp.ClientError as error:
-            unsent = isinstance(error, aiohttp.ClientHttpProxyError)
-            raise (ToolError if read or unsent else OutcomeUnknown)(failure(url, error)) from None
-        status, content = response.head.status, _content(response, secrets)
-        # 303 points to what a write made. After a 302 it may be that, or a login page.
-        if status < 300 or (status == 303 and not read):
-            if read and response.lost:
-                raise ToolError(response.lost)
-            return content or _summary(response, secrets)
-        message = f"{_summary(response, secrets)}\n{content if isinstance(content, str) else ''}"
-        refused = read or 400 <= status < 500 or status in (301, 307, 308)
-        raise (ToolError if refused else OutcomeUnknown)(message.strip()[:_ERROR_CHARS])
-
-    async def read(self, url: URL, request: Request, limit: int, roam: bool = False) -> Response:
-        """Redirects are followed within the origin, or anywhere if `roam`."""
-        if not (self._pool and self._pool.alive):
-            self._pool = Held(_session(), owner=self)
-        session = await self._pool.value()
+async def read(url: URL, request: Request, limit: int, roam: bool = False) -> Response:
+    """Redirects are followed within the origin, or anywhere if `roam`."""
+    connections = pool.current() or await pool.start()
+    connections.busy += 1
+    try:
         for _ in range(6):
-            response = await self._send(session, url, request, limit)
+            response = await _send(connections.session, url, request, limit)
             onward = response.location if response.head.status in _REDIRECTS else None
             if onward is None or not (roam or same_service(url, onward)):
                 break
             url = onward
         return response
+    finally:
+        connections.busy -= 1
 
-    async def _write(self, url: URL, request: Request, limit: int) -> Response:
-        # A kept connection may have been closed unnoticed, which would leave the outcome unknown.
-        async with _session(_only_once) as session:
-            return await self._send(session, url, request, limit)
 
-    async def _send(
-        self, session: aiohttp.ClientSession, url: URL, request: Request, limit: int
-    ) -> Response:
-        async with session.request(
-            request.method,
-            url,
-            headers=request.headers,
-            data=request.body,
-            allow_redirects=False,
-            proxy=self._proxy(url),
-        ) as head:
-            body = bytearray()
-            try:
-                async for chunk in head.content.iter_any():
-                    body += chunk
-                    if len(body) > limit:
-                        return Response(head, lost=f"The response is over {limit >> 20} MB.")
-            except aiohttp.ClientError:
-                return Response(head, lost="The response broke off.")
-            return Response(head, bytes(body))
+async def _write(url: URL, request: Request, limit: int) -> Response:
+    # A kept connection may have been closed unnoticed, which would leave the outcome unknown.
+    async with pool.new_session() as session:
+        return await _send(session, url, request, limit)
 
-    def _proxy(self, url: URL) -> str | None:
-        origin = url.with_path("")
-        if origin not in self._proxies:
-            local = url.host in LOOPBACK or proxy_bypass(url.host or "")
-            self._proxies[origin] = None if local else getproxies().get(url.scheme)
-        return self._proxies[origin]
+
+async def _send(session: aiohttp.ClientSession, url: URL, request: Request, limit: int) -> Response:
+    async with session.request(
+        request.method,
+        url,
+        headers=request.headers,
+        skip_auto_headers=["content-type"],
+        data=request.body,
+        allow_redirects=False,
+        proxy=proxy_for(urlsplit(str(url))),
+        middlewares=() if request.method in READS else (_only_once,),
+    ) as head:
+        body = bytearray()
+        try:
+            async for chunk in head.content.iter_any():
+                body += chunk
+                if len(body) > limit:
+                    return Response(head, lost=f"The response is over {limit >> 20} MB.")
+        except aiohttp.ClientError:
+            return Response(head, lost="The response broke off.")
+        return Response(head, bytes(body))
 
 
 def same_service(url: URL, other: URL) -> bool:
@@ -128,16 +118,6 @@ def failure(url: URL, error: Exception) -> str:
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"{error}."
     return f"The request to {url.host_port_subcomponent} failed ({type(error).__name__})."
-
-
-def _session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
-        cookie_jar=aiohttp.DummyCookieJar(),  # One caller's cookie must not reach the next.
-        timeout=aiohttp.ClientTimeout(sock_connect=10),
-        skip_auto_headers=["content-type"],
-        middlewares=middlewares,
-    )
 
 
 async def _only_once(

@@ -11,14 +11,15 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
+from callsheet import pool
 from callsheet.context import Context
 from callsheet.errors import ToolError, UsageError
 from callsheet.jsontext import Json
+from callsheet.tools.openapi import http
 from callsheet.tools.openapi.document import MAX_BYTES, parse
-from callsheet.tools.openapi.http import READS, Client, failure, same_service
+from callsheet.tools.openapi.http import READS, failure, same_service
 from callsheet.tools.openapi.operations import Importer, Operation, operations
 from callsheet.tools.openapi.request import VARIABLE, Request, split
-from callsheet.tools.remote.background import in_background
 from callsheet.tools.remote.credentials import hide, secrets_in
 from callsheet.tools.remote.source import Function, Offer, RemoteSource, log
 
@@ -40,12 +41,11 @@ class OpenAPISource(RemoteSource):
             raise UsageError("base_url can't have a query. Pass a key in headers.")
         self._has_path = base_url is not None and base_url.count("/") > 2
         self.base_url: str | None = None
-        self._client = Client()
         shown = self._home.with_query(None) if self._home else source
         super().__init__(f"openapi({str(shown)!r:.200})", **options)
 
-    async def _close(self) -> None:
-        await self._client.close()
+    async def close(self) -> None:
+        await pool.close()
 
     async def _offers(self, headers: dict[str, str]) -> list[Offer]:
         data = await self._fetch(self._home, headers) if self._home else None
@@ -55,12 +55,12 @@ class OpenAPISource(RemoteSource):
         try:
             async with asyncio.timeout(_FETCH_SECONDS):
                 bare = Request("GET", "", {}, None)
-                response = await self._client.read(url, bare, MAX_BYTES, roam=True)
+                response = await http.read(url, bare, MAX_BYTES, roam=True)
                 # A host that only keeps the document gets no credentials.
                 ours = self._chosen is None or same_service(url, self._chosen)
                 if response.head.status in (401, 403) and headers and ours:
                     signed = Request("GET", "", headers, None)
-                    response = await self._client.read(url, signed, MAX_BYTES)
+                    response = await http.read(url, signed, MAX_BYTES)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UsageError(failure(url, error)) from None
         if response.lost or response.head.status != 200:
@@ -128,7 +128,7 @@ class OpenAPISource(RemoteSource):
         elif own and own[0].scheme:
             base = own[0]
         address = _root(base)
-        client, credentials, rivals = self._client, self._credentials, paths[found.method]
+        credentials, rivals = self._credentials, paths[found.method]
 
         async def call(ctx: Context, /, **arguments: Any) -> Any:
             if not address:
@@ -136,7 +136,7 @@ class OpenAPISource(RemoteSource):
             headers = await credentials.for_call(ctx)
             request = endpoint.request(arguments, headers, rivals)
             keys = {f"{name} key": headers.get(name.lower(), "") for _, name in endpoint.keys}
-            return await in_background(client.call(address, request, secrets_in(headers, keys)))
+            return await http.call(address, request, secrets_in(headers, keys))
 
         return description, parameters, call
 

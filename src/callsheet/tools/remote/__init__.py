@@ -1,1 +1,1 @@
-"""What `mcp` and `openapi` share: their options, their credentials and the loop they connect on."""
+"""What `mcp` and `openapi` share: their options and their credentials."""

@@ -22,7 +22,6 @@ _SECRET_SETTING = re.compile(r"(auth|key|token|secret|pass|password|sig|_pat)s?$
 _PUBLIC_NAME = re.compile(
     r"accept|content-|user|version|tenant|org|region|lang|env|project|source|[-_]id$", re.I
 )
-LOOPBACK = ("localhost", "127.0.0.1", "::1")  # never reached through a proxy
 _SHORTEST_SECRET = 6
 log = logging.getLogger("callsheet")
 

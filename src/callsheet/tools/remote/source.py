@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
+from callsheet.background import in_background
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
-from callsheet.tools.remote.background import in_background
 from callsheet.tools.remote.credentials import Credentials, Headers
 from callsheet.tools.source import Source
 from callsheet.tools.tool import Tool
@@ -86,15 +86,9 @@ class RemoteSource(Source):
             return await in_background(self._open(await self._credentials.for_listing()))
         return self._tools
 
-    async def close(self) -> None:
-        await in_background(self._close())
-
     @abstractmethod
     async def _offers(self, headers: dict[str, str]) -> list[Offer]:
-        """Everything that is on offer. It runs on the background loop, as `_close` does."""
-
-    @abstractmethod
-    async def _close(self) -> None: ...
+        """Everything that is on offer. It runs on the background loop."""
 
     async def _open(self, headers: dict[str, str]) -> list[Tool]:
         async with self._opening:
@@ -103,7 +97,7 @@ class RemoteSource(Source):
                 try:
                     self._tools = await asyncio.to_thread(self._take, await self._offers(headers))
                 except UsageError as error:
-                    await self._close()
+                    await self.close()
                     reasons = "".join(f"\n  {name}: {why}" for name, why in self.skipped[:10])
                     raise UsageError(f"{self}: {error}{reasons}") from None
                 for name, reason in self.skipped:
