@@ -127,3 +127,8 @@ def status_after(step: Step, before: Status) -> Status:
     if isinstance(step, Ended):
         return step.status
     return before if isinstance(step, Late) else "running"
+
+
+def is_notable(step: Step) -> bool:
+    """Whether later turns need the step's run, however old it is: its call may still be open."""
+    return isinstance(step, Held) or (isinstance(step, Result) and step.outcome == "unknown")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from callsheet.errors import UsageError
 from callsheet.journal.base import Conflict, Journal
-from callsheet.steps import Step
+from callsheet.steps import Opened, Step, is_notable
 
 
 class Memory(Journal):
@@ -28,7 +28,10 @@ class Memory(Journal):
 
     async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
         # The lists themselves, so that a later run sees what its ancestors go on to do.
-        return [*self._ancestors, self._steps]
+        opened = self._steps[0]
+        first = 0 if whole or not isinstance(opened, Opened) else len(self._ancestors) - opened.kept
+        older = [steps for steps in self._ancestors[:first] if any(map(is_notable, steps))]
+        return [*older, *self._ancestors[first:], self._steps]
 
     async def lock(self, run: str) -> bool:
         return self._driver.acquire(blocking=False)

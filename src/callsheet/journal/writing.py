@@ -11,7 +11,7 @@ from callsheet.journal.codec import decode, encode_name, encode_step
 from callsheet.journal.connection import Connection, Row, marks
 from callsheet.jsontext import encode
 from callsheet.messages import Prompt, Usage
-from callsheet.steps import Held, Late, Opened, Replied, Result, Step, status_after
+from callsheet.steps import Held, Late, Opened, Replied, Result, Step, is_notable, status_after
 
 NAME_BYTES = 2048
 CALLER_BYTES = 512  # With a thread's name, it must fit in one entry of a Postgres index.
@@ -57,9 +57,10 @@ class Tally(Struct):
     usage: Usage = Usage()
     unchecked: list[str] = []  # the ids of calls whose outcome is still unknown
     for_client: bool = False  # whether the call last held is a client's own
-    notable: bool = False  # whether later turns need the run, however old it is
+    notable: bool = False
 
     def add(self, step: Step) -> None:
+        self.notable = self.notable or is_notable(step)
         match step:
             case Opened():
                 prompts = (one.text for one in reversed(step.question) if isinstance(one, Prompt))
@@ -69,10 +70,9 @@ class Tally(Struct):
                 self.calls += len(step.reply.calls)
                 self.usage += step.reply.usage
             case Held():
-                self.notable, self.for_client = True, step.reason == "client"
+                self.for_client = step.reason == "client"
             case Result(outcome="unknown"):
                 self.unchecked.append(step.call)
-                self.notable = True
             case Late() if step.outcome != "unknown" or step.by is not None:
                 self.unchecked = [call for call in self.unchecked if call != step.call]
 

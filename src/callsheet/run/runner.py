@@ -306,7 +306,7 @@ class Runner:
         past = Past.after(lineage, steps, self.limits.history_chars)
         opened.parent, opened.parent_steps, opened.at = id, steps, time.time()
         opened.turn, opened.kept = parent.turn + 1, len(past.shown)
-        return self.journal or Memory(lineage), past
+        return self.journal or Memory(await source.lineage(id, whole=True)), past
 
     async def _last_turn(self, opened: Opened) -> str | None:
         """The thread's latest run, once it has stopped."""
