@@ -65,6 +65,7 @@ def test_what_pyyaml_writes_is_read_back(value):
 
 WORDS = st.sampled_from(
     "name in query body formData schema type array object items properties required allOf oneOf "  # noqa: SIM905
+    "discriminator mapping propertyName readOnly format example "
     "$ref #/paths content application/json style enum nullable url variables".split()
 )
 

@@ -2,7 +2,9 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 import yaml
 
@@ -18,6 +20,7 @@ _WORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
+_NAMED = re.compile(r"(#/definitions/|#/components/schemas/)(.*[/%~].*)")
 _NUMBER = re.compile(
     r"[-+]?(?:(0|[1-9][0-9]*)|((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?\d+)?)"
 )
@@ -101,6 +104,10 @@ def scalar(text: str) -> Any:
 def look_up(document: Json, ref: str) -> Any:
     if not ref.startswith("#/"):
         raise UsageError(f"$ref {ref!r} is outside the document. Bundle it into one file.")
+    if named := _NAMED.fullmatch(ref):  # Generators leave a `/` or `%` in a name unescaped.
+        with suppress(UsageError):
+            name = quote(named[2].replace("~", "~0").replace("/", "~1"))
+            return schema.resolve(document, named[1] + name)
     return schema.resolve(document, ref)
 
 

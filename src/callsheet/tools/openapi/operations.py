@@ -12,16 +12,17 @@ from callsheet.tools.openapi.request import FORM, MULTIPART, VARIABLE, Endpoint,
 from callsheet.tools.openapi.schemas import Schemas
 from callsheet.tools.remote.credentials import SECRET_NAME
 
-_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace", "query")
 # Headers that frame a request, route it or say who sent it are never the model's to choose.
 _RESERVED_HEADER = re.compile(
     r"accept(-encoding)?|content-(type|length)|transfer-encoding|connection|host|cookie|forwarded"
     r"|x-forwarded-.*|x-(original|rewrite)-ur[il]|x-(http-)?method(-override)?"
     r"|.*authorization|.*(api[-_]?key|(access|auth)[-_]?token)|(x-)?token"
 )
+_FILE_NOTE = "The file's content, as text. Not a path."
 _COLLECTION_STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
-_FIELDS_ONLY = {"type", "properties", "required", "description", "title", "nullable", "allOf"}
-_FIELDS_ONLY |= {"example", "examples", "xml", "externalDocs", "deprecated"}
+# Routers' own spellings of a variable: `:id`, `{id:[0-9]+}`, `{id+}`, `{+id}` and `{*id}`.
+_ROUTER_VARIABLE = re.compile(r"(?<=/):(\w+)|\{[+*]?([^{}:/?]+?)[+*]?(?::(?:[^{}]|\{[^{}]*\})*)?\}")
 
 
 @dataclass(slots=True)
@@ -50,13 +51,14 @@ def operations(document: Json, skipped: list[tuple[str, str]]) -> Iterator[Opera
             continue
         for method, node in item.items() if isinstance(item, dict) else ():
             if method.lower() in _METHODS and isinstance(node, dict):
-                made = "_".join(re.findall(r"[^\W_]+", method + "/" + path.replace("{", "by/")))
+                plain = _ROUTER_VARIABLE.sub(lambda found: f"{{{found[1] or found[2]}}}", path)
+                made = "_".join(re.findall(r"[^\W_]+", method + "/" + plain.replace("{", "by/")))
                 name = str(node.get("operationId") or "").strip() or made
                 name = made if name in taken else name
                 while name in taken:
                     name += f"_{len(taken)}"
                 taken.add(name)
-                yield Operation(name, method.upper(), path, node, item)
+                yield Operation(name, method.upper(), plain, node, item)
 
 
 @dataclass(slots=True)
@@ -66,7 +68,7 @@ class _Draft:
     endpoint: Endpoint
     properties: Json = field(default_factory=dict)
     required: list[str] = field(default_factory=list)
-    refs: list[str] = field(default_factory=list)
+    uses: list[str] = field(default_factory=list)
 
 
 class Importer:
@@ -98,15 +100,17 @@ class Importer:
         if body := operation.node.get("requestBody") or self._swagger_body(operation, parameters):
             self._add_body(draft, resolve(self._document, body))
         schema = {"type": "object", "properties": draft.properties, "required": draft.required}
-        if draft.refs:
-            schema["$defs"] = self._schemas.definitions(draft.refs)
+        if draft.uses:
+            schema["$defs"] = self._schemas.definitions(draft.uses)
         return schema, draft.endpoint
 
     def _api_keys(self) -> list[tuple[str, str]]:
         """The place and name of each key that the document's security schemes ask for."""
         components = self._document.get("components") or {}
         schemes = components.get("securitySchemes") or self._document.get("securityDefinitions")
-        keys = [s for s in (schemes or {}).values() if isinstance(s, dict) and "name" in s]
+        local = (s for s in (schemes or {}).values() if isinstance(s, dict))
+        local = (s for s in local if str(s.get("$ref", "#")).startswith("#"))
+        keys = [key for s in local if "name" in (key := resolve(self._document, s))]
         return [(str(key.get("in")), str(key["name"])) for key in keys]
 
     def _is_argument(self, draft: _Draft, place: str, name: str) -> bool:
@@ -129,7 +133,7 @@ class Importer:
             schema = parameter.get("schema", parameter)  # Swagger 2.0 mixes the two together.
         if "swagger" in self._document:
             _use_collection_format(slot, parameter)
-        self._add(draft, slot, _described(schema, parameter), _is_required(parameter))
+        self._add(draft, slot, schema, _is_required(parameter), parameter.get("description"))
 
     def _swagger_body(self, operation: Operation, parameters: dict[tuple[str, str], Json]) -> Json:
         """Swagger 2.0's body or form parameters, as OpenAPI 3's request body."""
@@ -163,39 +167,28 @@ class Importer:
         elif fields:
             endpoint.needs_body = _is_required(body) or endpoint.method in ("POST", "PUT", "PATCH")
             for name, node in fields.items():
-                target = resolve(self._document, node)
-                if isinstance(target, dict) and target.get("readOnly") is True:
+                if self._schemas.inheritance.is_read_only(node):
                     continue
+                target = resolve(self._document, node)
                 slot = _slot("body", name, (entry.get("encoding") or {}).get(name) or {})
                 if "swagger" in self._document and isinstance(target, dict):
                     _use_collection_format(slot, target)
                 slot.file = endpoint.encoding == MULTIPART and self._is_file(target)
                 if slot.file:
-                    node = {**target, "description": "The file's content, as text. Not a path."}
+                    about = f"{target.get('description') or ''} {_FILE_NOTE}".strip()
+                    node = {**target, "description": about}
                 self._add(draft, slot, node, name in required)
             return
         elif endpoint.encoding != "json":
             schema = {"type": "object", **(schema or {})}
-        self._add(draft, Slot("whole", "body"), _described(schema, body), _is_required(body))
+        self._add(draft, Slot("whole", "body"), schema, _is_required(body), body.get("description"))
 
-    def _fields(self, schema: Any) -> tuple[Json, list[str]]:
+    def _fields(self, schema: Any) -> tuple[Json, set[str]]:
         """The properties and required names of an object, if they are all that there is to it."""
-        properties: Json = {}
-        required: list[str] = []
-        parts = [schema]
-        for part in parts:
-            part = resolve(self._document, part)
-            if not isinstance(part, dict) or part.get("type", "object") != "object":
-                return {}, []
-            keywords = {k for k, v in part.items() if v is not False and not k.startswith("x-")}
-            if keywords - _FIELDS_ONLY or len(parts) > 32:
-                return {}, []
-            for name, node in (part.get("properties") or {}).items():
-                both = properties.get(name, node) != node
-                properties[name] = {"allOf": [properties[name], node]} if both else node
-            required += part["required"] if isinstance(part.get("required"), list) else []
-            parts += part.get("allOf") or ()
-        return properties, required
+        whole = self._schemas.inheritance.merged(schema) or {}
+        if whole.keys() & {"allOf", "additionalProperties", "unevaluatedProperties"}:
+            return {}, set()
+        return whole.get("properties", {}), set(map(str, whole.get("required", ())))
 
     def _is_file(self, schema: Any, nested: bool = False) -> bool:
         schema = resolve(self._document, schema)
@@ -207,12 +200,17 @@ class Importer:
         deeper = not nested and any(self._is_file(part, True) for part in inner)
         return deeper or schema.get("type") == "file"
 
-    def _add(self, draft: _Draft, slot: Slot, schema: Any, required: bool) -> None:
+    def _add(
+        self, draft: _Draft, slot: Slot, schema: Any, required: bool, about: Any = None
+    ) -> None:
         argument = slot.name
         while argument in draft.properties:
             argument = f"{'request' if slot.place == 'whole' else slot.place}_{argument}"
         draft.endpoint.slots[argument] = slot
-        draft.properties[argument] = self._schemas.convert(schema, draft.refs)
+        schema = self._schemas.argument(schema, draft.uses)
+        if about and isinstance(schema, dict):
+            schema["description"] = str(about)
+        draft.properties[argument] = schema
         if required:
             draft.required.append(argument)
 
@@ -234,12 +232,6 @@ def _preference(media: str) -> int:
     if media.endswith(("/json", "+json")) or media in ("*/*", "application/*"):
         return 0 if media == "application/json" else 1
     return {FORM: 2, MULTIPART: 3}.get(media, 4)
-
-
-def _described(schema: Any, owner: Json) -> Any:
-    if isinstance(schema, dict) and owner.get("description"):
-        return {**schema, "description": owner["description"]}
-    return schema
 
 
 def _is_required(node: Json) -> bool:

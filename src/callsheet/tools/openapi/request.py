@@ -73,12 +73,14 @@ class Endpoint:
                     raise ToolError(f'"{argument}" is a header, so it must be one line of text.')
             elif value is not None:
                 pairs[slot.place] += [f"{n}={v}" for n, v in self._pairs(slot, value, _escape)]
-        for place, name in self.keys:
-            if place in pairs and name.lower() in given and ("header", name) not in self.keys:
-                key = given[name.lower()]
-                pairs[place].append(f"{name}={key if place == 'cookie' else _escape(key)}")
         body = self._body(fields, headers) if fields or self.needs_body else None
         headers |= given
+        in_headers = {name.lower() for place, name in self.keys if place == "header"}
+        for place, name in self.keys:
+            if place in pairs and name.lower() in given.keys() - in_headers:
+                headers.pop(name.lower(), None)
+                key = given[name.lower()]
+                pairs[place].append(f"{name}={key if place == 'cookie' else _escape(key)}")
         if pairs["cookie"]:
             headers["cookie"] = "; ".join(filter(None, [given.get("cookie"), *pairs["cookie"]]))
         query = "&".join(filter(None, [quote(self._query, _LITERAL), *pairs["query"]]))
@@ -96,9 +98,8 @@ class Endpoint:
             raise ToolError('A path value can\'t be or contain the step "." or "..".')
         own = len(VARIABLE.sub("", self.path))
         for other in paths:
-            if (_fits(path, other) or _fits(unescaped, other)) and len(
-                VARIABLE.sub("", other)
-            ) > own:
+            more_exact = len(VARIABLE.sub("", other)) > own
+            if more_exact and (_fits(path, other) or _fits(unescaped, other)):
                 raise ToolError(f"These values would call another operation, {other}.")
         return path
 
@@ -108,6 +109,7 @@ class Endpoint:
         if isinstance(value, dict) and slot.explode:
             # The model chooses these names, so they could pass for the request's own.
             taken = {"_method", *self.fixed, *(name for _, name in self.keys)}
+            taken |= {s.name for s in self.slots.values() if s.place == slot.place} - {slot.name}
             if clash := taken & value.keys():
                 raise ToolError(f'"{slot.name}" can\'t have the key "{clash.pop()}".')
             return [p for n, v in value.items() for p in self._pairs(Slot("", n), _flat(v), escape)]
@@ -137,7 +139,7 @@ class Endpoint:
 def split(template: str) -> tuple[str, str]:
     """A path and its query. Documents add `?beta=true` or `#2` to list one path twice."""
     path, _, query = template.partition("#")[0].partition("?")
-    query = "&".join(pair for pair in query.split("&") if "{" not in pair)
+    query = "&".join(pair for pair in query.split("&") if not set(pair) & set("{}"))
     return "/" + path.removeprefix("/").removesuffix("{"), query
 
 

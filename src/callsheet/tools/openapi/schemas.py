@@ -10,9 +10,12 @@ from typing import Any
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json, encode
-from callsheet.tools.openapi.document import look_up, resolve, scalar
+from callsheet.tools.openapi.document import look_up, scalar
+from callsheet.tools.openapi.inheritance import Inheritance, inherits
+from callsheet.tools.remote.source import TooLarge
 from callsheet.tools.schema import compile_schema
 
+_MAX_VALUES = 1_000_000  # in all tools together, since each repeats the schemas that it shares
 _TYPES = {
     **{
         name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")
@@ -37,16 +40,54 @@ _MAP = {"properties", "patternProperties", "dependentSchemas"}
 
 class Schemas:
     def __init__(self, document: Json) -> None:
+        self.inheritance = Inheritance(document)
         self._document = document
-        self._names: dict[str, str] = {}  # by $ref
-        self._taken: set[str] = set()
-        self._converted: dict[str, tuple[Any, list[str]]] = {}
+        self._names: dict[int, str] = {}  # by the identity of a node, which `_nodes` keeps alive
+        self._nodes: dict[str, tuple[Any, Any]] = {}  # each with the named schema that it is in
+        self._converted: dict[str, tuple[Any, list[str], int]] = {}
+        self._values = 0
 
-    def convert(self, node: Any, refs: list[str], within: str = "") -> Any:
-        """Convert one schema, adding the `$ref`s that it uses to `refs`."""
+    def argument(self, node: Any, uses: list[str]) -> Any:
+        """Convert one argument's schema, adding the names of the `$defs` that it uses to `uses`."""
+        schema = self._nested(node, uses, None)
+        self._count(_size(schema))
+        return schema
+
+    def definitions(self, uses: list[str]) -> Json:
+        """The `$defs` of these names, and those that they use in turn."""
+        found: Json = {}
+        waiting = list(uses)
+        for name in waiting:
+            if name not in found:
+                if name not in self._converted:
+                    node, within = self._nodes[name]
+                    inner: list[str] = []
+                    whole = isinstance(node, dict) and self.inheritance.resolved(node)
+                    schema = self._convert(whole or node, inner, within)
+                    self._converted[name] = schema, inner, _size(schema)
+                found[name], inner, size = self._converted[name]
+                self._count(size)
+                waiting += inner
+        return found
+
+    def _count(self, values: int) -> None:
+        self._values += values
+        if self._values > _MAX_VALUES:
+            raise TooLarge
+
+    def _nested(self, node: Any, uses: list[str], within: Any) -> Any:
+        whole = isinstance(node, dict) and self.inheritance.resolved(node)
+        if whole and inherits(node):
+            # What it inherits may contain it, so it is defined once and referred to.
+            reference = {"$ref": self._refer(node, "Object", uses, within)}
+            return reference | self._convert({"description": node.get("description")}, uses, None)
+        return self._convert(whole or node, uses, within)
+
+    def _convert(self, node: Any, uses: list[str], within: Any) -> Any:
         if not isinstance(node, dict):
             return node if isinstance(node, bool) else {}
         schema: Json = {}
+        read_only = self.inheritance.is_read_only
         for key, value in node.items():
             if isinstance(value, str) and str not in _PLAIN.get(key, (str,)):
                 value = scalar(value[:100])  # as in "maximum": "9"
@@ -58,57 +99,48 @@ class Schemas:
                 if kinds and all(kinds):
                     schema[key] = kinds[0] if len(kinds) == 1 else list(dict.fromkeys(kinds))
             elif key in _ONE:
-                schema[key] = self.convert(value, refs, within)
+                schema[key] = self._nested(value, uses, within)
             elif key in _LIST and isinstance(value, list) and value:
-                schema[key] = [self.convert(item, refs, within) for item in value]
+                schema[key] = [self._nested(item, uses, within) for item in value]
             elif key in _MAP and isinstance(value, dict) and value:
                 schema[key] = {
-                    name: self.convert(item, refs, within)
+                    name: self._nested(item, uses, within)
                     for name, item in value.items()
-                    if not self._read_only(item)
+                    if not read_only(item)
                 }
             elif key == "required" and isinstance(value, list):
                 fields = node.get("properties") or {}
-                schema[key] = [*{str(n): 0 for n in value if not self._read_only(fields.get(n))}]
+                schema[key] = [*{str(n): 0 for n in value if not read_only(fields.get(n))}]
             elif key == "pattern" and isinstance(value, str) and _compiles(value):
                 schema[key] = value
-            elif key == "$ref" or (key == "$recursiveRef" and within):
-                refs.append(str(value) if key == "$ref" else within)
-                schema["$ref"] = f"#/$defs/{self._name(refs[-1])}"
+            elif key == "$ref":
+                target = look_up(self._document, str(value))
+                schema[key] = self._refer(target, str(value).rpartition("/")[2], uses)
+            elif key == "$recursiveRef" and within is not None:
+                schema["$ref"] = self._refer(within, "Object", uses)
         return _modernise(schema, node)
 
-    def definitions(self, refs: list[str]) -> Json:
-        """The `$defs` that `refs` need, directly or not."""
-        found: Json = {}
-        waiting = list(refs)
-        for ref in waiting:
-            if self._names[ref] not in found:
-                if ref not in self._converted:
-                    uses: list[str] = []
-                    target = look_up(self._document, ref)
-                    self._converted[ref] = self.convert(target, uses, ref), uses
-                found[self._names[ref]], uses = self._converted[ref]
-                waiting += uses
-        return found
+    def _refer(self, node: Any, name: str, uses: list[str], within: Any = None) -> str:
+        if id(node) not in self._names:
+            name = re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)
+            while not name or name in self._nodes:
+                name += f"_{len(self._nodes)}"
+            self._names[id(node)], self._nodes[name] = name, (node, within or node)
+        uses.append(self._names[id(node)])
+        return f"#/$defs/{uses[-1]}"
 
-    def _name(self, ref: str) -> str:
-        if ref not in self._names:
-            name = re.sub(r"[^\w.-]", "_", ref.rpartition("/")[2], flags=re.ASCII)
-            while not name or name in self._taken:
-                name += f"_{len(self._taken)}"
-            self._names[ref] = name
-            self._taken.add(name)
-        return self._names[ref]
 
-    def _read_only(self, node: Any) -> bool:
-        """Whether the service alone sets this property."""
-        node = resolve(self._document, node)
-        return isinstance(node, dict) and node.get("readOnly") is True
+def _size(schema: Any) -> int:
+    """About how many values a schema holds, where long text counts as several."""
+    text = encode(schema)
+    return 5 + text.count(b',"') + len(text) // 50
 
 
 def _modernise(schema: Json, node: Json) -> Json:
     if type(node.get("example")) in (str, int, float) and len(str(node["example"])) < 100:
         schema["examples"] = [node["example"]]
+    if "format" in schema and not _fits_format(schema["format"], str(node.get("example") or "")):
+        del schema["format"]  # Java services write a date-time as "2024-05-01 08:00:00".
     if "title" in node and "description" not in node and not str(node["title"]).isascii():
         schema["description"] = str(node["title"])  # Apifox and YApi put the meaning there.
     if node.get("type") == "file":
@@ -133,6 +165,12 @@ def _modernise(schema: Json, node: Json) -> Json:
             return {"anyOf": [schema, {"type": "null"}], **notes}
         schema["nullable"] = True
     return schema
+
+
+def _fits_format(name: str, example: str) -> bool:
+    # Only times: an example of another format is often a mere placeholder.
+    is_time = name in ("date", "time", "date-time") and example[:1].isdigit()
+    return not is_time or compile_schema({"format": name}).is_valid(example)
 
 
 @lru_cache(maxsize=256)

@@ -26,7 +26,7 @@ from callsheet.tools.remote.source import Function, Offer, RemoteSource, log
 _FETCH_SECONDS = 30
 _SCHEMES = ("http", "https")
 _NO_ADDRESS = "The document doesn't say where the service is. Pass base_url."
-_MALFORMED = (AttributeError, LookupError, TypeError, RecursionError, StopIteration)
+_MALFORMED = (AttributeError, LookupError, TypeError, UnicodeError, RecursionError, StopIteration)
 
 
 class OpenAPISource(RemoteSource):

@@ -5,7 +5,8 @@ import inspect
 import logging
 import time
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, Literal
@@ -24,13 +25,18 @@ Function = Callable[..., Awaitable[Any]]
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models take
 MAX_TOOLS = 10_000
 MAX_RESPONSE_BYTES = 16 * 2**20
-_BUILD_SECONDS = 10  # of CPU. Each tool repeats the schemas that it shares, which can multiply.
+_BUILD_SECONDS = 10  # of CPU, for what a count of values doesn't foresee, such as costly patterns
+_TOO_LARGE = "The schemas are too large together. Choose some with include=."
 _APPROVAL_PARAMETERS = ("ctx", "name", "arguments", "read_only")
 log = logging.getLogger("callsheet")
 
 
 class OutcomeUnknown(Exception):
     """A write was sent, and nothing says whether it was carried out."""
+
+
+class TooLarge(Exception):
+    """The tools are too large together, so no one of them is at fault."""
 
 
 @dataclass(slots=True)
@@ -95,7 +101,8 @@ class RemoteSource(Source):
             if self._tools is None:
                 self.skipped = []
                 try:
-                    self._tools = await asyncio.to_thread(self._take, await self._offers(headers))
+                    chosen = self._choose(await self._offers(headers))
+                    self._tools = await asyncio.to_thread(self._build_all, chosen)
                 except UsageError as error:
                     await self.close()
                     reasons = "".join(f"\n  {name}: {why}" for name, why in self.skipped[:10])
@@ -106,7 +113,7 @@ class RemoteSource(Source):
                     log.warning("%s gives no tools.", self._label)
             return self._tools
 
-    def _take(self, offers: list[Offer]) -> list[Tool]:
+    def _choose(self, offers: list[Offer]) -> list[Offer]:
         if self.skipped and not offers:
             raise UsageError("Nothing could be loaded.")
         if self._include is not None:
@@ -117,26 +124,41 @@ class RemoteSource(Source):
             offers = [o for o in offers if any(self._matches(o, p) for p in self._include)]
         if len(offers) > MAX_TOOLS:
             raise UsageError(f"There are over {MAX_TOOLS:,} tools. Choose some with include=.")
-        tools: dict[str, Tool] = {}
-        began = time.thread_time()
+        return offers
+
+    def _build_all(self, offers: list[Offer]) -> list[Tool]:
+        """All are drafted before any is compiled, which is the costly step."""
+        deadline = time.thread_time() + _BUILD_SECONDS
+        drafts: dict[str, tuple[Offer, tuple[str, Json, Function]]] = {}
         for offer in offers:
-            if time.thread_time() - began > _BUILD_SECONDS:
-                raise UsageError("The schemas are too large together. Choose some with include=.")
-            name = self._prefix + offer.name
-            try:
-                if name in tools:
+            with self._skipping(offer, deadline):
+                if self._prefix + offer.name in drafts:
                     raise UsageError("An earlier tool has the same name.")
-                tools[name] = Tool.from_schema(
+                drafts[self._prefix + offer.name] = offer, offer.build()
+        tools: list[Tool] = []
+        for name, (offer, draft) in drafts.items():
+            with self._skipping(offer, deadline):
+                tool = Tool.from_schema(
                     name,
-                    *offer.build(),
+                    *draft,
                     read_only=offer.read_only,
                     idempotent=offer.idempotent,
                     approval=self._approval_of(name, offer.read_only),
                     scope=self._scope,
                 )
-            except UsageError as error:
-                self.skipped.append((offer.name, str(error)))
-        return list(tools.values())
+                tools.append(tool)
+        return tools
+
+    @contextmanager
+    def _skipping(self, offer: Offer, deadline: float) -> Iterator[None]:
+        try:
+            yield
+        except TooLarge:
+            raise UsageError(_TOO_LARGE) from None
+        except UsageError as error:
+            self.skipped.append((offer.name, str(error)))
+        if time.thread_time() > deadline:
+            raise UsageError(_TOO_LARGE)
 
     def _matches(self, offer: Offer, pattern: str) -> bool:
         names = (offer.name, offer.alias, self._prefix + offer.name)
