@@ -48,7 +48,9 @@ class SqliteConnection(Connection):
     by_index = "INDEXED BY {}"
 
     def __init__(self, path: str | Path) -> None:
-        self.raw = sqlite3.connect(path, BUSY, isolation_level=None, check_same_thread=False)
+        self.raw = sqlite3.connect(
+            path, timeout=BUSY, isolation_level=None, check_same_thread=False
+        )
         self.gate: Gate | nullcontext[None] = nullcontext()
         self.sync: bool | None = None
         self.seen: int | None = None  # the data version at the last poll
