@@ -161,3 +161,13 @@ def test_chat_asks_before_calling_an_mcp_server(cli, provider, file):
     provider.script(calls(("echo", {"amount": 2})), says("Two."))
     done = cli("chat", "--mcp", shlex.join([*CALLSHEET, "mcp", file]), typed="Echo 2\n")
     assert "Waiting: echo" in done.stderr and len(provider.requests) == 1
+
+
+def test_an_option_belongs_to_the_source_before_it(cli, shop, file, provider):
+    server = shlex.join([*CALLSHEET, "mcp", file])
+    flags = ["--mcp", server, "--include", "echo", *shop.flags, "--header", "X-Key: secret"]
+    provider.script(calls(("order", {"id": 7})), says("Found."))
+    assert cli("run", *flags, "Where?").stdout == "Found.\n"
+    declared = {tool["function"]["name"] for tool in provider.requests[0]["tools"]}
+    assert declared == {"echo", "order", "drop"}
+    assert "after the --mcp" in cli("tools", "--header", "X-Key: secret", *flags).stderr

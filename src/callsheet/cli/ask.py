@@ -13,7 +13,7 @@ from callsheet.messages import Image
 
 
 def run(args: Namespace) -> int:
-    has_file = len(args.words) > 1 or not (args.mcp or args.openapi)
+    has_file = len(args.words) > 1 or not args.sources
     args.file, *words = args.words if has_file else [None, *args.words]
     if len(words) != 1:
         raise UsageError('Give a file and one question, in quotes: callsheet run FILE.py "...".')

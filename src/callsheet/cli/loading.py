@@ -4,6 +4,7 @@ import inspect
 import os
 import sys
 from argparse import Namespace
+from collections import defaultdict
 from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
@@ -22,6 +23,7 @@ from callsheet.tools.source import Source
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox
 
+SOURCES = ("--mcp", "--openapi")
 NO_MODEL = (
     "There is no model. Pass --model or set CALLSHEET_MODEL: `local` needs no key; or "
     "deepseek:deepseek-chat, qwen:qwen-plus, kimi:NAME, glm:NAME, openai:NAME, anthropic:NAME, "
@@ -46,7 +48,7 @@ def load_agent(args: Namespace, *, needs_model: bool = True) -> Agent[Any]:
 
 
 def load_tools(args: Namespace) -> Agent[Any]:
-    sources = _sources(args)
+    sources = _sources(args.sources)
     if not args.file and not sources:
         raise UsageError("Name a FILE.py with the tools, or give --mcp or --openapi.")
     may_be_empty = bool(sources or getattr(args, "output", None))
@@ -106,29 +108,38 @@ def _model(args: Namespace, own: Model | None) -> Model | None:
     return own
 
 
-def _sources(args: Namespace) -> list[Source]:
-    count = len(args.mcp) + len(args.openapi)
-    if (args.header or args.include) and not count:
-        raise UsageError("--header and --include go with --mcp or --openapi.")
-    if args.header and count > 1:
-        raise UsageError("--header goes with one source, so that no server gets another's key.")
-    if not all(":" in header for header in args.header):
+def _sources(flags: list[tuple[str, str]]) -> list[Source]:
+    """An option belongs to the source before it, so that no server gets another's key."""
+    named = [pair for pair in flags if pair[0] in SOURCES]
+    if len(named) == 1:
+        flags = sorted(flags, key=lambda pair: pair[0] not in SOURCES)
+    groups: list[defaultdict[str, list[str]]] = []
+    for flag, value in flags:
+        if flag in SOURCES:
+            groups.append(defaultdict(list))
+        elif not groups:
+            raise UsageError(f"Put {flag} after the --mcp or --openapi that it is for.")
+        groups[-1][flag].append(value)
+    return [_source(group) for group in groups]
+
+
+def _source(given: defaultdict[str, list[str]]) -> Source:
+    if not all(":" in header for header in given["--header"]):
         raise UsageError("Write a header as --header 'Name: value'.")
-    pairs = (header.split(":", 1) for header in args.header)
+    pairs = (header.split(":", 1) for header in given["--header"])
     options: dict[str, Any] = {
         "headers": {name.strip(): value.strip() for name, value in pairs} or None,
-        "include": args.include or None,
+        "include": given["--include"] or None,
     }
-    sources: list[Source] = []
-    if args.mcp:
-        from callsheet.tools.mcp import mcp
-
-        sources += [mcp(source, **options) for source in args.mcp]
-    if args.openapi:
+    if given["--openapi"]:
         from callsheet.tools.openapi import openapi
 
-        sources += [openapi(source, base_url=args.api_url, **options) for source in args.openapi]
-    return sources
+        return openapi(given["--openapi"][0], base_url=[None, *given["--api-url"]][-1], **options)
+    if given["--api-url"]:
+        raise UsageError("Put --api-url after the --openapi that it is for.")
+    from callsheet.tools.mcp import mcp
+
+    return mcp(given["--mcp"][0], **options)
 
 
 def _output_type(target: str) -> Any:

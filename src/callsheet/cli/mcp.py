@@ -29,9 +29,8 @@ def serve(args: Namespace) -> int:
         # A host starts us in any folder, so the journal is where its owner will look for it.
         beside = file.is_file() and os.access(file.parent, os.W_OK)
         journal = (file.parent if beside else Path.home()) / JOURNAL
-        place = repr(
-            (str(file) if file.is_file() else args.file, args.mcp, args.openapi, args.api_url)
-        )
+        sources = [pair for pair in args.sources if pair[0] != "--header"]  # A key may change.
+        place = repr((str(file) if file.is_file() else args.file, sources))
         with Session(agent if agent.runner.journal else agent.replace(journal=journal)) as session:
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # A thread that reads can't be cancelled.
             session.run(_serve(session, Caller(login(), args.scope), place, source, sink))

@@ -27,6 +27,11 @@ class Parser(ArgumentParser):
     def many(self, flag: str, metavar: str, help: str) -> None:
         self.add_argument(flag, action="append", default=[], metavar=metavar, help=help)
 
+    def of_sources(self, flag: str, metavar: str, help: str) -> None:
+        """These are kept in order, as pairs, since an option belongs to the source before it."""
+        options: dict[str, Any] = {"dest": "sources", "type": lambda value: (flag, value)}
+        self.add_argument(flag, action="append", default=[], metavar=metavar, help=help, **options)
+
 
 def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
     def number(text: str) -> float:
@@ -38,11 +43,13 @@ def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
 
 
 def _tools(parser: Parser) -> None:
-    parser.many("--mcp", "SOURCE", "also use an MCP server: a command, a URL or a config file")
-    parser.many("--openapi", "SOURCE", "also use an OpenAPI document: a file or a URL")
-    parser.many("--include", "PATTERN", "take only these tools from those sources")
-    parser.many("--header", "'NAME: VALUE'", "send this header to that source's server")
-    parser.setting("--api-url", "the server of the OpenAPI document", metavar="URL")
+    parser.of_sources(
+        "--mcp", "SOURCE", "also use an MCP server: a command, a URL or a config file"
+    )
+    parser.of_sources("--openapi", "SOURCE", "also use an OpenAPI document: a file or a URL")
+    parser.of_sources("--include", "PATTERN", "take only these tools from the source before it")
+    parser.of_sources("--header", "'NAME: VALUE'", "send this header to that source's server")
+    parser.of_sources("--api-url", "URL", "the server of that OpenAPI document")
 
 
 def _agent(parser: Parser, *, file: bool = True) -> None:

@@ -128,7 +128,7 @@ def _go_on(args: Namespace, verb: str) -> int:
     if len(words) > 1 and re.search(r"\.py(:\w+)?$", words[0]):
         args.file = words.pop(0)
     id, *calls = words
-    has_tools = args.file or args.mcp or args.openapi
+    has_tools = args.file or args.sources
     if verb == "resume" and (calls or not has_tools):
         raise UsageError("Give the run's tools and its id: callsheet runs resume FILE.py RUN.")
     agent = _journalled(load_agent(args, needs_model=False) if has_tools else Agent(), args)

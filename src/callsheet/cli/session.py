@@ -100,13 +100,12 @@ def conclude(run: Run[Any], args: Namespace) -> int:
 
 def _same_setup(args: Namespace) -> Iterator[str]:
     """The flags that a later command needs too. One that may hold a secret is left to fill in."""
-    for name in ("file", "mcp", "openapi", "api_url", "model", "base_url", "output", "journal"):
-        given = getattr(args, name)
-        for value in given if isinstance(given, list) else filter(None, [given]):
-            yield from (
-                f"--{name.replace('_', '-')}",
-                "URL" if re.search("://.*[@?]", value) else value,
-            )
+    names = ("file", "model", "base_url", "output", "journal")
+    flags = [(f"--{name.replace('_', '-')}", getattr(args, name)) for name in names]
+    for flag, value in (*flags, *args.sources):
+        if value:
+            is_secret = flag == "--header" or re.search("://.*[@?]", value)
+            yield from (flag, "..." if is_secret else value)
 
 
 def login() -> str:
