@@ -52,6 +52,11 @@ FRAGMENTS = {
     "name after arguments": ([(0, "x", None, A), (0, None, "f", None)], ONE),
     "placeholder": ([(0, "x", "f", "{}"), (0, "y", "f", A)], [("f", "{}" + A)]),
     "placeholder, new index": ([(0, "x", "f", "{}"), (1, None, None, A)], [("f", "{}" + A)]),
+    "one tool, index always 0, no ids": ([(0, "", "f", A), (0, "", "f", B)], TWICE),
+    "the name again at the end": ([(None, "", "f", A), (None, "", "f", "")], ONE),
+    "a growing name": ([(0, "x", "get_", ""), (0, None, "get_time", A)], [("get_time", A)]),
+    "growing arguments": ([(0, "x", "f", A[:n]) for n in (1, 4, 7, 7)], ONE),
+    "nested, then cut": ([(0, "x", "f", A[:5]), (0, None, None, A)], [("f", A[:5] + A)]),
     "no arguments, twice": ([(0, "x", "f", ""), (1, "y", "f", "")], [("f", ""), ("f", "")]),
 }
 
@@ -91,8 +96,8 @@ def test_an_object_for_arguments_keeps_its_exact_text():
         ("a_new_reason", None, "stop", [False, False]),
         ("length", None, "cut", [False, True]),
         ("tool_calls", "MAX_TOKENS", "cut", [False, True]),
-        ("content_filter", None, "refused", [True, True]),
-        ("sensitive", None, "refused", [True, True]),
+        ("content_filter", None, "refused", []),
+        ("sensitive", None, "refused", []),
     ],
 )
 def test_finishes(reason, native, finish, cut):
@@ -111,6 +116,32 @@ def test_an_unfinished_stream_is_a_passing_fault(finish):
     with pytest.raises(ModelError) as caught:
         streamed([piece(0, "x", "f", A)], finish)
     assert caught.value.retryable
+
+
+@pytest.mark.parametrize(
+    ("raw", "usage", "cut"), [("", None, True), ("", {"total_tokens": 9}, False), (A, None, False)]
+)
+def test_an_end_marker_alone_does_not_prove_that_there_are_no_arguments(raw, usage, cut):
+    reader = PROTOCOL.reader([].append)
+    reader.feed(encode({"choices": [{"delta": piece(0, "x", "f", raw)}], "usage": usage}))
+    reader.feed(b"2031-05-17 09:30:00.123456")  # sse-starlette's ping
+    reader.feed(b"[DONE]")
+    assert reader.finish().calls[0].cut == cut
+
+
+@pytest.mark.parametrize(
+    "beside", [{"usage": {"prompt_tokens": "n/a"}}, {"usage": []}, {"error": {"code": 0}}]
+)
+def test_an_odd_field_does_not_cost_the_reply(beside):
+    assert PROTOCOL.read(encode({"choices": [{"message": {"content": "a"}}]} | beside)).text == "a"
+
+
+def test_state_in_a_whole_reply_is_kept_as_it_came():
+    details = [{"type": "reasoning.text", "text": text} for text in "ab"]
+    call = {"function": {"name": "f"}, "thought_signature": "s"}
+    reply = whole({"reasoning_details": details, "tool_calls": [call]})
+    assert reply.opaque == {"reasoning_details": details}
+    assert reply.calls[0].opaque == {"thought_signature": "s"}
 
 
 def test_a_refusal_is_no_answer():

@@ -43,6 +43,12 @@ MARKED = {
     "deepseek 3.2": DSML,
     "deepseek 4": DSML.replace("function_calls", "tool_calls"),
     "deepseek 4.1": DSML.replace("function_calls", "calls").replace("L｜", "L｜ "),
+    "deepseek 4, ASCII bars": DSML.replace("｜", "|"),
+    "deepseek 4, doubled bars": DSML.replace("｜", "｜｜"),
+    "deepseek 4, misspelt wrapper": DSML.replace("function_calls", "toolcalls"),
+    "deepseek 4, JSON inside": f'<｜DSML｜invoke name="tide">\n{ARGS}\n</｜DSML｜invoke>',
+    "hermes, opened twice": f"<tool_call>\n{HERMES}",
+    "seed": f"<seed:tool_call><function=tide>{ARGS}</function></seed:tool_call>",
     "glm 4.7": "<tool_call>tide<arg_key>port</arg_key><arg_value>Hull</arg_value>"
     "<arg_key>days</arg_key><arg_value>2</arg_value></tool_call>",
     "glm 4.5": "<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Hull</arg_value>\n"
@@ -67,6 +73,14 @@ BARE = {
     "json list": f"[{ENVELOPE}]",
     "fenced json": f"```json\n{ENVELOPE}\n```",
     "openai json": f'{{"type": "function", "function": {ENVELOPE}}}',
+    "other tags": f"<tools>\n{ENVELOPE}\n</tools>",
+    "nemotron": f"<TOOLCALL>[{ENVELOPE}]</TOOLCALL>",
+    "hermes, all in a fence": f"```xml\n{HERMES}\n```",
+    "mistral, stripped": f"tide{ARGS}",
+    "mistral, half stripped": f"tide[ARGS]{ARGS}",
+    "kimi 2, stripped": f"functions.tide:0{ARGS}",
+    "olmo, stripped": 'tide(port="Hull", days=2)',
+    "harmony, stripped": f"commentary to=functions.tide json{ARGS}",
     "pythonic": "[tide(port='Hull', days=2)]",
     "harmony, no start": f" to=functions.tide<|channel|>commentary<|message|>{ARGS}<|call|>",
 }
@@ -155,6 +169,9 @@ def test_a_draft_in_reasoning_never_runs(text, thinking):
             [],
         ),
         (f"<|channel|>analysis<|message|>Ask.<|end|>{MARKED['harmony']}", "Ask.", "", TIDE),
+        ("analysisEasy.assistantfinalNoon.", "Easy.", "Noon.", []),
+        (f"analysisAsk.assistant{BARE['harmony, stripped']}", "Ask.", "", TIDE),
+        ("Noon.</｜DSML｜parameter></｜DSML｜invoke>", "", "Noon.", []),
         (f"<|channel|>analysis to=functions.tide<|message|>{ARGS}<|call|>", ARGS, "", []),
     ],
 )
@@ -164,10 +181,10 @@ def test_reasoning_is_set_apart(text, reasoning, answer, calls):
 
 
 def test_reasoning_and_the_answer_after_it_both_stream():
-    expected = [*map(ReasoningEvent, "ab"), *map(TextEvent, "cd")]
-    assert by_character("<think>ab</think>\ncd") == expected
-    late = [*map(TextEvent, "ab"), ResetEvent(), ReasoningEvent("ab"), *map(TextEvent, "cd")]
-    assert by_character("ab</think>\ncd") == late
+    expected = [*map(ReasoningEvent, "ab"), *map(TextEvent, "No")]
+    assert by_character("<think>ab</think>\nNo") == expected
+    late = [*map(TextEvent, "xy"), ResetEvent(), ReasoningEvent("xy"), *map(TextEvent, "No")]
+    assert by_character("xy</think>\nNo") == late
 
 
 @marked
@@ -176,7 +193,7 @@ def test_reasoning_and_the_answer_after_it_both_stream():
     [
         "Like this:\n\n```xml\n{}\n```\n\nI sent none.",
         "Like this:\n~~~\n{}\n~~~",
-        "```\n{}\n```",
+        "```\n{}\n```\nThat is how.",
         "Write ``{}``",
         'The page says "{}"',
         "网页上写着：“{}”",
@@ -215,6 +232,11 @@ def test_a_call_after_a_quotation_runs():
         f"Send {ENVELOPE}",
         f"{ENVELOPE} is what I would send.",
         "[print(x=1)]",
+        "print(x=1)",
+        "tide(port) gives the time.",
+        '```python\ntide(port="Hull")\n```',
+        "<tools><tool>hammer</tool></tools>",
+        "analysis shows that it is noon.",
         "[tide(port) for port in ports]",
     ],
 )
@@ -281,6 +303,8 @@ def test_an_id_is_kept(name, id):
         '<function_calls>tide("Hull")</function_calls>',
         "<tool_call>please look it up</tool_call>",
         "<tool_call>",
+        f"I will look.\n{ENVELOPE}\n</tool_call>",
+        "tide<arg_key>port</arg_key><arg_value>Hull</arg_value></tool_call>",
         "<｜tool▁calls▁begin｜>",
     ],
 )

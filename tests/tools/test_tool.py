@@ -3,11 +3,12 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import functools
+import json
 import os
 import threading
 import uuid
 from collections.abc import Callable
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -81,6 +82,12 @@ async def test_a_signature_is_declared_and_filled():
         "Find.\n\n    Args:\n    city: 城市：如北京\n    ",
         "Find.\n\n    参数：city：城市：如北京\n    ",
         "Find.\n\n    Parameters\n    ----------\n    city : str\n        城市：如北京\n    ",
+        "Find.\n\n参数：\n\u3000\u3000city：城市：如北京",
+        "Find.\n\n【参数】\n    1. `city` - 城市：如北京",
+        "Find.\n\nargs:\n    city (Literal['a:b']):\n        城市：如北京",
+        "Find.\n\nParameters:\n---\ntown, city: str\n    城市：如北京",
+        "Find.\n\n参数\n----\ncity：str\n    城市：如北京",
+        "Find.\n@param city: 城市：如北京",
         "Find.\n\n    :param str city: 城市：如北京\n    ",
         "Find.\n\n    :param city：城市：如北京\n    :type city: str\n    ",
     ],
@@ -114,6 +121,24 @@ def test_the_rest_of_a_docstring_stays_in_the_description():
         assert part in find.description
     assert "Hull" not in find.description
     assert find.parameters["properties"]["city"]["description"] == "A name,\nsuch as: Hull."
+
+
+@pytest.mark.parametrize(
+    ("entries", "rest"),
+    [
+        ("Args:\n    city: A name.", "\n    Note that it is slow."),
+        ("Args:\ncity: A name.", "\n\nWarning: it is slow."),
+        ("参数:\ncity: A name.", "\n返回: 天气"),
+        ("Parameters\n---\ncity\n    A name.", "\n\nExamples\n--------\n>>> find('Hull')\n2"),
+        (":param city: A name.", "\n:raises KeyError: if unknown\n\nNever call twice."),
+    ],
+)
+def test_what_follows_the_parameters_stays_as_written(entries, rest):
+    def find(city: str): ...
+
+    find.__doc__ = f"Find.\n\n{entries}{rest}"
+    assert tool(find).description == f"Find.\n\n{rest.lstrip(chr(10))}"
+    assert tool(find).parameters["properties"]["city"]["description"] == "A name."
 
 
 class Till:
@@ -264,6 +289,19 @@ def test_equal_arguments_are_shown_alike_with_their_defaults():
         ' "total": "12345678901234567.89"}'
     )
     assert shown(order, same) == shown(order, text) == text
+
+
+def test_sets_and_times_are_shown_in_one_spelling():
+    @tool
+    def book(seats: set[int], stops: list[int], at: datetime | None, note: str): ...
+
+    def spelt(**changed):
+        given = {"seats": [1, 2], "stops": [1, 2], "at": "2031-05-17T09:30:00Z", "note": "09:30"}
+        return shown(book, json.dumps(given | changed))
+
+    assert spelt() == spelt(seats=[2, 1], at="2031-05-17 09:30+00:00")
+    for other in ({"stops": [2, 1]}, {"at": "2031-05-17T09:30:00"}, {"note": "09:30:00"}):
+        assert spelt(**other) != spelt()
 
 
 async def test_approval_sees_defaults_and_cannot_change_the_call():

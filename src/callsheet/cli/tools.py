@@ -9,7 +9,6 @@ from callsheet.context import Caller
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declaration
 from callsheet.tools.tool import Tool
-from callsheet.tools.toolbox import Toolbox
 
 EVERYONE = Caller("cli", ["*"])
 
@@ -18,7 +17,7 @@ def show(args: Namespace) -> int:
     with Session(load_tools(args)) as session:
         toolbox = session.agent.runner.toolbox
         session.run(toolbox.open())
-        each = Toolbox(toolbox.tools.values(), search_above=len(toolbox.tools))
+        each = toolbox.unfolded
     pairs = zip(each.declarations(EVERYONE).tools, each.visible(EVERYONE), strict=True)
     entries = [_entry(*pair) for pair in pairs]
     if toolbox.declarations(EVERYONE).digest != each.declarations(EVERYONE).digest:

@@ -1,5 +1,6 @@
 """Putting the fragments of streamed Chat Completions calls back together."""
 
+from itertools import pairwise
 from typing import Any
 
 from msgspec import Raw, Struct, ValidationError
@@ -21,6 +22,7 @@ class Fragment(Struct, gc=False):
     id: str | int | None = None
     function: Function | None = None
     extra_content: Any = None
+    thought_signature: Any = None
 
 
 def arguments_of(function: Function) -> str:
@@ -38,7 +40,7 @@ class _Draft:
     def __init__(self) -> None:
         self.id = self.name = ""
         self.parts: list[str] = []
-        self.opaque: Json | None = None
+        self.opaque: Json = {}
 
     @property
     def closed(self) -> bool:
@@ -48,6 +50,17 @@ class _Draft:
     def filled(self) -> bool:
         """Closed, and more than the `{}` that some servers send ahead of the real arguments."""
         return self.closed and self.parts != ["{}"]
+
+    def call(self, cut: bool) -> ToolCall:
+        parts = self.parts
+        # Some servers send all that there is so far in each fragment. Two such fragments could
+        # also be a nested object that was cut, as in `{"a":` and `{"a":1}`.
+        if all(later.startswith(part) for part, later in pairwise(parts)) and len(set(parts)) > 2:
+            call = ToolCall(self.id, self.name, parts[-1], cut, repairs=("arguments resent",))
+        else:
+            call = ToolCall(self.id, self.name, "".join(parts), cut)
+        call.opaque = self.opaque or None
+        return call
 
 
 class Calls:
@@ -62,12 +75,7 @@ class Calls:
     def finish(self, cut: bool) -> list[ToolCall]:
         """Where calls are interleaved, the one that was cut need not be the last."""
         last = (self._latest, *self._drafts[-1:])
-        return [
-            ToolCall(
-                d.id, d.name, "".join(d.parts), cut and (d in last or not d.closed), opaque=d.opaque
-            )
-            for d in self._drafts
-        ]
+        return [draft.call(cut and (draft in last or not draft.closed)) for draft in self._drafts]
 
     def add(self, fragment: Fragment, whole: bool) -> bool:
         """Say whether the fragment held anything. A `whole` one is a call of its own."""
@@ -84,12 +92,14 @@ class Calls:
         if wire_id and not draft.id:
             draft.id = wire_id
             self._known[wire_id] = draft
-        if name and name != draft.name:
-            draft.name = (draft.name + name)[:1000]
+        if name:  # It may come again, in pieces, or longer each time.
+            draft.name = (name if name.startswith(draft.name) else draft.name + name)[:1000]
         if text:
             draft.parts.append(text)
         if fragment.extra_content is not None:
-            draft.opaque = {"extra_content": fragment.extra_content}
+            draft.opaque["extra_content"] = fragment.extra_content
+        if fragment.thought_signature is not None:
+            draft.opaque["thought_signature"] = fragment.thought_signature
         self._latest = draft
         return True
 
@@ -112,6 +122,7 @@ class Calls:
             starts = name not in ("", draft.name) or (draft.filled and (name or not text))
         elif name and draft.name and name != draft.name:
             starts = bool(draft.parts)  # Else the name itself comes in pieces.
-        else:
-            starts = name and index is None and not wire_id and draft.filled and text[:1] in "{"
+        else:  # Only the name, with an object of its own, can tell a second call of one tool.
+            another = draft.filled and text[:1] == "{" and not text.startswith(draft.parts[0])
+            starts = name and not wire_id and another
         return None if starts else draft

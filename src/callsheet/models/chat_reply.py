@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from msgspec import DecodeError, Struct
+from msgspec import DecodeError, Struct, ValidationError, convert
 from msgspec.json import Decoder
 
 from callsheet.errors import ModelError
@@ -68,13 +68,14 @@ class _Usage(Struct, gc=False):
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: _Usage | None = None
+    usage: Any = None  # read last, since an odd count must not cost the reply
     error: Any = None
     message: Any = None  # Some servers don't wrap their errors.
     detail: Any = None
 
 
 _decode_chunk = Decoder(_Chunk, strict=False).decode
+_KEEP_ALIVE = re.compile(rb"|ping|keep-alive|null|\d{4}-\d\d-\d\d[ T][\d:.+Z]+", re.IGNORECASE)
 _BACKSLASH = ord("\\")
 _NO_DETAILS, _NO_USAGE = _Details(), Usage()
 
@@ -92,10 +93,12 @@ class ChatReader(StreamReader):
         self._calls = Calls()
         self._reasons: set[str] = set()
         self._settled = False  # a finish reason came, and no call went on after it
-        self._usage: _Usage | None = None
+        self._usage: Any = None
+        self._streamed = True
         self._halves = Halves()
 
     def whole(self, body: bytes) -> Reply:
+        self._streamed = False
         if not self.take(body, whole=True):
             raise broken(f"The reply has no choices: {body[:300].decode(errors='replace')}")
         self.ended = True
@@ -108,14 +111,15 @@ class ChatReader(StreamReader):
             self.take(data)
         elif word == b"[DONE]":
             self.ended = True
-        elif word.lower() not in (b"", b"ping", b"keep-alive", b"null"):
+        elif not _KEEP_ALIVE.fullmatch(word):
             raise broken(f"The stream has an event that is no chunk: {data[:300]!r}")
 
     def take(self, data: bytes, whole: bool = False) -> bool:
         """Add one chunk, and say whether it had a choice."""
         try:
             chunk = _decode_chunk(self._halves.mend(data) if _BACKSLASH in data else data)
-            if chunk.error or (not chunk.choices and (chunk.message or chunk.detail)):
+            failed = chunk.error and not _is_blank(chunk.error)
+            if failed or (not chunk.choices and (chunk.message or chunk.detail)):
                 raise read_error(None, data)
             if chunk.usage is not None:
                 self._usage = chunk.usage
@@ -192,13 +196,16 @@ class ChatReader(StreamReader):
             finish = "refused"
         elif not reasons.isdisjoint(_CUT):
             finish = "cut"
-        calls = self._calls.finish(cut=finish == "cut")
+        calls = [] if finish == "refused" else self._calls.finish(cut=finish == "cut")
+        # A proxy adds the end marker to a stream that broke, too. Arguments that are cut don't
+        # parse, but ones that never began would pass for a call with none.
+        unproven = self._streamed and not self._settled and not self._usage
         for call in calls:
-            call.cut |= finish == "refused" or self._halves.may_have_changed(call.raw)
+            call.cut |= self._halves.may_have_changed(call.raw) or (unproven and not call.raw)
         reasoning = "".join(self._reasoning)
         echo = {name: reasoning if value is None else value for name, value in self._echo.items()}
         if self._details:
-            echo["reasoning_details"] = _merged(self._details)
+            echo["reasoning_details"] = _merged(self._details) if self._streamed else self._details
         if self._min_confidence is not None and self._tokens:
             from callsheet.models.confidence import doubt
 
@@ -209,6 +216,11 @@ class ChatReader(StreamReader):
         return Reply(text, calls, reasoning, finish, _usage(self._usage), opaque=echo or None)
 
 
+def _is_blank(error: Any) -> bool:
+    """Some gateways put `{"code": 0, "message": ""}` in every reply."""
+    return isinstance(error, dict) and not any(error.values())
+
+
 def _is_token(entry: Json) -> bool:
     return isinstance(entry.get("token"), str) and isinstance(entry.get("logprob"), int | float)
 
@@ -217,25 +229,28 @@ def _merged(pieces: list[Json]) -> list[Json]:
     """Join OpenRouter's streamed pieces of one reasoning block. Encrypted blocks come whole."""
     blocks: list[tuple[Json, list[str]]] = []
     for piece in pieces:
-        field = "summary" if piece.get("type") == "reasoning.summary" else "text"
         block = blocks[-1][0] if blocks else {}
         same = all(piece.get(key) == block.get(key) for key in ("type", "index"))
         if not blocks or not same or "data" in piece or block.get("signature"):
             blocks.append((dict(piece), []))
         else:
             block.update({key: value for key, value in piece.items() if value})
-        if isinstance(text := piece.get(field), str):
+        if isinstance(text := piece.get(_text_field(piece)), str):
             blocks[-1][1].append(text)
     for block, texts in blocks:
         if texts:
-            block["summary" if block.get("type") == "reasoning.summary" else "text"] = "".join(
-                texts
-            )
+            block[_text_field(block)] = "".join(texts)
     return [block for block, _ in blocks]
 
 
-def _usage(usage: _Usage | None) -> Usage:
-    if usage is None:
+def _text_field(block: Json) -> str:
+    return "summary" if block.get("type") == "reasoning.summary" else "text"
+
+
+def _usage(counts: Any) -> Usage:
+    try:
+        usage = convert(counts or {}, _Usage, strict=False)
+    except ValidationError:
         return _NO_USAGE
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
     cached = (usage.prompt_tokens_details or _NO_DETAILS).cached_tokens

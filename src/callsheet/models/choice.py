@@ -20,17 +20,17 @@ def with_choice_for(vendor: Vendor, request: Request) -> Request:
         return replace(request, tools=NO_TOOLS, tool_choice="auto")
     if not tools.tools:
         return replace(request, tool_choice="auto")
-    if choice == "auto" or ("required" if choice == "required" else "named") in vendor.choices:
+    if choice == "auto" or (choice != "required" and "named" in vendor.choices):
         return request
-    request = replace(request, tool_choice="auto")
+    can_force = "required" in vendor.choices
+    request = replace(request, tool_choice="required" if can_force else "auto")
     if vendor.binds_thinking:  # A change for one round would void that round's thinking.
         return request
-    if choice == "required":
-        return instructed(request, "You must call one of the tools now. Do not answer in text.")
-    if choice in tools.by_name:
+    if choice != "required" and choice in tools.by_name:
         if ("only", choice) not in tools.memo:
             tools.memo["only", choice] = Declarations.of([tools.by_name[choice]])
         request = replace(request, tools=tools.memo["only", choice])
-    if "required" in vendor.choices:
-        return replace(request, tool_choice="required")
-    return instructed(request, f"You must call the tool {choice} now. Do not answer in text.")
+    if can_force and not vendor.prose_first:
+        return request
+    wanted = "one of the tools" if choice == "required" else f"the tool {choice}"
+    return instructed(request, f"You must call {wanted} now. Do not answer in text.")

@@ -9,7 +9,7 @@ from callsheet.models.leak_formats import read_block
 from callsheet.models.markers import MARKER
 
 _ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
-_LOOSE = re.compile(r"""[\s"'`*\u200b]+""")
+_LOOSE = re.compile(r"""[\s"'`*\u200b]+|<\|message\|>""")
 
 
 class Given:

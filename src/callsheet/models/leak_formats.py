@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from callsheet.messages import Declarations, ToolCall
 from callsheet.models import leak_values as values
-from callsheet.models.markers import MARKER
+from callsheet.models.markers import MARKER, NAMED
 
 UNREADABLE = "That tool call could not be read, so it did not run. Send it again, well formed."
 
@@ -30,7 +30,8 @@ def _format(head: str, tail: str, argument: str = "", argument_end: str = "") ->
 _JSON = r"\s*+(?:```\w*+\s*+)?(?=[{\[])"
 _OBJECT = r"\s*+(?=\{)"
 _BRACKETS = r"\s*+(?:```\w*+\s*+)?(?=[{\[]|[\w.-]++\()"
-_DSML = r"(?:｜DSML｜ ?)?"
+DSML = r"[｜|]{1,2}DSML[｜|]{1,2} ?"  # The bars also come doubled, or in ASCII.
+_DSML = f"(?:{DSML})?"
 _FUNCTION = r"""(?:<tool_call>\s*+)?<function=["']?NAME["']?>"""
 _FUNCTION_END = r"</function>(?:\s*+</tool_call>)?|</tool_call>"
 _HARMONY = r"(?:<\|start\|>assistant)?(?:<\|channel\|>commentary)? ?to=NAME"
@@ -59,6 +60,7 @@ _FORMATS = (
         "<｜tool▁call▁begin｜>(?:function<｜tool▁sep｜>)?NAME(?:<｜tool▁sep｜>)?" + _JSON,
         "<｜tool▁call▁end｜>",
     ),
+    _format(f'<{_DSML}invoke name="NAME">' + _OBJECT, f"</{_DSML}invoke>"),
     _format(
         f'<{_DSML}invoke name="NAME">',
         f"</{_DSML}invoke>",
@@ -122,6 +124,15 @@ def read_values(text: str, start: int) -> tuple[int, list[ToolCall]]:
         if not closed or not more:
             return end, calls
         start = more.end()
+
+
+def read_bare(text: str) -> tuple[int, list[ToolCall]]:
+    """The calls that a text with no tags begins with, and their end."""
+    at, calls = 0, []
+    while (head := NAMED.match(text, at)) and text[head.end()] == "{":
+        at, closed = values.extent(text, head.end())
+        calls.append(leaked(head["name"], text[head.end() : at], cut=not closed))
+    return (at, calls) if calls else read_values(text, 0)
 
 
 def leaked(name: str, raw: str, *, id: str = "", cut: bool = False) -> ToolCall:

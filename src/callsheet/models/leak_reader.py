@@ -11,7 +11,7 @@ from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models import leak_formats as formats
 from callsheet.models.copies import Given, identity
 from callsheet.models.leak_values import past
-from callsheet.models.markers import BARE, MARKER, REASONING
+from callsheet.models.markers import MARKER, OPENING, REASONING, opens_call
 
 MAX_CALLS = 1024  # each is looked for in the whole history, so their number must be bounded
 
@@ -24,14 +24,14 @@ _THOUGHT_END = re.compile(r"</think>|\[/THINK\]")
 _PAIR_OF_TAGS = re.compile(r"<think>|\[THINK\]")  # as in "<think>...</think> holds reasoning"
 # Tags that only go round calls or an answer.
 _WRAPPER = re.compile(
-    r"</?(?:tool_calls|minimax:tool_call|function_calls)>|</tool_call>"
-    r"|</?｜DSML｜ ?(?:function_|tool_)?calls>"
+    r"</?(?:tool_calls|(?:minimax|seed):tool_call|function_calls)>|</tool_call>"
+    rf"|</?{formats.DSML}\w{{0,9}}calls>|</{formats.DSML}(?:invoke|parameter)>"
     r"|<｜tool▁calls▁(?:begin|end)｜>|<\|tool_calls_section_(?:begin|end)\|>"
     r"|<\|(?:open|close)\|>tools<\|sep\|>|<\|(?:end|return)\|>"
     r"|<\|start\|>assistant(?! ?to=)|<\|channel\|>(?:final|commentary)"
     r"(?: ?<\|constrain\|>\w*+)?<\|message\|>"
 )
-_LEADING_WRAPPER = re.compile(rf"(?:{_WRAPPER.pattern})\s*+")
+_LEADING_WRAPPER = re.compile(rf"(?:{_WRAPPER.pattern}|<tool_call>)\s*+")
 _TRAILING_WRAPPER = re.compile(  # or a closing tag that was cut short
     r"\s*+(?:(?=</|<[^>]{0,24}end|<.close)(?:" + _WRAPPER.pattern + r")|<[^<>\s]*+\Z)"
 )
@@ -41,7 +41,12 @@ _TAG_IN_SENTENCE = re.compile(
     r".[^<>\]\n]{1,80}+[>\]](?: [a-z]++[ .,](?!\{)| ?[\u4e00-\u9fff]|[.,。，、])"
 )
 _BARE_END = re.compile(r";?(?:<\|eo[mt]_id\|>)?")
-_FENCED = re.compile(r"```\w*+(.*?)(?:```)?", re.DOTALL)
+_ENCLOSED = re.compile(
+    OPENING + r"(.*?)(?:```|</(?i:tools?|function_call|toolcall|tool_use)>)?", re.DOTALL
+)
+_STRIPPED_HEADER = re.compile(
+    r"(?:\A|assistant)(?:commentary (?P<to>to=functions\.[\w.-]+? ?(?:json)?)(?=\{)|(?P<channel>final|analysis))"
+)
 _QUOTE_SIGN = re.compile(
     r"""\\["\\]|(?P<fence>(?:```++|~~~++)[^`~\n]*+\n)|`++|(?P<blank>\n[ \t\r]*+(?=\n))
     |(?P<block>^[ ]{0,3}>|(?<=\n\n)(?:[ ]{4}|\t))|</?(?:code|pre|blockquote)>
@@ -57,9 +62,13 @@ def recover(reply: Reply, request: Request) -> tuple[Reply, str]:
     text, thought, calls = "".join(reading.prose), "".join(reading.thoughts), reading.calls
     if not calls and (bare := reading.bare_calls(text)):
         text, calls = "", bare
-    if reply.finish in ("cut", "refused"):
+    if not calls and not reply.calls and reading.lost_opener(text):
+        text, calls = "", [formats.unreadable()]
+    if reply.finish == "refused":
+        calls = []
+    elif reply.finish == "cut":
         # Prose after the calls may be reasoning whose closing tag never came.
-        doubtful = (reading.ends_in_prose and text) or reply.finish == "refused"
+        doubtful = reading.ends_in_prose and text
         for call in calls if doubtful else [call for call in calls if call.wire_name][-1:]:
             call.cut = True
     if reply.calls:
@@ -72,6 +81,23 @@ def recover(reply: Reply, request: Request) -> tuple[Reply, str]:
     reply = replace(reply, text=text, reasoning=reasoning, correction=correction)
     reply.calls = reply.calls + calls
     return reply, thought
+
+
+def _with_headers(text: str) -> str:
+    """Give gpt-oss back the tokens that the prompt held, or that the server stripped."""
+
+    def header(stripped: re.Match[str]) -> str:
+        channel = stripped["channel"] or f"commentary {stripped['to']}"
+        return f"<|start|>assistant<|channel|>{channel}<|message|>"
+
+    start = text.lstrip()
+    if start.startswith("to=functions."):
+        return f"<|start|>assistant {start}"
+    if start.startswith("commentary to=") or (
+        start.startswith("analysis") and _STRIPPED_HEADER.search(start, 1)
+    ):
+        return _STRIPPED_HEADER.sub(header, start)
+    return text
 
 
 class Quotation:
@@ -115,13 +141,12 @@ class Quotation:
 
 class _Reading:
     def __init__(self, text: str, request: Request) -> None:
-        if text.lstrip().startswith("to=functions."):  # the prompt held the start of the header
-            text = "<|start|>assistant " + text.lstrip()
+        text = _with_headers(text)
         self.text, self.request, self.given = text, request, Given(request)
         self.prose: list[str] = []
         self.thoughts: list[str] = []
         self.calls: list[ToolCall] = []
-        self.ends_in_prose = False
+        self.ends_in_prose = self.has_stray_closer = False
         self.quotation = Quotation()
         self.kept = 0  # all before this is sorted
         self.thought_until = 0
@@ -173,6 +198,7 @@ class _Reading:
             tag_end = wrapper.end() if wrapper else text.find(">", start, stop) + 1 or end
             if text[tag_end:stop].strip():
                 return end
+        self.has_stray_closer |= text.startswith("</", start)
         if wrapper and (following or self.calls or "call" not in wrapper[0]):
             return self._drop(start, wrapper.end())
         if wrapper and wrapper[0].startswith(("</", "<｜tool▁calls▁end", "<|tool_calls_section_e")):
@@ -221,14 +247,23 @@ class _Reading:
             _TALKED_ABOUT.match(self.text, start) and _SENTENCE_GOES_ON.match(self.text, end)
         )
 
+    def lost_opener(self, text: str) -> bool:
+        """Whether the text is what is left of a call, of which only the closing tag came."""
+        names = self.request.tools.by_name
+        return self.has_stray_closer and ("</" in text or any(name in text for name in names))
+
     def bare_calls(self, text: str) -> list[ToolCall]:
-        """Calls with no tags, which count only if they are all of the text and surely calls."""
-        if not BARE.match(text):
-            return []
-        fenced = _FENCED.fullmatch(text.strip())
-        text = (fenced[1] if fenced else text).strip()
-        end, calls = formats.read_values(text, 0)
+        """Calls with no tags or in a fence, which count only if they are all of the text and surely calls."""
         declared = self.request.tools.by_name
+        if not opens_call(text, declared):
+            return []
+        enclosed = _ENCLOSED.fullmatch(text.strip())
+        text = (enclosed[1] if enclosed else text).strip()
+        if MARKER.match(text):  # With no prose round it, a code block is no quotation.
+            inside = _Reading(text, self.request)
+            end, calls = 0 if inside.prose else len(text), inside.calls
+        else:
+            end, calls = formats.read_bare(text)
         sure = all(call.wire_name in declared and call.raw and not call.error for call in calls)
         if not sure or not _BARE_END.fullmatch(text, end) or self._copied(text, calls):
             return []

@@ -8,12 +8,12 @@ import re
 
 from callsheet.events import Delta, ReasoningEvent, ResetEvent, Sink, TextEvent
 from callsheet.messages import Reply, Request
-from callsheet.models.markers import BARE, BARE_PREFIX, MARKER, MARKERS, REASONING
+from callsheet.models.markers import HEADLESS, MARKER, MARKERS, REASONING, may_open_call, opens_call
 from callsheet.models.protocol import Send
 
 _HEADERS = ("<|start|>assistant", "<|channel|>final<|message|>")  # harmony's way to the answer
 _OPENERS = (*REASONING, *_HEADERS)
-_WATCHED = (*MARKERS, *_OPENERS, "to=functions.")
+_WATCHED = (*MARKERS, *_OPENERS, *HEADLESS)
 _PREFIXES = frozenset(tag[:size] for tag in _WATCHED for size in range(1, len(tag)))
 _LONGEST = max(map(len, _WATCHED))
 _LAST_TAG = re.compile(r"[<\[][^<\[]*\Z")
@@ -25,7 +25,8 @@ def recovering_leaks(send: Send) -> Send:
         reply = await send(request, gate.feed if gate else None)
         thought = ""
         text = reply.text
-        if (("<" in text or "[" in text) and MARKER.search(text)) or BARE.match(text):
+        marked = ("<" in text or "[" in text) and MARKER.search(text)
+        if marked or (text and opens_call(text, request.tools.by_name)):
             from callsheet.models.leak_reader import recover
 
             reply, thought = recover(reply, request)
@@ -71,7 +72,7 @@ class _Gate(Outlet):
 
     def __init__(self, sink: Sink, request: Request) -> None:
         super().__init__(sink)
-        self.has_tools = bool(request.tools.tools)
+        self.tools = request.tools.by_name
         self._restart()
 
     def _restart(self) -> None:
@@ -115,9 +116,9 @@ class _Gate(Outlet):
             if opener in REASONING:
                 self.state, self.closer = "reasoning", REASONING[opener]
             return rest[len(opener) :]
-        if rest.startswith("to=functions.") or (self.has_tools and BARE.match(rest)):
+        if opens_call(rest, self.tools):
             self.state = "shut"
-        elif not rest or rest in _PREFIXES or (self.has_tools and BARE_PREFIX.fullmatch(rest)):
+        elif not rest or rest in _PREFIXES or may_open_call(rest, self.tools):
             self.held = rest
         elif MARKER.match(rest):
             self.state = "prose"

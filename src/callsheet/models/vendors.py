@@ -26,6 +26,7 @@ class Vendor(Struct, frozen=True):
     key_header: str = ""  # a header that takes the bare key, in place of bearer auth
 
     choices: tuple[Choice, ...] = ("none", "required", "named")  # the tool_choice that it obeys
+    prose_first: bool = False  # lets a model that must call write prose first, as long as it likes
     schema_output: Literal["with tools", "alone", "never"] = "alone"
     json_mode: bool = True
     strict: bool = True  # takes `strict` on a tool
@@ -169,7 +170,12 @@ _ROWS = (
     _hosted("vllm", "http://localhost:8000/v1", "VLLM", needs_key=False),
     # llama.cpp reads a named choice as "auto", and under "none" lets calls out as text.
     _hosted(
-        "llamacpp", "http://localhost:8080/v1", "LLAMACPP", needs_key=False, choices=("required",)
+        "llamacpp",
+        "http://localhost:8080/v1",
+        "LLAMACPP",
+        needs_key=False,
+        choices=("required",),
+        prose_first=True,
     ),
     _hosted(
         "lmstudio",

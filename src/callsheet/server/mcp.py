@@ -6,7 +6,7 @@ import re
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -25,7 +25,6 @@ from callsheet.run.live import Live
 from callsheet.run.runner import Runner
 from callsheet.server import problems, repeats
 from callsheet.server.visit import Visit
-from callsheet.tools.toolbox import Toolbox
 
 Ask = ServerRequestContext[Any]
 VERSION = version("callsheet")
@@ -59,7 +58,7 @@ class Offer:
 
     async def server(self) -> Server[Any]:
         await self.runner.toolbox.open()
-        toolbox = _unfolded(self.runner.toolbox, len(self.runner.toolbox.tools))
+        toolbox = self.runner.toolbox.unfolded
         self.runner = replace(self.runner, toolbox=toolbox)
         declared = toolbox.declarations(self.caller).by_name
         return Server(
@@ -165,12 +164,6 @@ def _check_origin(visit: Visit) -> None:
     if not is_local and origin.split("/") != (settings.public_url or "-").split("/")[:3]:
         message = f"Pages from {origin!r:.100} may not call /mcp. Allow the origin with --cors."
         raise problems.Problem(403, "forbidden", message)
-
-
-@lru_cache(16)
-def _unfolded(toolbox: Toolbox, size: int) -> Toolbox:
-    """The same tools, with no search in front of them however many they are."""
-    return Toolbox(toolbox.tools.values(), search_above=size)
 
 
 def _text(text: str) -> Json:

@@ -1,88 +1,90 @@
-"""A docstring's description and parameters: Google, NumPy or Sphinx, in English or Chinese."""
+"""A docstring's description and parameters: Google, NumPy or Sphinx, in English or Chinese.
+
+Only what is said of the parameters is taken out. The rest stays as it was written, which the
+libraries for this don't allow: they rebuild the sections that they know, and drop the others.
+"""
 
 import inspect
 import re
-import textwrap
 
-_HEADINGS = {
-    "Args": "参数|参数说明|参数列表|输入参数|入参|參數|Keyword Args|Keyword Arguments",
-    "Returns": "返回|返回值|返回结果|输出|出参|回傳",
-    "Raises": "异常|抛出|抛出异常|異常",
-}
-_STYLES = {
-    "GOOGLE": r"^(Args|Arguments|Parameters|Params):\s*$",
-    "NUMPYDOC": r"^Parameters\n-{3,}",
-    "REST": r"^:param\s",
-}
+_HEADING = re.compile(
+    r"""\s*[#*【 ]*
+    (?:(?:keyword\ |other\ )?(?:args|arguments|parameters|params)|attributes
+      |(?:输入|函数)?参数(?:说明|列表)?|入参|參數)
+    [*】]*\s*(?:[:：]\**\s*(?P<first>.*))?""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_OTHER_HEADING = re.compile(
+    r"\s*(?:returns?|raises|examples?|notes?|返回值?|返回结果|输出|异常|示例|注意)\s*[:：]", re.I
+)
+_UNDERLINE = re.compile(r"\s*[-=]{3,}\s*")
+_NAMES = r"(?P<names>\w+(?:[,，] ?\w+)*)"
+_GOOGLE = re.compile(
+    rf"\s*(?:[-*•] |\d+[.、] ?)?[`*]*{_NAMES}[`*]*\s*(?:[(（].*?[)）]\s*)?(?:[:：]|--? )(?P<text>.*)"
+)
+_NUMPY = re.compile(rf"\s*\**{_NAMES}\s*(?:[:：].*)?")
+_SPHINX = re.compile(
+    r"\s*[:@](?:(?P<type>type)|param|parameter|arg)\s(?:[^:：]*\s)?(?P<names>\w+)\s*[:：](?P<text>.*)"
+)
 
-
-def read_docstring(docstring: str | None) -> tuple[str, dict[str, str]]:
-    """Give the text without its section on parameters, and what that section says of each."""
-    original = inspect.cleandoc(docstring or "")
-    if not re.search("[:：]|---", original):
-        return original, {}
-    text = _in_english(original)
-    style = next((s for s, mark in _STYLES.items() if re.search(mark, text, re.M)), None)
-    if style is None:
-        return original, {}
-    import docstring_parser
-
-    try:
-        # The parser strips the first line, and so would lose a heading there.
-        parsed = docstring_parser.parse("\n" + text, docstring_parser.DocstringStyle[style])
-    except docstring_parser.ParseError:
-        return original, {}
-    if not parsed.params:
-        return original, {}
-    sections = [(parsed.description or "").strip()]
-    for section in parsed.meta:  # What it returns, and any notes, help a model to choose.
-        if section.description and not isinstance(section, docstring_parser.DocstringParam):
-            sections.append(f"{' '.join(section.args[:1]).capitalize()}: {section.description}")
-    described = {
-        name.strip(): param.description
-        for param in parsed.params
-        for name in param.arg_name.split(",")
-        if param.description
-    }
-    return "\n\n".join(filter(None, [*sections, *_loose_text(text, style)])), described
+Entries = dict[str, str]
 
 
-def _loose_text(text: str, style: str) -> list[str]:
-    """What follows a Google section under no heading that the parser knows, and it would drop."""
-    from docstring_parser.google import DEFAULT_SECTIONS
-
-    if style != "GOOGLE":
-        return []
-    known = "|".join(section.title for section in DEFAULT_SECTIONS)
-    blocks = re.split(r"\n(?=\S)", text)
-    titled = [bool(re.match(rf"({known}):[ \t]*\n", block)) for block in blocks]
-    first = titled.index(True) if True in titled else len(blocks)
-    loose = (block for block, has in zip(blocks[first:], titled[first:], strict=True) if not has)
-    return ["\n".join(loose).strip()]
-
-
-def _in_english(text: str) -> str:
-    """Respell headings and entries for the parser, and leave the prose as it is."""
-    # A first entry on the heading's line.
-    text = re.sub(
-        rf"^(?:Args|{_HEADINGS['Args']})[:：] *(?=\w+ *[(（:：])", "Args:\n", text, flags=re.M
-    )
-    for english, others in _HEADINGS.items():
-        text = re.sub(
-            rf"^(?:{english}|{others})[ \t]*[:：][ \t]*$", f"{english}:", text, flags=re.M
-        )
-    text = re.sub(r"^参数(?=\n-{3,})", "Parameters", text, flags=re.M)
-    text = re.sub(r"^(:param [^:：\n]+)：", r"\1: ", text, flags=re.M)
-    # Entries that are not indented, up to a blank line or the next heading.
-    flush = r"(?<=^Args:\n)(?=\S)(?:(?!\w+:$|Returns:|返回).+\n?)+"
-    text = re.sub(flush, lambda entries: textwrap.indent(entries[0], "    "), text, flags=re.M)
-    return re.sub(r"^Args:\n(?:[ \t].*\n?|\n)+", _plain_entries, text, flags=re.M)
+def read_docstring(docstring: str | None) -> tuple[str, Entries]:
+    """Give the text without its entries for parameters, and what those say of each."""
+    lines = inspect.cleandoc(docstring or "").splitlines()
+    prose: list[str] = []
+    entries: Entries = {}
+    while lines:
+        if field := _SPHINX.fullmatch(lines[0]):
+            _take_entry(lines, field, {} if field["type"] else entries)
+        elif not _take_section(lines, entries):
+            prose.append(lines.pop(0).rstrip())
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(prose)).strip(), entries
 
 
-def _plain_entries(section: re.Match[str]) -> str:
-    entry = r"^([ \t]+)(?:[-*] )?(\w+)[ \t]*(?:[(（][^\n:：]*[)）])?[ \t]*[:：][ \t]*"
-    indent = re.search(r"^[ \t]+", section[0], re.M)
-    depth = indent[0] if indent else ""
-    return re.sub(
-        entry, lambda m: f"{m[1]}{m[2]}: " if m[1] == depth else m[0], section[0], flags=re.M
-    )
+def _take_section(lines: list[str], entries: Entries) -> bool:
+    """If the lines begin with a section on parameters, take it off them."""
+    heading = _HEADING.fullmatch(lines[0])
+    if not heading:
+        return False
+    underlined = _is_underlined(lines)
+    form = _NUMPY if underlined else _GOOGLE
+    rest = lines[2:] if underlined else lines[1:]
+    if heading["first"]:  # It stands level with the entries below it.
+        rest.insert(0, " " * _indent(rest[0] if rest else "") + heading["first"])
+    level = None
+    while (start := next((n for n, line in enumerate(rest) if line.strip()), None)) is not None:
+        line = rest[start]
+        entry = form.fullmatch(line)
+        if not entry or _OTHER_HEADING.match(line) or _is_underlined(rest[start:]):
+            break
+        if level is not None:
+            # Entries that are not indented end at a blank line, as nothing else would end them.
+            flush = level <= _indent(lines[0]) and not underlined
+            if _indent(line) < level or (flush and start):
+                break
+        level = _indent(line)
+        del rest[:start]
+        _take_entry(rest, entry, entries)
+    if level is not None:
+        lines[:] = rest
+    return level is not None
+
+
+def _take_entry(lines: list[str], entry: re.Match[str], entries: Entries) -> None:
+    """Take the first line, and those indented under it."""
+    level = _indent(lines.pop(0))
+    said = [entry.groupdict().get("text") or ""]
+    while _indent(next((line for line in lines if line.strip()), "")) > level:
+        said.append(lines.pop(0))
+    if text := "\n".join(line.strip() for line in said).strip():
+        entries.update(dict.fromkeys(re.findall(r"\w+", entry["names"]), text))
+
+
+def _is_underlined(lines: list[str]) -> bool:
+    return len(lines) > 1 and _UNDERLINE.fullmatch(lines[1]) is not None
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())

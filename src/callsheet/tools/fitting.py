@@ -2,15 +2,24 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import datetime, time
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from itertools import islice
 from typing import Any
+from uuid import UUID
 
 from callsheet.tools.places import KINDS, Layout, Place
-from callsheet.tools.reading import MAX_DEPTH, Unreadable, read
+from callsheet.tools.reading import MAX_DEPTH, Unreadable, read, write
 
 Path = tuple[str | int, ...]
 _EXACT = 2**53  # A float holds every integer below this.
+_SPELLINGS: dict[str, Callable[[str], str]] = {
+    "date-time": lambda text: datetime.fromisoformat(text.upper()).isoformat(),
+    "time": lambda text: time.fromisoformat(text.upper()).isoformat(),
+    "uuid": lambda text: str(UUID(text)),
+}
 
 
 class Fitting:
@@ -134,10 +143,15 @@ def quote_decimals(value: Any, place: Place) -> Any:
     return str(value) if type(value) is Decimal and _takes_decimal(place) else value
 
 
-def canonical(value: Any, place: Place) -> Any:
-    """Give equal numbers one spelling."""
+def canonical(value: Any, place: Place, typed: bool) -> Any:
+    """Give equal numbers one spelling, and also the sets, times and UUIDs of a `typed` value."""
     if type(value) in (dict, list):
-        return _each(value, place, canonical)
+        value = _each(value, place, partial(canonical, typed=typed))
+        is_set = typed and type(value) is list and _agreed(place, "array", "uniqueItems")
+        return sorted(value, key=partial(write, sort=True)) if is_set else value
+    if typed and type(value) is str and (form := _agreed(place, "string", "format")) in _SPELLINGS:
+        with suppress(ValueError):
+            return _SPELLINGS[form](value)
     if type(value) is float or (type(value) is str and _takes_decimal(place)):
         try:
             number = Decimal(str(value))
@@ -151,6 +165,12 @@ def canonical(value: Any, place: Place) -> Any:
         return value
     digits = f"{number:f}"
     return Decimal(digits.rstrip("0").removesuffix(".") if "." in digits else digits) or 0
+
+
+def _agreed(place: Place, kind: str, keyword: str) -> Any:
+    """A keyword's value, if every branch of this kind has the same."""
+    said = [part.get(keyword) for part in place.whole.parts if part.get("type") == kind]
+    return said[0] if said and said.count(said[0]) == len(said) else None
 
 
 def gaps(value: Any, place: Place, depth: int = 0) -> Iterator[tuple[dict[str, Any], str, Any]]:

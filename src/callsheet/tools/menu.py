@@ -97,7 +97,7 @@ class Menu:
         else:
             call.wire_name = name if TOOL_NAME.fullmatch(name) else self._stand_in(name)
         if call.cut:
-            return Invalid(_CUT)
+            return Invalid(call.error or _CUT)
         wrapped = self._is_caller(name)
         if wrapped:
             if isinstance(inner := self._unwrap(call), Invalid):

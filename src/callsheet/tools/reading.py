@@ -6,6 +6,7 @@ and must then pass the same strict parser. Fractions are read as `Decimal`, so n
 
 import json
 import re
+from itertools import dropwhile
 from typing import Any
 
 import jiter
@@ -80,10 +81,10 @@ def _parse(text: str) -> Any:
 
 
 def _only_object(texts: list[str], repairs: dict[str, None]) -> str:
-    if not all(text.startswith("{") for text in texts):
+    if not all(text.startswith(("{", '"{')) for text in texts):
         raise Unreadable("it holds more than one value")
     if texts[0] == "{}" != texts[-1]:
-        texts = texts[1:]
+        texts = list(dropwhile("{}".__eq__, texts))
         repairs["empty object first"] = None
     if len(texts) > 1:
         # As text, because in Python 1 == True.

@@ -145,7 +145,13 @@ class Shape:
                 value = read(text)[1]
                 self._fill(value, lambda: self._passes(value))
             text = write(value)
-        return write(canonical(value, self._root) if self._is_delicate(text) else value, sort=True)
+        if self._has_spellings or self._is_delicate(text):
+            value = canonical(value, self._root, typed=self._builder is not None)
+        return write(value, sort=True)
+
+    @cached_property
+    def _has_spellings(self) -> bool:
+        return re.search(rb'"format"|"uniqueItems"', encode(self.schema)) is not None
 
     @cached_property
     def _has_defaults(self) -> bool:

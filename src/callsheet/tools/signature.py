@@ -17,6 +17,7 @@ import typing_extensions
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
+from callsheet.tools.namespaces import local_names
 from callsheet.tools.plain import plain_builder
 from callsheet.tools.reading import Unreadable, read
 from callsheet.tools.shape import Shape
@@ -88,8 +89,7 @@ class Signature:
             raise UsageError("two of its parameters are sent under one name. Rename one.")
         for name, (key, hint) in fields.items():
             schema = builder.schema["properties"].get(key, {})
-            notes = [note for note in _metadata(hint) if isinstance(note, str)]
-            if description := (notes[-1] if notes else described.get(name) or described.get(key)):
+            if description := _note(hint) or described.get(name) or described.get(key):
                 schema.setdefault("description", description)
             schema.update(_declared_default(self.given[name].default))
         return Shape(builder.schema, builder, strict)
@@ -99,14 +99,16 @@ class Signature:
         name, default = parameter.name, parameter.default
         if parameter.kind in VARIADIC:
             raise UsageError(
-                f"a model can't fill {parameter}. Name each parameter, or use Tool.from_schema."
+                f"a model can't fill {parameter}. Name each parameter, or use Tool.from_schema. "
+                "A decorator needs functools.wraps."
             )
         try:
             hint = self._hint(parameter)
         except Exception as error:
             raise UsageError(
                 f"the annotation of parameter {name!r} can't be read: {error}. "
-                "Define or import it before the tool, outside `if TYPE_CHECKING`."
+                "Define or import it before the tool, outside `if TYPE_CHECKING`. If it is local "
+                "to a function, put @tool on the tool there."
             ) from None
         if _is_field(default):
             hint = Annotated[hint, default]
@@ -138,11 +140,7 @@ class Signature:
         found: dict[str, Any] = {}
         if owner := getattr(self._source, "__self__", None):
             found |= {name: inspect.getattr_static(owner, name) for name in dir(type(owner))}
-        frame = inspect.currentframe()
-        while frame := frame and frame.f_back:
-            if self._source.__qualname__.startswith(frame.f_code.co_qualname + "."):
-                found = dict(frame.f_locals) | found
-        return found
+        return local_names(self._source) | found
 
     def _is_context(self, parameter: Parameter) -> bool:
         if parameter.annotation is Parameter.empty:
@@ -163,6 +161,14 @@ def _names_context(hint: Any) -> bool:
 def _metadata(hint: Any) -> tuple[Any, ...]:
     hint = get_args(hint)[0] if get_origin(hint) is NotRequired else hint
     return get_args(hint)[1:] if get_origin(hint) is Annotated else ()
+
+
+def _note(hint: Any) -> str | None:
+    """The text in `Annotated[str, "A city."]` or its `Doc`, also if the parameter is optional."""
+    if get_origin(hint) in (NotRequired, typing.Union, types.UnionType):
+        return next(filter(None, map(_note, get_args(hint))), None)
+    notes = (getattr(note, "documentation", note) for note in reversed(_metadata(hint)))
+    return next((note for note in notes if isinstance(note, str)), None)
 
 
 def _is_field(value: object) -> bool:

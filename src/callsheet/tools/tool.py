@@ -236,11 +236,12 @@ def _is_async(fn: Any) -> bool:
 
 def _is_method(fn: Any) -> bool:
     """Whether it is written in a class body and still lacks its instance."""
-    if not inspect.isfunction(fn) or fn.__qualname__.rpartition(".")[0].endswith("<locals>"):
+    inner = inspect.unwrap(fn, stop=inspect.ismethod)
+    if not inspect.isfunction(inner) or not hasattr(type(fn), "__get__"):
         return False
-    inner = inspect.unwrap(fn)
-    first = inner.__code__.co_varnames[:1] if inspect.isfunction(inner) else ()
-    return "." in fn.__qualname__ and first in (("self",), ("cls",))
+    owner = inner.__qualname__.rpartition(".")[0]
+    in_class = bool(owner) and not owner.endswith("<locals>")
+    return in_class and inner.__code__.co_varnames[:1] in (("self",), ("cls",))
 
 
 def _name_of(fn: Any, source: Any) -> str:

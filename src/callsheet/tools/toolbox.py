@@ -56,6 +56,10 @@ class _Catalogue:
             search, call = search + "_", call + "_"
         return search, call
 
+    @cached_property
+    def unfolded(self) -> "Toolbox":
+        return Toolbox(self.tools.values(), search_above=len(self.tools))
+
     def menu(self, caller: Caller | None) -> Menu:
         held = caller.scopes if caller else _NO_SCOPES
         scopes = self._scopes if "*" in held else self._scopes & held
@@ -137,6 +141,11 @@ class Toolbox:
     @property
     def tools(self) -> Mapping[str, Tool]:
         return self._catalogue.tools
+
+    @property
+    def unfolded(self) -> "Toolbox":
+        """The tools loaded so far, with no search in front of them however many they are."""
+        return self._catalogue.unfolded
 
     def _menu(self, caller: Caller | None) -> Menu:
         return self._catalogue.menu(caller)

@@ -16,6 +16,7 @@ from pydantic_core import SchemaError, ValidationError
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.tools.fitting import Path
+from callsheet.tools.namespaces import local_names
 from callsheet.tools.places import DECIMAL
 from callsheet.tools.schema import subschemas, with_plain_root
 
@@ -73,9 +74,10 @@ class Builder:
 
     def __init__(self, kind: Any) -> None:
         try:
-            if sys.version_info < (3, 12):
-                _adopt_typed_dicts(kind, set())
+            names: dict[str, Any] = {}
+            _prepare(kind, names, set())
             adapter = TypeAdapter(kind)
+            adapter.rebuild(_types_namespace=names)  # It does nothing if no name was missing.
             schema = adapter.json_schema(schema_generator=_Generator)
         except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, TypeError) as error:
             cause = re.split(r"\. Set `|\n\n", str(error))[0].rstrip(".")
@@ -109,24 +111,32 @@ def _close(schema: Json) -> None:
         _close(inner)
 
 
-def _adopt_typed_dicts(kind: Any, seen: set[int]) -> None:
-    """Before Python 3.12 pydantic refuses `typing.TypedDict`, so point each to a twin it takes."""
+def _prepare(kind: Any, names: dict[str, Any], seen: set[int]) -> None:
+    """Gather the local `names` that the classes within a type may refer to.
+
+    Before Python 3.12 pydantic also refuses `typing.TypedDict`, so point each to a twin it takes.
+    """
     for argument in typing.get_args(kind):
-        _adopt_typed_dicts(argument, seen)
+        _prepare(argument, names, seen)
     kind = typing.get_origin(kind) or kind
     if not isinstance(kind, type) or id(kind) in seen:
         return
     seen.add(id(kind))
     if not (issubclass(kind, dict | tuple) or dataclasses.is_dataclass(kind)):
         return
+    local = local_names(kind) if "<locals>" in kind.__qualname__ else {}
+    names |= local
     try:
-        hints = typing.get_type_hints(kind, localns={kind.__name__: kind}, include_extras=True)
+        hints = typing.get_type_hints(
+            kind, localns=local | {kind.__name__: kind}, include_extras=True
+        )
     except NameError:
         return  # pydantic looks further, and names what is missing.
-    if typing.is_typeddict(kind) and not hasattr(kind, "__get_pydantic_core_schema__"):
+    is_refused = sys.version_info < (3, 12) and typing.is_typeddict(kind)
+    if is_refused and not hasattr(kind, "__get_pydantic_core_schema__"):
         _attach_twin(kind, hints)
     for hint in hints.values():
-        _adopt_typed_dicts(hint, seen)
+        _prepare(hint, names, seen)
 
 
 def _attach_twin(kind: Any, hints: dict[str, Any]) -> None:
