@@ -3,10 +3,10 @@
 import pytest
 
 from callsheet import Tool
-from callsheet.cluster.fit import misfit
 from callsheet.cluster.worker import OFFERS
 from callsheet.limits import Limits
 from callsheet.messages import Reply, ToolCall
+from callsheet.run.fit import misfit
 from callsheet.run.state import State
 from callsheet.steps import Decided, Opened, Replied
 from callsheet.tools.toolbox import Toolbox

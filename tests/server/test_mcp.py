@@ -72,7 +72,7 @@ async def test_the_official_client_lists_calls_and_hears_progress(server, ann, m
     async def hear(done, total, message):
         heard.append(message)
 
-    async with httpx2.AsyncClient(headers=ann.headers, trust_env=False) as http:
+    async with httpx2.AsyncClient(headers=ann.headers, trust_env=False, timeout=30) as http:
         transport = streamable_http_client(f"{server.url}/mcp", http_client=http)
         async with Client(transport, mode=mode) as client:
             tools = {one.name: one for one in (await client.list_tools()).tools}

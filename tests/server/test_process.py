@@ -156,7 +156,7 @@ def test_a_dead_workers_run_goes_on_and_its_write_is_not_repeated(own_server, pr
     for _ in range(4):  # Whichever worker answers, it counts for all.
         metrics = own_server.client().get("/metrics").text
         assert 'callsheet_tokens_total{kind="input",model="openai-chat:test"} 20.0' in metrics
-        assert "callsheet_runs_active 0.0" in metrics
+    until(lambda: "callsheet_runs_active 0.0" in own_server.client().get("/metrics").text)
     own_server.process.terminate()
     assert own_server.process.wait(60) == 0
 

@@ -11,7 +11,7 @@ from callsheet.agent import Agent
 from callsheet.cli.loading import load_agent
 from callsheet.errors import UsageError
 from callsheet.server import telemetry
-from callsheet.server.serve import Extra, _allow_many_connections
+from callsheet.server.serve import Extra, allow_many_connections
 from callsheet.server.service import Service
 from callsheet.server.settings import Settings
 
@@ -36,7 +36,7 @@ def worker(args: Namespace) -> int:
     temporal = _temporal(args)
     settings = Settings(pool=args.pool or Settings().pool, drain_seconds=args.drain or 0)
     work = _work(_agent(args), temporal, settings)
-    _allow_many_connections()
+    allow_many_connections()
     if find_spec("uvloop"):
         import uvloop
 

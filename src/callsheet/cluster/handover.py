@@ -20,7 +20,7 @@ from callsheet.agent import Agent
 from callsheet.cluster.temporal import Temporal, log
 from callsheet.cluster.workflow import SILENCE, RunWorkflow
 from callsheet.errors import JournalError
-from callsheet.journal.base import Store, Summary
+from callsheet.journal.base import Store
 from callsheet.jsontext import encode
 
 ASK_SECONDS = 5
@@ -95,24 +95,16 @@ class Sweep:
             await asyncio.sleep(SWEEP_SECONDS * max(len(self._due) / PAGE, 1))
 
     async def _sweep(self) -> None:
-        seen = [(run.id, run.updated) async for run in self._running() if run.agent in self._agents]
+        seen = [
+            (run.id, run.updated)
+            async for run in self._store.running()
+            if run.agent in self._agents
+        ]
         now = time.monotonic()
         # A run that is seen for the first time is most likely on its way, and is due next time.
         before, self._due = self._due, {key: self._due.get(key, now) for key in reversed(seen)}
         for key, due in self._due.items():
-            if key in before and due <= now and await self._has_no_driver(key[0]):
+            if key in before and due <= now and await self._store.has_no_driver(key[0]):
                 if not await hand_over(self._client, self._queue, key[0], wake=False):
                     return
                 self._due[key] = now + REMIND_SECONDS
-
-    async def _has_no_driver(self, run: str) -> bool:
-        if free := await self._store.lock(run):
-            await self._store.unlock(run)
-        return free
-
-    async def _running(self) -> AsyncIterator[Summary]:
-        before = None
-        while page := await self._store.runs(status="running", before=before, limit=PAGE):
-            for summary in page:
-                yield summary
-            before = page[-1].cursor

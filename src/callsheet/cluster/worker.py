@@ -18,12 +18,12 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from temporalio.worker import PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as TemporalWorker
 
-from callsheet.cluster.fit import Misfit, misfit
 from callsheet.cluster.handover import Sweep
 from callsheet.cluster.temporal import log
 from callsheet.cluster.workflow import DRIVE, HEARTBEAT, RunWorkflow
 from callsheet.errors import JournalError, RunNotFound, Suspended, UsageError
 from callsheet.run.drive import Kit
+from callsheet.run.fit import Misfit, misfit
 from callsheet.run.record import Record, Superseded
 from callsheet.run.runner import Runner
 from callsheet.steps import Result, Started

@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -144,6 +144,19 @@ class Store(Journal):
         limit: int = 50,
     ) -> list[Summary]:
         """A page of runs, newest first. A filter that is None or false is not applied."""
+
+    async def running(self) -> AsyncIterator[Summary]:
+        """Every run that is running, newest first."""
+        before = None
+        while page := await self.runs(status="running", before=before, limit=500):
+            for summary in page:
+                yield summary
+            before = page[-1].cursor
+
+    async def has_no_driver(self, run: str) -> bool:
+        if free := await self.lock(run):
+            await self.unlock(run)
+        return free
 
     @abstractmethod
     async def latest(self, caller: str | None, thread: str) -> str | None:

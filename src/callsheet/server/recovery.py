@@ -1,16 +1,13 @@
 """Continues runs that are open in the journal and have no driver: theirs stopped or died."""
 
 import asyncio
-from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from callsheet.errors import JournalError, RunNotFound
-from callsheet.journal.base import Store, Summary
 from callsheet.server.problems import Problem, log
 from callsheet.server.service import Service, check_tools
 
 SWEEP_SECONDS = 2
-PAGE = 500
 
 
 class Recovery:
@@ -30,15 +27,14 @@ class Recovery:
         runner = self._service.runner
         running = [
             run.id
-            async for run in _running(runner.store)
+            async for run in runner.store.running()
             if not runner.handover or run.agent == self._service.plain_name  # Else a worker's.
         ]
         self._skipped.intersection_update(running)
         ours = {live.id for live in list(runner.lives) if live.drive}
         for id in reversed(running):
-            if id in ours or id in self._skipped or not await runner.store.lock(id):
+            if id in ours or id in self._skipped or not await runner.store.has_no_driver(id):
                 continue
-            await runner.store.unlock(id)
             try:
                 with suppress(RunNotFound):
                     await self._continue(id)
@@ -68,11 +64,3 @@ class Recovery:
                 self._skipped.add(id)
 
         live.task.add_done_callback(skip_if_broken)
-
-
-async def _running(store: Store) -> AsyncIterator[Summary]:
-    before = None
-    while page := await store.runs(status="running", before=before, limit=PAGE):
-        for summary in page:
-            yield summary
-        before = page[-1].cursor

@@ -56,7 +56,7 @@ def serve(
             raise UsageError("Workers can't share a journal in memory. Give it a file.")
         asyncio.run(_check(agent, keep_open=workers == 1))
         telemetry.log_to_stderr()
-        _allow_many_connections()
+        allow_many_connections()
         config = uvicorn.Config(
             worker.app if workers > 1 else partial(worker.app, agent),
             factory=True,
@@ -174,7 +174,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     """A run holds two sockets, and the usual soft limit is 1,024 files."""
     with suppress(ImportError, ValueError, OSError):
         import resource

@@ -15,11 +15,11 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from callsheet.agent import Agent
-from callsheet.cluster.fit import misfit
 from callsheet.context import Caller
 from callsheet.errors import Suspended, UsageError
 from callsheet.journal.home import JOURNAL
 from callsheet.journal.stores import open_store
+from callsheet.run.fit import misfit
 from callsheet.run.live import Live
 from callsheet.run.record import not_found
 from callsheet.run.runner import Runner

@@ -1,4 +1,4 @@
-"""Whether a worker may drive a run that was opened with other tools than its own."""
+"""Whether a process may drive a run that was opened with other tools than its own."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from callsheet.tools.toolbox import Toolbox
 
 class Misfit(NamedTuple):
     why: str
-    usable: bool = False  # whether the worker will do, if none with the same tools turns up
+    usable: bool = False  # whether this process will do, if none with the same tools turns up
 
 
 def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
@@ -31,10 +31,10 @@ def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
     if not state.prefixes or gone == theirs.by_name.keys():
         lacking |= gone
     if lacking:
-        return Misfit(f"This worker lacks the run's tools: {_listed(lacking)}.")
+        return Misfit(f"This process lacks the run's tools: {_listed(lacking)}.")
     names = theirs.by_name.keys() | ours.by_name.keys()
     changed = {name for name in names if theirs.by_name.get(name) != ours.by_name.get(name)}
-    return Misfit(f"This worker's tools differ from the run's: {_listed(changed)}.", usable=True)
+    return Misfit(f"This process's tools differ from the run's: {_listed(changed)}.", usable=True)
 
 
 def _listed(names: set[str]) -> str:
