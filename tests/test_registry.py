@@ -98,3 +98,7 @@ def test_the_example_works_with_the_real_openai_client(provider):
         [sys.executable, example, "Weather?", "m"], env=env, text=True
     )
     assert printed == "Mild.\n" and "Beijing" in provider.requests[1]["messages"][-1]["content"]
+
+
+def test_it_displays_its_tools():
+    assert repr(Registry([add])) == "<Registry: add>"

@@ -100,6 +100,9 @@ class Registry:
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
+    def __repr__(self) -> str:
+        return f"<Registry: {', '.join(self._toolbox.tools) or 'no tools':.300}>"
+
     async def _run(self, reply: Reply, caller: Caller | None, deps: Any) -> State:
         live = await self._runner.start_calls(reply, caller=caller, deps=deps, unattended=True)
         await live.wait()

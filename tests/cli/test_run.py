@@ -27,7 +27,7 @@ def test_calls_go_to_stderr_and_the_answer_to_stdout_as_text(cli, provider):
     provider.script(ASKS_WEATHER, says("晴\x1b[2J。"))
     done = cli("run", WEATHER, "--rounds", 3, "北京天气？")
     assert (done.returncode, done.stdout) == (0, "晴\\u001b[2J。\n")
-    assert "→ get_current_weather(" in done.stderr and "← " in done.stderr
+    assert '→ get_current_weather({"location":"北京"})' in done.stderr and "← " in done.stderr
 
 
 def test_json_holds_the_run_and_nothing_else(cli, provider, tmp_path):

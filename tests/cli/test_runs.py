@@ -54,6 +54,12 @@ def test_a_decision_made_without_the_tools_is_resumed_later(runs, waiting, provi
     assert refunds(tmp_path) == [4000]
 
 
+def test_going_on_with_no_model_says_what_to_pass(cli, runs, waiting):
+    done = cli("runs", "approve", SHOP, waiting, "--journal", "runs.db", variables={})
+    assert done.returncode == 2 and "--model" in done.stderr and "openai-chat:test" in done.stderr
+    assert waiting in runs("list", "--status", "waiting").stdout
+
+
 def test_keys_are_shown_once(cli, tmp_path):
     key = cli("keys", "add", "ann", "--scope", "approve,admin").stdout.strip()
     assert key not in (tmp_path / ".callsheet/keys.json").read_text()

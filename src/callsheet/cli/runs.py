@@ -118,7 +118,7 @@ def replay(args: Namespace) -> int:
     if args.json:
         print_json({"difference": outcome.difference, "run": outcome.run.as_dict()})
     else:
-        same = f"No difference in the {len(outcome.run.calls)} calls, their checks or approvals."
+        same = "No difference in the calls, their checks or approvals."
         print(safe(str(outcome.difference or same)))
     return FAILED if outcome.difference else 0
 
@@ -140,6 +140,8 @@ def _go_on(args: Namespace, verb: str) -> int:
             denied = dict.fromkeys(calls, args.reason) if verb == "deny" else {}
             decisions = Decisions.of(approved, denied, by=args.by or login())
         if has_tools:
+            if not agent.runner.model:
+                _name_the_missing_model(session.run(agent.get(id)))
             return conclude(session.resume(id, decisions, quiet=args.json), args)
         record = session.run(agent.runner.load(id))
         session.run(record.amend(decisions.steps))
@@ -150,6 +152,16 @@ def _go_on(args: Namespace, verb: str) -> int:
     else:
         print(f"Recorded. The run is {record.state.status}.")
     return 0
+
+
+def _name_the_missing_model(run: Run[Any]) -> None:
+    """It is not picked for the user, since the journal doesn't hold its server's address."""
+    if isinstance(opened := run.steps[0], Opened) and not opened.direct:
+        used = "".join(f" It used {name}." for name in list(run.usage_by_model)[-1:])
+        raise UsageError(
+            f"Run {run.id} needs a model to go on: pass --model or set CALLSHEET_MODEL.{used} "
+            "Nothing was changed."
+        )
 
 
 def _held_calls(run: Run[Any]) -> list[str]:

@@ -15,6 +15,7 @@ from callsheet.calls import Call
 from callsheet.cli.terminal import FAILED, WAITING, complain, line, note, print_json, safe
 from callsheet.events import Event
 from callsheet.journal.memory import Memory
+from callsheet.jsontext import encode
 from callsheet.run.decisions import Decisions
 from callsheet.run.live import Live
 from callsheet.run.question import Question
@@ -143,4 +144,7 @@ def _report(event: Event, typed: bool) -> None:
 
 
 def describe(call: Call) -> str:
-    return f"{call.name}({call.raw if call.json == '{}' else call.json})"
+    shown = call.raw if call.json == "{}" else call.json
+    if "\\u" in call.json:  # Some providers send Chinese as escapes, which nobody can read.
+        shown = encode(call.arguments).decode()
+    return f"{call.name}({shown})"
