@@ -39,6 +39,20 @@ def test_the_example_answers_a_signed_in_user():
     assert (run["answer"], "teapot" in run["calls"][0]["result"]) == ("A teapot.", True)
 
 
+def test_the_examples_manager_approves_after_a_restart():
+    def post(session, path, body, reply):
+        example = runpy.run_path(str(ROOT / "examples/fastapi_app.py"))
+        app = TestClient(example["app"], cookies={"session": session})
+        with example["agent"].override(model=Script(reply)), app as client:
+            return client.post(f"/assistant/api/{path}", json=body)
+
+    run = post("sample-ann", "agent", ASK, call("refund", order=7)).json()
+    approval = f"runs/{run['id']}/approve", {"calls": [run["pending"][0]["id"]]}, "Done."
+    assert post("sample-ann", *approval).status_code == 403
+    [refund] = post("sample-manager", *approval).json()["calls"]
+    assert (refund["result"], refund["by"]) == ("Order 7 is refunded.", "manager")
+
+
 @pytest.mark.parametrize(
     ("public_url", "base"),
     [(None, "http://testserver/a/b"), ("https://x.test/y/", "https://x.test/y")],
