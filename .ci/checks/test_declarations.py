@@ -7,7 +7,7 @@ import jsonschema_rs
 import pytest
 
 from callsheet import Registry, Tool, UsageError
-from callsheet.models.subschemas import nodes
+from callsheet.subschemas import nodes
 from tests.models.sdk_types import check_request
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples" / "tool-schemas.jsonl"

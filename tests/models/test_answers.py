@@ -54,6 +54,12 @@ async def test_answers_that_disagree_are_not_chosen_between(provider):
     assert (await provider.model().ask("Hi", tools=TOOLS, output=SCORE)).correction
 
 
+async def test_one_answer_spelt_twice_is_one_answer(provider):
+    provider.script(calls(("final_answer", ANSWER), ("final_answer", ANSWER.replace(" ", ""))))
+    reply = await provider.model().ask("Hi", tools=TOOLS, output=SCORE)
+    assert (reply.text, reply.correction) == (ANSWER, None)
+
+
 async def test_a_users_tool_may_be_named_final_answer(provider):
     provider.script(calls(("final_answer", {})))
     tools = [{"function": {"name": "final_answer"}}]
@@ -70,7 +76,9 @@ async def test_prose_after_the_tools_is_asked_for_again_under_the_schema(provide
 @pytest.mark.parametrize(
     ("said", "text"),
     [
-        ('{"value": [1.10, []]}', "[1.10, []]"),
+        ('{"value": [1.10, []]}', "[1.10,[]]"),
+        ("{'value': [1,],}", "[1]"),
+        (json.dumps('{"value": [1]}'), "[1]"),
         ('```json\n{"value": []}\n```', "[]"),
         ("[2]", "[2]"),
         ('{"value": [], "value": [1]}', '{"value": [], "value": [1]}'),

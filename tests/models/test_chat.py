@@ -7,9 +7,9 @@ from openai.types.chat import ChatCompletionMessage
 from callsheet.errors import UsageError
 from callsheet.jsontext import encode
 from callsheet.messages import Image, Prompt, Reply, Request, ToolCall, ToolResult
-from callsheet.models.chat import PROTOCOL
-from callsheet.models.chat_history import NO_RESULT, read_declarations, read_messages
-from callsheet.models.protocol import Target
+from callsheet.models.protocols.base import Target
+from callsheet.models.protocols.chat import PROTOCOL
+from callsheet.models.protocols.chat_history import NO_RESULT, read_declarations, read_messages
 from callsheet.models.vendors import VENDORS
 
 

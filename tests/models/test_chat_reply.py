@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from callsheet.errors import ModelError
 from callsheet.jsontext import encode
 from callsheet.messages import Usage
-from callsheet.models.chat import PROTOCOL
+from callsheet.models.protocols.chat import PROTOCOL
 
 
 def piece(index=None, id=None, name=None, arguments=None):

@@ -6,8 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from callsheet.errors import UsageError
-from callsheet.models.dialects import anthropic_strict, gemini, kimi, object_root, openai_strict
-from callsheet.models.subschemas import nodes
+from callsheet.models.protocols.dialects import (
+    anthropic_strict,
+    gemini,
+    kimi,
+    object_root,
+    openai_strict,
+)
+from callsheet.subschemas import nodes
 
 TEXT, WHOLE, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
 STRICT = (openai_strict, anthropic_strict)

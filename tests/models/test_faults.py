@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from callsheet.models.chat import PROTOCOL
 from callsheet.models.faults import NoToolSupport, fault
+from callsheet.models.protocols.chat import PROTOCOL
 
 
 @pytest.mark.parametrize(

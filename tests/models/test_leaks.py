@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from callsheet.events import ReasoningEvent, ResetEvent, TextEvent
 from callsheet.messages import NO_TOOLS, Declaration, Declarations, Reply, ToolCall, ToolResult
 from callsheet.models.leaks import recovering_leaks
-from callsheet.models.markers import MARKERS
+from callsheet.models.leaks.markers import MARKERS
 from tests.models import texts
 from tests.models.texts import ARGS, asking, finish_now, play, runnable, shown
 
@@ -383,7 +383,7 @@ def test_a_reset_from_below_starts_over():
 
 
 def test_the_formats_are_not_loaded_until_needed():
-    code = "import sys, callsheet.models.leaks; print([m for m in sys.modules if 'leak_' in m])"
+    code = "import sys, callsheet.models.leaks; print([m for m in sys.modules if 'leaks.f' in m])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 

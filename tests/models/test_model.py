@@ -6,8 +6,8 @@ import pytest
 from callsheet import Model, ModelError, UsageError
 from callsheet.events import ResetEvent, TextEvent
 from callsheet.messages import Prompt, Reply, Request
-from callsheet.models.chat_history import read_declarations
 from callsheet.models.pace import Pace
+from callsheet.models.protocols.chat_history import read_declarations
 from callsheet.models.vendors import VENDORS, protocol_named
 from tests.provider import Provider, Raw, calls, fails, says, sse
 

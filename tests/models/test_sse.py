@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callsheet.errors import ModelError
-from callsheet.models import sse
+from callsheet.models.protocols import sse
 
 
 def split(stream, cuts=()):

@@ -21,7 +21,7 @@ from callsheet.messages import (
     ToolCall,
     ToolResult,
 )
-from callsheet.models.protocol import Target
+from callsheet.models.protocols.base import Target
 from callsheet.models.vendors import VENDORS, protocol_named
 from tests.models.sdk_types import check_request
 from tests.models.wires import ANTHROPIC, GEMINI, RESPONSES, SIGNATURE, Turn, dumps

@@ -10,7 +10,7 @@ import pytest
 
 from callsheet.errors import ModelError
 from callsheet.models.local import Embedded
-from callsheet.models.protocol import Target
+from callsheet.models.protocols.base import Target
 from callsheet.models.vendors import VENDORS
 
 SPECIAL = ["<|start|>", "<|end|>", "<tool_call>"]

@@ -5,31 +5,22 @@ Whatever the way, the loop gets the JSON as the reply's text, and validates it.
 
 import re
 from contextlib import suppress
-from typing import Any
 
-import jiter
-from msgspec import DecodeError, Raw, Struct
-from msgspec.json import decode
 from msgspec.structs import replace
 
 from callsheet.errors import UsageError
 from callsheet.events import Delta, Sink, TextEvent
+from callsheet.jsonrepair import read_object, write
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declaration, Declarations, Prompt, Reply, Request, ToolCall
 from callsheet.models.choice import instructed
-from callsheet.models.protocol import Send
+from callsheet.models.protocols.base import Send
 from callsheet.models.vendors import Vendor
+from callsheet.subschemas import rewrite
 
-_FENCE = re.compile(r"\A```(?:json)?|```\Z", re.IGNORECASE)
 _JSON = re.compile(r'\{\s*["}]|\A\s*(\[|```|(".*"|[-+.\deE]+|true|false|null)\s*\Z)')
 # These ask for no more than plain JSON mode gives.
 _ANY_OBJECT = ({"type": "object"}, {"type": "object", "additionalProperties": True})
-
-
-class _Wrapper(Struct, forbid_unknown_fields=True):
-    """Vendors want an object at the root, so any other answer is asked for inside one."""
-
-    value: Raw
 
 
 async def typed_reply(send: Send, vendor: Vendor, request: Request, sink: Sink | None) -> Reply:
@@ -91,7 +82,7 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
             reply.opaque = None  # Its signatures may hang on the call that was taken out.
         if not reply.calls:
             reply.text = answers[0].raw or "{}"
-            if len({call.raw for call in answers}) > 1:
+            if len({_spelling(call.raw) for call in answers}) > 1:
                 reply.correction = "You gave several different answers. Give exactly one."
     elif _is_prose(reply):
         # The model is done with the tools, so now the schema can be enforced.
@@ -126,18 +117,15 @@ def _is_object(schema: Json) -> bool:
 
 
 def _wrap(schema: Json) -> Json:
-    def moved(node: Any) -> Any:
-        if isinstance(node, list):
-            return [moved(item) for item in node]
-        if not isinstance(node, dict):
-            return node
+    """Vendors want an object at the root, so any other answer is asked for inside one."""
+
+    def moved(node: Json) -> Json:
         ref = node.get("$ref")
-        node = {key: moved(value) for key, value in node.items()}
         if isinstance(ref, str) and re.match(r"#($|/(?!\$defs/|definitions/))", ref):
             node["$ref"] = f"#/properties/value{ref[1:]}"
         return node
 
-    inner = moved(schema)
+    inner = rewrite(schema, moved)
     kept = {key: inner.pop(key) for key in ("$schema", "$defs", "definitions") if key in inner}
     outer = {"type": "object", "properties": {"value": inner}, "required": ["value"]}
     return outer | {"additionalProperties": False} | kept
@@ -145,8 +133,10 @@ def _wrap(schema: Json) -> Json:
 
 def _unwrapped(text: str) -> str:
     """The answer, digit for digit. What can't be read is left for the loop to refuse."""
-    with suppress(ValueError, DecodeError):
-        data = _FENCE.sub("", text.strip()).encode()
-        jiter.from_json(data, catch_duplicate_keys=True)
-        return bytes(decode(data, type=_Wrapper).value).decode()
-    return text
+    sent = read_object(text)
+    return write(sent[1]["value"]) if sent and sent[1].keys() == {"value"} else text
+
+
+def _spelling(text: str) -> str:
+    sent = read_object(text)
+    return write(sent[1], sort=True) if sent else text

@@ -4,6 +4,7 @@ Status codes alone don't say. A bad key can be a 400, an empty account a 429, an
 overflow is known only by its words.
 """
 
+import json
 import re
 
 from callsheet.errors import FailureKind, ModelError
@@ -95,3 +96,26 @@ def retold(error: ModelError, message: str) -> ModelError:
 def _one_line(text: str) -> str:
     """A provider's words go to logs and terminals, where control characters would act."""
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text[:MESSAGE_CHARS]).strip()
+
+
+def read_error(status: int | None, body: bytes) -> ModelError:
+    """An error in any of the shapes that compatible servers give it."""
+    text = body.decode(errors="replace")
+    try:
+        error = json.loads(text)
+    except (ValueError, RecursionError):
+        return fault(status, re.sub(r"<[^<>]*>", " ", text[:10_000]))  # A gateway's own page.
+    if isinstance(error, list) and error:  # Gemini's compatible endpoint
+        error = error[0]
+    if isinstance(error, dict) and isinstance(error.get("error"), dict):
+        error = error["error"]
+    if not isinstance(error, dict):
+        return fault(status, text)
+    said = [error.get(key) for key in ("error", "message", "detail", "msg")]
+    if isinstance(metadata := error.get("metadata"), dict):  # OpenRouter's upstream
+        said.append(metadata.get("raw"))
+    codes = [error.get(key) for key in ("status_code", "code", "type", "status")]
+    if status in (None, 200):
+        status = next((int(str(c)) for c in codes if re.fullmatch(r"[45]\d\d", str(c))), None)
+    message = " ".join(str(part) for part in said if part) or text
+    return fault(status, message, code=" ".join(str(code) for code in codes if code))

@@ -11,7 +11,7 @@ from callsheet.events import Sink
 from callsheet.jsontext import encode_for_wire
 from callsheet.messages import Declarations, Message, Reply, Request
 from callsheet.models.leaks import recovering_leaks
-from callsheet.models.protocol import Protocol, Target
+from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.vendors import VENDORS, protocol_named
 
 MARKS = {  # A field that only that protocol's responses have.

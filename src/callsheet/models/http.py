@@ -19,8 +19,8 @@ from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request
 from callsheet.models import address
 from callsheet.models.faults import broken, retold
-from callsheet.models.protocol import Protocol, StreamReader, Target
-from callsheet.models.sse import EventSplitter
+from callsheet.models.protocols.base import Protocol, StreamReader, Target
+from callsheet.models.protocols.sse import EventSplitter
 from callsheet.models.vendors import protocol_named
 from callsheet.proxy import proxy_for
 
@@ -129,12 +129,12 @@ class Endpoint:
                 f"{self._origin} sent a web page, not a model's reply. Check the base URL."
             )
         if start[:1] != b"{":
-            reader = protocol.reader_for(target, sink or (lambda delta: None))
+            reader = protocol.reader(sink, target)
             return await _streamed(start, content, reader, limit, self._stall)
         body = start if content.at_eof() else await _rest(start, content, REPLY_BYTES)
         if len(body) > REPLY_BYTES:
             raise ModelError(f"The reply is over {REPLY_BYTES >> 20} MB.")
-        reply = protocol.read_for(target, body)
+        reply = protocol.read(body, target)
         if sink is not None and reply.reasoning:
             sink(ReasoningEvent(reply.reasoning))
         if sink is not None and reply.text:

@@ -17,7 +17,7 @@ from callsheet.models.address import parse_url
 from callsheet.models.faults import BadCall, retold
 from callsheet.models.options import check_number, checked_extra, checked_headers, split_name
 from callsheet.models.pace import Pace
-from callsheet.models.protocol import Target
+from callsheet.models.protocols.base import Target
 from callsheet.models.route import Route, Wire
 
 log = logging.getLogger("callsheet")
@@ -119,7 +119,7 @@ class Model:
         `messages` is text or Chat Completions messages, `tools` a `Registry` or Chat Completions
         declarations, and `output` a JSON Schema for the answer.
         """
-        from callsheet.models.chat_history import read_declarations, read_messages
+        from callsheet.models.protocols.chat_history import read_declarations, read_messages
 
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]

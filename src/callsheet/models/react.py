@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from callsheet.events import Delta, ResetEvent, Sink, TextEvent
 from callsheet.messages import Reply, Request, ToolResult
 from callsheet.models.leaks import Outlet, recovering_leaks
-from callsheet.models.protocol import Send
+from callsheet.models.protocols.base import Send
 from callsheet.models.react_prompt import without_tools
 from callsheet.models.react_turn import read_turn
 

@@ -10,8 +10,8 @@ import msgspec
 from msgspec import Struct
 
 from callsheet.messages import Request, ToolCall, ToolResult
-from callsheet.models import leak_values as values
-from callsheet.models.copies import Given
+from callsheet.models.leaks import values
+from callsheet.models.leaks.copies import Given
 
 FORM = (
     'To use a tool, write a line "Action:" with its name, and a line "Action Input:" with a JSON '

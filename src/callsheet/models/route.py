@@ -18,7 +18,7 @@ from callsheet.messages import Reply, Request
 from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
 from callsheet.models.pace import Pace
-from callsheet.models.protocol import Send, Target
+from callsheet.models.protocols.base import Send, Target
 from callsheet.models.vendors import Vendor
 
 log = logging.getLogger("callsheet")

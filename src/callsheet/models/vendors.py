@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from callsheet.errors import UsageError
 
 if TYPE_CHECKING:
-    from callsheet.models.protocol import Protocol
+    from callsheet.models.protocols.base import Protocol
 
 Choice = Literal["none", "required", "named"]
 
@@ -205,5 +205,5 @@ def protocol_named(name: str) -> "Protocol":
     """A protocol, imported only now."""
     if name not in PROTOCOLS:
         raise UsageError(f"There is no protocol {name!r}. Choose from: {', '.join(PROTOCOLS)}.")
-    protocol: Protocol = import_module(f"callsheet.models.{PROTOCOLS[name]}").PROTOCOL
+    protocol: Protocol = import_module(f"callsheet.models.protocols.{PROTOCOLS[name]}").PROTOCOL
     return protocol

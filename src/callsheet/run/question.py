@@ -18,7 +18,7 @@ def read_question(question: Question) -> tuple[str, list[Message]]:
             f"messages, not {type(question).__name__}."
         )
     if not all(isinstance(part, str | Image) for part in parts):
-        from callsheet.models.chat_history import read_messages
+        from callsheet.models.protocols.chat_history import read_messages
 
         instructions, messages = read_messages(parts)
         if not messages:

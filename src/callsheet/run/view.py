@@ -11,7 +11,7 @@ from callsheet.errors import ModelError, RunFailed, UsageError
 from callsheet.journal.memory import Copy
 from callsheet.jsontext import Json, decode_exact
 from callsheet.messages import Usage
-from callsheet.models.protocol import Target
+from callsheet.models.protocols.base import Target
 from callsheet.models.vendors import VENDORS, protocol_named
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past

@@ -20,7 +20,8 @@ _OTHER_HEADING = re.compile(
 _UNDERLINE = re.compile(r"\s*[-=]{3,}\s*")
 _NAMES = r"(?P<names>\w+(?:[,，] ?\w+)*)"
 _GOOGLE = re.compile(
-    rf"\s*(?:[-*•] |\d+[.、] ?)?[`*]*{_NAMES}[`*]*\s*(?:[(（].*?[)）]\s*)?(?:[:：]|--? )(?P<text>.*)"
+    rf"\s*(?:[-*•] |\d+[.、] ?)?[`*]*{_NAMES}[`*]*\s*"
+    r"(?:[(（].*?[)）]\s*)?(?:[:：]|--? )(?P<text>.*)"
 )
 _NUMPY = re.compile(rf"\s*\**{_NAMES}\s*(?:[:：].*)?")
 _SPHINX = re.compile(

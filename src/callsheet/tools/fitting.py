@@ -10,8 +10,8 @@ from itertools import islice
 from typing import Any
 from uuid import UUID
 
+from callsheet.jsonrepair import MAX_DEPTH, Unreadable, read, write
 from callsheet.tools.places import KINDS, Layout, Place
-from callsheet.tools.reading import MAX_DEPTH, Unreadable, read, write
 
 Path = tuple[str | int, ...]
 _EXACT = 2**53  # A float holds every integer below this.

@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
+from callsheet.jsonrepair import Unreadable, read, read_object, write
 from callsheet.messages import Declaration, Declarations, ToolCall
 from callsheet.tools.names import TOOL_NAME, described, wire_names, wire_parameters
-from callsheet.tools.reading import Unreadable, read, write
 from callsheet.tools.shape import Invalid, Parsed
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import clip, quote
@@ -37,7 +37,7 @@ class Entry:
 
     def check(self, text: str) -> tuple[Parsed | Invalid, str | None]:
         """Check arguments. If their keys had to be renamed, also give them as they came."""
-        sent = _object_in(text) if self._real_keys else None
+        sent = read_object(text) if self._real_keys else None
         if sent is None:
             return self.tool.check(text), None
         echo, value, repairs = sent
@@ -83,7 +83,7 @@ class Menu:
         verdict = self._judge(call)
         if isinstance(verdict, Checked):
             return verdict
-        sent = _object_in(call.raw)  # The history shows what was sent, if that is an object.
+        sent = read_object(call.raw)  # The history shows what was sent, if that is an object.
         call.arguments = sent[0] if sent else "{}"
         call.error = verdict.message
         return None
@@ -134,7 +134,7 @@ class Menu:
 
     def _unwrap(self, call: ToolCall) -> tuple[str, str] | Invalid:
         advice = f'Send {self._call_name} {{"name": string, "arguments": object}}.'
-        sent = _object_in(call.raw)
+        sent = read_object(call.raw)
         if sent is None:
             try:
                 read(call.raw)
@@ -147,7 +147,7 @@ class Menu:
         call.repairs += repairs
         call.inner = "{}"
         text = write(outer.get("arguments"))
-        if inner := _object_in(text):
+        if inner := read_object(text):
             call.inner = inner[0]
         return self._exact(outer["name"], call), text
 
@@ -165,14 +165,3 @@ class Menu:
 
 def by_both_names(entries: Sequence[Entry]) -> dict[str, Entry]:
     return {name: e for e in entries for name in (e.tool.name, e.declaration.name)}
-
-
-def _object_in(text: str) -> tuple[str, dict[str, Any], tuple[str, ...]] | None:
-    try:
-        text, value, repairs = read(text)
-        while isinstance(value, str):
-            text, value, more = read(value)
-            repairs += ("double encoding", *more)
-    except Unreadable:
-        return None
-    return (text, value, repairs) if isinstance(value, dict) else None

@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import Any
 
 from callsheet.jsontext import Json
-from callsheet.tools.schema import compile_schema, resolve, subschemas
+from callsheet.subschemas import UNIONS, children, listed
+from callsheet.tools.schema import compile_schema, resolve
 
 DECIMAL = "x-decimal"  # marks the branches of a Decimal, and is never declared
 KINDS: dict[type, str] = {
@@ -52,7 +53,7 @@ class Outline:
         if (kinds := self._kinds.get(id(schema))) is None:
             kinds = _EVERY_KIND
             if named := schema.get("type"):
-                kinds = frozenset([named] if isinstance(named, str) else named)
+                kinds = frozenset(listed(named))
             kinds = _with_integers(kinds)
             if values := listed_values(schema):
                 kinds &= _with_integers(frozenset(KINDS[type(value)] for value in values))
@@ -112,18 +113,18 @@ class Layout:
             union = [branch for branch in union if kind in self._outline.kinds(branch)]
             if len(union) > 1 and isinstance(self._value, dict):
                 union = [branch for branch in union if self._may_be(branch, self._value)] or union
-        listed = [self._gather(branch) for branch in union]
-        return bool(listed) and all(listed)
+        lists_keys = [self._gather(branch) for branch in union]
+        return bool(lists_keys) and all(lists_keys)
 
     def _gather(self, schema: Json) -> bool:
         """Collect the parts of a schema, and say whether it lists its keys."""
         if id(schema) not in self._seen:
             self.parts.append(schema)
-            listed = [self._gather(inner) for inner in self._outline.together(schema)]
+            lists_keys = [self._gather(inner) for inner in self._outline.together(schema)]
             for union in _unions(schema):
                 self.branches = True
-                listed.append(self._gather_any(union))
-            self._seen[id(schema)] = "properties" in schema or any(listed)
+                lists_keys.append(self._gather_any(union))
+            self._seen[id(schema)] = "properties" in schema or any(lists_keys)
         return self._seen[id(schema)]
 
     def _may_be(self, schema: Json, value: Json) -> bool:
@@ -183,7 +184,7 @@ class Layout:
         return place
 
     def _extra(self, key: str) -> list[Any]:
-        conditional = [inner for part in self.parts for inner in subschemas(part, _CONDITIONAL)]
+        conditional = [inner for part in self.parts for inner in children(part, _CONDITIONAL)]
         named = self._outline.place(conditional).whole
         if key in named.properties:
             return [*named.properties[key]]
@@ -215,7 +216,7 @@ class Layout:
 def _unions(schema: Json) -> list[list[Json]]:
     return [
         [_ANYTHING if branch is True else branch for branch in schema[k] if branch is not False]
-        for k in ("anyOf", "oneOf")
+        for k in UNIONS
         if k in schema
     ]
 

@@ -3,49 +3,32 @@
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 import msgspec
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json, encode_for_wire
+from callsheet.subschemas import children, listed, pointed_at
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 64
 MAX_BRANCHES = 5_000  # subschemas that apply to one value
 MASK = "<value>"  # stands for the value, which may be huge, in a validator's messages
 
-_BESIDE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}  # about the same value
-_BESIDE_BY_NAME = {"dependentSchemas", "dependencies"}
-_BY_NAME = _BESIDE_BY_NAME | {"properties", "patternProperties", "$defs", "definitions"}
-_HOLDERS = {
-    *("items", "prefixItems", "contains", "unevaluatedItems"),
-    *("additionalProperties", "unevaluatedProperties", "propertyNames"),
-    *_BESIDE,
-    *_BY_NAME,
-}
+# The keywords whose schemas are about the same value.
+_BESIDE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+_BESIDE |= {"dependentSchemas", "dependencies"}
 _TYPE_NAMES = {
     **{"dict": "object", "list": "array", "tuple": "array", "str": "string", "bool": "boolean"},
     **{"int": "integer", "long": "integer", "float": "number", "double": "number"},
 }
 
 
-def subschemas(schema: Json, keywords: set[str] = _HOLDERS) -> Iterator[Json]:
-    """The schemas directly inside this one. Examples, defaults and enums are data, not schemas."""
-    for keyword in keywords.intersection(schema):
-        held = schema[keyword]
-        if keyword in _BY_NAME and isinstance(held, dict):
-            held = list(held.values())
-        for inner in held if isinstance(held, list) else [held]:
-            if isinstance(inner, dict):
-                yield inner
-
-
 def beside(root: Json, schema: Json) -> list[Any]:
     """The schemas that this one applies to the same value."""
     referred = [resolve(root, schema["$ref"])] if "$ref" in schema else []
-    return [*subschemas(schema, _BESIDE | _BESIDE_BY_NAME), *referred]
+    return [*children(schema, _BESIDE), *referred]
 
 
 def resolve(root: Json, ref: object) -> Any:
@@ -54,13 +37,7 @@ def resolve(root: Json, ref: object) -> Any:
             f'the $ref {ref!r:.100} is not of the form "#/...", and nothing is fetched. '
             "Put what it names under $defs."
         )
-    target: Any = root
-    try:
-        for step in unquote(ref).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target[int(key) if isinstance(target, list) else key]
-    except (LookupError, TypeError, ValueError):
-        target = None
+    target = pointed_at(root, ref)
     if not isinstance(target, dict | bool):
         raise UsageError(f"the $ref {ref!r:.100} points to no schema.")
     return target
@@ -134,7 +111,7 @@ def _every_schema(root: Json) -> Iterator[Json]:
         yield schema
         if "$ref" in schema and isinstance(target := resolve(root, schema["$ref"]), dict):
             todo.appendleft((target, 0))  # Last, so that its real depth is seen first.
-        todo += [(inner, depth + 1) for inner in subschemas(schema)]
+        todo += [(inner, depth + 1) for inner in children(schema)]
 
 
 def _mend(schema: Json) -> None:
@@ -146,7 +123,7 @@ def _mend(schema: Json) -> None:
     if "type" in schema:
         _mend_type(schema)
     if schema.pop("nullable", None) is True and "type" in schema:
-        kinds = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+        kinds = listed(schema["type"])
         schema["type"] = kinds if "null" in kinds else [*kinds, "null"]
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")

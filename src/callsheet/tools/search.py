@@ -9,7 +9,8 @@ from typing import Any
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.limits import Limits
 from callsheet.messages import Declaration
-from callsheet.tools.schema import resolve, subschemas
+from callsheet.subschemas import children
+from callsheet.tools.schema import resolve
 from callsheet.tools.tool import Tool
 from callsheet.tools.wording import clip
 
@@ -150,7 +151,7 @@ def _shallow(root: Json, schema: Any, depth: int) -> Any:
         kept["description"] = clip(schema["description"], 40 * depth + 60)
     for group in ("allOf", "anyOf", "oneOf"):
         if group in schema:
-            kept[group] = [_shallow(root, b, depth) for b in subschemas(schema, {group})]
+            kept[group] = [_shallow(root, b, depth) for b in children(schema, {group})]
     if depth and "items" in schema:
         kept["items"] = _shallow(root, schema["items"], depth - 1)
     if depth and "properties" in schema:

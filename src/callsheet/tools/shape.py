@@ -1,6 +1,6 @@
 """The one set of checks, for a tool's arguments and for typed answers.
 
-Text is read (`reading`), fitted to the schema (`fitting`), validated, and built into a value.
+Text is read (`jsonrepair`), fitted to the schema (`fitting`), validated, and built into a value.
 A valid call of a typed tool skips the fitting, and so runs no loop in Python.
 """
 
@@ -16,11 +16,12 @@ import jiter
 from msgspec import Struct
 
 from callsheet.errors import ToolError, UsageError
+from callsheet.jsonrepair import Unreadable, read, write
 from callsheet.jsontext import Json, encode
+from callsheet.subschemas import nodes
 from callsheet.tools.fitting import Fitting, Path, canonical, gaps, quote_decimals
 from callsheet.tools.places import DECIMAL, Outline
-from callsheet.tools.reading import Unreadable, read, write
-from callsheet.tools.schema import compile_schema, load, subschemas
+from callsheet.tools.schema import compile_schema, load
 from callsheet.tools.wording import MAX_FAULTS, clip, explain, is_quick_to_explain, sketch, tell
 
 if TYPE_CHECKING:
@@ -182,7 +183,6 @@ def _of_type(kind: Any, spelling: str, strict: bool) -> Shape:
 
 
 def _unmarked(schema: Json) -> Json:
-    schema.pop(DECIMAL, None)
-    for inner in subschemas(schema):
-        _unmarked(inner)
+    for node in nodes(schema):
+        node.pop(DECIMAL, None)
     return schema

@@ -16,10 +16,10 @@ import typing_extensions
 
 from callsheet.context import Context
 from callsheet.errors import UsageError
+from callsheet.jsonrepair import Unreadable, read
 from callsheet.jsontext import Json
 from callsheet.tools.namespaces import local_names
 from callsheet.tools.plain import plain_builder
-from callsheet.tools.reading import Unreadable, read
 from callsheet.tools.shape import Shape
 
 if TYPE_CHECKING:

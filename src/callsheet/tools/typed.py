@@ -15,10 +15,11 @@ from pydantic_core import SchemaError, ValidationError
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
+from callsheet.subschemas import nodes
 from callsheet.tools.fitting import Path
 from callsheet.tools.namespaces import local_names
 from callsheet.tools.places import DECIMAL
-from callsheet.tools.schema import subschemas, with_plain_root
+from callsheet.tools.schema import with_plain_root
 
 
 def _like(pattern: str) -> typing.Callable[[str], bool]:
@@ -86,7 +87,8 @@ class Builder:
                 "pydantic models."
             ) from error
         self._validate = adapter.validator.validate_json
-        _close(schema)
+        for node in nodes(schema):
+            _close(node)
         self.schema = with_plain_root(schema)
 
     def build(self, text: str) -> tuple[Any, list[tuple[Path, str]]]:
@@ -107,8 +109,6 @@ def _close(schema: Json) -> None:
     if "discriminator" in schema and "oneOf" in schema:
         del schema["discriminator"]
         schema["anyOf"] = schema.pop("oneOf")
-    for inner in subschemas(schema):
-        _close(inner)
 
 
 def _prepare(kind: Any, names: dict[str, Any], seen: set[int]) -> None:

@@ -7,11 +7,12 @@ from typing import Any
 
 from jsonschema_rs import ValidationError
 
+from callsheet.jsonrepair import write
 from callsheet.jsontext import Json
+from callsheet.subschemas import children
 from callsheet.tools.fitting import Path
 from callsheet.tools.places import Place, listed_values
-from callsheet.tools.reading import write
-from callsheet.tools.schema import MASK, beside, subschemas
+from callsheet.tools.schema import MASK, beside
 
 MAX_FAULTS = 5
 MAX_STEPS = 20_000
@@ -54,7 +55,7 @@ def is_quick_to_explain(root: Json, value: Any) -> bool:
         if isinstance(schema, dict):
             todo += [(inner, part) for inner in beside(root, schema)]
             named = schema.get("properties", {})
-            others = list(subschemas(schema, _FOR_ANY_MEMBER))
+            others = list(children(schema, _FOR_ANY_MEMBER))
             if isinstance(part, dict | list):
                 for key, item in part.items() if isinstance(part, dict) else enumerate(part):
                     todo += [(s, item) for s in [named.get(key), *others]]

@@ -10,11 +10,11 @@ from callsheet.errors import ModelError
 from callsheet.events import Delta, Sink, TextEvent
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Message, Reply, Request, ToolResult
-from callsheet.models.chat import PROTOCOL
 from callsheet.models.faults import NoToolSupport
 from callsheet.models.local.files import resolve
-from callsheet.models.protocol import Target
-from callsheet.models.sse import EventSplitter
+from callsheet.models.protocols.base import Target
+from callsheet.models.protocols.chat import PROTOCOL
+from callsheet.models.protocols.sse import EventSplitter
 
 if TYPE_CHECKING:
     from callsheet.models.local.engine import Engine

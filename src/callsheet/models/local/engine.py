@@ -23,8 +23,7 @@ import aiohttp
 
 from callsheet.errors import ModelError
 from callsheet.jsontext import Json, encode_for_wire
-from callsheet.models.chat_reply import read_error
-from callsheet.models.faults import broken
+from callsheet.models.faults import broken, read_error
 from callsheet.models.local.markup import Markup
 
 # OpenMP's threads spin for milliseconds by default, which on busy cores starves the ones at work.

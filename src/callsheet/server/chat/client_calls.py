@@ -14,7 +14,7 @@ from callsheet.context import Caller
 from callsheet.errors import RunNotFound, UsageError
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Reply, ToolResult
-from callsheet.models.chat_history import read_messages
+from callsheet.models.protocols.chat_history import read_messages
 from callsheet.run.decisions import Decisions
 from callsheet.run.output import shape_of
 from callsheet.run.question import same_question

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration
-from callsheet.models.chat_history import read_declarations
+from callsheet.models.protocols.chat_history import read_declarations
 from callsheet.server.problems import invalid
 
 

@@ -14,22 +14,16 @@ from typing import Any
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declaration
-from callsheet.models.subschemas import (
+from callsheet.models.protocols.reshaping import (
     DEFS,
-    MOST_FOLDS,
-    UNIONS,
-    children,
     cycles,
     describe,
-    flatten,
+    flat_root,
     folded,
-    gather_definitions,
-    listed,
-    nodes,
     references,
     resolve,
-    rewrite,
 )
+from callsheet.subschemas import UNIONS, children, listed, nodes, rewrite
 
 _UNSAID = {"$schema", "$id", "$anchor", "$comment", "discriminator"}  # they tell a model nothing
 _SHAPE = {"type", "title", "description", "properties", "required", "additionalProperties"}
@@ -171,8 +165,7 @@ def _rooted(schema: Json) -> Json:
             node.setdefault("items", {})
         return node
 
-    root = gather_definitions(schema)
-    root = flatten(root | {"type": "object"}, root, iter(range(MOST_FOLDS)))
+    root = flat_root(schema)
     root.pop("$schema", None)
     banned: Json = {
         keyword: root.pop(keyword) for keyword in ("enum", "const", "not") if keyword in root
@@ -242,7 +235,7 @@ def _bare_reference(node: Json) -> Json:
 
 def _nullable(node: Json) -> Json:
     """An optional property, for a dialect in which the model can't leave it out."""
-    if any("null" in listed(b.get("type")) for b in (node, *children(_only(node, *UNIONS)))):
+    if any("null" in listed(b.get("type")) for b in (node, *children(node, {*UNIONS}))):
         return node
     notes = _only(node, "title", "description", "default")
     value = {keyword: node[keyword] for keyword in node if keyword not in notes}
@@ -256,7 +249,7 @@ def _only(node: Json, *keywords: str) -> Json:
 
 def _check_openai_caps(strict: Json) -> None:
     def depth(node: Json) -> int:
-        inner = children(_only(node, "properties", "items", "anyOf"))
+        inner = children(node, {"properties", "items", "anyOf"})
         return ("properties" in node) + max(map(depth, inner), default=0)
 
     parts = list(nodes(strict))

@@ -8,8 +8,8 @@ import re
 from typing import NamedTuple
 
 from callsheet.messages import Declarations, ToolCall
-from callsheet.models import leak_values as values
-from callsheet.models.markers import MARKER, NAMED
+from callsheet.models.leaks import values
+from callsheet.models.leaks.markers import MARKER, NAMED
 
 UNREADABLE = "That tool call could not be read, so it did not run. Send it again, well formed."
 

@@ -7,15 +7,9 @@ from msgspec.json import Decoder
 
 from callsheet.events import Sink
 from callsheet.jsontext import Json
-from callsheet.messages import (
-    Finish,
-    Reply,
-    ToolCall,
-    Usage,
-)
-from callsheet.models import turns
-from callsheet.models.chat_reply import read_error
-from callsheet.models.faults import broken
+from callsheet.messages import Finish, Reply, ToolCall, Usage
+from callsheet.models.faults import broken, read_error
+from callsheet.models.protocols import turns
 
 
 def words_of(message: Json) -> str:

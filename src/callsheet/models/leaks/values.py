@@ -11,6 +11,7 @@ from collections.abc import Iterator
 import msgspec
 
 from callsheet.jsontext import Json
+from callsheet.subschemas import children, listed, pointed_at
 
 _STRING = r"""\"\"\".*?(?:\"\"\"|\Z)|"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?"""
 _TOKEN = re.compile(_STRING + r"|[][{}(),<]", re.DOTALL)
@@ -121,15 +122,10 @@ def kinds_of(parameters: Json, key: str) -> set[str]:
         if not isinstance(schema, dict) or id(schema) in seen:
             continue
         seen.add(id(schema))
-        named = schema.get("type", [])
-        kinds.update([named] if isinstance(named, str) else named)
+        kinds.update(listed(schema.get("type")))
         for choice in schema.get("enum", [schema["const"]] if "const" in schema else []):
             kinds.add(_KINDS.get(json.dumps(choice, default=float)[0], "number"))
-        for keyword in ("anyOf", "oneOf", "allOf"):
-            schemas += schema.get(keyword, [])
+        schemas += children(schema, {"anyOf", "oneOf", "allOf"})
         if "$ref" in schema:
-            target: object = parameters
-            for step in schema["$ref"].split("/")[1:]:
-                target = target.get(step) if isinstance(target, dict) else None
-            schemas.append(target)
+            schemas.append(pointed_at(parameters, schema["$ref"]))
     return kinds

@@ -1,61 +1,16 @@
-"""Walking a JSON Schema, and reshaping its references and unions. No input is ever changed.
-
-Only keywords that hold schemas are followed, so a property named `type`, or a `default` that
-looks like a schema, is never taken for one.
-"""
+"""Reshaping a JSON Schema's references and unions. No input is ever changed."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
-from urllib.parse import unquote
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json, encode
+from callsheet.subschemas import UNIONS, listed, nodes, pointed_at, rewrite
 
 DEFS = "#/$defs/"
 NOTE_CHARS = 4000
 MOST_FOLDS = 5000  # Parts that refer to each other can multiply without end when inlined.
-UNIONS = ("anyOf", "oneOf")
-_BY_NAME = {"properties", "patternProperties", "dependentSchemas", "dependencies"}
-_BY_NAME |= {"$defs", "definitions"}
-_IN_PLACE = {*UNIONS, "allOf", "not", "if", "then", "else", "propertyNames", "contains", "items"}
-_IN_PLACE |= {"prefixItems", "additionalItems", "unevaluatedItems", "contentSchema"}
-_IN_PLACE |= {"additionalProperties", "unevaluatedProperties"}
-
-
-def children(node: Json) -> Iterator[Json]:
-    for keyword, value in node.items():
-        if keyword in _BY_NAME and isinstance(value, dict):
-            yield from (child for child in value.values() if isinstance(child, dict))
-        elif keyword in _IN_PLACE:
-            yield from (child for child in listed(value) if isinstance(child, dict))
-
-
-def nodes(schema: Json) -> Iterator[Json]:
-    yield schema
-    for child in children(schema):
-        yield from nodes(child)
-
-
-def rewrite(schema: Json, rule: Callable[[Json], Json]) -> Json:
-    """Apply `rule` from the root down. It gets a shallow copy of each node."""
-
-    def visit(value: Any) -> Any:
-        if isinstance(value, list):
-            return [visit(item) for item in value]
-        return rewrite(value, rule) if isinstance(value, dict) else value
-
-    node = rule(dict(schema))
-    for keyword, value in node.items():
-        if keyword in _BY_NAME and isinstance(value, dict):
-            node[keyword] = {name: visit(child) for name, child in value.items()}
-        elif keyword in _IN_PLACE:
-            node[keyword] = visit(value)
-    return node
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
 
 
 def describe(node: Json, dropped: Json) -> Json:
@@ -66,7 +21,7 @@ def describe(node: Json, dropped: Json) -> Json:
     return node | {"description": f"{node.get('description', '')} ({note[:NOTE_CHARS]})".lstrip()}
 
 
-def gather_definitions(schema: Json) -> Json:
+def _gather_definitions(schema: Json) -> Json:
     """Make each reference `#` or `#/$defs/NAME`, and leave out the definitions never used.
 
     A schema with a reference that is no pointer into itself comes back as it is.
@@ -90,29 +45,20 @@ def gather_definitions(schema: Json) -> Json:
     definitions: Json = {}
     root = rewrite(schema, redirect)
     for ref in waiting:  # it grows as definitions refer to others
-        if (found := _pointed_at(schema, ref)) is None:
+        if not isinstance(found := pointed_at(schema, ref), dict):
             return dict(schema)
         definitions[names[ref]] = rewrite(found, redirect)
     return root | {"$defs": definitions} if definitions else root
 
 
-def _pointed_at(root: Json, ref: str) -> Json | None:
-    if ref != "#" and not ref.startswith("#/"):
-        return None
-    found: Any = root
-    try:
-        for step in unquote(ref).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            found = found[int(key) if isinstance(found, list) else key]
-    except (LookupError, TypeError, ValueError):
-        return None
-    return found if isinstance(found, dict) else None
-
-
 def resolve(root: Json, ref: str) -> Json:
-    if (found := _pointed_at(root, ref)) is None:
+    if not isinstance(found := pointed_at(root, ref), dict):
         raise UsageError(f"its reference {ref} does not point at a part of the schema")
     return found
+
+
+def _target(root: Json, ref: str) -> Json:
+    return found if isinstance(found := pointed_at(root, ref), dict) else {}
 
 
 def references(node: Json, root: Json) -> set[str]:
@@ -123,14 +69,14 @@ def references(node: Json, root: Json) -> set[str]:
         body = {keyword: value for keyword, value in waiting.pop().items() if keyword != "$defs"}
         for ref in {part["$ref"] for part in nodes(body) if "$ref" in part} - seen:
             seen.add(ref)
-            waiting.append(_pointed_at(root, ref) or {})
+            waiting.append(_target(root, ref))
     return seen
 
 
 def cycles(root: Json) -> set[str]:
     """The references that lead back to themselves."""
     used = references(root, root)
-    return {ref for ref in used if ref in references(_pointed_at(root, ref) or {}, root)}
+    return {ref for ref in used if ref in references(_target(root, ref), root)}
 
 
 def folded(root: Json) -> Json:
@@ -145,7 +91,7 @@ def folded(root: Json) -> Json:
             node.pop("allOf", None)
             return {key: value for part in (*parts, node) for key, value in part.items()}
         if "allOf" in node or ("properties" in node and node.keys() & {*UNIONS, "$ref"}):
-            return flatten(node, root, budget)
+            return _flatten(node, root, budget)
         return node
 
     try:
@@ -154,7 +100,13 @@ def folded(root: Json) -> Json:
         raise UsageError("its allOf parts are recursive") from None
 
 
-def flatten(
+def flat_root(schema: Json) -> Json:
+    """The schema with one object at its root, and its definitions in one place."""
+    root = _gather_definitions(schema)
+    return _flatten(root | {"type": "object"}, root, iter(range(MOST_FOLDS)))
+
+
+def _flatten(
     node: Json, root: Json, budget: Iterator[int], within: frozenset[str] = frozenset()
 ) -> Json:
     """Fold a node's reference, `allOf` and unions of objects into the node. It only gets looser."""
@@ -166,7 +118,7 @@ def flatten(
         parts.append(resolve(root, ref))
         within |= {ref}
     for part in parts:
-        part = flatten(part, root, budget, within)
+        part = _flatten(part, root, budget, within)
         if "properties" in part:
             node["properties"] = node.get("properties", {}) | {
                 name: _both(node.get("properties", {}).get(name), schema)
@@ -176,7 +128,7 @@ def flatten(
         node = {keyword: value for keyword, value in part.items() if keyword != "$defs"} | node
     for keyword in UNIONS:
         shapes = [
-            flatten(s, root, budget, within) for s in node.get(keyword, ()) if isinstance(s, dict)
+            _flatten(s, root, budget, within) for s in node.get(keyword, ()) if isinstance(s, dict)
         ]
         if shapes and (_is_object(node) or all(map(_is_object, shapes))):
             del node[keyword]

@@ -61,6 +61,18 @@ def read(text: str) -> tuple[str, Any, tuple[str, ...]]:
     return text, _parse(text), tuple(repairs) or ("stray white space",)
 
 
+def read_object(text: str) -> tuple[str, dict[str, Any], tuple[str, ...]] | None:
+    """Like `read`, through any double encoding. None if the text is no object."""
+    try:
+        text, value, repairs = read(text)
+        while isinstance(value, str):
+            text, value, more = read(value)
+            repairs += ("double encoding", *more)
+    except Unreadable:
+        return None
+    return (text, value, repairs) if isinstance(value, dict) else None
+
+
 def _parse(text: str) -> Any:
     try:
         return jiter.from_json(

@@ -21,8 +21,8 @@ from callsheet.events import ReasoningEvent, ResetEvent, Sink, TextEvent
 from callsheet.jsontext import Json
 from callsheet.messages import Finish, Image, Message, Prompt, Reply, Request, ToolCall, Usage
 from callsheet.models.faults import broken
-from callsheet.models.protocol import StreamReader, Target
-from callsheet.models.surrogates import Halves
+from callsheet.models.protocols.base import StreamReader, Target
+from callsheet.models.protocols.surrogates import Halves
 
 BLANK = "(empty)"  # Anthropic and Gemini refuse a message with no text.
 NULL = Raw(b"null")

@@ -7,14 +7,13 @@ from typing import Any
 from msgspec import DecodeError, Struct, ValidationError, convert
 from msgspec.json import Decoder
 
-from callsheet.errors import ModelError
 from callsheet.events import ReasoningEvent, Sink, TextEvent
 from callsheet.jsontext import Json
 from callsheet.messages import Finish, Reply, Usage
-from callsheet.models.chat_calls import Calls, Fragment, Function, arguments_of
-from callsheet.models.faults import BadCall, broken, fault
-from callsheet.models.protocol import StreamReader
-from callsheet.models.surrogates import Halves
+from callsheet.models.faults import BadCall, broken, read_error
+from callsheet.models.protocols.base import StreamReader
+from callsheet.models.protocols.chat_calls import Calls, Fragment, Function, arguments_of
+from callsheet.models.protocols.surrogates import Halves
 
 _CUT = {"length", "model_length", "max_tokens", "max_output_tokens"}
 _CUT |= {"model_context_window_exceeded"}
@@ -261,26 +260,3 @@ def _usage(counts: Any) -> Usage:
         cached or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0,
         (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
     )
-
-
-def read_error(status: int | None, body: bytes) -> ModelError:
-    """An error in any of the shapes that compatible servers give it."""
-    text = body.decode(errors="replace")
-    try:
-        error = json.loads(text)
-    except (ValueError, RecursionError):
-        return fault(status, re.sub(r"<[^<>]*>", " ", text[:10_000]))  # A gateway's own page.
-    if isinstance(error, list) and error:  # Gemini's compatible endpoint
-        error = error[0]
-    if isinstance(error, dict) and isinstance(error.get("error"), dict):
-        error = error["error"]
-    if not isinstance(error, dict):
-        return fault(status, text)
-    said = [error.get(key) for key in ("error", "message", "detail", "msg")]
-    if isinstance(metadata := error.get("metadata"), dict):  # OpenRouter's upstream
-        said.append(metadata.get("raw"))
-    codes = [error.get(key) for key in ("status_code", "code", "type", "status")]
-    if status in (None, 200):
-        status = next((int(str(c)) for c in codes if re.fullmatch(r"[45]\d\d", str(c))), None)
-    message = " ".join(str(part) for part in said if part) or text
-    return fault(status, message, code=" ".join(str(code) for code in codes if code))

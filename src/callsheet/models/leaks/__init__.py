@@ -8,8 +8,15 @@ import re
 
 from callsheet.events import Delta, ReasoningEvent, ResetEvent, Sink, TextEvent
 from callsheet.messages import Reply, Request
-from callsheet.models.markers import HEADLESS, MARKER, MARKERS, REASONING, may_open_call, opens_call
-from callsheet.models.protocol import Send
+from callsheet.models.leaks.markers import (
+    HEADLESS,
+    MARKER,
+    MARKERS,
+    REASONING,
+    may_open_call,
+    opens_call,
+)
+from callsheet.models.protocols.base import Send
 
 _HEADERS = ("<|start|>assistant", "<|channel|>final<|message|>")  # harmony's way to the answer
 _OPENERS = (*REASONING, *_HEADERS)
@@ -27,7 +34,7 @@ def recovering_leaks(send: Send) -> Send:
         text = reply.text
         marked = ("<" in text or "[" in text) and MARKER.search(text)
         if marked or (text and opens_call(text, request.tools.by_name)):
-            from callsheet.models.leak_reader import recover
+            from callsheet.models.leaks.reader import recover
 
             reply, thought = recover(reply, request)
         if gate:

@@ -8,10 +8,10 @@ import re
 from msgspec.structs import replace
 
 from callsheet.messages import Reply, Request, ToolCall
-from callsheet.models import leak_formats as formats
-from callsheet.models.copies import Given, identity
-from callsheet.models.leak_values import past
-from callsheet.models.markers import MARKER, OPENING, REASONING, opens_call
+from callsheet.models.leaks import formats
+from callsheet.models.leaks.copies import Given, identity
+from callsheet.models.leaks.markers import MARKER, OPENING, REASONING, opens_call
+from callsheet.models.leaks.values import past
 
 MAX_CALLS = 1024  # each is looked for in the whole history, so their number must be bounded
 
@@ -45,7 +45,8 @@ _ENCLOSED = re.compile(
     OPENING + r"(.*?)(?:```|</(?i:tools?|function_call|toolcall|tool_use)>)?", re.DOTALL
 )
 _STRIPPED_HEADER = re.compile(
-    r"(?:\A|assistant)(?:commentary (?P<to>to=functions\.[\w.-]+? ?(?:json)?)(?=\{)|(?P<channel>final|analysis))"
+    r"(?:\A|assistant)(?:commentary (?P<to>to=functions\.[\w.-]+? ?(?:json)?)(?=\{)"
+    r"|(?P<channel>final|analysis))"
 )
 _QUOTE_SIGN = re.compile(
     r"""\\["\\]|(?P<fence>(?:```++|~~~++)[^`~\n]*+\n)|`++|(?P<blank>\n[ \t\r]*+(?=\n))
@@ -253,7 +254,7 @@ class _Reading:
         return self.has_stray_closer and ("</" in text or any(name in text for name in names))
 
     def bare_calls(self, text: str) -> list[ToolCall]:
-        """Calls with no tags or in a fence, which count only if they are all of the text and surely calls."""
+        """Calls with no tags, or in a fence. They count only as the whole text, and if sure."""
         declared = self.request.tools.by_name
         if not opens_call(text, declared):
             return []

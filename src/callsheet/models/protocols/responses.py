@@ -3,11 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from msgspec import Raw
-
-from callsheet.errors import ModelError
 from callsheet.events import Sink
-from callsheet.jsontext import Json, encode_for_wire
+from callsheet.jsontext import Json
 from callsheet.messages import (
     Declaration,
     Declarations,
@@ -17,10 +14,9 @@ from callsheet.messages import (
     Request,
     ToolResult,
 )
-from callsheet.models import chat, dialects, turns
-from callsheet.models.chat_reply import read_error
-from callsheet.models.protocol import Protocol, Target
-from callsheet.models.responses_reply import ResponsesReader, answer_of, words_of
+from callsheet.models.protocols import dialects, turns
+from callsheet.models.protocols.base import Protocol, Target
+from callsheet.models.protocols.responses_reply import ResponsesReader, answer_of, words_of
 
 # Encrypted reasoning comes unasked from OpenAI, but not from every host of these models. Models
 # that don't reason may refuse the request for it.
@@ -30,9 +26,6 @@ _REASONS = re.compile(r"(^|/)(gpt-[5-9]|o\d|codex|grok)(?!.*-chat)")
 class Responses(Protocol):
     def path(self, target: Target, stream: bool) -> str:
         return "/responses"
-
-    def headers(self, target: Target, key: str | None) -> dict[str, str]:
-        return chat.PROTOCOL.headers(target, key)
 
     def declare(self, tools: Declarations, target: Target) -> list[Json]:
         return [_function(tool) for tool in tools.tools]
@@ -58,9 +51,7 @@ class Responses(Protocol):
         if _REASONS.search(target.name):
             body["include"] = ["reasoning.encrypted_content"]
         if tools.tools:
-            if "openai-responses" not in tools.memo:
-                tools.memo["openai-responses"] = Raw(encode_for_wire(self.declare(tools, target)))
-            body["tools"] = tools.memo["openai-responses"]
+            body["tools"] = self.declared(tools, target)
             if (choice := request.tool_choice) in ("none", "required"):
                 body["tool_choice"] = choice
             elif choice != "auto":
@@ -81,14 +72,8 @@ class Responses(Protocol):
             body["stream"] = True
         return body
 
-    def read(self, body: bytes) -> Reply:
-        return ResponsesReader().whole(body)
-
-    def reader(self, sink: Sink) -> turns.TurnReader:
+    def reader(self, sink: Sink | None, target: Target | None = None) -> turns.TurnReader:
         return ResponsesReader(sink)
-
-    def error(self, status: int, body: bytes) -> ModelError:
-        return read_error(status, body)
 
 
 def _function(tool: Declaration) -> Json:

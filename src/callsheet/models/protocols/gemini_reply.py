@@ -9,14 +9,9 @@ from msgspec.json import Decoder, encode
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json
-from callsheet.messages import (
-    Finish,
-    Reply,
-    ToolCall,
-    Usage,
-)
-from callsheet.models import turns
-from callsheet.models.chat_reply import read_error
+from callsheet.messages import Finish, Reply, ToolCall, Usage
+from callsheet.models.faults import read_error
+from callsheet.models.protocols import turns
 
 SIGNATURE = "thoughtSignature"
 _FINISH: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "cut", "CONTINUATION": "cut"}

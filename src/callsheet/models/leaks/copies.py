@@ -4,9 +4,10 @@ import json
 import re
 from functools import cached_property
 
+from callsheet.jsonrepair import read_object
 from callsheet.messages import Reply, Request, ToolCall
-from callsheet.models.leak_formats import read_block
-from callsheet.models.markers import MARKER
+from callsheet.models.leaks.formats import read_block
+from callsheet.models.leaks.markers import MARKER
 
 _ESCAPED = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
 _LOOSE = re.compile(r"""[\s"'`*\u200b]+|<\|message\|>""")
@@ -46,8 +47,9 @@ class Given:
 def identity(call: ToolCall) -> tuple[str, str]:
     """What two writings of one call have in common."""
     name = call.wire_name.removeprefix("functions.")
+    sent = read_object(call.raw)
     try:
-        return name, json.dumps(json.loads(call.raw or "{}"), sort_keys=True)
+        return name, json.dumps(json.loads(sent[0] if sent else call.raw or "{}"), sort_keys=True)
     except (ValueError, RecursionError):
         return name, call.raw
 

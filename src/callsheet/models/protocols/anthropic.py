@@ -17,9 +17,9 @@ from callsheet.messages import (
     ToolCall,
     ToolResult,
 )
-from callsheet.models import dialects, turns
-from callsheet.models.anthropic_reply import AnthropicReader, anthropic_error
-from callsheet.models.protocol import Protocol, Target
+from callsheet.models.protocols import dialects, turns
+from callsheet.models.protocols.anthropic_reply import AnthropicReader, anthropic_error
+from callsheet.models.protocols.base import Protocol, Target
 
 VERSION = "2023-06-01"  # The later one refuses `temperature` on every model.
 MAX_TOKENS = 16_384  # The field is required, and thinking counts against it.
@@ -76,10 +76,7 @@ class Anthropic(Protocol):
             body["stream"] = True
         return body
 
-    def read(self, body: bytes) -> Reply:
-        return AnthropicReader().whole(body)
-
-    def reader(self, sink: Sink) -> turns.TurnReader:
+    def reader(self, sink: Sink | None, target: Target | None = None) -> turns.TurnReader:
         return AnthropicReader(sink)
 
     def error(self, status: int, body: bytes) -> ModelError:

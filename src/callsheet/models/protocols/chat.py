@@ -4,11 +4,8 @@ import hashlib
 import re
 from collections.abc import Sequence
 
-from msgspec import Raw
-
-from callsheet.errors import ModelError
 from callsheet.events import Sink
-from callsheet.jsontext import Json, encode_for_wire
+from callsheet.jsontext import Json
 from callsheet.messages import (
     Declaration,
     Declarations,
@@ -19,9 +16,9 @@ from callsheet.messages import (
     Request,
     ToolResult,
 )
-from callsheet.models import dialects
-from callsheet.models.chat_reply import ChatReader, read_error
-from callsheet.models.protocol import Protocol, Target
+from callsheet.models.protocols import dialects
+from callsheet.models.protocols.base import Protocol, Target
+from callsheet.models.protocols.chat_reply import ChatReader
 from callsheet.models.vendors import Vendor
 
 ID_CHARS = 40
@@ -33,12 +30,6 @@ _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validat
 class Chat(Protocol):
     def path(self, target: Target, stream: bool) -> str:
         return "/chat/completions"
-
-    def headers(self, target: Target, key: str | None) -> dict[str, str]:
-        if not key:
-            return {}
-        name = target.vendor.key_header
-        return {name: key} if name else {"Authorization": f"Bearer {key}"}
 
     def declare(self, tools: Declarations, target: Target) -> list[Json]:
         return [{"type": "function", "function": _function(t, target.vendor)} for t in tools.tools]
@@ -74,10 +65,7 @@ class Chat(Protocol):
             messages.insert(0, {"role": "system", "content": request.instructions})
         body: Json = {"model": target.name, "messages": messages}
         if tools.tools:
-            key = ("openai-chat", vendor.dialect, vendor.strict)
-            if key not in tools.memo:
-                tools.memo[key] = Raw(encode_for_wire(self.declare(tools, target)))
-            body["tools"] = tools.memo[key]
+            body["tools"] = self.declared(tools, target)
             if (choice := request.tool_choice) in ("none", "required"):
                 body["tool_choice"] = choice
             elif choice != "auto":
@@ -96,21 +84,8 @@ class Chat(Protocol):
                 body["stream_options"] = {"include_usage": True}
         return body
 
-    def read(self, body: bytes, target: Target | None = None) -> Reply:
-        """With a target that has a `min_confidence`, the calls are weighed against it."""
-        return self.reader(None, target).whole(body)
-
     def reader(self, sink: Sink | None, target: Target | None = None) -> ChatReader:
         return ChatReader(sink, target.min_confidence if target else None)
-
-    def read_for(self, target: Target, body: bytes) -> Reply:
-        return self.read(body, target)
-
-    def reader_for(self, target: Target, sink: Sink) -> ChatReader:
-        return self.reader(sink, target)
-
-    def error(self, status: int, body: bytes) -> ModelError:
-        return read_error(status, body)
 
 
 def _function(tool: Declaration, vendor: Vendor) -> Json:

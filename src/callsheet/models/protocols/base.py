@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from callsheet.errors import ModelError
 from callsheet.events import Sink
-from callsheet.jsontext import Json
+from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Declarations, Message, Reply, Request
+from callsheet.models.faults import read_error
 from callsheet.models.vendors import Vendor
 
 # One attempt at one turn, streamed if there is a sink. It raises ModelError. Leak recovery, ReAct
@@ -31,9 +32,13 @@ class Target(Struct, frozen=True):
 
 
 class StreamReader(ABC):
-    """Gathers one streamed reply, and passes its text and reasoning to the sink on the way."""
+    """Gathers one reply, and passes its text and reasoning to the sink on the way."""
 
     ended = False  # set at the end marker, so that a server that then hangs is not waited for
+
+    @abstractmethod
+    def whole(self, body: bytes) -> Reply:
+        """Read a reply that was not streamed. An error under status 200 raises ModelError."""
 
     @abstractmethod
     def feed(self, data: bytes) -> None:
@@ -49,8 +54,11 @@ class Protocol(ABC):
     def path(self, target: Target, stream: bool) -> str:
         """What follows the base URL."""
 
-    @abstractmethod
-    def headers(self, target: Target, key: str | None) -> dict[str, str]: ...
+    def headers(self, target: Target, key: str | None) -> dict[str, str]:
+        if not key:
+            return {}
+        name = target.vendor.key_header
+        return {name: key} if name else {"Authorization": f"Bearer {key}"}
 
     @abstractmethod
     def declare(self, tools: Declarations, target: Target) -> list[Json]:
@@ -65,18 +73,19 @@ class Protocol(ABC):
         """The whole request. Its `tool_choice` and `output` are ones that the vendor accepts."""
 
     @abstractmethod
-    def read(self, body: bytes) -> Reply:
-        """Read a whole reply. An error under status 200 raises ModelError."""
+    def reader(self, sink: Sink | None, target: Target | None = None) -> StreamReader:
+        """With a target that has a `min_confidence`, the calls are weighed against it."""
 
-    @abstractmethod
-    def reader(self, sink: Sink) -> StreamReader: ...
+    def read(self, body: bytes, target: Target | None = None) -> Reply:
+        return self.reader(None, target).whole(body)
 
-    @abstractmethod
-    def error(self, status: int, body: bytes) -> ModelError: ...
+    def error(self, status: int, body: bytes) -> ModelError:
+        return read_error(status, body)
 
-    def read_for(self, target: Target, body: bytes) -> Reply:
-        """`read`, for a protocol whose reading depends on what was asked."""
-        return self.read(body)
-
-    def reader_for(self, target: Target, sink: Sink) -> StreamReader:
-        return self.reader(sink)
+    def declared(self, tools: Declarations, target: Target) -> Raw:
+        """`declare`, encoded once for all the requests that have these tools."""
+        key = (type(self), target.vendor.dialect, target.vendor.strict)
+        if key not in tools.memo:
+            tools.memo[key] = Raw(encode_for_wire(self.declare(tools, target)))
+        encoded: Raw = tools.memo[key]
+        return encoded

@@ -5,11 +5,9 @@ import re
 from collections.abc import Sequence
 from urllib.parse import quote
 
-from msgspec import Raw
-
 from callsheet.errors import ModelError
 from callsheet.events import Sink
-from callsheet.jsontext import Json, encode_for_wire
+from callsheet.jsontext import Json
 from callsheet.messages import (
     Declarations,
     Image,
@@ -20,9 +18,9 @@ from callsheet.messages import (
     ToolCall,
     ToolResult,
 )
-from callsheet.models import dialects, turns
-from callsheet.models.gemini_reply import SIGNATURE, GeminiReader, gemini_error
-from callsheet.models.protocol import Protocol, Target
+from callsheet.models.protocols import dialects, turns
+from callsheet.models.protocols.base import Protocol, Target
+from callsheet.models.protocols.gemini_reply import SIGNATURE, GeminiReader, gemini_error
 
 NO_SIGNATURE = "skip_thought_signature_validator"  # Google's word for a call from elsewhere
 _MODES = {"auto": "VALIDATED", "none": "NONE", "required": "ANY"}
@@ -54,14 +52,11 @@ class Gemini(Protocol):
         if request.instructions.strip():
             body["systemInstruction"] = {"parts": [{"text": request.instructions}]}
         if (tools := request.tools).tools:
-            if "gemini" not in tools.memo:
-                strict = any(tool.strict for tool in tools.tools)
-                tools.memo["gemini"] = Raw(encode_for_wire(self.declare(tools, target))), strict
-            body["tools"], strict = tools.memo["gemini"]
+            body["tools"] = self.declared(tools, target)
             if (choice := request.tool_choice) not in _MODES:
                 named = {"mode": "ANY", "allowedFunctionNames": [choice]}
                 body["toolConfig"] = {"functionCallingConfig": named}
-            elif choice != "auto" or strict:
+            elif choice != "auto" or any(tool.strict for tool in tools.tools):
                 body["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]}}
         config: Json = {}
         if request.output is not None:
@@ -74,10 +69,7 @@ class Gemini(Protocol):
             config["maxOutputTokens"] = target.max_tokens
         return body | {"generationConfig": config} if config else body
 
-    def read(self, body: bytes) -> Reply:
-        return GeminiReader().whole(body)
-
-    def reader(self, sink: Sink) -> turns.TurnReader:
+    def reader(self, sink: Sink | None, target: Target | None = None) -> turns.TurnReader:
         return GeminiReader(sink)
 
     def error(self, status: int, body: bytes) -> ModelError:
