@@ -171,7 +171,7 @@ def test_a_draft_in_reasoning_never_runs(text, thinking):
         (f"<|channel|>analysis<|message|>Ask.<|end|>{MARKED['harmony']}", "Ask.", "", TIDE),
         ("analysisEasy.assistantfinalNoon.", "Easy.", "Noon.", []),
         (f"analysisAsk.assistant{BARE['harmony, stripped']}", "Ask.", "", TIDE),
-        ("Noon.</｜DSML｜parameter></｜DSML｜invoke>", "", "Noon.", []),
+        ("Noon, by tide.</｜DSML｜parameter></｜DSML｜invoke>", "", "Noon, by tide.", []),
         (f"<|channel|>analysis to=functions.tide<|message|>{ARGS}<|call|>", ARGS, "", []),
     ],
 )
@@ -233,6 +233,7 @@ def test_a_call_after_a_quotation_runs():
         f"{ENVELOPE} is what I would send.",
         "[print(x=1)]",
         "print(x=1)",
+        "now()",
         "tide(port) gives the time.",
         '```python\ntide(port="Hull")\n```',
         "<tools><tool>hammer</tool></tools>",

@@ -259,3 +259,21 @@ def test_the_calling_tool_is_unwrapped():
 )
 def test_every_check_holds_inside_the_calling_tool(text, says):
     assert says in check(Toolbox(CATALOGUE), "call_tool", text, CLERK)[0].error
+
+
+def test_a_cut_call_keeps_the_error_that_it_came_with():
+    call, _ = check(Toolbox([purge]), "purge", cut=True, error="It could not be read.")
+    assert call.error == "It could not be read."
+
+
+def test_the_unfolded_tools_are_all_declared_and_follow_additions():
+    box = Toolbox([purge], search_above=0)
+    assert (names(box), names(box.unfolded)) == (["search_tools", "call_tool"], ["purge"])
+    assert box.unfolded is box.unfolded
+    box.add(refund)
+    assert (names(box.unfolded), names(box.unfolded, CLERK)) == (["purge"], ["purge", "refund"])
+
+
+@pytest.mark.parametrize("text", ['{}{}{"days": 3}', json.dumps('{"days": 3}') * 2])
+def test_repairs_combine(text):
+    assert check(Toolbox([purge]), "purge", text)[1].parsed.value == {"days": 3}

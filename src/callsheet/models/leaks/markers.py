@@ -40,9 +40,10 @@ BARE_PREFIX = re.compile(
 )
 # What is left of Mistral's, Kimi's, DeepSeek's and Olmo's calls without their special tokens.
 NAMED = re.compile(
-    r"\s*+(?:functions\.)?(?P<name>[A-Za-z_][\w-]{0,63}+)(?::\d{1,4}+)?(?:\[ARGS\])?(?=[{(])"
+    r"\s*+(?:functions\.)?(?P<name>[A-Za-z_][\w-]{0,63}+)(?::\d{1,4}+)?(?:\[ARGS\])?"
+    r"(?=\{|\([^)])"  # With empty brackets, it is only how a function is named.
 )
-_NAMED_PREFIX = re.compile(r"(?:functions\.)?([\w-]*+)(?::\d{0,4}+|\[[ARGS\]]{0,5}+)?")
+_NAMED_PREFIX = re.compile(r"(?:functions\.)?([\w-]*+)(?::\d{0,4}+|\[[ARGS\]]{0,5}+|\()?")
 
 
 def opens_call(text: str, tools: Collection[str]) -> bool:

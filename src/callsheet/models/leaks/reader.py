@@ -48,6 +48,7 @@ _STRIPPED_HEADER = re.compile(
     r"(?:\A|assistant)(?:commentary (?P<to>to=functions\.[\w.-]+? ?(?:json)?)(?=\{)"
     r"|(?P<channel>final|analysis))"
 )
+_REMAINS = re.compile(r'</(?:arg_|parameter|function)|"name": ?"([\w-]++)')
 _QUOTE_SIGN = re.compile(
     r"""\\["\\]|(?P<fence>(?:```++|~~~++)[^`~\n]*+\n)|`++|(?P<blank>\n[ \t\r]*+(?=\n))
     |(?P<block>^[ ]{0,3}>|(?<=\n\n)(?:[ ]{4}|\t))|</?(?:code|pre|blockquote)>
@@ -250,8 +251,11 @@ class _Reading:
 
     def lost_opener(self, text: str) -> bool:
         """Whether the text is what is left of a call, of which only the closing tag came."""
+        if not self.has_stray_closer:
+            return False
+        # Not for a mere mention: a model that is told to call again may repeat a write.
         names = self.request.tools.by_name
-        return self.has_stray_closer and ("</" in text or any(name in text for name in names))
+        return any(sign[1] is None or sign[1] in names for sign in _REMAINS.finditer(text))
 
     def bare_calls(self, text: str) -> list[ToolCall]:
         """Calls with no tags, or in a fence. They count only as the whole text, and if sure."""
