@@ -54,6 +54,10 @@ FRAGMENTS = {
     "placeholder, new index": ([(0, "x", "f", "{}"), (1, None, None, A)], [("f", "{}" + A)]),
     "one tool, index always 0, no ids": ([(0, "", "f", A), (0, "", "f", B)], TWICE),
     "the name again at the end": ([(None, "", "f", A), (None, "", "f", "")], ONE),
+    "a new id after a brace": (
+        [(0, "x", "f", '{"a":"}'), (0, "y", "f", '"}')],
+        [("f", '{"a":"}"}')],
+    ),
     "a growing name": ([(0, "x", "get_", ""), (0, None, "get_time", A)], [("get_time", A)]),
     "growing arguments": ([(0, "x", "f", A[:n]) for n in (1, 4, 7, 7)], ONE),
     "nested, then cut": ([(0, "x", "f", A[:5]), (0, None, None, A)], [("f", A[:5] + A)]),
@@ -75,6 +79,14 @@ def test_interleaved_fragments_add_up(calls, random):
     deltas = [piece(i, f"id{i}", "f") for i in range(len(calls))]
     reply = streamed(deltas + [piece(i, arguments=next(parts[i])) for i in order])
     assert [call.raw for call in reply.calls] == ["".join(parts) for parts in calls]
+
+
+def test_a_name_sent_again_under_a_new_id_is_no_call_with_defaults():
+    first, echo = piece(0, "x", "f", A), piece(0, "y", "f", "")
+    assert [call.cut for call in streamed([first, echo]).calls] == [False, True]
+    assert [call.cut for call in streamed([first, echo, piece(0, arguments=B)]).calls] == [
+        False
+    ] * 2
 
 
 def test_a_large_argument_in_small_fragments():

@@ -304,6 +304,8 @@ def test_an_id_is_kept(name, id):
         '<function_calls>tide("Hull")</function_calls>',
         "<tool_call>please look it up</tool_call>",
         "<tool_call>",
+        '{"name": "tide", "port": "Hull"}',
+        '[tide("Hull", 2)]',
         f"I will look.\n{ENVELOPE}\n</tool_call>",
         "tide<arg_key>port</arg_key><arg_value>Hull</arg_value></tool_call>",
         "<｜tool▁calls▁begin｜>",

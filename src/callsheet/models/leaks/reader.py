@@ -11,7 +11,7 @@ from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models.leaks import formats
 from callsheet.models.leaks.copies import Given, identity
 from callsheet.models.leaks.markers import MARKER, OPENING, REASONING, opens_call
-from callsheet.models.leaks.values import past
+from callsheet.models.leaks.values import fields, past
 
 MAX_CALLS = 1024  # each is looked for in the whole history, so their number must be bounded
 
@@ -269,7 +269,7 @@ class _Reading:
             end, calls = 0 if inside.prose else len(text), inside.calls
         else:
             end, calls = formats.read_bare(text)
-        sure = all(call.wire_name in declared and call.raw and not call.error for call in calls)
+        sure = all(self._is_meant(call, text) for call in calls)
         if not sure or not _BARE_END.fullmatch(text, end) or self._copied(text, calls):
             return []
         output = self.request.output
@@ -277,6 +277,15 @@ class _Reading:
         if is_json and output is not None and "name" in output.get("properties", ["name"]):
             return []  # It may be the typed answer.
         return calls
+
+    def _is_meant(self, call: ToolCall, text: str) -> bool:
+        """Whether the text is an attempt at this call, and not data or code that names the tool."""
+        tool = self.request.tools.by_name.get(call.wire_name)
+        if tool is None or not call.error:
+            return tool is not None and bool(call.raw)
+        if beside_name := fields(text).keys() - {"name"}:
+            return beside_name <= set(tool.parameters.get("properties", ()))
+        return text.startswith("[") and call.raw.endswith(")")  # Its arguments have no names.
 
     def _copied(self, body: str, calls: list[ToolCall]) -> bool:
         if len(self.calls) > MAX_CALLS:

@@ -35,12 +35,13 @@ def arguments_of(function: Function) -> str:
 class _Draft:
     """A call whose arguments are still arriving."""
 
-    __slots__ = ("id", "name", "opaque", "parts")
+    __slots__ = ("id", "may_be_echo", "name", "opaque", "parts")
 
     def __init__(self) -> None:
         self.id = self.name = ""
         self.parts: list[str] = []
         self.opaque: Json = {}
+        self.may_be_echo = False  # With no arguments, it may be the last call's name sent again.
 
     @property
     def closed(self) -> bool:
@@ -53,6 +54,7 @@ class _Draft:
 
     def call(self, cut: bool) -> ToolCall:
         parts = self.parts
+        cut |= self.may_be_echo and not parts
         # Some servers send all that there is so far in each fragment. Two such fragments could
         # also be a nested object that was cut, as in `{"a":` and `{"a":1}`.
         if all(later.startswith(part) for part, later in pairwise(parts)) and len(set(parts)) > 2:
@@ -87,6 +89,8 @@ class Calls:
         draft = None if whole else self._continued(fragment.index, wire_id, name, text)
         if draft is None:
             self._drafts.append(draft := _Draft())
+            before = self._latest if fragment.index is None else self._known.get(fragment.index)
+            draft.may_be_echo = not whole and before is not None and before.name == name
         if fragment.index is not None:
             self._known[fragment.index] = draft
         if wire_id and not draft.id:
@@ -119,7 +123,8 @@ class Calls:
         if wire_id and draft.id and wire_id != draft.id:  # A new id.
             if (same := self._known.get(wire_id)) and name in ("", same.name):
                 return same
-            starts = name not in ("", draft.name) or (draft.filled and (name or not text))
+            opens = not text or (name and text.lstrip().startswith(("{", '"{', "`")))
+            starts = name not in ("", draft.name) or (draft.filled and opens)
         elif name and draft.name and name != draft.name:
             starts = bool(draft.parts)  # Else the name itself comes in pieces.
         else:  # Only the name, with an object of its own, can tell a second call of one tool.
