@@ -43,8 +43,7 @@ def main(folder: Path) -> int:
     agent = Agent(model, output=Invoice, journal=".callsheet/extract.db")
     paths, failures = sorted(folder.glob("*.txt")), 0
     with ThreadPoolExecutor(THREADS) as pool:
-        results = pool.map(lambda path: extract(agent, path), paths)
-        for path, result in zip(paths, results, strict=True):
+        for path, result in pool.map(lambda path: (path, extract(agent, path)), paths):
             if isinstance(result, Exception):
                 failures += 1
                 print(f"{path}: {result}", file=sys.stderr)

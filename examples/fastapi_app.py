@@ -9,6 +9,8 @@ curl $API/runs/RUN/approve -b session=sample-manager -d '{"calls": ["CALL"]}'
 RUN and CALL are `id` and `pending[0].id` of the first answer. The app may restart in between.
 """
 
+import os
+
 from fastapi import FastAPI, Request
 
 from callsheet import Agent, Caller, Context, ToolError, create_app, tool
@@ -38,7 +40,8 @@ async def signed_in(request: Request) -> Caller | None:
     return SESSIONS.get(request.cookies.get("session", ""))
 
 
-agent = Agent(tools=[my_orders, refund], journal=".callsheet/journal.db")
+model = os.environ.get("CALLSHEET_MODEL") or "local"
+agent = Agent(model, [my_orders, refund], journal=".callsheet/journal.db")
 assistant = create_app(agent, auth=signed_in)
 
 # FastAPI doesn't run a mounted app's lifespan, which continues interrupted runs and drains.

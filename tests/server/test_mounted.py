@@ -13,6 +13,7 @@ from callsheet.replay import read_export
 from callsheet.server import sse
 from callsheet.steps import Decided, Noted
 from callsheet.testing import Script, call
+from tests.provider import calls, says
 from tests.server.harness import ROOT, until
 
 ASK = {"question": "Go."}
@@ -29,10 +30,12 @@ def mounted(agent, auth=lambda request: Caller("ann"), **options):
     return TestClient(host)
 
 
-def test_the_example_answers_a_signed_in_user():
+def test_the_example_answers_a_signed_in_user(provider, monkeypatch):
+    monkeypatch.setenv("CALLSHEET_MODEL", "vllm:test")
+    monkeypatch.setenv("VLLM_BASE_URL", provider.url)
+    provider.script(calls(("my_orders", {})), says("A teapot."))
     example = runpy.run_path(str(ROOT / "examples/fastapi_app.py"))
-    model = Script(call("my_orders"), "A teapot.")
-    with example["agent"].override(model=model), TestClient(example["app"]) as client:
+    with TestClient(example["app"]) as client:
         assert client.post("/assistant/api/agent", json=ASK).status_code == 401
         client.cookies["session"] = "sample-ann"
         run = client.post("/assistant/api/agent", json=ASK).json()
