@@ -19,8 +19,9 @@ def run(args: Namespace) -> int:
         raise UsageError('Give a file and one question, in quotes: callsheet run FILE.py "...".')
     with Session(load_agent(args)) as session:
         text = _read_stdin() if words == ["-"] else str(words[0])
+        question: list[str | Image] = [text, *map(Image.from_file, args.image)]
         ended = session.ask(
-            [text, *map(Image.from_file, args.image)],
+            question,
             quiet=args.json,
             id=args.id,
             thread=args.thread,
