@@ -61,4 +61,4 @@ class Call(Struct, frozen=True):
     def __repr__(self) -> str:
         state = self.outcome or ("waiting" if self.waiting else "open")
         result = "" if self.result is None else f": {self.result!r:.80}"
-        return f"<Call {self.id} {self.name}({self.json:.200}) {state}{result}>"
+        return f"<Call {self.id} {self.name}({self.arguments!s:.200}) {state}{result}>"

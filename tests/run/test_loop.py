@@ -359,3 +359,11 @@ def test_whatever_a_model_sends_each_call_gets_one_result_and_the_run_ends(repli
     asked = [one.wire_id for m in history if isinstance(m, Reply) for one in m.calls]
     assert [m.wire_id for m in history if isinstance(m, ToolResult)] == asked
     assert len(set(asked)) == len(asked) and all(asked)
+
+
+async def test_waiting_under_rpm_does_not_use_up_the_deadline(provider):
+    provider.default = says("Hi")
+    agent = Agent(provider.model(rpm=120), limits=Limits(run_seconds=1.5))
+    await Agent(provider.model()).run("Import what a request needs")
+    runs = await asyncio.gather(*(agent.run("Go") for _ in range(6)))
+    assert {run.answer for run in runs} == {"Hi"}

@@ -4,6 +4,11 @@ import asyncio
 import heapq
 import threading
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
+
+# Told for how many seconds a request will wait, so that its run can stop its clock meanwhile.
+on_wait: ContextVar[Callable[[float], None] | None] = ContextVar("on_wait", default=None)
 
 
 class Pace:
@@ -23,6 +28,8 @@ class Pace:
             else:
                 turn = max(now, self._next)
                 self._next = turn + self._gap
+        if turn > now and (tell := on_wait.get()):
+            tell(turn - now)
         try:
             await asyncio.sleep(turn - now)
         except asyncio.CancelledError:

@@ -71,6 +71,7 @@ class Drive:
         self.limits = record.state.opened.limits
         self.loop = asyncio.get_running_loop()
         self.deadline = 0.0  # on the loop's clock
+        self.excused = 0.0  # seconds, in this round
         self.stop: Stop | None = None
         self.bell = asyncio.Event()  # rung when a call ends, and to stop
         self.wire_ids = record.past.wire_ids(record.state)
@@ -94,6 +95,13 @@ class Drive:
         self.bell.set()
         if self._timer and not self._timer.expired():
             self._timer.reschedule(0)
+
+    def excuse(self, seconds: float) -> None:
+        """Move the deadline by a wait that is none of the run's doing."""
+        self.deadline += seconds
+        self.excused += seconds
+        if self._timer and not self._timer.expired() and not self.stop:
+            self._timer.reschedule(self.deadline)
 
     async def unless_halted(self, work: Callable[[], Awaitable[T]]) -> T | None:
         """Await the work, or give None as soon as the run is stopped or out of time."""

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from callsheet.errors import CallsheetError, ModelError, UsageError
 from callsheet.messages import Request
+from callsheet.models.pace import on_wait
 from callsheet.run import spans
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive, admit, log
@@ -72,7 +73,8 @@ async def ask(drive: Drive) -> None:
     await record.commit()
     request, prefix = next_request(drive)
     sink = drive.say if drive.kit.streamed else None
-    drive.asked, drive.drafts, began = True, [], time.monotonic()
+    drive.asked, drive.drafts, drive.excused, began = True, [], 0.0, time.monotonic()
+    pacing = on_wait.set(drive.excuse)
     try:
         with spans.chat(model, sink is not None) as span:
             reply = await drive.unless_halted(lambda: model.complete(request, sink))
@@ -80,10 +82,12 @@ async def ask(drive: Drive) -> None:
     except (ModelError, UsageError) as error:
         record.add(fail(drive, error if isinstance(error, ModelError) else ModelError(str(error))))
         return
+    finally:
+        on_wait.reset(pacing)
     if reply:
         drive.kit.checked.clear()
         admit(reply, drive.kit, drive.caller, drive.wire_ids)
-        record.add(Replied(reply, prefix, time.monotonic() - began))
+        record.add(Replied(reply, prefix, max(time.monotonic() - began - drive.excused, 0)))
 
 
 def next_request(drive: Drive) -> tuple[Request, str]:

@@ -24,12 +24,12 @@ def judge(drive: Drive, reply: Reply) -> Ended | Noted:
     def fail(kind: FailureKind, message: str, stopped_by: str | None = None) -> Ended:
         return Ended("failed", kind, message, stopped_by=stopped_by or state.stopped_by)
 
-    def correct(problem: str, summary: str) -> Ended | Noted:
+    def correct(problem: str, summary: str, detail: str = "") -> Ended | Noted:
         if state.stopped_by:
             return out_of(state.stopped_by)
         if state.corrections < CORRECTIONS:
             return Noted("correction", problem)
-        return fail("output", f"{summary}, even after {CORRECTIONS} corrections. {problem}")
+        return fail("output", f"{summary}, even after {CORRECTIONS} corrections. {detail}".strip())
 
     if reply.finish == "refused":
         return fail("refused", "The model refused to answer, or its provider filtered the reply.")
@@ -47,7 +47,7 @@ def judge(drive: Drive, reply: Reply) -> Ended | Noted:
         answer = shape.check(reply.text)
         if isinstance(answer, Invalid):
             problem = f"That answer is not valid: {answer.message} Reply with only the right JSON."
-            return correct(problem, "The model gave no valid answer")
+            return correct(problem, "The model gave no valid answer", answer.message)
         drive.answer = answer
     return Ended("done", stopped_by=state.stopped_by)
 

@@ -292,7 +292,8 @@ class Runner:
             id, source = after.id, self.journal or after.journal
             if type(after.journal) is Memory and self.journal:
                 raise UsageError(
-                    f"Run {id} was made with no journal, so this agent can't follow it."
+                    f"Run {id} was made with no journal, so this agent can't follow it. "
+                    "Ask with its `messages` and the new question instead."
                 )
         else:
             id, source = after, self.store

@@ -146,7 +146,7 @@ class Run(Generic[T]):
     def __repr__(self) -> str:
         detail: Any = {"done": self.text, "waiting": self.pending}.get(self.status, self.error)
         shown = "" if detail is None else f": {detail!r:.300}"
-        counts = f"{len(self._state.calls)} calls, {self.usage.total_tokens} tokens"
+        counts = f"calls: {len(self._state.calls)}, tokens: {self.usage.total_tokens}"
         return f"<Run {self.id} {self.status} ({counts}){shown}>"
 
 
