@@ -45,7 +45,9 @@ services:
   worker:
     <<: *callsheet
     command: [worker, /app/tools.py]
-    environment: *settings
+    environment:
+      <<: *settings
+      CALLSHEET_METRICS_PORT: "9464" # For a Prometheus in this network. It is not published.
     healthcheck: { disable: true } # The image's check is for a server.
     deploy: { replicas: 2 }
 

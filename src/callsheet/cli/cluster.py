@@ -7,6 +7,8 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
+from prometheus_client import start_http_server
+
 from callsheet.agent import Agent
 from callsheet.cli.loading import load_agent
 from callsheet.errors import UsageError
@@ -35,7 +37,7 @@ def handing_over(args: Namespace) -> Extra:
 def worker(args: Namespace) -> int:
     temporal = _temporal(args)
     settings = Settings(pool=args.pool or Settings().pool, drain_seconds=args.drain or 0)
-    work = _work(_agent(args), temporal, settings)
+    work = _work(_agent(args), temporal, settings, args)
     allow_many_connections()
     if find_spec("uvloop"):
         import uvloop
@@ -46,7 +48,7 @@ def worker(args: Namespace) -> int:
     return 0
 
 
-async def _work(agent: Agent[Any], temporal: Temporal, settings: Settings) -> None:
+async def _work(agent: Agent[Any], temporal: Temporal, settings: Settings, args: Namespace) -> None:
     # It serves no requests here. It names the servers' runners, and logs runs as they do.
     service = Service(agent, lambda request: None, settings)
     runner, stop, loop = service.runner, asyncio.Event(), asyncio.get_running_loop()
@@ -56,6 +58,8 @@ async def _work(agent: Agent[Any], temporal: Temporal, settings: Settings) -> No
         await runner.toolbox.open()
         if runner.model:
             await runner.model.prepare()
+        if args.metrics_port is not None:
+            _serve_metrics(service, args.host, args.metrics_port)
         telemetry.log_to_stderr()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
@@ -63,6 +67,18 @@ async def _work(agent: Agent[Any], temporal: Temporal, settings: Settings) -> No
         await Worker(runner, {service.plain_name: service.runner_named(service.plain_name)}).work(
             client, temporal.queue, stop, pool=settings.pool, drain_seconds=settings.drain_seconds
         )
+
+
+def _serve_metrics(service: Service, host: str, port: int) -> None:
+    try:
+        if not 0 <= port < 2**16:  # The resolver would wrap it round to another port.
+            raise ValueError("a port is from 0 to 65535")
+        server, _ = start_http_server(port, host, service.telemetry._registry)
+    except (OSError, ValueError) as error:
+        raise UsageError(
+            f"Can't listen on {host}:{port}: {error}. Choose another --metrics-port or --host."
+        ) from None
+    print(f"Metrics on port {server.server_port} of {host}", flush=True)
 
 
 def _agent(args: Namespace) -> Agent[Any]:

@@ -208,6 +208,8 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     worker = command("worker", "cluster.worker", "drive the runs that a cluster's servers admit")
     _agent(worker)
     _temporal(worker)
+    worker.setting("--metrics-port", "serve Prometheus metrics here", type=int, metavar="PORT")
+    worker.setting("--host", "the address for the metrics, which need no key", "127.0.0.1")
 
     # argparse takes positional words only up to the first flag, so gather those after it.
     args, rest = root.parse_known_args(argv)
