@@ -2,7 +2,9 @@ from decimal import Decimal
 
 from playwright.async_api import expect
 
+from callsheet import tool
 from callsheet.testing import call
+from callsheet.tools.toolbox import Toolbox
 from tests.console.person import button, in_browser, link, sign_in
 
 pytestmark = in_browser
@@ -78,7 +80,10 @@ async def test_a_person_records_what_became_of_unknown_outcomes(site, page):
         await page.keyboard.press("Enter")
         await expect(page.locator(".verdict")).to_have_count(done)
     assert [site.ann.run(run["id"])["calls"][0]["late_outcome"] for run in runs] == ["failed", "ok"]
-    await link(page, "Runs").click()
+    await link(page, "View run").first.click()
+    await page.locator(".timeline summary", has_text="ship").click()
+    await expect(page.locator(".timeline")).to_contain_text("Checked by owner")
+    await page.locator(".sidebar").get_by_role("link", name="Runs").click()
     await expect(page.locator("a.run-row")).to_have_count(2)
     await link(page, "Approvals").click()
     await expect(page.get_by_text("Nothing needs you")).to_be_visible()
@@ -92,3 +97,44 @@ async def test_it_works_under_a_prefix_with_the_hosts_cookie_and_no_key(site, pa
     await button(page, "Approve").click()
     await expect(page.locator(".answer")).to_have_text("It is paid.")
     await expect(button(page, "Sign out")).to_have_count(0)
+
+
+async def test_a_call_that_a_deploy_changed_is_approved_again(site, page, monkeypatch):
+    @tool(approval=True)
+    def pay(account: int, amount: Decimal, memo: str = "urgent") -> str:
+        """Pay money to an account."""
+        site.effects.append(memo)
+        return "Paid."
+
+    run = site.ask("Pay.", call("pay", account=1, amount=5), "It is paid.")
+    await sign_in(page, run["url"], "manager-key")
+    await expect(page.locator(".arguments")).to_contain_text('"none"')
+    monkeypatch.setattr(site.agent.runner, "toolbox", Toolbox([pay]))
+    await button(page, "Approve").click()
+    await page.get_by_text("Its arguments before").click()
+    await expect(page.locator(".arguments")).to_contain_text(['"urgent"', '"none"'])
+    assert not site.effects
+    await button(page, "Approve").click()
+    await expect(page.locator(".answer")).to_have_text("It is paid.")
+    assert site.effects == ["urgent"]
+
+
+async def test_a_megabyte_of_argument_is_shown_whole_and_leaves_the_buttons_near(site, page):
+    memo = "lorem 你好😀 " * 60_000 + "x" * 9000
+    site.ask("Pay.", call("pay", account=1, amount=5, memo=memo))
+    await page.set_viewport_size({"width": 1280, "height": 1000})
+    await sign_in(page, "/#/approvals", "manager-key")
+    await expect(button(page, "Approve")).to_be_in_viewport()
+    assert await page.locator(".arguments pre").text_content() == f'"{memo}"'
+
+
+async def test_a_run_that_is_deleted_while_open_goes_away(site, page):
+    await sign_in(page, "/#/tools", "ann-key")
+    await expect(page.locator(".tool").first).to_be_visible()
+    for address, words in {"chat/t": "Ask the agent", "runs/{id}": "Not found"}.items():
+        run = site.ask("Pay.", call("pay", account=1, amount=5), thread="t")
+        await page.goto("/#/" + address.format(**run))
+        await expect(page.locator(".decision")).to_be_visible()
+        site.ann.delete(f"/api/runs/{run['id']}").raise_for_status()
+        await expect(page.get_by_role("heading", name=words)).to_be_visible()
+        await expect(page.locator(".decision")).to_have_count(0)

@@ -41,6 +41,12 @@ export const runPath = (id) => `runs/${encodeURIComponent(id)}`;
 
 export const readRun = (id, signal) => read(runPath(id), { signal });
 
+/** Read a run again. It is undefined if it has been deleted since. */
+export const rereadRun = (id, signal) =>
+  readRun(id, signal).catch((error) => {
+    if (error.status !== 404) throw error;
+  });
+
 export const listRuns = (filters, signal) => read(`runs?${query(filters)}`, { signal });
 
 /** Continue a run, with or without decisions. It goes on whatever becomes of this page. */

@@ -26,6 +26,9 @@ export function stateOf(run, call) {
 export const argumentsOf = (run, call) =>
   stepsOf(run, "held", call).at(-1)?.arguments ?? stringify(call.arguments);
 
+export const learnedBy = (late) =>
+  late?.by ? t("Checked by {name}", { name: late.by }) : t("Learned later");
+
 export function callDetails(run, call) {
   const invalid = call.outcome === "invalid";
   const repairs = call.repairs.map((repair) => tag(repair, "busy"));
@@ -44,7 +47,7 @@ export function callDetails(run, call) {
         [t("What the model was told"), images > 0 && tag(t("Images: {count}", { count: images }))],
         block(call.result),
       ),
-    call.late !== null && labelled(t("Learned later"), block(call.late)),
+    call.late !== null && labelled(learnedBy(stepsOf(run, "late", call).at(-1)), block(call.late)),
   );
 }
 

@@ -66,6 +66,7 @@ export default {
   // Deciding
   "A waiting call runs only once a person approves it, with exactly these arguments.":
     "等待中的调用经人批准后才会执行，参数与此处所示完全一致。",
+  "About {count} characters. Scroll for all.": "约 {count} 个字符，滚动查看全部。",
   "An invisible character": "不可见字符",
   "Answered by {name}": "{name} 已提供结果",
   "Approve": "批准",
@@ -80,6 +81,7 @@ export default {
   "It happened": "已生效",
   "It started, but nobody knows whether it took effect. Look in the system that it writes to.":
     "操作已开始，但无法确定是否生效。请到它写入的系统中核实。",
+  "Its arguments before": "此前的参数",
   "No arguments.": "无参数。",
   "Nobody signed in": "匿名",
   "Nothing needs you": "暂无待办",

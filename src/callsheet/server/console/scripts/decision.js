@@ -1,9 +1,17 @@
 // The card on which a person approves or denies a call, or says what became of an unknown one.
 
 import { may, news, resume } from "./api.js";
-import { argumentsOf, isPending, isUnchecked, pendingOf, stateOf, stepsOf } from "./calls.js";
-import { fill, h, icon } from "./dom.js";
-import { argumentTable, reveal } from "./exact.js";
+import {
+  argumentsOf,
+  isPending,
+  isUnchecked,
+  learnedBy,
+  pendingOf,
+  stateOf,
+  stepsOf,
+} from "./calls.js";
+import { fill, fold, h, icon } from "./dom.js";
+import { argumentTable, inPieces, reveal } from "./exact.js";
 import { t } from "./language.js";
 import { badge, button, isSend, runLink, when } from "./widgets.js";
 
@@ -19,6 +27,8 @@ function card(run, call, { me, refresh, full }) {
   const unknown = call.outcome === "unknown";
   const since = stepsOf(run, unknown ? "result" : "held", call).at(-1).at;
   const declared = run.steps[0].declarations.tools.find(({ name }) => name === call.name);
+  const earlier = isPending(run, call) && stepsOf(run, "held", call).at(-2)?.arguments;
+  const changed = earlier && earlier !== argumentsOf(run, call);
   const footer = h("footer");
 
   async function decide(decisions) {
@@ -50,7 +60,7 @@ function card(run, call, { me, refresh, full }) {
       "dl.grounds",
       h("dt", t("Asked by")),
       h("dd", h("strong", reveal(run.caller ?? t("Nobody signed in"))), " · ", when(since)),
-      full && run.question && [h("dt", t("Question")), h("dd.asked", run.question)],
+      full && run.question && [h("dt", t("Question")), h("dd.asked", inPieces(run.question))],
       h("dt", unknown ? t("What to check") : t("Why it waits")),
       h(
         "dd",
@@ -61,6 +71,10 @@ function card(run, call, { me, refresh, full }) {
           : whyOf(call),
       ),
     ),
+    changed &&
+      fold(".aside", [icon("chevron-right"), t("Its arguments before")], () =>
+        argumentTable(earlier),
+      ),
     footer,
   );
 }
@@ -130,7 +144,6 @@ export function decidedBy({ approved, by, reason, result }) {
 
 function verdictOf(run, call) {
   const [late, decided] = ["late", "decided"].map((kind) => stepsOf(run, kind, call).at(-1));
-  if (late)
-    return `${late.by ? t("Checked by {name}", { name: late.by }) : t("Learned later")} · ${late.text}`;
+  if (late) return `${learnedBy(late)} · ${late.text}`;
   return decided ? decidedBy(decided) : t("The run was stopped.");
 }

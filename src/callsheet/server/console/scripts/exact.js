@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { isStructure, membersOf, tokensOf } from "./json.js";
-import { t } from "./language.js";
+import { number, t } from "./language.js";
 
 // Controls, direction marks, odd spaces, fillers and unassigned characters.
 const HIDDEN = /((?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
@@ -15,9 +15,18 @@ export function reveal(text) {
   });
 }
 
+const LONG = 4000; // characters
+const PIECE = new RegExp(`[^]{1,${LONG}}(?:\\s|$)|[^]{1,${LONG}}`, "gu");
+const MOST_TOKENS = 20_000; // Past this, a node for each token is too slow.
+
+/** Laying out a megabyte as one paragraph freezes the page. Only the pieces in view are laid out. */
+export const inPieces = (text, show = String) =>
+  text.length > LONG ? text.match(PIECE).map((piece) => h("span.piece", show(piece))) : show(text);
+
 /** Valid JSON text, indented and coloured. `show` is `reveal` for arguments. */
 function indented(text, show) {
   const tokens = tokensOf(text);
+  if (tokens.length > MOST_TOKENS) return inPieces(text, show);
   const opens = (token) => token === "{" || token === "[";
   const closes = (token) => token === "}" || token === "]";
   let depth = 0;
@@ -29,11 +38,12 @@ function indented(text, show) {
     if (token === ":") return ": ";
     const kind = tokens[at + 1] === ":" ? "key" : token.startsWith('"') ? "string" : "literal";
     const readable = kind === "literal" ? token : JSON.stringify(JSON.parse(token)); // 北, not \u5317
-    return h(`bdi.${kind}`, { dir: "ltr" }, show(readable));
+    return h(`bdi.${kind}`, { dir: "ltr" }, inPieces(readable, show));
   });
 }
 
-export const verbatim = (text, show = String) => h("pre.code", { tabindex: 0 }, show(text));
+export const verbatim = (text, show = String) =>
+  h("pre.code", { tabindex: 0 }, inPieces(text, show));
 
 export const block = (text, show = String) =>
   isStructure(text) ? h("pre.code", { tabindex: 0 }, indented(text, show)) : verbatim(text, show);
@@ -42,9 +52,14 @@ export const block = (text, show = String) =>
 export function argumentTable(text) {
   const rows = membersOf(text).map(([name, value]) => {
     const shown = value.startsWith('"')
-      ? h("span.string", reveal(`"${JSON.parse(value)}"`))
+      ? h("span.string", inPieces(`"${JSON.parse(value)}"`, reveal))
       : indented(value, reveal);
-    return h("div", h("dt", reveal(name)), h("dd", shown));
+    const count = number(value.length.toPrecision(2));
+    const scrolling = value.length > LONG && [
+      h("pre.code", { tabindex: 0 }, shown),
+      h("p.muted", t("About {count} characters. Scroll for all.", { count })),
+    ];
+    return h("div", h("dt", reveal(name)), h("dd", scrolling || shown));
   });
   return rows.length ? h("dl.arguments", rows) : h("p.muted", t("No arguments."));
 }

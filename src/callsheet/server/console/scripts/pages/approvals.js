@@ -1,7 +1,7 @@
 // The inbox. A card keeps its place once decided, and new ones come last,
 // so that another call never slides under a pointer that is about to approve.
 
-import { listRuns, news, readRun } from "../api.js";
+import { listRuns, news, rereadRun } from "../api.js";
 import { isPending, isUnchecked } from "../calls.js";
 import { decisionEntry } from "../decision.js";
 import { h, sync } from "../dom.js";
@@ -67,11 +67,7 @@ function tray(title, filter, belongs) {
     const left = [...runs.values()]
       .filter((run) => !found.has(run.id) && isOpen(run))
       .map(({ id }) => id);
-    const read = (id) =>
-      readRun(id, signal).catch((error) => {
-        if (error.status !== 404) throw error;
-        runs.delete(id);
-      });
+    const read = async (id) => (await rereadRun(id, signal)) ?? void runs.delete(id);
     for (const run of (await Promise.all([...changed, ...left].map(read))).filter(Boolean)) {
       runs.set(run.id, run);
       for (const call of run.calls)

@@ -15,7 +15,7 @@ export async function chatPage({ me, id, signal }) {
   const thread = id || `chat-${randomName()}`;
   const threads = threadList({ me, signal, current: thread });
   const turns = [];
-  const chat = { me, signal, changed };
+  const chat = { me, signal, changed, drop };
   const running = () => turns.filter(({ run }) => run.status === "running");
   const stop = () => Promise.all(running().map((turn) => turn.stop()));
   const box = composer(ask, stop);
@@ -39,6 +39,12 @@ export async function chatPage({ me, id, signal }) {
   function changed() {
     draw();
     threads.refresh().catch(() => {}); // The turn itself tells of a lost server.
+  }
+
+  function drop(turn) {
+    if (turns.includes(turn)) turns.splice(turns.indexOf(turn), 1);
+    turn.node.remove();
+    changed();
   }
 
   async function loadEarlier() {
@@ -69,9 +75,7 @@ export async function chatPage({ me, id, signal }) {
       await turn.begin(response);
       attempt = null;
     } catch (error) {
-      turns.splice(turns.indexOf(turn), 1);
-      turn.node.remove();
-      draw();
+      drop(turn);
       throw error;
     }
   }

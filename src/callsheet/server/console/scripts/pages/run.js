@@ -1,6 +1,6 @@
 // One run: how it ended, what needs a person, and its timeline. It follows a run that goes on.
 
-import { cancel, commands, query, readRun, request, runPath } from "../api.js";
+import { cancel, commands, query, readRun, request, rereadRun, runPath } from "../api.js";
 import { answerOf, endNotice } from "../calls.js";
 import { decisionEntry, needsPerson } from "../decision.js";
 import { fold, h, icon, sync } from "../dom.js";
@@ -19,7 +19,9 @@ export async function runPage({ me, id, signal }) {
   let watching = false;
 
   const refresh = inTurn(async () => {
-    run = await readRun(id, signal);
+    const latest = await (run ? rereadRun : readRun)(id, signal);
+    if (!latest) return dispatchEvent(new Event("hashchange")); // Opening it again says "Not found".
+    run = latest;
     draw();
     if (run.status === "running" && !watching) watch().catch(complain);
   });
@@ -96,16 +98,14 @@ function top(run, me, refresh) {
 function figures(run) {
   const filtered = (filters, text) => text && h("a", { href: `#/runs?${query(filters)}` }, text);
   const { caller, thread, usage } = run;
+  const tokens = t("{input} in · {output} out", {
+    input: number(usage.input_tokens),
+    output: number(usage.output_tokens),
+  });
   return facts([
     [t("Started"), moment(run.opened)],
     [t("Working time"), duration(clockOf(run).total)],
-    [
-      t("Tokens"),
-      t("{input} in · {output} out", {
-        input: number(usage.input_tokens),
-        output: number(usage.output_tokens),
-      }),
-    ],
+    [t("Tokens"), !run.steps[0].direct && tokens],
     [t("Caller"), filtered({ caller }, caller)],
     [t("Thread"), filtered({ caller, thread }, thread)],
   ]);
@@ -118,10 +118,11 @@ function given(run) {
   const { instructions, question, declarations, limits, output } = run.steps[0];
   const parts = () => [
     instructions && labelled(t("Instructions"), verbatim(instructions)),
-    labelled(
-      t("Question"),
-      question.length === 1 ? verbatim(run.question) : block(stringify(question)),
-    ),
+    question.length > 0 &&
+      labelled(
+        t("Question"),
+        question.length === 1 ? verbatim(run.question) : block(stringify(question)),
+      ),
     labelled(t("Tools"), block(stringify(declarations.tools))),
     output && labelled(t("Answer schema"), block(stringify(output))),
     labelled(t("Limits"), block(stringify(limits))),

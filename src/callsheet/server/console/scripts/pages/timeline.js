@@ -27,10 +27,10 @@ export function timelineEntries(run) {
   const clock = clockOf(run);
   const calls = new Map(run.calls.map((call) => [call.id, call]));
   let round = 0;
-  const rows = run.steps.flatMap((step) => {
+  const rows = run.steps.flatMap((step, at) => {
     if (step.kind === "noted") return [noteRow(step)];
     if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status))
-      return [endRow(step)];
+      return [endRow(step, run.steps[at - 1])];
     if (step.kind !== "replied") return [];
     const made = step.reply.calls.map(({ id }) => calls.get(id));
     const below = made.flatMap((call) => [...waitRows(run, call), callRow(run, call)]);
@@ -152,10 +152,12 @@ function noteRow({ n, at, why, text }) {
   };
 }
 
-function endRow({ n, at, status, failure, message }) {
+/** A request that failed for good is no step, so its attempts are the time since the one before. */
+function endRow({ n, at, status, failure, message }, before) {
   const look = lookOf(status);
   const details = failure && (() => h("div.call-details", verbatim(message)));
-  return { key: n, ...look, name: failure ? failureOf(failure) : look.label, began: at, details };
+  const time = failure === "provider" ? { began: before.at, seconds: at - before.at } : { began: at };
+  return { key: n, ...look, name: failure ? failureOf(failure) : look.label, ...time, details };
 }
 
 function axis({ total }) {

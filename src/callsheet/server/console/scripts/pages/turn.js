@@ -1,11 +1,11 @@
 // One question and its answer in the chat. It is drawn from events while the run goes on,
 // and from the run's steps once it has stopped.
 
-import { cancel, readRun } from "../api.js";
+import { cancel, rereadRun } from "../api.js";
 import { answerOf, argumentsOf, callDetails, endNotice, stateOf } from "../calls.js";
 import { decisionEntry, needsPerson } from "../decision.js";
 import { fold, h, icon, sync } from "../dom.js";
-import { argumentLine, reveal } from "../exact.js";
+import { argumentLine, inPieces, reveal } from "../exact.js";
 import { duration, number, t } from "../language.js";
 import { follow, inTurn } from "../live.js";
 import { markdown } from "../markdown.js";
@@ -20,10 +20,10 @@ export class Turn {
   #named = Promise.withResolvers();
   #reply = h("div.reply", { "aria-live": "polite" });
 
-  /** `chat` has `me`, `signal`, and `changed`, which is called when the run starts or stops. */
+  /** `chat` has `me`, `signal`, `drop`, and `changed`, for when the run starts or stops. */
   constructor(run, chat) {
     this.chat = chat;
-    this.node = h("article.turn", h("p.said", run.question), this.#reply);
+    this.node = h("article.turn", h("p.said", inPieces(run.question)), this.#reply);
     this.#show(run);
   }
 
@@ -33,7 +33,8 @@ export class Turn {
 
   refresh = inTurn(async () => {
     if (this.#following || !this.run.id) return;
-    const run = await readRun(this.run.id, this.chat.signal);
+    const run = await rereadRun(this.run.id, this.chat.signal);
+    if (!run) return this.chat.drop(this);
     if (run.status !== "running" && run.steps.length === this.run.steps.length) return;
     this.#show(run);
     this.chat.changed();
