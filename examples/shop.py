@@ -1,6 +1,6 @@
 """Order support on a SQLite database of sample orders. Refunds past 50.00 wait for a manager.
 
-callsheet run examples/shop.py "Refund order 2 in full" --model local
+callsheet run examples/shop.py "For order 2, refund 8900 cents." --model local
 callsheet runs approve examples/shop.py RUN --model local
 callsheet serve examples/shop.py --model local
 """
@@ -35,13 +35,13 @@ def transaction(path: str) -> Iterator[sqlite3.Connection]:
 
 
 def find(db: sqlite3.Connection, order: int) -> dict:
-    if not (row := db.execute(ORDER, (order,)).fetchone()):
+    if not (row := db.execute(ORDER, (str(order),)).fetchone()):
         raise ToolError(f"There is no order {order}.")
     return dict(row)
 
 
 @tool(read_only=True)
-def get_order(ctx: Context[str], order: Annotated[int, Field(gt=0, lt=2**63)]) -> dict:
+def get_order(ctx: Context[str], order: int) -> dict:
     """Look up an order: its item, what was paid and what was refunded."""
     with transaction(ctx.deps) as db:
         return find(db, order)
@@ -58,7 +58,7 @@ def over_the_limit(ctx: Context[str], cents: int) -> bool:
 @tool(approval=over_the_limit, idempotent=True)
 def refund(
     ctx: Context[str],
-    order: Annotated[int, Field(gt=0, lt=2**63)],
+    order: int,
     cents: Annotated[int, Field(gt=0)],
 ) -> str:
     """Pay money back for an order.

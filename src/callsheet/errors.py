@@ -53,6 +53,7 @@ class ModelError(CallsheetError):
         self.retryable = retryable
         self.status = status
         self.retry_after = retry_after
+        self.retries: tuple[str, ...] = ()  # the faults before this one, as in `Reply.retries`
 
 
 class RunFailed(CallsheetError):

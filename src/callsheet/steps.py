@@ -118,6 +118,7 @@ class Ended(Stamp):
     message: str = ""  # never the provider's own words, which can quote a key
     retryable: bool = False  # for a cancelled run: only because its caller went away
     stopped_by: str | None = None
+    retries: tuple[str, ...] = ()  # the faults before the one that ended it
 
 
 Step = Opened | Replied | Held | Decided | Started | Result | Late | Noted | Ended

@@ -367,3 +367,9 @@ async def test_waiting_under_rpm_does_not_use_up_the_deadline(provider):
     await Agent(provider.model()).run("Import what a request needs")
     runs = await asyncio.gather(*(agent.run("Go") for _ in range(6)))
     assert {run.answer for run in runs} == {"Hi"}
+
+
+async def test_a_failed_run_keeps_its_retries():
+    with pytest.raises(RunFailed) as failure:
+        await Agent(Script(fail(429), fail(503), retries=1)).run("Go")
+    assert failure.value.run.steps[-1].retries == ("openai-chat:script: provider 429",)

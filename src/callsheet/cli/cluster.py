@@ -73,7 +73,7 @@ def _serve_metrics(service: Service, host: str, port: int) -> None:
     try:
         if not 0 <= port < 2**16:  # The resolver would wrap it round to another port.
             raise ValueError("a port is from 0 to 65535")
-        server, _ = start_http_server(port, host, service.telemetry._registry)
+        server, _ = start_http_server(port, host, service.telemetry.registry)
     except (OSError, ValueError) as error:
         raise UsageError(
             f"Can't listen on {host}:{port}: {error}. Choose another --metrics-port or --host."

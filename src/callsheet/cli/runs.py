@@ -218,5 +218,5 @@ def _lines(step: Step, calls: dict[str, Call]) -> list[tuple[str, str]]:
         case Noted():
             return [(step.why, step.text)]
         case Ended():
-            return [(step.status, step.message)]
+            return [*(("retried", fault) for fault in step.retries), (step.status, step.message)]
     return [("started", step.call)]

@@ -136,7 +136,11 @@ class Model:
     async def complete(self, request: Request, sink: Sink | None = None) -> Reply:
         """One usable reply, after any retries and fallbacks. It is streamed if there is a sink."""
         attempts = _Attempts(sink)
-        reply = await self._persist(request, attempts)
+        try:
+            reply = await self._persist(request, attempts)
+        except ModelError as error:
+            error.retries = attempts.faults
+            raise
         reply.retries += attempts.faults
         if attempts.usage is not None:
             reply.usage += attempts.usage

@@ -132,4 +132,4 @@ def fail(drive: Drive, error: ModelError) -> Ended:
     drive.fault = error
     status = f" (status {error.status})" if error.status else ""
     message = f"{FAULTS.get(error.kind, 'The request to the model failed')}{status}."
-    return Ended("failed", error.kind, message, error.retryable)
+    return Ended("failed", error.kind, message, error.retryable, retries=error.retries)

@@ -21,7 +21,7 @@ class Telemetry:
     def __init__(self) -> None:
         from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-        registry = self._registry = CollectorRegistry()
+        registry = self.registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def counter(name: str, about: str, *labels: str) -> Counter:
@@ -62,6 +62,8 @@ class Telemetry:
             self._result(state, step)
         elif isinstance(step, Ended):
             self._runs(step.status, step.failure or "").inc()
+            if step.retries:  # Each reads "model: fault".
+                self._retries(step.retries[0].rpartition(": ")[0]).inc(len(step.retries))
             fields = {
                 "run": state.id,
                 "caller": state.opened.caller,
@@ -77,7 +79,7 @@ class Telemetry:
         from prometheus_client import CollectorRegistry, generate_latest, multiprocess
 
         if not (folder := os.environ.get(SHARED)):
-            return generate_latest(self._registry)
+            return generate_latest(self.registry)
         import psutil
 
         for file in Path(folder).glob("gauge_livesum_*.db"):

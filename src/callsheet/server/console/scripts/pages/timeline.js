@@ -46,6 +46,11 @@ export function timelineEntries(run) {
   ];
 }
 
+const attempts = (retries) =>
+  retries.length > 0 && labelled(t("Failed attempts"), verbatim(retries.join("\n")));
+const retried = (retries) =>
+  retries.length > 0 && tag(t("Retries: {count}", { count: retries.length }), "warn");
+
 function modelRow({ n, at, seconds, reply }, round) {
   const { usage, retries } = reply;
   const details = () =>
@@ -59,7 +64,7 @@ function modelRow({ n, at, seconds, reply }, round) {
         [t("Reasoning"), usage.reasoning_tokens && number(usage.reasoning_tokens)],
         [t("Finish"), reply.finish],
       ]),
-      retries.length > 0 && labelled(t("Failed attempts"), verbatim(retries.join("\n"))),
+      attempts(retries),
       reply.reasoning && labelled(t("Reasoning"), verbatim(reply.reasoning)),
       reply.text && labelled(t("Text"), verbatim(reply.text)),
     );
@@ -73,7 +78,7 @@ function modelRow({ n, at, seconds, reply }, round) {
       output: number(usage.output_tokens),
     }),
     tags: [
-      retries.length > 0 && tag(t("Retries: {count}", { count: retries.length }), "warn"),
+      retried(retries),
       reply.finish === "cut" && tag(t("Cut short"), "bad"),
     ],
     began: at - seconds,
@@ -153,11 +158,11 @@ function noteRow({ n, at, why, text }) {
 }
 
 /** A request that failed for good is no step, so its attempts are the time since the one before. */
-function endRow({ n, at, status, failure, message }, before) {
+function endRow({ n, at, status, failure, message, retries }, before) {
   const look = lookOf(status);
-  const details = failure && (() => h("div.call-details", verbatim(message)));
+  const details = failure && (() => h("div.call-details", verbatim(message), attempts(retries)));
   const time = failure === "provider" ? { began: before.at, seconds: at - before.at } : { began: at };
-  return { key: n, ...look, name: failure ? failureOf(failure) : look.label, ...time, details };
+  return { key: n, ...look, name: failure ? failureOf(failure) : look.label, ...time, tags: [retried(retries)], details };
 }
 
 function axis({ total }) {
