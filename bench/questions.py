@@ -2,8 +2,8 @@
 
     python bench/questions.py [--model local] [--calling native react] [--set test] [--show]
 
-A question is right if exactly the wanted calls ran and the answer holds the fact. The questions
-and their labels were written by a model. Tune prompts on `--set dev` only.
+A question is right if exactly the wanted calls ran and the answer holds the fact, so a held write
+is wrong. The questions and their labels were written by a model. Tune prompts on `--set dev` only.
 """
 
 import argparse
@@ -207,8 +207,7 @@ async def main() -> None:
     rows = [["Calling", *groups, "Right, and in its language", "Seconds"]]
     rows.append(["---"] * len(rows[0]))
     for calling in options.calling:
-        # Nobody is here to approve a doubted write, so none is held.
-        model = Model(options.model, calling=calling, max_tokens=200, min_confidence=0)
+        model = Model(options.model, calling=calling, max_tokens=200)
         started = time.monotonic()
         async with Agent(model, TOOLS, limits=Limits(rounds=4)) as agent:
             marks = {case: await ask(agent, case, options.show) for case in cases}

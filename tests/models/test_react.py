@@ -128,6 +128,11 @@ def test_only_the_answer_is_text(text, answer):
     assert ResetEvent() not in by_character(text)
 
 
+def test_the_real_question_may_be_repeated():
+    reply = read(f"Question: When?\nThought: Ask.\n{ACTION}", asking("When?"))
+    assert runnable(reply) == TIDE
+
+
 def test_the_answer_streams_as_it_comes():
     events = by_character("Thought: Easy.\nFinal Answer: a b\n")
     assert events == [ReasoningEvent("Easy."), TextEvent("a"), TextEvent(" b")]
@@ -156,6 +161,9 @@ def test_plain_prose_is_the_answer(text):
         "Thought: Ask.\nAction:",
         "Thought: I need to use the tide tool to look it up.\nFinal Answer: At noon.",
         "Thought: 我需要使用 tide 工具。\nFinal Answer: 中午。",
+        "Thought: 我需要使用 tide 工具来查询潮汐。\nFinal Answer: 中午。",
+        "Question: Is it raining?",
+        "Question: Is it raining?\nThought: Easy.\nFinal Answer: No.",
         "Thought: Done.\nFinal Answer:",
         f"Action Input: {ARGS}",
         "Thought: Ask.\nObservation: noon\nFinal Answer: At noon.",
@@ -275,7 +283,7 @@ async def test_a_run_switches_to_react_recovers_and_gives_a_typed_answer(provide
 
 
 PIECES = [*ACTIONS, "Thought:", "Action:", "Action Input:", "Final Answer:", "Observation:", "**"]
-PIECES += ["```", "now", "search", "<think>", "</think>", *'\n {}".a']
+PIECES += ["Question:", "```", "now", "search", "<think>", "</think>", *'\n {}".a']
 
 
 @given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join), st.data())

@@ -59,11 +59,21 @@ Observation: {"copies": 7}
 Thought: 我已经得到结果。
 Final Answer: 《三体》还有 7 本。
 
+Question: 把 2 箱苹果寄到杭州。
+Thought: 我需要使用 send_parcel 工具。
+Action: send_parcel
+Action Input: {"item": "苹果", "boxes": 2, "to": "杭州"}
+Observation: {"sent": true}
+Thought: 我已经得到结果。
+Final Answer: 2 箱苹果已经寄往杭州。
+
 Question: 电话是谁发明的？
 Thought: 这是常识，不需要工具。
 Final Answer: 电话是贝尔发明的。"""
-_REMINDER = "\n\n(If that answers the question, write your Final Answer.)"
-_CHINESE_REMINDER = "\n\n（请用中文写 Final Answer。）"
+_REMINDER = (
+    "\n\n(If a part of the question is left, write the next Action. Else write your Final Answer.)"
+)
+_CHINESE_REMINDER = "\n\n（请根据这个结果，用中文写 Final Answer。）"
 _ANSWER = "Use no tool now. Give your Final Answer, in the language of the question."
 _CHINESE_ANSWER = "现在不要使用工具，请直接用中文回答问题。"
 _NO_SUCH_TOOL = "\n\nIf none of the tools fits, give your Final Answer from what you know."

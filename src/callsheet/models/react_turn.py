@@ -39,9 +39,11 @@ _FENCE_LINE = re.compile(r"^[ \t]*+```\w*+[ \t\r]*+$", re.MULTILINE)
 # A thought of one clause, in the words that the prompt's examples lead to.
 _PLAN = re.compile(
     r"(?:I need to use(?: the)?(?: tool)?|我需要使用) ?`?([\w-]++)"
-    r"(?:`?(?: tool)? to (?!.* but )[^.,;]*+|`? tool|`? ?工具)?[.。]?",
+    r"(?:`?(?: tool)? to (?!.* but )[^.,;]*+|`? tool|`? ?工具(?:来[^，。；]*+)?)?[.。]?",
     re.ASCII,
 )
+# A small model may go on with the examples, and answer a question of its own.
+_QUESTION = re.compile(r"\s*+Question:(.*+)\s*+(?:Thought:|\Z)")
 _NOTHING = ("none", "null", "n/a", "无", "無")
 
 
@@ -58,6 +60,8 @@ def read_turn(text: str, request: Request, *, whole: bool) -> Turn:
     """`whole` says that the model ended the text itself."""
     if _BLOB.match(text) and request.output is None:
         return _read_action(text, (0, 0), request, whole) or Turn(answer=text.strip())
+    if (asked := _QUESTION.match(text)) and not Given(request).holds(asked[1]):
+        return Turn(correction=f"Write no question of your own. {FORM}")
     thoughts, at, indent = [], 0, len(text) - len(text.lstrip())
     in_form = False  # Without a Thought, a line such as "Action: buy milk" may be plain prose.
     is_json = request.output is not None and text.lstrip().startswith(("{", "[", '"'))
