@@ -11,10 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from callsheet import Agent
 from callsheet.errors import JournalError, UsageError
 from callsheet.journal import sqlite
 from callsheet.journal.stores import open_store
 from callsheet.steps import Ended, Result
+from callsheet.testing import Script
 from tests.journal.samples import finished, opened, sql, stamped, until
 
 
@@ -135,3 +137,10 @@ assert "psycopg" not in sys.modules
     done = subprocess.run([sys.executable, "-Xdev", "-c", program], capture_output=True, timeout=8)
     assert (done.returncode, done.stderr) == (0, b"")
     assert sorted(contents(tmp_path)) == ["runs.db", "runs.db-lock"]
+
+
+async def test_a_lone_runs_own_commits_still_get_checkpointed(tmp_path):
+    async with Agent(Script(*["Done."] * 1000), journal=tmp_path / "lone.db") as agent:
+        for _ in range(1000):
+            await agent.run("Go")
+        assert (tmp_path / "lone.db-wal").stat().st_size < 8 * 2**20

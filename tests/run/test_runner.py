@@ -155,7 +155,8 @@ async def test_a_slow_first_download_can_be_cancelled_and_a_bug_ends_the_run():
         async def prepare(self):
             await asyncio.sleep(30)
 
-    agent = Agent(Downloading(), journal=":memory:")
+    (model := Downloading()).name = "local"
+    agent = Agent(model, journal=":memory:")
     await agent.runner.start("Go", id="a")
     assert (await agent.cancel("a")).status == "cancelled"
     with pytest.raises(AssertionError, match="no reply"):

@@ -41,6 +41,10 @@ class SqlStore(Store, Generic[C]):
     def announce(self, db: C, counts: list[tuple[str, int]]) -> None:
         """Within their transaction, tell other processes of new steps."""
 
+    def append_at_once(self, one: writing.Append) -> bool:
+        """Commit on the calling thread, if nothing can make that wait. Else the writer does."""
+        return False
+
     def scrub(self, db: C, deleted: int) -> None:
         """Remove the traces of deleted rows."""
 
@@ -65,8 +69,11 @@ class SqlStore(Store, Generic[C]):
     async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
         if not steps:
             return
+        one = writing.Append.of(steps, sync)
+        if self.append_at_once(one):
+            return
         try:
-            await self.writer.together(self._commit, writing.Append.of(steps, sync))
+            await self.writer.together(self._commit, one)
         except asyncio.CancelledError:
             self._left += 1
             raise

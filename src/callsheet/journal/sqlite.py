@@ -17,9 +17,12 @@ from callsheet.journal.lockfile import LockFile, close_unused
 from callsheet.journal.migrations import applied, migrate
 from callsheet.journal.sql import SqlStore
 from callsheet.journal.worker import Chore
+from callsheet.journal.writing import Append
 
 BUSY = 10.0  # seconds to wait for another process
 POLL = 0.05
+SMALL = 16_384  # bytes
+TURNS = 64
 REWRITE_PAGES = 8192  # 32 MB
 GATE = 0  # the byte of the lock file that a writer holds
 
@@ -35,9 +38,10 @@ class Gate:
 
     def __init__(self, locks: LockFile) -> None:
         self.locks = locks
+        self.patience = BUSY
 
     def __enter__(self) -> None:
-        self.locks.wait_for(GATE, BUSY)
+        self.locks.wait_for(GATE, self.patience)
 
     def __exit__(self, *error: object) -> None:
         self.locks.release(GATE)
@@ -71,6 +75,21 @@ class SqliteConnection(Connection):
             self.raw.execute("BEGIN IMMEDIATE")
             yield
 
+    @contextmanager
+    def hurried(self) -> Iterator[None]:
+        """Within the block a lock that is taken is an error at once, and nothing checkpoints."""
+        self._set_patience(0, checkpoint_pages=0)
+        try:
+            yield
+        finally:
+            self._set_patience(BUSY, checkpoint_pages=1000)
+
+    def _set_patience(self, seconds: float, checkpoint_pages: int) -> None:
+        if isinstance(self.gate, Gate):
+            self.gate.patience = seconds
+        self.raw.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        self.raw.execute(f"PRAGMA wal_autocheckpoint = {checkpoint_pages}")
+
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
@@ -87,6 +106,7 @@ class SqliteStore(SqlStore[SqliteConnection]):
         super().__init__(str(self.path), Chore(self._poll, lambda: self.listeners, POLL))
         self._held: dict[str, tuple[LockFile, int]] = {}
         self._told: dict[str, int] = {}
+        self._appends = 0
 
     def connect(self) -> SqliteConnection:
         path = self.path.resolve()  # Every name of the file must lead to the same lock file.
@@ -132,6 +152,29 @@ class SqliteStore(SqlStore[SqliteConnection]):
         if held := self._held.pop(run, None):
             locks, number = held
             locks.release(number)
+
+    def append_at_once(self, one: Append) -> bool:
+        """Waking the writer costs more than a small commit, and a lone run has no group to join.
+
+        What can wait for the disk or a lock is left to the writer. So are two appends in every
+        `TURNS`: one may checkpoint, and the next then starts the log anew.
+        """
+        self._appends += 1
+        quick = not one.sync and sum(map(len, one.bodies)) < SMALL and self._appends % TURNS > 1
+        if not quick or len(self._held) > 1 or not self.writer.busy.acquire(blocking=False):
+            return False
+        try:
+            if (db := self.writer.connection) is None:
+                return False
+            with db.hurried():
+                [refusal] = self._commit(db, [one])
+        except (sqlite3.Error, OSError):  # The writer waits for the lock, or explains the fault.
+            return False
+        finally:
+            self.writer.busy.release()
+        if refusal:
+            raise refusal
+        return True
 
     def listen(self, run: str, listener: Listener) -> None:
         super().listen(run, listener)

@@ -49,7 +49,7 @@ class Live:
         self._loop = asyncio.get_running_loop()
         self._stop: Stop | None = None
         self._driving = self._over = False
-        self._news = asyncio.Event()
+        self._news, self._ended = asyncio.Event(), asyncio.Event()
         self._early: list[Draft] = []  # drafts that follow steps which are not yet read
         self._inbox = Inbox()
         if since is not None:
@@ -60,10 +60,11 @@ class Live:
     async def wait(self) -> Run[Any]:
         """The run once it has stopped, even if it failed. Cancelling this leaves the run."""
         try:
-            return await asyncio.shield(self.task)
+            await self._ended.wait()
         except asyncio.CancelledError:
             await self.leave()
             raise
+        return self.task.result()
 
     def __aiter__(self) -> Self:
         self.task.add_done_callback(self._inbox.wake)
@@ -117,6 +118,7 @@ class Live:
                 )
         finally:
             journal.unlisten(self.id, self._hear)
+            self._ended.set()  # A turn of the event loop sooner than the task's own callbacks.
         if self._stop == "suspend" and record.state.status == "running":
             raise Suspended(f"Run {self.id} was suspended, as its agent closed. It can be resumed.")
         if self.drive:

@@ -32,7 +32,8 @@ FAULTS = {
 
 async def advance(drive: Drive) -> None:
     record = drive.record
-    if drive.kit.model:  # A first download has a clock of its own.
+    if drive.kit.model and drive.kit.model.name.startswith("local"):
+        # Its first download has a clock of its own.
         drive.deadline = drive.loop.time() + PREPARE_SECONDS
         await drive.unless_halted(drive.kit.model.prepare)
     drive.deadline = drive.loop.time() + drive.limits.run_seconds - record.state.seconds
