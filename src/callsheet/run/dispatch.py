@@ -149,11 +149,10 @@ async def _hold(
 
     def held(reason: HoldReason, why: str) -> Held | Result:
         if drive.kit.unattended:
-            return refused("it needs a person's approval, and nobody can give that here")
+            return rules.refused(
+                call, "it needs a person's approval, and nobody can give that here"
+            )
         return Held(call.id, reason, why, shown)
-
-    def refused(why: str) -> Result:
-        return Result(call.id, "refused", f"{call.name} was not run: {why}.")
 
     if call.approved:
         changed = call.json != shown
@@ -161,15 +160,15 @@ async def _hold(
     try:
         needed = checked.tool.approval and await _ask_approval(drive, call, checked)
     except ToolError as error:
-        return refused(str(error).rstrip("."))
+        return rules.refused(call, str(error).rstrip("."))
     except Exception as error:
         log.exception("The approval function of %r raised, in run %r.", call.name, drive.state.id)
-        return refused(f"its approval check raised {type(error).__name__}")
+        return rules.refused(call, f"its approval check raised {type(error).__name__}")
     if drive.halted:
         return None
     twin = rules.twin(drive.state, drive.record.past, call, digest)
     if twin and not twin.write:
-        return refused("the same call already waits for approval. Tell the user so")
+        return rules.refused(call, "the same call already waits for approval. Tell the user so")
     if twin and twin.outcome in ("unknown", None):
         return held("unknown", "The same call was made before, and may have taken effect.")
     confidence = drive.state.open[call.id].confidence

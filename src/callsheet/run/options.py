@@ -1,8 +1,10 @@
 """Checks the options of a run, before anything is stored."""
 
 from callsheet.context import Caller
-from callsheet.errors import UsageError
+from callsheet.errors import IdTaken, UsageError
+from callsheet.run.question import same_question
 from callsheet.run.view import Run
+from callsheet.steps import Opened
 from callsheet.tools.toolbox import Toolbox
 
 NAME_CHARS = 512
@@ -33,3 +35,19 @@ def read_choice(choice: str | None, toolbox: Toolbox, caller: Caller | None) -> 
         return str(name)
     choices = ", ".join(["auto", "none", *(["required"] if names else []), *names[:20]])
     raise UsageError(f"tool_choice can't be {choice!r:.60}. It may be: {choices}.")
+
+
+def check_same_run(opened: Opened, wanted: Opened, system: str) -> None:
+    """A known id must come with the request that it was first given with."""
+    for what, same in (
+        ("caller", opened.caller == wanted.caller),
+        ("agent", opened.agent == wanted.agent),
+        ("question", same_question(opened.question, wanted.question)),
+        ("system text", opened.instructions.endswith(system)),
+        ("set of client tools", opened.client_tools == wanted.client_tools),
+        ("tool_choice", opened.tool_choice == wanted.tool_choice),
+        ("thread", opened.thread == wanted.thread),
+        ("output type", opened.output == wanted.output),
+    ):
+        if not same:
+            raise IdTaken(f"The id {wanted.run!r} was already used with another {what}.")

@@ -28,6 +28,10 @@ def refusal(state: State, call: Call) -> Result | None:
         why = f"it gave the same result {REPEATS} times. Use that result, or try something else"
     else:
         return None
+    return refused(call, why)
+
+
+def refused(call: Call, why: str) -> Result:
     return Result(call.id, "refused", f"{call.name} was not run: {why}.")
 
 

@@ -25,10 +25,10 @@ from callsheet.models.model import Model
 from callsheet.run.decisions import FINAL, Decisions
 from callsheet.run.drive import Kit, Middleware, admit, spawn
 from callsheet.run.live import Handover, Live, Role
-from callsheet.run.options import check_options, checked_name, read_choice
+from callsheet.run.options import check_options, check_same_run, checked_name, read_choice
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past
-from callsheet.run.question import Question, read_question, same_question
+from callsheet.run.question import Question, read_question
 from callsheet.run.record import Observer, Record, not_found
 from callsheet.run.state import State
 from callsheet.run.view import Run
@@ -209,7 +209,7 @@ class Runner:
 
     async def get(self, run: Run[Any] | str) -> Run[Any]:
         record = await self.load(run)
-        return Run(record, self._onlooker(record.state).shape)
+        return Run(record, self._shape_for(record.state.opened))
 
     async def drain(self, seconds: float) -> None:
         """Let this event loop's runs finish. After `seconds` they stop, to be resumed later."""
@@ -351,18 +351,7 @@ class Runner:
     ) -> Live:
         record = await self.load(wanted.run)
         opened = record.state.opened
-        for what, same in (
-            ("caller", opened.caller == wanted.caller),
-            ("agent", opened.agent == wanted.agent),
-            ("question", same_question(opened.question, wanted.question)),
-            ("system text", opened.instructions.endswith(system)),
-            ("set of client tools", opened.client_tools == wanted.client_tools),
-            ("tool_choice", opened.tool_choice == wanted.tool_choice),
-            ("thread", opened.thread == wanted.thread),
-            ("output type", opened.output == wanted.output),
-        ):
-            if not same:
-                raise IdTaken(f"The id {wanted.run!r} was already used with another {what}.")
+        check_same_run(opened, wanted, system)
         if record.state.status in ("done", "waiting"):  # Only going on needs the run's own deps.
             opened = replace(opened, needs=())
         elif "*" not in wanted.scopes and (lost := set(opened.scopes) - set(wanted.scopes)):
