@@ -1,6 +1,9 @@
 """What callsheet raises, and the one exception that a tool raises on purpose."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from callsheet.messages import Spent
 
 FailureKind = Literal["auth", "provider", "context", "refused", "timeout", "limit", "output"]
 
@@ -58,6 +61,7 @@ class ModelError(CallsheetError):
         self.status = status
         self.retry_after = retry_after
         self.retries: tuple[str, ...] = ()  # the faults before this one, as in `Reply.retries`
+        self.wasted: tuple[Spent, ...] = ()  # every attempt at the request that was billed
 
 
 class RunFailed(CallsheetError):

@@ -37,12 +37,15 @@ class Image(Struct, frozen=True):
 
 
 class Usage(Struct, frozen=True):
-    """Tokens. `input_tokens` includes the cached ones, and `output_tokens` the reasoning."""
+    """Tokens. `input_tokens` includes those read from the provider's cache (`cached_tokens`) and
+    those written to it (`cache_write_tokens`). `output_tokens` includes the reasoning.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
+    cache_write_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
@@ -54,7 +57,15 @@ class Usage(Struct, frozen=True):
             self.output_tokens + other.output_tokens,
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
+
+
+class Spent(Struct, frozen=True):
+    """The tokens that a provider billed for an attempt whose reply could not be used."""
+
+    model: str  # vendor:name
+    usage: Usage
 
 
 class Declaration(Struct, frozen=True):
@@ -130,6 +141,7 @@ class Reply(Struct, tag_field="type", tag="reply"):
     opaque: Any = None  # the raw turn as JSON values; it goes back only to the same vendor
     correction: str | None = None  # the turn was unreadable: tell the model this, and ask again
     retries: tuple[str, ...] = ()  # the faults before this reply, with none of the provider's text
+    wasted: tuple[Spent, ...] = ()  # the billed attempts before this reply, which `usage` omits
 
 
 class ToolResult(Struct, tag_field="type", tag="result"):

@@ -18,6 +18,7 @@ from callsheet.models.options import check_number, checked_extra, split_name
 from callsheet.models.pace import Pace
 from callsheet.models.protocols.base import Target
 from callsheet.models.route import Route
+from callsheet.models.vendors import PROVIDER_NAMES
 
 log = logging.getLogger("callsheet")
 CALLING = ("auto", "native", "react")
@@ -109,6 +110,12 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self.name!r})"
+
+    @property
+    def provider(self) -> str:
+        """The vendor as OpenTelemetry's GenAI conventions name it, such as `mistral_ai`."""
+        vendor = self.name.partition(":")[0]
+        return PROVIDER_NAMES.get(vendor, vendor)
 
     async def ask(
         self,

@@ -205,3 +205,21 @@ _ROWS = (
     Vendor("local", needs_key=False, choices=("required",)),
 )
 VENDORS = {row.name: row for row in _ROWS}
+
+# The names that OpenTelemetry's GenAI conventions give to providers, where they differ from ours.
+# A provider's regions and protocols share one name.
+PROVIDER_NAMES = {
+    "azure": "azure.ai.openai",
+    "azure-chat": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+    "gemini-chat": "gcp.gemini",
+    "glm-cn": "glm",
+    "kimi": "moonshot_ai",
+    "kimi-cn": "moonshot_ai",
+    "mistral": "mistral_ai",
+    "ollama-cloud": "ollama",
+    "openai-chat": "openai",
+    "openai-responses": "openai",
+    "qwen-cn": "qwen",
+    "xai": "x_ai",
+}
