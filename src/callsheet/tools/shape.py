@@ -19,9 +19,9 @@ from callsheet.errors import ToolError, UsageError
 from callsheet.jsonrepair import Unreadable, read, write
 from callsheet.jsontext import Json, encode
 from callsheet.subschemas import nodes
-from callsheet.tools.checks.fitting import Fitting, Path, canonical, gaps, quote_decimals
-from callsheet.tools.checks.places import DECIMAL, Outline
+from callsheet.tools.checks.coerce import Fitting, Path, canonical, gaps, quote_decimals
 from callsheet.tools.checks.schema import compile_schema, load
+from callsheet.tools.checks.schema_walk import DECIMAL, Outline
 from callsheet.tools.checks.wording import (
     MAX_FAULTS,
     clip,

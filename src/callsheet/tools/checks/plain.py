@@ -8,7 +8,7 @@ import msgspec
 
 from callsheet.jsontext import Json
 from callsheet.subschemas import KINDS
-from callsheet.tools.checks.fitting import Path
+from callsheet.tools.checks.coerce import Path
 
 
 class PlainBuilder:

@@ -16,9 +16,9 @@ from pydantic_core import SchemaError, ValidationError
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.subschemas import nodes
-from callsheet.tools.checks.fitting import Path
-from callsheet.tools.checks.places import DECIMAL
+from callsheet.tools.checks.coerce import Path
 from callsheet.tools.checks.schema import with_plain_root
+from callsheet.tools.checks.schema_walk import DECIMAL
 from callsheet.tools.functions import local_names
 
 

@@ -10,9 +10,9 @@ from jsonschema_rs import ValidationError
 from callsheet.jsonrepair import write
 from callsheet.jsontext import Json
 from callsheet.subschemas import children, listed_values
-from callsheet.tools.checks.fitting import Path
-from callsheet.tools.checks.places import Place
+from callsheet.tools.checks.coerce import Path
 from callsheet.tools.checks.schema import MASK, beside
+from callsheet.tools.checks.schema_walk import Place
 
 MAX_FAULTS = 5
 MAX_STEPS = 20_000

@@ -1,6 +1,6 @@
 """Worker processes for isolated tools. Each runs one call at a time, so it can be killed alone.
 
-Pickles go to a worker on its stdin and come back on its stdout; `worker.py` is the other end.
+Pickles go to a worker on its stdin and come back on its stdout; `child.py` is the other end.
 """
 
 import atexit
@@ -17,15 +17,15 @@ from callsheet.context import Context
 from callsheet.errors import ToolError
 from callsheet.jsontext import Json
 from callsheet.tools.functions import innermost
+from callsheet.tools.isolated.child import kill_tree
 from callsheet.tools.isolated.wire import pickled
-from callsheet.tools.isolated.worker import kill_tree
 from callsheet.tools.threads import in_thread
 
 MAX_IDLE = 4
 log = logging.getLogger("callsheet")
 _START = (
     "import sys; sys.path[:] = sys.argv[1:];"
-    "from callsheet.tools.isolated.worker import serve; serve()"
+    "from callsheet.tools.isolated.child import serve; serve()"
 )
 
 

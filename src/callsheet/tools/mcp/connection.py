@@ -23,7 +23,7 @@ from callsheet.errors import ToolError, UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json
 from callsheet.tools.mcp.config import Server
-from callsheet.tools.mcp.held import Held
+from callsheet.tools.mcp.keepalive import KeepAlive
 from callsheet.tools.mcp.transport import note_statuses, transport
 from callsheet.tools.remote.credentials import secrets_in
 from callsheet.tools.remote.source import MAX_TOOLS, OutcomeUnknown
@@ -56,24 +56,24 @@ class Connection:
         }
         self.secrets = secrets_in(self._headers, settings)
         self.deadlines: list[float] = []  # of the calls under way
-        self._held: Held[Session] | None = None
+        self._kept: KeepAlive[Session] | None = None
         self._in_doubt = False
         self._checking = asyncio.Lock()
 
     async def close(self) -> None:
-        if self._held:
-            await self._held.close()
+        if self._kept:
+            await self._kept.close()
 
     async def session(self) -> Session:
         """A session that is thought to work. If none can be had, UsageError says why."""
         try:
             async with self._checking:
-                if self._held and self._held.alive and not await self._works(self._held):
-                    await self._held.close()
-                if not (self._held and self._held.alive):
-                    self._held = Held(_connect(self._server, self._headers), owner=self)
-                self._in_doubt, held = False, self._held
-            return await held.value()
+                if self._kept and self._kept.alive and not await self._works(self._kept):
+                    await self._kept.close()
+                if not (self._kept and self._kept.alive):
+                    self._kept = KeepAlive(_connect(self._server, self._headers), owner=self)
+                self._in_doubt, kept = False, self._kept
+            return await kept.value()
         except (UsageError, ConnectionAbortedError) as error:
             raise UsageError(hide(str(error), self.secrets)) from None
 
@@ -107,9 +107,9 @@ class Connection:
         finally:
             self.deadlines.remove(ctx.deadline)
 
-    async def _works(self, held: Held[Session]) -> bool:
+    async def _works(self, kept: KeepAlive[Session]) -> bool:
         """Ask first if a call timed out, or if a restart of the server would lose our session."""
-        session = await held.value()
+        session = await kept.value()
         if session.ended.is_set():
             return False
         # A write that timed out is still awaited, for its late result. Only such are risked.

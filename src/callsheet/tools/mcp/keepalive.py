@@ -13,10 +13,10 @@ from callsheet.background import wait_for
 T = TypeVar("T")
 _EXIT_SECONDS = 8  # The MCP SDK takes up to 6.5 to kill a server that won't leave.
 
-_held: set["Held[Any]"] = set()
+_kept: set["KeepAlive[Any]"] = set()
 
 
-class Held(Generic[T]):
+class KeepAlive(Generic[T]):
     """Keeps a context manager open until it is stopped, `owner` is collected, or Python exits.
 
     One task both enters and leaves it, as anyio demands. Use it only on the background loop,
@@ -32,7 +32,7 @@ class Held(Generic[T]):
         self._finalizer.atexit = False
         self._task = loop.create_task(self._hold(context), context=contextvars.Context())
         self._task.add_done_callback(self._ended)
-        _held.add(self)
+        _kept.add(self)
 
     @property
     def ours(self) -> bool:
@@ -63,7 +63,7 @@ class Held(Generic[T]):
             await self._stopped.wait()
 
     def _ended(self, task: asyncio.Task[None]) -> None:
-        _held.discard(self)
+        _kept.discard(self)
         self._finalizer.detach()
         error = None if task.cancelled() else task.exception()
         if not self._entered.done():
@@ -74,8 +74,8 @@ class Held(Generic[T]):
 @atexit.register
 def _close_all() -> None:
     async def close() -> None:
-        closing = asyncio.gather(*(held.close() for held in _held))
+        closing = asyncio.gather(*(kept.close() for kept in _kept))
         await asyncio.wait([closing], timeout=_EXIT_SECONDS)
 
-    if any(held.ours for held in list(_held)):
+    if any(kept.ours for kept in list(_kept)):
         wait_for(close())

@@ -12,7 +12,7 @@ from uuid import UUID
 
 from callsheet.jsonrepair import MAX_DEPTH, Unreadable, read, write
 from callsheet.subschemas import KINDS
-from callsheet.tools.checks.places import Layout, Place
+from callsheet.tools.checks.schema_walk import Layout, Place
 
 Path = tuple[str | int, ...]
 _EXACT = 2**53  # A float holds every integer below this.
