@@ -24,7 +24,7 @@ def with_choice_for(vendor: Vendor, request: Request) -> Request:
         return request
     can_force = "required" in vendor.choices
     request = replace(request, tool_choice="required" if can_force else "auto")
-    if vendor.binds_thinking:  # A change for one round would void that round's thinking.
+    if vendor.binds_thinking:  # Other tools or instructions would void the model's thinking.
         return request
     if choice != "required" and choice in tools.by_name:
         if ("only", choice) not in tools.memo:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-# Told by how many seconds to move the deadline of the run that is asking.
+# A run sets this to a function that moves its deadline by the given seconds.
 on_wait: ContextVar[Callable[[float], None] | None] = ContextVar("on_wait", default=None)
 
 

@@ -17,14 +17,15 @@ from callsheet.models.protocols.sse import EventSplitter
 REPLY_BYTES = 32 * 2**20
 STREAM_BYTES = 256 * 2**20  # Each token comes in a few hundred bytes of framing.
 DEPTH = 128
-LINGER_SECONDS = 0.25  # for the body's end after the stream's, which saves the connection
+LINGER_SECONDS = 0.25  # to wait for the end of a finished stream, so its socket can be reused
 _BLANK = b" \t\r\n" + BOM_UTF8
 
 
 async def receive(
     content: aiohttp.StreamReader, reader: Reader, limit: asyncio.Timeout, stall: float
 ) -> Reply:
-    """Go by what came, since servers mislabel replies and ignore `stream` both ways.
+    """Read a reply. Its first byte says whether it is a stream, since servers mislabel the content
+    type and ignore the request's `stream`.
 
     Each event of a stream moves `limit` to `stall` seconds later.
     """
@@ -75,7 +76,8 @@ async def _streamed(
                         async with asyncio.timeout(LINGER_SECONDS):
                             await content.readany()
                 return reader.finish()
-            # Comments don't count as life. The timer moves now and then, not for every token.
+            # Keep-alive comments don't renew the timeout. Renewing it for every token would
+            # cost CPU, so that happens at most 20 times in each `stall`.
             if events and clock() > renew_at and not limit.expired():
                 renew_at = clock() + stall / 20
                 limit.reschedule(asyncio.get_running_loop().time() + stall * 1.05)

@@ -17,9 +17,9 @@ from callsheet.jsontext import Json
 from callsheet.messages import Reply, Request
 from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
-from callsheet.models.outlet import nobody
 from callsheet.models.pace import Pace
 from callsheet.models.protocols.base import Send, Target
+from callsheet.models.streaming import nobody
 from callsheet.models.vendors import Vendor
 
 log = logging.getLogger("callsheet")

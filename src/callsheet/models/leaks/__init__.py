@@ -1,20 +1,20 @@
 """Recovers the calls and reasoning that a server left in a reply's text.
 
 Only the whole text is ever parsed, so a stream gives the same reply however it is split. While it
-arrives, a gate lets through what is sure to be prose, and the rest follows at the end.
+arrives, `Holdback` passes on what is sure to be prose, and the rest follows at the end.
 """
 
 from callsheet.events import Sink
 from callsheet.messages import Reply, Request
-from callsheet.models.leaks.gate import Gate
+from callsheet.models.leaks.holdback import Holdback
 from callsheet.models.leaks.markers import MARKER, opens_call
 from callsheet.models.protocols.base import Send
 
 
 def recovering_leaks(send: Send) -> Send:
     async def recovering(request: Request, sink: Sink | None) -> Reply:
-        gate = Gate(sink, request) if sink else None
-        reply = await send(request, gate.feed if gate else None)
+        holdback = Holdback(sink, request) if sink else None
+        reply = await send(request, holdback.feed if holdback else None)
         thought = ""
         text = reply.text
         marked = ("<" in text or "[" in text) and MARKER.search(text)
@@ -22,8 +22,8 @@ def recovering_leaks(send: Send) -> Send:
             from callsheet.models.leaks.reader import recover
 
             reply, thought = recover(reply, request)
-        if gate:
-            gate.settle(reply.text, thought)
+        if holdback:
+            holdback.settle(reply.text, thought)
         return reply
 
     return recovering

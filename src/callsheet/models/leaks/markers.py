@@ -1,4 +1,4 @@
-"""The signs that a reply's text may hold more than prose: all that a plain reply pays for."""
+"""Cheap tests of whether a reply's text may hold markup. Only then is the parser imported."""
 
 import re
 from collections.abc import Collection

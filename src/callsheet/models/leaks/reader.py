@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from callsheet.messages import Reply, Request, ToolCall
 from callsheet.models.leaks import formats
-from callsheet.models.leaks.copies import Given, identity
+from callsheet.models.leaks.echoes import Given, identity
 from callsheet.models.leaks.markers import MARKER, OPENING, REASONING, opens_call
 from callsheet.models.leaks.quotation import Quotation
 from callsheet.models.leaks.values import fields, past
@@ -121,7 +121,7 @@ class _Reading:
                 self.quotation.fences or text[end : end + 1] != "\n"
             )
             named = _PAIR_OF_TAGS.search(text, max(self.kept, start - 16), start)
-            # In doubt, it is safer that the calls before it were only drafts.
+            # Calls before a closing tag may be drafts in the reasoning, so they must not run.
             if self.calls or not (quoted or named or self._mentioned(start, end)):
                 return self._was_reasoning(start, end)
             return end
@@ -208,7 +208,7 @@ class _Reading:
         """Whether the text is what is left of a call, of which only the closing tag came."""
         if not self.has_stray_closer:
             return False
-        # Not for a mere mention: a model that is told to call again may repeat a write.
+        # A mere mention of a tag must not count: told to call again, a model may repeat a write.
         names = self.request.tools.by_name
         return any(sign[1] is None or sign[1] in names for sign in _REMAINS.finditer(text))
 

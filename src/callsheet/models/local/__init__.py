@@ -28,7 +28,7 @@ _PATH = "/v1/chat/completions"
 
 
 class Embedded:
-    """One Model's way to a local model. The loaded model itself is shared: see `engine`."""
+    """Sends one Model's requests to a local model, which `engine` loads once for the process."""
 
     def __init__(self, name: str, extra: Json) -> None:
         self._name, self._extra = name, extra

@@ -35,7 +35,7 @@ _DIED = (
 # Our path goes last, so that a program's own secrets.py or json.py shadows nothing there.
 _START = (
     "import sys; sys.path += sys.argv[3:];"
-    "from callsheet.models.local.worker import main; main(*sys.argv[1:3])"
+    "from callsheet.models.local.child import main; main(*sys.argv[1:3])"
 )
 
 

@@ -32,7 +32,7 @@ def resolve(name: str) -> str:
     path = Path(name).expanduser()
     if path.exists():
         return str(path.resolve())
-    # A slip in models/qwen/x.gguf is not a question for the hub.
+    # A mistyped path such as models/qwen/x.gguf looks like a hub name, but must not be sent there.
     if _ON_HUB.fullmatch(name) and not Path(path.parts[0]).is_dir():
         return name
     raise ModelError(

@@ -47,8 +47,8 @@ class Anthropic(Protocol):
         """An `output` that strict decoding can't express raises UsageError: ask for it in words."""
         history, stale = turns.framed(request, target)
         messages = _render(history, target, stale, exact=True)
-        # The last mark writes the cache. The one before it finds the previous round's entry, which
-        # the server would look for only 20 blocks back.
+        # The last two user messages get a cache breakpoint. The last writes the cache. The other
+        # reads the previous round's entry, which Anthropic would seek only 20 blocks back.
         for message in [m for m in messages[-4:] if m["role"] == "user"]:
             message["content"][-1] |= _CACHED
         body = {"model": target.name, "max_tokens": target.max_tokens or MAX_TOKENS}

@@ -66,7 +66,7 @@ class _Usage(Struct, gc=False):
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: Any = None  # read last, since an odd count must not cost the reply
+    usage: Any = None  # decoded apart, so that a malformed count can't spoil the reply
     error: Any = None
     message: Any = None  # Some servers don't wrap their errors.
     detail: Any = None
@@ -174,8 +174,8 @@ class ChatReader(Reader):
         elif not reasons.isdisjoint(_CUT):
             finish = "cut"
         calls = [] if finish == "refused" else self._calls.finish(cut=finish == "cut")
-        # A proxy adds the end marker to a stream that broke, too. Arguments that are cut don't
-        # parse, but ones that never began would pass for a call with none.
+        # A proxy may add [DONE] to a stream that broke. Half-sent arguments then fail to parse, but
+        # a call whose arguments never began would look like a whole call that takes none.
         unproven = self._streamed and not self._settled and not self._usage
         for call in calls:
             call.cut |= unproven and not call.raw

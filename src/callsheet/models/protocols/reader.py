@@ -7,14 +7,14 @@ from msgspec import DecodeError
 from callsheet.events import Sink
 from callsheet.messages import Reply
 from callsheet.models.faults import broken
-from callsheet.models.outlet import Outlet, nobody
 from callsheet.models.protocols.surrogates import Halves
+from callsheet.models.streaming import ReplyStream, nobody
 
 _MALFORMED = (DecodeError, UnicodeDecodeError, RecursionError)
 _BACKSLASH = ord("\\")
 
 
-class Reader(Outlet, ABC):
+class Reader(ReplyStream, ABC):
     """Gathers one reply. Any fault, the provider's own or a malformed reply, raises ModelError."""
 
     ended = False  # set at the end marker, so that a server that then hangs is not waited for

@@ -102,7 +102,7 @@ class Ids:
 
 
 def framed(request: Request, target: Target) -> tuple[Sequence[Message], int]:
-    """The history and its `stale`, made to start and end with the user: a client's may not."""
+    """The history, padded to start and end with the user, and `stale` shifted to match."""
     messages, stale = request.messages, request.stale
     if not messages or isinstance(messages[0], Reply):
         messages, stale = [Prompt(BLANK), *messages], stale + 1

@@ -9,21 +9,21 @@ from msgspec.structs import replace
 from callsheet.events import Delta, ResetEvent, Sink, TextEvent
 from callsheet.messages import Reply, Request, ToolResult
 from callsheet.models.leaks import recovering_leaks
-from callsheet.models.outlet import Outlet
 from callsheet.models.protocols.base import Send
 from callsheet.models.react.prompt import without_tools
 from callsheet.models.react.turn import read_turn
+from callsheet.models.streaming import ReplyStream
 
 _LOOKS = 64  # how often a growing reply is parsed, which keeps the work linear
 
 
 def reacting(send: Send) -> Send:
     async def react(request: Request, sink: Sink | None) -> Reply:
-        gate = _Gate(sink, request) if sink else None
-        reply = await send(without_tools(request), gate.feed if gate else None)
+        holdback = _AnswerHoldback(sink, request) if sink else None
+        reply = await send(without_tools(request), holdback.feed if holdback else None)
         turn = read_turn(reply.text, request, whole=reply.finish == "stop")
-        if gate:
-            gate.settle(turn.answer, turn.thought)
+        if holdback:
+            holdback.settle(turn.answer, turn.thought)
         calls, correction = turn.calls, turn.correction or reply.correction
         if not calls and not (turn.final and turn.answer):
             calls = reply.calls  # written in the model's native format, in spite of the prompt
@@ -50,7 +50,7 @@ def reacting(send: Send) -> Send:
     return choose
 
 
-class _Gate(Outlet):
+class _AnswerHoldback(ReplyStream):
     """Holds a reply back until its Final Answer begins, and then passes that on."""
 
     def __init__(self, sink: Sink, request: Request) -> None:

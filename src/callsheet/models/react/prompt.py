@@ -70,7 +70,7 @@ Final Answer: 2 箱苹果已经寄往杭州。
 Question: 电话是谁发明的？
 Thought: 这是常识，不需要工具。
 Final Answer: 电话是贝尔发明的。"""
-# It names no Action: told that it may write another, SmolLM2 repeated its call.
+# The next text does not mention Action. Told that it may write another, SmolLM2 repeated its call.
 _REMINDER = "\n\n(If that answers the question, write your Final Answer.)"
 _CHINESE_REMINDER = "\n\n（请根据这个结果，用中文写 Final Answer。）"
 _ANSWER = "Use no tool now. Give your Final Answer, in the language of the question."

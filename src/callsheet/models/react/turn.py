@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from callsheet.messages import Request, ToolCall, ToolResult
 from callsheet.models.leaks import values
-from callsheet.models.leaks.copies import Given
+from callsheet.models.leaks.echoes import Given
 
 FORM = (
     'To use a tool, write a line "Action:" with its name, and a line "Action Input:" with a JSON '

@@ -12,7 +12,7 @@ from callsheet.models.leaks.markers import (
     may_open_call,
     opens_call,
 )
-from callsheet.models.outlet import Outlet
+from callsheet.models.streaming import ReplyStream
 
 _HEADERS = ("<|start|>assistant", "<|channel|>final<|message|>")  # harmony's way to the answer
 _OPENERS = (*REASONING, *_HEADERS)
@@ -22,8 +22,8 @@ _LONGEST = max(map(len, _WATCHED))
 _LAST_TAG = re.compile(r"[<\[][^<\[]*\Z")
 
 
-class Gate(Outlet):
-    """Passes prose and reasoning on, and shuts for good at the first sign of a call."""
+class Holdback(ReplyStream):
+    """Passes prose and reasoning on. From the first sign of a call, it holds back all the text."""
 
     def __init__(self, sink: Sink, request: Request) -> None:
         super().__init__(sink)
@@ -63,7 +63,7 @@ class Gate(Outlet):
             self.blank.append(text[: len(text) - len(rest)])
         if rest.startswith(_OPENERS):
             opener = next(filter(rest.startswith, _OPENERS))
-            # One stretch of reasoning is the rule, and stopping there keeps the work linear.
+            # Models reason once in a reply. Holding back a second stretch keeps the work linear.
             if (self.thought and opener in REASONING) or len(rest) > 65_536:
                 self.state = "shut"
                 return ""
@@ -98,7 +98,8 @@ class Gate(Outlet):
         before = text[: marker.start()]
         self.state = "shut"
         if marker[0] == "</think>" and self.blank is not None:
-            # The prompt held the opening tag, unless this one is only being talked about.
+            # Some chat templates put <think> in the prompt, so all the text so far was reasoning.
+            # After a space or quote, or in a code block, the model is only mentioning the tag.
             thought = "".join(self.said) + before
             if not thought.endswith((" ", "`", '"')) and thought.count("```") % 2 == 0:
                 if self.said:

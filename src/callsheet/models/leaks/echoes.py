@@ -1,4 +1,7 @@
-"""Tells a call that the model copied from a question or a result, where anyone could plant one."""
+"""Recognises a call that the model only echoed from a question or a tool's result.
+
+Anyone can plant call markup in a web page or a document, so such an echo must not run.
+"""
 
 import json
 import re
@@ -14,18 +17,18 @@ _LOOSE = (*"\"'`*\u200b", "<|message|>")
 
 
 class Given:
-    """What others wrote in a conversation."""
+    """The text of a conversation that the model did not write: questions and results."""
 
     def __init__(self, request: Request) -> None:
         self._texts = [said.text for said in request.messages if not isinstance(said, Reply)]
         self._tools = request.tools
 
     def holds(self, text: str) -> bool:
-        """Whether the text stands there, however it is spaced, quoted or escaped."""
+        """Whether the given text contains this, however it is spaced, quoted or escaped."""
         return _squeeze(text) in self._squeezed
 
     def marks_up(self, call: ToolCall) -> bool:
-        """Whether the call stands there, in any format and with its keys in any order."""
+        """Whether the given text has this call as markup, in any format and order of keys."""
         return identity(call) in self._calls
 
     @cached_property
@@ -45,7 +48,7 @@ class Given:
 
 
 def identity(call: ToolCall) -> tuple[str, str]:
-    """What two writings of one call have in common."""
+    """A call's name and sorted arguments, which are equal however the call was written."""
     name = call.wire_name.removeprefix("functions.")
     sent = read_object(call.raw)
     try:

@@ -1,4 +1,4 @@
-"""The way that a reply's text and reasoning take to a sink, while the reply is not yet whole."""
+"""Passes a reply's text and reasoning to a sink while the reply is still arriving."""
 
 from callsheet.events import Delta, ReasoningEvent, ResetEvent, Sink, TextEvent
 
@@ -7,8 +7,8 @@ def nobody(delta: Delta) -> None:
     """The sink of a reply that is not streamed."""
 
 
-class Outlet:
-    """Remembers what it passed on, so that the sink can be brought level with the whole reply."""
+class ReplyStream:
+    """Remembers what the sink was sent, so that it can be corrected when the reply is whole."""
 
     def __init__(self, sink: Sink | None) -> None:
         self.sink = sink or nobody
@@ -30,6 +30,7 @@ class Outlet:
         self.sink(ResetEvent())
 
     def settle(self, text: str, thought: str) -> None:
+        """Send what the sink still lacks of the final text. If it was sent other text, reset it."""
         said, sent = "".join(self.said), "".join(self.thought)
         if not text.startswith(said):
             self.take_back()
