@@ -4,11 +4,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
-from callsheet.context import Caller
 from callsheet.errors import UsageError
 from callsheet.messages import Declaration
-from callsheet.tools.menu import Entry, Menu
-from callsheet.tools.names import wire_names
+from callsheet.tools.extended import Extended, taken_names
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox
 
@@ -16,25 +14,14 @@ MAX_CLIENT_TOOLS = 512
 MAX_CLIENT_SECONDS = 1  # of CPU
 
 
-class WithClientTools(Toolbox):
+class WithClientTools(Extended):
     """An open toolbox, and tools that a client runs itself, which are only declared and checked."""
 
     def __init__(self, base: Toolbox, declared: Sequence[Declaration]) -> None:
-        super().__init__(_client_tools(declared))
-        ours, theirs = base._catalogue, self.tools
-        taken = {*ours.named, *(ours.fixed or ())}
-        if clash := next((name for name in theirs if name in taken), None):
+        super().__init__(base, _client_tools(declared))
+        taken = taken_names(base)
+        if clash := next((name for name in self.tools if name in taken), None):
             raise UsageError(f"The tool name {clash!r} is taken. Give yours another.")
-        wires = wire_names(theirs, taken=taken)
-        self._theirs = [Entry(theirs[name], wire) for name, wire in wires.items()]
-        self._base = base
-        self._extended: dict[Menu, Menu] = {}
-
-    def _menu(self, caller: Caller | None) -> Menu:
-        menu = self._base._menu(caller)
-        if menu not in self._extended:
-            self._extended[menu] = menu.extended(self._theirs)
-        return self._extended[menu]
 
     def is_client(self, name: str) -> bool:
         return name in self.tools

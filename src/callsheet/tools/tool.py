@@ -29,6 +29,7 @@ T = TypeVar("T", default=Any)
 class Options(TypedDict, total=False):
     read_only: bool  # It changes nothing, so it may run beside other reads, and run again.
     idempotent: bool  # A write that is safe to run again with the same `ctx.key`.
+    repeatable: bool  # It is meant to be called again with the same arguments, like a key press.
     approval: bool | Callable[..., Any]  # or a function of `ctx` and any of its parameters
     scope: str | None  # what a caller needs to see it
     timeout: float | None  # seconds, in place of Limits.tool_seconds
@@ -39,7 +40,8 @@ class Options(TypedDict, total=False):
 class Tool(Generic[P, R]):
     """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, with no checks."""
 
-    read_only = idempotent = strict = isolated = False
+    read_only = idempotent = repeatable = strict = isolated = False
+    address = ""  # where a source sends this tool's calls; empty for a function of this program
     approval: bool | Callable[..., Any] = False
     scope: str | None = None
     timeout: float | None = None
@@ -62,7 +64,7 @@ class Tool(Generic[P, R]):
         functools.update_wrapper(self, plain, updated=())
         if inner:  # Wrapping or renaming a tool drops none of its rules.
             kept: Any = {key: getattr(inner, key) for key in Options.__annotations__}
-            options = kept | options
+            options, self.address = kept | options, inner.address
             name = inner.name if name is None else name
             description = inner.description if description is None else description
             parameters = inner.parameters if inner._raw and parameters is None else parameters
