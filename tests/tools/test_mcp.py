@@ -11,11 +11,15 @@ from pathlib import Path
 import psutil
 import pytest
 import uvicorn
-from mcp.server.mcpserver import MCPServer
+from hypothesis import given
+from hypothesis import strategies as st
+from mcp.server.mcpserver import Context, MCPServer
 
 from callsheet import Agent, Caller, Image, Limits, Registry, UsageError, mcp
 from callsheet.testing import Script, call
-from callsheet.tools.mcp import connection
+from callsheet.tools.mcp import connection, listing
+from callsheet.tools.mcp import source as mcp_source
+from callsheet.tools.mcp.surrogates import Mender
 from tests.provider import Raw
 from tests.tools import unruly_mcp
 from tests.tools.service import HANG_UP, Service
@@ -280,3 +284,125 @@ async def test_a_server_made_with_the_official_sdk(path):
 def test_the_sdk_is_not_imported_until_it_is_needed():
     program = "import sys, callsheet; callsheet.mcp('x'); sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], cwd=Path.home()).returncode == 0
+
+
+def says(*texts, structured=None):
+    blocks = [{"type": "text", "text": text} for text in texts]
+    return json.dumps({"content": blocks, "structuredContent": structured})
+
+
+@pytest.mark.parametrize("over_http", [False, True])
+async def test_half_an_emoji_costs_only_itself(service, over_http):
+    async with using(service.url if over_http else COMMAND) as run:
+        made = await run("shape", says("\ude00😀 \\ud83d \ud83d", structured={"a": "\ud83d"}))
+    assert (made.outcome, made.result) == ("ok", '\ufffd😀 \\ud83d \ufffd\n{"a":"\ufffd"}')
+
+
+@given(
+    st.lists(st.sampled_from(["\ud83d", "\ude00", "\\", "ud83d", "茶", "\n"])), st.integers(1, 9)
+)
+def test_messages_are_mended_wherever_their_chunks_end(parts, size):
+    text, mender = "".join(parts), Mender()
+    data = json.dumps(text).encode() + b"\n"
+    mended = "".join(mender.decode(data[at : at + size]) for at in range(0, len(data), size))
+    assert json.loads(mended) == text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+async def test_structured_content_is_sent_unless_the_text_repeats_it():
+    async with using() as run:
+        for texts, structured, added in [
+            (["The ticket was made, and the team has been told."], {"id": 7}, '\n{"id":7}'),
+            (['{"id": 7}'], {"id": 7, "queue": "a"}, '\n{"id":7,"queue":"a"}'),
+            (["Made.", '{\n "b": "\\u8336", "a": 1}'], {"a": 1, "b": "茶"}, ""),
+            (["5"], {"result": 5}, ""),
+            (["a", '{"n": 1}'], {"result": ["a", {"n": 1}]}, ""),
+            (["a"], {"content": [{"type": "text", "text": "a"}]}, ""),
+        ]:
+            made = await run("shape", says(*texts, structured=structured))
+            assert made.result == "\n".join(texts) + added
+
+
+def listing_from(path, *names):
+    """A config's entry for a server whose tools are named in a file. It is down without names."""
+    if names:
+        path.write_text(json.dumps(names))
+    return {"command": COMMAND[0], "args": [*COMMAND[1:], str(path)]}
+
+
+async def declared(registry):
+    return [tool.name for tool in (await registry.declared()).tools]
+
+
+async def test_a_server_that_was_down_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "FIRST_PAUSE", 0)
+    up, down = listing_from(tmp_path / "a.json", "pid"), listing_from(tmp_path / "b.json")
+    source = mcp({"a": up, "b": down}, include=["a_pid", "b_echo"], approval="none")
+    async with Registry([source]) as registry:
+        pid = (await registry.execute("a_pid", "{}")).result
+        assert (await declared(registry), source.skipped[0][0]) == (["a_pid"], "b")
+        listing_from(tmp_path / "b.json", "echo")
+        assert (await registry.execute("b_echo", '{"text": "hi"}')).result == "hi"
+        assert ((await registry.execute("a_pid", "{}")).result, source.skipped) == (pid, [])
+
+
+async def test_a_server_that_stays_silent_holds_up_no_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(mcp_source, "PATIENCE", 0.05)
+    program = tmp_path / "later"
+    servers = {"a": listing_from(tmp_path / "a.json", "pid"), "b": {"command": str(program)}}
+    async with Registry([mcp(servers)]) as registry:
+        await declared(registry)
+        program.write_text(f"#!/bin/sh\nexec {shlex.join([*COMMAND, 'mute'])}\n")
+        program.chmod(0o755)
+        async with asyncio.timeout(20):
+            assert await declared(registry) == await declared(registry) == ["a_pid"]
+
+
+async def test_a_changed_list_reaches_every_user_of_the_source_and_takes_no_name(tmp_path):
+    def mine() -> str:
+        return "mine"
+
+    path = tmp_path / "tools.json"
+    entry = listing_from(path, "announce", "old", "banned") | {"disabledTools": ["banned"]}
+    source = mcp({"shop": entry}, approval="none")
+    async with Registry([mine, source]) as first, Registry([source]) as second:
+        assert await declared(second) == ["announce", "old"]
+        listing_from(path, "announce", "new", "mine")
+        await first.execute("announce", "{}")
+        assert await declared(first) == ["mine", "announce", "new"]
+        assert await declared(second) == list(source.listed) == ["announce", "new", "mine"]
+        assert (await first.execute("mine", "{}")).result == "mine"
+
+
+async def test_a_restarted_server_is_listed_again_and_a_dead_one_keeps_its_tools(tmp_path):
+    path = tmp_path / "tools.json"
+    async with Registry([mcp({"a": listing_from(path, "die", "echo")}, approval="none")]) as tools:
+        await tools.execute("die", json.dumps({"text": str(tmp_path / "log")}))
+        path.unlink()
+        assert "Nothing was sent" in (await tools.execute("echo", "{}")).result
+        assert await declared(tools) == ["die", "echo"]
+        listing_from(path, "new")
+        async with asyncio.timeout(10):
+            while await declared(tools) != ["new"]:
+                await asyncio.sleep(0.05)
+
+
+async def test_a_server_of_the_newest_revision_is_asked_to_announce_changes():
+    server = MCPServer("shop")
+
+    @server.tool()
+    async def unlock(ctx: Context) -> None:
+        server.add_tool(lambda: "none", name="invoices")
+        await ctx.notify_tools_changed()
+
+    app = server.streamable_http_app()
+    web = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        serving = asyncio.create_task(web.serve([listener]))
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+        async with Registry([mcp(url, approval="none")]) as registry, asyncio.timeout(10):
+            assert (await registry.execute("unlock", "{}")).outcome == "ok"
+            while await declared(registry) != ["unlock", "invoices"]:
+                await asyncio.sleep(0.02)
+        web.should_exit = True
+        await serving

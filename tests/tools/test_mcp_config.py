@@ -72,3 +72,38 @@ def test_commands_urls_and_files_are_told_apart():
     assert single(r"run a\ b").args == ["a b"]
     assert repr(single("https://me:pw@example.com/key/mcp?key=1")) == "example.com"
     assert single("mcp.json") is single(Path("my servers.JSON")) is None
+
+
+RUN = {"command": "run"}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"mcpServers": {"on": RUN | {"enabled": True, "disabled": False}, "off": RUN | flag}}
+        for flag in ({"enabled": False}, {"isActive": False}, {"disabled": "true"}, {"enabled": 0})
+    ]
+    + [
+        {"mcpServers": {"on": RUN, "off": RUN}, "disabledMcpServers": ["off"]},
+        {"mcpServers": {"on": RUN, "off": RUN}, "mcp": {"excluded": ["off"]}},
+        {"mcpServers": {"on": RUN, "off": RUN}, "mcp": {"allowed": ["on"]}},
+        {"mcp": {"servers": {"on": RUN, "off": {"enabled": False}}}},
+        {"on": RUN, "off": RUN | {"enabled": False}},
+    ],
+)
+def test_a_server_that_is_turned_off_is_left_out(config):
+    assert list(configured(config)) == ["on"]
+
+
+@pytest.mark.parametrize("name", ["shop", "mcp", "servers"])
+def test_servers_may_stand_at_the_top_level(name):
+    far = {"type": "http", "url": "http://127.0.0.1/mcp"}
+    servers = configured({"$schema": "x", name: RUN, "far": far, "typo": {"comand": "run"}})
+    assert list(servers) == [name, "far", "typo"]
+    assert (servers[name].command, servers["far"].url) == ("run", far["url"])
+    assert "either" in str(servers["typo"])
+
+
+def test_a_file_of_another_kind_is_no_config():
+    with pytest.raises(UsageError, match="lists no servers"):
+        configured({"name": "shop", "scripts": {"test": "run"}})

@@ -1,12 +1,14 @@
 """An MCP server of revision 2025-11-25 with no SDK, so that it starts at once and can misbehave.
 
 Run as a program it speaks stdio; its argument is a mode: pages, circle, endless, mute or stubborn.
+Or it is a JSON file that holds the tools' names, without which the server doesn't start.
 """
 
 import json
 import os
 import sys
 import time
+from pathlib import Path
 
 TEXT = {"type": "object", "properties": {"text": {"type": "string"}}}
 PLAIN = ["pid", "env", "die", "hang", "fail", "crash", "refuse", "media", "count", "shape", "a.b"]
@@ -41,6 +43,9 @@ def answer(message, mode=""):
 
 
 def page(start, mode):
+    if mode.endswith(".json"):
+        names = json.loads(Path(mode).read_text())
+        return {"tools": [{"name": n, "description": "\ud83d", "inputSchema": TEXT} for n in names]}
     if mode not in ("pages", "circle", "endless"):
         return {"tools": TOOLS}
     more = start + 5 < len(TOOLS) or mode == "endless"
@@ -61,6 +66,10 @@ def call(name, text, meta):
         step = {"progressToken": meta["progressToken"], "progress": 1, "total": 2, "message": "one"}
         send({"jsonrpc": "2.0", "method": "notifications/progress", "params": step})
         time.sleep(0.05)
+    if name == "announce":
+        send({"jsonrpc": "2.0", "method": "notifications/tools/list_changed"})
+    if name == "shape" and text.startswith("{"):
+        return {"result": json.loads(text)}
     if name == "shape":
         return {"result": {"content": [], "structuredContent": {"n": 1}}}
     text = {"pid": str(os.getpid()), "env": os.environ.get(text, "unset")}.get(name, text)
@@ -74,6 +83,8 @@ def send(message):
 
 if __name__ == "__main__":
     mode = "".join(sys.argv[1:])
+    if mode.endswith(".json") and not Path(mode).exists():
+        sys.exit(1)
     for message in map(json.loads, sys.stdin):
         if "id" in message and mode != "mute":
             send(answer(message, mode))

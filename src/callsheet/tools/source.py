@@ -15,6 +15,10 @@ class Source(ABC):
     async def open(self) -> Sequence["Tool"]:
         """Connect if need be, and give the tools. A source that can't load raises UsageError."""
 
+    def outdates(self, tools: Sequence["Tool"]) -> bool:
+        """Whether `open` may now give other tools than these. Every run asks, so it does no I/O."""
+        return False
+
     @abstractmethod
     async def close(self) -> None:
         """Let go of connections and processes. Calling a tool again connects again."""

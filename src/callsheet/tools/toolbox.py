@@ -2,8 +2,9 @@
 
 import asyncio
 import concurrent.futures
+import logging
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ from callsheet.tools.tool import Tool
 ToolLike = Callable[..., Any] | Tool | Source
 SEARCH_ABOVE = 60
 _NO_SCOPES: frozenset[str] = frozenset()
+log = logging.getLogger("callsheet")
 
 
 class _Catalogue:
@@ -76,8 +78,8 @@ class Toolbox:
         given = list(tools)
         self._search_above = search_above
         self.sources = [item for item in given if isinstance(item, Source)]
-        self.ready = not self.sources  # False while a source has yet to give its tools
-        self._opening: concurrent.futures.Future[Exception | None] | None = None
+        self._loaded: list[Sequence[Tool]] = []  # what each source last gave
+        self._opening: concurrent.futures.Future[Exception | bool] | None = None
         self._lock = threading.Lock()
         self._catalogue = _Catalogue({}, search_above)
         self._add([_as_tool(item) for item in given if not isinstance(item, Source)])
@@ -99,31 +101,63 @@ class Toolbox:
                 tools[tool.name] = tool
             self._catalogue = _Catalogue(tools, self._search_above)
 
+    @property
+    def ready(self) -> bool:
+        """False while a source has yet to give its tools, or may have other ones by now."""
+        if not self.sources:
+            return True
+        if self._opening or not self._loaded:
+            return False
+        given = zip(self.sources, self._loaded, strict=True)
+        return not any(source.outdates(tools) for source, tools in given)
+
     async def open(self) -> None:
-        """Load the sources, once. Whoever asks meanwhile, on any event loop, shares the outcome."""
+        """Load the sources if need be. Whoever asks meanwhile, on any loop, shares the outcome."""
         while not self.ready:
             with self._lock:
-                if self.ready:
-                    return
                 theirs = self._opening
                 opening = self._opening = theirs or concurrent.futures.Future()
             if theirs is None:
                 await self._load(opening)
-            elif error := await asyncio.shield(asyncio.wrap_future(opening)):
-                raise error
+            outcome = await asyncio.shield(asyncio.wrap_future(opening))
+            if isinstance(outcome, Exception):
+                raise outcome
+            if outcome:
+                return
 
-    async def _load(self, opening: "concurrent.futures.Future[Exception | None]") -> None:
-        failure = None  # It stays so if this task is cancelled, and another then takes over.
+    async def _load(self, opening: "concurrent.futures.Future[Exception | bool]") -> None:
+        outcome: Exception | bool = False  # If this task is cancelled, another one takes over.
         try:
             loaded = await _all([source.open() for source in self.sources])
-            self._add(tool for tools in loaded for tool in tools)
-            self.ready = True
+            if not self._loaded:
+                self._add(tool for tools in loaded for tool in tools)
+            elif loaded != self._loaded:
+                self._exchange(loaded)
+            self._loaded, outcome = loaded, True
         except Exception as error:
-            failure = error
-            raise
+            outcome = error
         finally:
             self._opening = None
-            opening.set_result(failure)
+            opening.set_result(outcome)
+
+    def _exchange(self, loaded: list[Sequence[Tool]]) -> None:
+        """Put the sources' new tools in place of their old ones.
+
+        A name stays with its owner, so a server can neither take over another's tool nor fail
+        every later run with a clash.
+        """
+        with self._lock:
+            tools = dict(self._catalogue.tools)
+            for source, before, now in zip(self.sources, self._loaded, loaded, strict=True):
+                owned = {tool.name for tool in before if tools.get(tool.name) is tool}
+                for name in owned - {tool.name for tool in now}:
+                    del tools[name]
+                for tool in now:
+                    if tool.name in tools and tool.name not in owned:
+                        log.warning("%r: skipped %r: Another tool has the name.", source, tool.name)
+                    else:
+                        tools[tool.name] = tool
+            self._catalogue = _Catalogue(tools, self._search_above)
 
     async def close(self) -> None:
         await _all([source.close() for source in self.sources])

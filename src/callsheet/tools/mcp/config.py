@@ -20,6 +20,10 @@ Target = str | Path | Sequence[str | Path] | Mapping[str, Any]
 
 _MAX_BYTES = 256 * 2**10  # json5 reads about 100 KB a second.
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([^{}]+?)(?::-([^{}]*))?\}")
+_ADDRESS_KEYS = ("command", "url", "serverUrl", "httpUrl", "baseUrl")
+# Each program has its own way to turn a server off: a key of its entry, or a list of names.
+_ON_KEYS = ("enabled", "enable", "isActive", "active")
+_OFF_LISTS = ("disabledMcpServers", "disabledMcpjsonServers", "disabledServers", "excluded")
 
 
 class Server(msgspec.Struct, kw_only=True, rename="camel"):
@@ -31,9 +35,13 @@ class Server(msgspec.Struct, kw_only=True, rename="camel"):
     env_file: str = ""
     cwd: str = ""
     url: str = ""
-    server_url: str = ""
+    server_url: str = ""  # Windsurf's name for `url`
+    http_url: str = ""  # Gemini CLI's
+    base_url: str = ""  # Cherry Studio's
     type: str = ""
     headers: dict[str, str] = {}
+    disabled_tools: list[str] = []
+    exclude_tools: list[str] = []
 
     def __repr__(self) -> str:
         """Only the host or the program: paths, queries and arguments often hold keys."""
@@ -70,16 +78,15 @@ def configured(target: Path | Mapping[str, Any]) -> dict[str, Server | UsageErro
     workspace = target.parent if isinstance(target, Path) else Path.cwd()
     in_project = workspace.name in (".vscode", ".cursor")
     workspace = workspace.parent if in_project else workspace
-    if isinstance(config, Mapping) and isinstance(config.get("mcp"), Mapping):
-        config = config["mcp"]  # VS Code's settings.json
-    entries = isinstance(config, Mapping) and (config.get("mcpServers") or config.get("servers"))
-    if not isinstance(entries, Mapping):
-        raise UsageError('The config lists no servers under "mcpServers" or "servers".')
+    config = config if isinstance(config, Mapping) else {}
+    if _is_table(config.get("mcp")):  # The settings.json of VS Code and Gemini CLI has a section.
+        config = {**config, **config["mcp"]}
+    entries = _entries(config)
     inputs = config.get("inputs")
     variables = _Variables(workspace, inputs if isinstance(inputs, list) else [])
     servers: dict[str, Server | UsageError] = {}
     for name, entry in entries.items():
-        if isinstance(entry, Mapping) and entry.get("disabled") is True:
+        if _is_off(name, entry, config):
             continue
         try:
             server = msgspec.convert(variables.fill(entry), Server)
@@ -93,6 +100,41 @@ def configured(target: Path | Mapping[str, Any]) -> dict[str, Server | UsageErro
         except (ValueError, OSError) as error:
             servers[name] = UsageError(str(error))
     return servers
+
+
+def _entries(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    for key in ("mcpServers", "servers"):
+        if _is_table(config.get(key)):
+            return dict(config[key])
+    if any(map(_is_server, config.values())):  # A plugin's .mcp.json has them at the top level.
+        return {
+            name: entry
+            for name, entry in config.items()
+            if isinstance(entry, Mapping) and (name != "mcp" or _is_server(entry))
+        }
+    raise UsageError(
+        'The config lists no servers, under "mcpServers" or "servers" or at its top level.'
+    )
+
+
+def _is_server(value: object) -> bool:
+    return isinstance(value, Mapping) and any(type(value.get(k)) is str for k in _ADDRESS_KEYS)
+
+
+def _is_table(value: object) -> bool:
+    """Whether it is a section of the config, and not a server that has a section's name."""
+    return isinstance(value, Mapping) and bool(value) and not _is_server(value)
+
+
+def _is_off(name: str, entry: object, config: Mapping[str, Any]) -> bool:
+    if any(isinstance(config.get(key), list) and name in config[key] for key in _OFF_LISTS):
+        return True
+    if isinstance(config.get("allowed"), list) and name not in config["allowed"]:
+        return True
+    if not isinstance(entry, Mapping):
+        return False
+    flags = {key: str(entry.get(key)).lower() for key in ("disabled", *_ON_KEYS)}
+    return flags.pop("disabled") in ("true", "1") or not {"false", "0"}.isdisjoint(flags.values())
 
 
 def _read(path: Path) -> Any:
@@ -114,7 +156,7 @@ def _read(path: Path) -> Any:
 
 
 def _checked(server: Server) -> Server:
-    server.url = server.url or server.server_url
+    server.url = server.url or server.server_url or server.http_url or server.base_url
     if bool(server.command) == bool(server.url):
         raise UsageError('A server needs either a "command" or a "url".')
     if server.url and not re.match(r"https?://[^/?#\s]", server.url, re.I):
@@ -149,7 +191,7 @@ class _Variables:
         kind, name, default = found.groups()
         if kind is None and name in self._known:
             return self._known[name]
-        if kind == "input":  # Nobody is there to ask.
+        if kind == "input":  # An editor would prompt for it, so a variable stands in.
             name, default = re.sub(r"\W", "_", name).upper(), self._defaults.get(name)
         value = os.environ.get(name)
         if value is None and default is None:

@@ -5,9 +5,11 @@ happened) and OutcomeUnknown. Everything here runs on the background loop.
 """
 
 import asyncio
+import math
+import threading
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
@@ -30,6 +32,7 @@ from callsheet.tools.remote.source import MAX_TOOLS, OutcomeUnknown
 
 START_SECONDS = 60  # `npx` and `uvx` may have to download the server first.
 PROBE_SECONDS = 3
+MIN_FRESH_SECONDS = 30  # Most servers give their list a `ttlMs` of 0.
 
 
 @dataclass
@@ -38,6 +41,8 @@ class Session:
     tools: list[Any] = field(default_factory=list)  # as the server sent them
     accepted: set[str] = field(default_factory=set)  # the names that the SDK will call
     ended: asyncio.Event = field(default_factory=asyncio.Event)
+    fresh_seconds: float = math.inf  # how long `tools` holds if no change is announced
+    listening: asyncio.Task[None] | None = None
 
     @property
     def modern(self) -> bool:
@@ -45,8 +50,10 @@ class Session:
 
 
 class Connection:
-    def __init__(self, server: Server, headers: dict[str, str]) -> None:
+    def __init__(self, server: Server, headers: dict[str, str], outdated: threading.Event) -> None:
+        """`outdated` is set whenever the server's list of tools may have changed."""
         self._server = server
+        self._outdated = outdated
         self._headers = server.headers | headers
         address = urlsplit(server.url)
         settings = {
@@ -71,11 +78,28 @@ class Connection:
                 if self._kept and self._kept.alive and not await self._works(self._kept):
                     await self._kept.close()
                 if not (self._kept and self._kept.alive):
-                    self._kept = KeepAlive(_connect(self._server, self._headers), owner=self)
+                    if self._kept:  # The server may have been upgraded since the last session.
+                        self._outdated.set()
+                    connecting = _connect(self._server, self._headers, self._outdated)
+                    self._kept = KeepAlive(connecting, owner=self)
                 self._in_doubt, kept = False, self._kept
             return await kept.value()
         except (UsageError, ConnectionAbortedError) as error:
             raise UsageError(hide(str(error), self.secrets)) from None
+
+    async def listed(self) -> Session:
+        """A session whose list of tools is up to date. If none can be had, UsageError says why."""
+        session = await self.session()
+        if self._outdated.is_set():
+            self._outdated.clear()
+            statuses = note_statuses()
+            try:
+                async with asyncio.timeout(START_SECONDS):
+                    await _list_tools(session, self._outdated)
+            except Exception as error:
+                self._in_doubt = True
+                raise UsageError(hide(_explain(error, statuses), self.secrets)) from None
+        return session
 
     async def call(self, name: str, arguments: Json, read: bool, ctx: Context) -> CallToolResult:
         async def progress(progress: float, total: float | None, message: str | None) -> None:
@@ -108,11 +132,13 @@ class Connection:
             self.deadlines.remove(ctx.deadline)
 
     async def _works(self, kept: KeepAlive[Session]) -> bool:
-        """Ask first if a call timed out, or if a restart of the server would lose our session."""
+        """Whether to keep a session. The server is probed after a call has timed out, and also
+        before each use of an older HTTP session, which a restart of the server would have lost."""
         session = await kept.value()
         if session.ended.is_set():
             return False
-        # A write that timed out is still awaited, for its late result. Only such are risked.
+        # Replacing the session would break off its calls. That is accepted only for writes that
+        # have timed out already, and are awaited just for their late results.
         if any(deadline > time.time() for deadline in self.deadlines):
             return True
         if not (self._in_doubt or self.deadlines or (self._server.url and not session.modern)):
@@ -132,7 +158,9 @@ class Connection:
 
 
 @asynccontextmanager
-async def _connect(server: Server, headers: dict[str, str]) -> AsyncIterator[Session]:
+async def _connect(
+    server: Server, headers: dict[str, str], outdated: threading.Event
+) -> AsyncIterator[Session]:
     session = Session()
 
     async def keep_listing(message: Any, send: Any) -> Any:
@@ -145,21 +173,31 @@ async def _connect(server: Server, headers: dict[str, str]) -> AsyncIterator[Ses
         return {**result, "tools": shown}
 
     session.client = Client(
-        transport(server, headers, session.ended),
+        transport(server, headers, session.ended, outdated),
         middleware=[keep_listing],
         validate_tool_results=False,
     )
     statuses = note_statuses()
     try:
         async with asyncio.timeout(START_SECONDS) as starting, session.client:
-            await _list_tools(session)
+            await _list_tools(session, outdated)
             starting.reschedule(None)
             yield session
     except Exception as error:
         raise UsageError(f"{server!r} can't be used. {_explain(error, statuses)}") from None
+    finally:
+        if session.listening:
+            session.listening.cancel()
 
 
-async def _list_tools(session: Session) -> None:
+async def _list_tools(session: Session, outdated: threading.Event) -> None:
+    announces = getattr(session.client.server_capabilities.tools, "list_changed", False)
+    if session.modern and announces and (not session.listening or session.listening.done()):
+        subscribed = asyncio.Event()
+        session.listening = asyncio.create_task(_listen(session.client, subscribed, outdated))
+        with suppress(TimeoutError):
+            await asyncio.wait_for(subscribed.wait(), PROBE_SECONDS)
+    session.tools, session.accepted = [], set()
     cursor = None
     seen: set[str | None] = set()
     while cursor not in seen:
@@ -169,6 +207,23 @@ async def _list_tools(session: Session) -> None:
         page = await session.client.list_tools(cursor=cursor)
         session.accepted |= {tool.name for tool in page.tools}
         cursor = page.next_cursor or None
+        if session.modern:
+            session.fresh_seconds = max(page.ttl_ms / 1000, MIN_FRESH_SECONDS)
+
+
+async def _listen(client: Client, subscribed: asyncio.Event, outdated: threading.Event) -> None:
+    """Since 2026-07-28 a server announces changes only to subscribers. `transport` notes them."""
+    note_statuses()  # Keep this request's status out of the listing's.
+    with suppress(Exception):  # Without a subscription, the list still expires by its `ttlMs`.
+        try:
+            async with client.listen(tools_list_changed=True) as changes:
+                subscribed.set()
+                async for _ in changes:
+                    pass
+        finally:
+            if subscribed.is_set():  # The stream has ended, so a change could now go unheard.
+                outdated.set()
+            subscribed.set()
 
 
 def is_named(tool: Any) -> bool:

@@ -1,4 +1,4 @@
-"""MCP servers as a source: their listings become tools, and their results what a model reads."""
+"""MCP servers as a source: their listings become tools, and are kept up to date."""
 
 import asyncio
 import os
@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.background import in_background
 from callsheet.context import Context
-from callsheet.errors import Doubtful, UsageError
+from callsheet.errors import UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json, encode
-from callsheet.messages import Image
 from callsheet.tools.mcp.config import Server, Target, configured, single
-from callsheet.tools.remote.source import IMAGE_TYPES, Function, Offer, RemoteSource
+from callsheet.tools.mcp.content import content_of
+from callsheet.tools.mcp.listing import Listing
+from callsheet.tools.remote.source import Function, Offer, RemoteSource
 
 if TYPE_CHECKING:
     from callsheet.tools.mcp.connection import Connection
 
 _MAX_CONNECTIONS = 64
+PATIENCE = 3  # seconds that a run waits for a new list; a slower one serves a later run
 
 
 class MCPSource(RemoteSource):
@@ -33,17 +35,43 @@ class MCPSource(RemoteSource):
             self._config, label = Path(target).expanduser().absolute(), str(target)
         self.listed: dict[str, Json] = {}
         self._trust = trust
+        self._listings: list[Listing] = []
+        self._unusable: list[tuple[str, str]] = []  # a config's faulty entries, with the reasons
         # Callers with different credentials never share a session. The last one used comes last.
         self._connections: dict[tuple[Any, ...], Connection] = {}
         super().__init__(f"mcp({label!r})", **options)
 
     async def close(self) -> None:
         async def close_all() -> None:
+            for listing in self._listings:
+                listing.stop()
             await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
         await in_background(close_all())
 
+    def _may_have_changed(self) -> bool:
+        return any(listing.is_new or listing.is_due for listing in self._listings)
+
+    async def _has_changed(self, headers: dict[str, str]) -> bool:
+        if asking := [self._ask(listing, headers) for listing in self._listings if listing.is_due]:
+            await asyncio.wait(asking, timeout=PATIENCE)
+        return any(listing.is_new for listing in self._listings)
+
+    def _is_incomplete(self) -> bool:
+        return any(listing.tools is None for listing in self._listings)
+
     async def _offers(self, headers: dict[str, str]) -> list[Offer]:
+        if self._tools is None:
+            await self._start(headers)
+        self.skipped += self._unusable
+        self.listed = {}
+        # With several servers every name is marked, clash or not, so that a name never passes
+        # to another server when one of them is down.
+        marked = len(self._listings) + len(self._unusable) > 1
+        return [offer for listing in self._listings for offer in self._offers_of(listing, marked)]
+
+    async def _start(self, headers: dict[str, str]) -> None:
+        """Read the config, and ask each of its servers for the first time."""
         one = self._server
         servers = {"": one} if one else await asyncio.to_thread(configured, self._config)
         remote = [
@@ -55,68 +83,64 @@ class MCPSource(RemoteSource):
                 'Give each server its own "headers" or "env" in a config.'
             )
         self._connections.clear()
-        # With several servers every name is marked, clash or not, so that a name never passes
-        # to another server when one of them is down.
-        listing = partial(self._list, headers=headers, marked=len(servers) > 1)
-        listings = await asyncio.gather(*(listing(*entry) for entry in servers.items()))
-        return [offer for offers in listings for offer in offers]
+        self._unusable = [(k, str(v)) for k, v in servers.items() if isinstance(v, UsageError)]
+        self._listings = [Listing(k, v) for k, v in servers.items() if isinstance(v, Server)]
+        if self._listings:
+            await asyncio.wait([self._ask(listing, headers) for listing in self._listings])
+        if one and self._listings[0].failure:
+            raise UsageError(self._listings[0].failure)
 
-    async def _list(
-        self, label: str, server: Server | UsageError, headers: dict[str, str], marked: bool
-    ) -> list[Offer]:
+    def _ask(self, listing: Listing, headers: dict[str, str]) -> asyncio.Task[None]:
+        return listing.ask(self._connection(listing, headers))
+
+    def _offers_of(self, listing: Listing, marked: bool) -> list[Offer]:
         from callsheet.tools.mcp.connection import is_named
 
-        try:
-            if isinstance(server, UsageError):
-                raise server
-            connection = self._connection(label, server, headers)
-            session = await connection.session()
-        except UsageError as error:
-            if self._server:
-                raise
-            self.skipped.append((label, str(error)))
+        listing.is_new = False
+        if listing.tools is None:
+            self.skipped.append((listing.label, listing.failure))
             return []
-        mark = re.sub(r"\W+", "_", label) + "_" if marked else ""
+        mark = re.sub(r"\W+", "_", listing.label) + "_" if marked else ""
         offers = []
         # A server that repeats its cursor may repeat a page too.
-        for tool in {encode(tool): tool for tool in session.tools}.values():
+        for tool in {encode(tool): tool for tool in listing.tools}.values():
             if not is_named(tool):
                 self.skipped.append((f"{mark}?", "A tool has no name."))
+                continue
+            if tool["name"] in listing.server.disabled_tools + listing.server.exclude_tools:
                 continue
             self.listed.setdefault(mark + tool["name"], tool)
             hints = tool.get("annotations")
             hints = hints if self._trust and isinstance(hints, dict) else {}
             read = hints.get("readOnlyHint") is True
-            call = self._function(label, server, tool["name"], read)
-            build = partial(
-                _build, tool, tool["name"] in session.accepted, call, connection.secrets
-            )
+            call = self._function(listing, tool["name"], read)
+            build = partial(_build, tool, tool["name"] in listing.accepted, call, listing.secrets)
             repeatable = hints.get("idempotentHint") is True
             offers.append(Offer(mark + tool["name"], tool["name"], build, read, repeatable))
         return offers
 
-    def _connection(self, label: str, server: Server, headers: dict[str, str]) -> "Connection":
+    def _connection(self, listing: Listing, headers: dict[str, str]) -> "Connection":
         from callsheet.tools.mcp.connection import Connection
 
-        headers = headers if server.url else {}
-        key = (os.getpid(), label, frozenset(headers.items()))
+        headers = headers if listing.server.url else {}
+        key = (os.getpid(), listing.label, frozenset(headers.items()))
         connection = self._connections.pop(key, None)
         if connection is None:
             idle = [k for k, c in self._connections.items() if k[2] and not c.deadlines]
             if len(idle) >= _MAX_CONNECTIONS:
                 del self._connections[idle[0]]  # It closes once nothing refers to it.
-            connection = Connection(server, headers)
+            connection = Connection(listing.server, headers, listing.outdated)
         self._connections[key] = connection
         return connection
 
-    def _function(self, label: str, server: Server, name: str, read: bool) -> Function:
+    def _function(self, listing: Listing, name: str, read: bool) -> Function:
         async def send(ctx: Context, arguments: Json, headers: dict[str, str]) -> Any:
-            connection = self._connection(label, server, headers)
+            connection = self._connection(listing, headers)
             result = await connection.call(name, arguments, read, ctx)
-            return _content(result, connection.secrets)
+            return content_of(result, connection.secrets)
 
         async def call(ctx: Context, /, **arguments: Any) -> Any:
-            headers = await self._credentials.for_call(ctx) if server.url else {}
+            headers = await self._credentials.for_call(ctx) if listing.server.url else {}
             return await in_background(send(ctx, arguments, headers))
 
         return call
@@ -132,27 +156,3 @@ def _build(
         raise UsageError("Its schema has an x-mcp-header that the MCP specification forbids.")
     description = str(tool.get("description") or tool.get("title") or "")
     return hide(description, secrets), {"type": "object", **schema}, call
-
-
-def _content(result: Any, secrets: list[str]) -> str | list[str | Image]:
-    texts, images = [], []
-    for block in result.content:
-        item = block.resource if block.type == "resource" else block
-        data = getattr(item, "data", None) or getattr(item, "blob", None)
-        if hasattr(item, "text"):
-            texts.append(item.text)
-        elif data and item.mime_type in IMAGE_TYPES:
-            images.append(Image(f"data:{item.mime_type};base64,{data}"))
-        elif block.type == "resource_link":
-            texts.append(f"[{item.name}]({item.uri}) {item.description or ''}".strip())
-        else:
-            texts.append(f"[{item.mime_type or 'binary'} content, which can't be shown]")
-    if result.structured_content is not None:
-        structured = encode(result.structured_content).decode()
-        # It should repeat the text, but some servers put only a remark there.
-        if len(structured) > 2 * sum(map(len, texts)) + (40 if texts else 0):
-            texts.append(structured)
-    text = hide("\n".join(texts), secrets)
-    if result.is_error:
-        raise Doubtful(text or "The tool failed, and gave no reason.")
-    return [*filter(None, [text]), *images] if images else text

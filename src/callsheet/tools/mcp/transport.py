@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import sys
+import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
@@ -19,6 +20,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from callsheet.proxy import proxy_for
 from callsheet.tools.mcp.config import Server
+from callsheet.tools.mcp.surrogates import CODEC, Mender
 from callsheet.tools.remote.source import MAX_RESPONSE_BYTES
 
 # The SDK passes on only HOME, PATH and the like. These let a child reach the network too.
@@ -42,9 +44,13 @@ def note_statuses() -> list[int]:
 
 @asynccontextmanager
 async def transport(
-    server: Server, headers: dict[str, str], ended: asyncio.Event
+    server: Server, headers: dict[str, str], ended: asyncio.Event, outdated: threading.Event
 ) -> AsyncIterator[Any]:
-    """`ended` is set when the server hangs up, so that no later call is sent into the void."""
+    """`ended` is set when the server hangs up, so that no later call is sent to a dead session.
+
+    `outdated` is set when it announces a new list of tools. The SDK's own handler runs in another
+    task, which could be after the call that caused the change has returned.
+    """
     async with AsyncExitStack() as stack:
         streams = _stdio(server) if server.command else await _http(server, headers, stack)
         incoming, outgoing = await stack.enter_async_context(streams)
@@ -54,6 +60,8 @@ async def transport(
             with relayed:
                 try:
                     async for message in incoming:
+                        if _method_of(message) == "notifications/tools/list_changed":
+                            outdated.set()
                         await relayed.send(message)
                 finally:
                     ended.set()
@@ -66,12 +74,18 @@ async def transport(
             await asyncio.gather(relaying, return_exceptions=True)
 
 
+def _method_of(received: Any) -> str | None:
+    """None for a response, and for the exception that stands for an unreadable message."""
+    return getattr(getattr(received, "message", None), "method", None)
+
+
 def _stdio(server: Server) -> Any:
     parameters = StdioServerParameters(
         command=os.path.expanduser(server.command),  # noqa: PTH111 (Path would drop a leading ./)
         args=server.args,
         env={k: v for k, v in os.environ.items() if _INHERITED.fullmatch(k)} | server.env,
         cwd=server.cwd or None,
+        encoding=CODEC,
     )
     # In Jupyter, sys.stderr is not a file that a child can write to.
     return stdio_client(parameters, sys.__stderr__ or sys.stderr)
@@ -105,18 +119,35 @@ async def _on_response(response: httpx2.Response) -> None:
     if response.request.method == "POST":
         _statuses.get([]).append(response.status_code)
         response.stream = _Bounded(response.stream)
+    if response.headers.get("content-encoding", "identity") == "identity":
+        response.stream = _Mended(response.stream)
 
 
-class _Bounded(httpx2.AsyncByteStream):
+class _Filter(httpx2.AsyncByteStream):
     def __init__(self, stream: Any) -> None:
         self._stream = stream
 
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+class _Bounded(_Filter):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         size = 0
         async for chunk in self._stream:
-            if (size := size + len(chunk)) > MAX_RESPONSE_BYTES:
-                raise httpx2.ReadError(f"The response is over {MAX_RESPONSE_BYTES >> 20} MB")
+            _check_size(size := size + len(chunk))
             yield chunk
 
-    async def aclose(self) -> None:
-        await self._stream.aclose()
+
+class _Mended(_Filter):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        mender = Mender()
+        async for chunk in self._stream:
+            yield mender.decode(chunk).encode()
+            _check_size(len(mender.pending))
+        yield mender.decode(b"", final=True).encode()
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_RESPONSE_BYTES:
+        raise httpx2.ReadError(f"The response is over {MAX_RESPONSE_BYTES >> 20} MB")

@@ -1,6 +1,5 @@
 """The `headers` option: where credentials come from, and keeping them from the model."""
 
-import inspect
 import logging
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -8,6 +7,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from callsheet.context import Context
 from callsheet.errors import ToolError
 from callsheet.headers import checked_headers, spellings
+from callsheet.tools.functions import is_async
+from callsheet.tools.threads import call_anywhere
 
 HeaderMap = Mapping[str, str]
 Headers = HeaderMap | Callable[[Context], HeaderMap | Awaitable[HeaderMap]]
@@ -50,8 +51,8 @@ class Credentials:
     async def _ask(self, ctx: Context) -> dict[str, str]:
         if self._function is None:
             return self._fixed
-        headers = self._function(ctx)
-        return checked_headers(await headers if inspect.isawaitable(headers) else headers)
+        awaits = is_async(self._function)
+        return checked_headers(await call_anywhere(self._function, awaits, [ctx], {}))
 
 
 def secrets_in(headers: HeaderMap, settings: HeaderMap) -> list[str]:

@@ -88,39 +88,70 @@ class RemoteSource(Source):
         return self._label
 
     async def open(self) -> Sequence[Tool]:
-        if self._tools is None:
-            return await in_background(self._open(await self._credentials.for_listing()))
-        return self._tools
+        if self._tools is not None and not self._may_have_changed():
+            return self._tools
+        opening = in_background(self._open(await self._credentials.for_listing()))
+        # A change must not be lost because the run that noticed it was cancelled.
+        return await (opening if self._tools is None else asyncio.shield(opening))
+
+    def outdates(self, tools: Sequence[Tool]) -> bool:
+        return tools is not self._tools or self._may_have_changed()
 
     @abstractmethod
     async def _offers(self, headers: dict[str, str]) -> list[Offer]:
         """Everything that is on offer. It runs on the background loop."""
 
+    def _may_have_changed(self) -> bool:
+        return False
+
+    async def _has_changed(self, headers: dict[str, str]) -> bool:
+        """Find out whether `_offers` would now give something else."""
+        return False
+
+    def _is_incomplete(self) -> bool:
+        """Whether more may be on offer later, so that `include` may name what is missing."""
+        return False
+
     async def _open(self, headers: dict[str, str]) -> list[Tool]:
         async with self._opening:
             if self._tools is None:
-                self.skipped = []
                 try:
-                    chosen = self._choose(await self._offers(headers))
-                    self._tools = await asyncio.to_thread(self._build_all, chosen)
+                    self._tools = await self._import(headers)
                 except UsageError as error:
                     await self.close()
                     reasons = "".join(f"\n  {name}: {why}" for name, why in self.skipped[:10])
                     raise UsageError(f"{self}: {error}{reasons}") from None
-                for name, reason in self.skipped:
-                    log.warning("%s: skipped %r: %s", self._label, name, reason)
-                if not self._tools:
-                    log.warning("%s gives no tools.", self._label)
+            elif await self._has_changed(headers):
+                try:
+                    self._tools = await self._import(headers)
+                except UsageError as error:
+                    log.warning("%s keeps its earlier tools: %s", self._label, error)
             return self._tools
 
+    async def _import(self, headers: dict[str, str]) -> list[Tool]:
+        reported = set(self.skipped if self._tools is not None else ())
+        self.skipped = []
+        chosen = self._choose(await self._offers(headers))
+        tools = await asyncio.to_thread(self._build_all, chosen)
+        for name, reason in self.skipped:
+            if (name, reason) not in reported:
+                log.warning("%s: skipped %r: %s", self._label, name, reason)
+        if not tools:
+            log.warning("%s gives no tools.", self._label)
+        return tools
+
     def _choose(self, offers: list[Offer]) -> list[Offer]:
-        if self.skipped and not offers:
+        is_first = self._tools is None
+        if is_first and self.skipped and not offers:
             raise UsageError("Nothing could be loaded.")
         if self._include is not None:
             for pattern in self._include:
                 if not any(self._matches(offer, pattern) for offer in offers):
                     some = ", ".join(offer.name for offer in offers[:20]) or "none"
-                    raise UsageError(f"include={pattern!r} matches no tool. The first are: {some}.")
+                    unmatched = f"include={pattern!r} matches no tool. The first are: {some}."
+                    if is_first and not self._is_incomplete():
+                        raise UsageError(unmatched)
+                    self.skipped.append((pattern, unmatched))
             offers = [o for o in offers if any(self._matches(o, p) for p in self._include)]
         if len(offers) > MAX_TOOLS:
             raise UsageError(f"There are over {MAX_TOOLS:,} tools. Choose some with include=.")
