@@ -7,6 +7,7 @@ child process belongs to the loop that made it, while an agent's callers come an
 import asyncio
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -24,12 +25,38 @@ class _Background:
         self.thread.start()
 
     def _serve(self) -> None:
+        _hide_loop_from_other_greenlets()
         with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
             runner.run(asyncio.wait([self._closing]))
 
     def close(self) -> None:
         self.loop.call_soon_threadsafe(self._closing.set_result, None)
         self.thread.join(2)
+
+
+def _hide_loop_from_other_greenlets() -> None:
+    """Under gevent this "thread" is a greenlet, and shares a real thread with the program.
+
+    asyncio notes its running loop for the real thread. Every other greenlet would see it, sync
+    tools included, and Django would refuse all their queries. So each switch swaps the note.
+    """
+    greenlet = sys.modules.get("greenlet")
+    if greenlet is None or (ours := greenlet.getcurrent()).parent is None:
+        return
+    put_aside: asyncio.AbstractEventLoop | None = None
+
+    def is_ours(task: Any) -> bool:  # SQLAlchemy's async calls run in child greenlets.
+        return task is not None and (task is ours or is_ours(task.parent))
+
+    def on_switch(event: str, greenlets: tuple[Any, Any]) -> None:
+        nonlocal put_aside
+        if is_ours(greenlets[0]) != is_ours(greenlets[1]):
+            put_aside, restored = asyncio._get_running_loop(), put_aside
+            asyncio._set_running_loop(restored)
+        if earlier_tracer:
+            earlier_tracer(event, greenlets)
+
+    earlier_tracer = greenlet.settrace(on_switch)
 
 
 # By process: a forked child inherits its parent's loop but not the thread, and must leave it alone.

@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from inspect import Parameter
 from typing import TYPE_CHECKING, Annotated, Any, NotRequired, get_args, get_origin
 
@@ -18,17 +18,18 @@ from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsonrepair import Unreadable, read
 from callsheet.jsontext import Json
+from callsheet.tools.annotations import hint_of, parts_of
 from callsheet.tools.checks.plain import plain_builder
-from callsheet.tools.functions import innermost, local_names
+from callsheet.tools.functions import innermost
+from callsheet.tools.injected import injector
 from callsheet.tools.shape import Shape
 
 if TYPE_CHECKING:
     from callsheet.tools.checks.typed import Builder
 
-# From Python 3.14 a name that is missing would raise while the signature is read.
+# From Python 3.14, reading a signature evaluates its annotations. This format keeps an undefined
+# name as a forward reference, where the default would raise.
 _LAZILY: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
-_FRAMEWORKS = {"fastapi", "litestar", "ninja", "dependency_injector"}
-_INJECTIONS = {"Depends", "Security", "Header", "Cookie", "DependencyKwarg", "Provide"}
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
@@ -98,17 +99,17 @@ class Signature:
                 "A decorator needs functools.wraps."
             )
         try:
-            hint = self._hint(parameter)
-            marks = (default, *_parts(hint))
+            hint = hint_of(parameter.annotation, self._source)
+            marks = (default, *parts_of(hint))
         except Exception as error:
             raise UsageError(
                 f"the annotation of parameter {name!r} can't be read: {error}. "
                 "Define or import it before the tool, outside `if TYPE_CHECKING`. If it is local "
                 "to a function, put @tool on the tool there."
             ) from None
-        if mark := _injection(marks):
+        if mark := injector(name, marks):
             raise UsageError(
-                f"parameter {name!r} is filled by {mark}(), but here the model would choose it. "
+                f"parameter {name!r} is filled by {mark}, but here the model would choose it. "
                 "Wrap the function in one that takes it from ctx.caller or ctx.deps."
             )
         if _is_field(default):
@@ -124,45 +125,15 @@ class Signature:
             hint = NotRequired[hint]
         return aliases[-1] if aliases else name, hint
 
-    def _hint(self, parameter: Parameter) -> Any:
-        """One annotation at a time, so that a return type under TYPE_CHECKING does no harm."""
-        if parameter.annotation is Parameter.empty:
-            return Any
-        holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
-        module = sys.modules.get(getattr(self._source, "__module__", ""))
-        names = getattr(self._source, "__globals__", getattr(module, "__dict__", {}))
-        try:
-            return typing.get_type_hints(holder, names, {}, include_extras=True)["it"]
-        except NameError:
-            return typing.get_type_hints(holder, names, self._locals(), include_extras=True)["it"]
-
-    def _locals(self) -> dict[str, Any]:
-        """The names of the functions and classes that it is being defined in."""
-        found: dict[str, Any] = {}
-        if owner := getattr(self._source, "__self__", None):
-            found |= {name: inspect.getattr_static(owner, name) for name in dir(type(owner))}
-        return local_names(self._source) | found
-
     def _is_context(self, parameter: Parameter) -> bool:
         if parameter.annotation is Parameter.empty:
             return parameter.name == "ctx" and parameter.kind not in VARIADIC
         try:
-            parts = _parts(self._hint(parameter))
+            parts = parts_of(hint_of(parameter.annotation, self._source))
             return any((get_origin(part) or part) is Context for part in parts)
         except Exception:  # Its deps, or Context itself, may be imported for type checkers only.
             text = str(getattr(parameter.annotation, "__forward_arg__", parameter.annotation))
             return bool(re.match(r"['\"]?(callsheet\.(context\.)?)?Context\b", text))
-
-
-def _parts(hint: Any, aliases: tuple[Any, ...] = ()) -> Iterator[Any]:
-    """A hint, and the types and marks that its unions, aliases and `Annotated` stand for."""
-    yield hint
-    origin = get_origin(hint)
-    if origin in (Annotated, typing.Union, types.UnionType):
-        for argument in get_args(hint):
-            yield from _parts(argument, aliases)
-    elif type(alias := origin or hint).__name__ == "TypeAliasType" and alias not in aliases:
-        yield from _parts(alias.__value__, (*aliases, alias))
 
 
 def _metadata(hint: Any) -> tuple[Any, ...]:
@@ -176,14 +147,6 @@ def _note(hint: Any) -> str | None:
         return next(filter(None, map(_note, get_args(hint))), None)
     notes = (getattr(note, "documentation", note) for note in reversed(_metadata(hint)))
     return next((note for note in notes if isinstance(note, str)), None)
-
-
-def _injection(marks: tuple[Any, ...]) -> str | None:
-    """The mark by which a web framework would supply a parameter, such as the signed-in user."""
-    for kind in (kind for mark in marks for kind in type(mark).__mro__):
-        if kind.__name__ in _INJECTIONS and kind.__module__.partition(".")[0] in _FRAMEWORKS:
-            return kind.__name__
-    return None
 
 
 def _is_field(value: object) -> bool:

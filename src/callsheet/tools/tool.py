@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
@@ -54,6 +55,13 @@ class Tool(Generic[P, R]):
         parameters: Json | None = None,
         **options: Unpack[Options],
     ) -> None:
+        if _is_from_langchain(fn):
+            from callsheet.tools.langchain import Adapted
+
+            adapted = Adapted(fn)
+            fn, name = adapted.function, adapted.name if name is None else name
+            description = adapted.description if description is None else description
+            parameters = adapted.parameters if parameters is None else parameters
         if not callable(fn) and not isinstance(fn, classmethod):
             raise UsageError(f"A tool must be a function, not {fn!r:.80}.")
         inner = _tool_within(fn)
@@ -177,6 +185,11 @@ def tool(
     if fn is None:
         return functools.partial(tool, name=name, description=description, **options)
     return Tool(fn, name, description, **options)
+
+
+def _is_from_langchain(value: object) -> bool:
+    module = sys.modules.get("langchain_core.tools.base")  # If it was never imported, nothing is.
+    return module is not None and isinstance(value, module.BaseTool)
 
 
 def _tool_within(fn: Any) -> Tool | None:

@@ -14,6 +14,7 @@ from callsheet.headers import hide
 from callsheet.jsontext import encode
 from callsheet.messages import Image
 from callsheet.proxy import proxy_for
+from callsheet.tools.charsets import decode
 from callsheet.tools.openapi.request import Request
 from callsheet.tools.remote.source import IMAGE_TYPES, MAX_RESPONSE_BYTES, OutcomeUnknown
 
@@ -144,10 +145,7 @@ def _content(response: Response, secrets: list[str]) -> str | Image:
     body, media = response.body, response.head.content_type
     if body and media in IMAGE_TYPES:
         return Image.from_bytes(body, media)
-    try:
-        text = body.decode(response.head.charset or "utf-8", "replace").removeprefix("\ufeff")
-    except (LookupError, ValueError):  # A charset that isn't one must not put a write in doubt.
-        text = body.decode(errors="replace")
+    text = decode(body, response.head.charset)
     if "\0" in text[:1000] or text[:1000].count("\ufffd") > 50:
         text = f"{response.status}: {len(body):,} bytes of {media}, which is not text."
     # Encoding again drops indentation and \u escapes, which cost tokens and could mask a secret.

@@ -16,6 +16,7 @@ from callsheet.context import Context
 from callsheet.errors import ToolError, UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json
+from callsheet.tools.charsets import decode
 from callsheet.tools.openapi import http
 from callsheet.tools.openapi.document import MAX_BYTES, parse
 from callsheet.tools.openapi.http import READS, failure, same_service
@@ -67,6 +68,8 @@ class OpenAPISource(RemoteSource):
         if response.lost or response.head.status != 200:
             why = hide(response.lost or response.status, secrets_in(headers, url.query))
             raise UsageError(f"The document could not be fetched: {why}")
+        if (label := response.head.charset) and label.lower() != "utf-8":
+            return decode(response.body, label).encode()
         return response.body
 
     def _read(self, data: bytes | None, headers: dict[str, str]) -> list[Offer]:

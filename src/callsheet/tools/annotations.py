@@ -1,0 +1,42 @@
+"""Reading annotations one at a time, so that one that can't be resolved costs only itself."""
+
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Iterator
+from typing import Annotated, Any, get_args, get_origin
+
+from callsheet.tools.functions import local_names
+
+
+def hint_of(annotation: Any, owner: Any) -> Any:
+    """The type that an annotation of a function or class means. It raises if that is unknown."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    module = sys.modules.get(getattr(owner, "__module__", ""))
+    names = getattr(owner, "__globals__", getattr(module, "__dict__", {}))
+    try:
+        return typing.get_type_hints(holder, names, {}, include_extras=True)["it"]
+    except NameError:
+        return typing.get_type_hints(holder, names, _locals(owner), include_extras=True)["it"]
+
+
+def _locals(owner: Any) -> dict[str, Any]:
+    """The names of the functions and classes that `owner` is being defined in."""
+    found: dict[str, Any] = {}
+    if instance := getattr(owner, "__self__", None):
+        found |= {name: inspect.getattr_static(instance, name) for name in dir(type(instance))}
+    return local_names(owner) | found
+
+
+def parts_of(hint: Any, aliases: tuple[Any, ...] = ()) -> Iterator[Any]:
+    """A hint, and the types and marks that its unions, aliases and `Annotated` stand for."""
+    yield hint
+    origin = get_origin(hint)
+    if origin in (Annotated, typing.Union, types.UnionType):
+        for argument in get_args(hint):
+            yield from parts_of(argument, aliases)
+    elif type(alias := origin or hint).__name__ == "TypeAliasType" and alias not in aliases:
+        yield from parts_of(alias.__value__, (*aliases, alias))

@@ -1,0 +1,49 @@
+"""Recognises parameters that another framework would fill, such as the signed-in user.
+
+Offered to a model, such a parameter would let it choose the user. The frameworks are known by
+name, and never imported.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import Any, get_origin
+
+_WEB = {"Depends", "Security", "Header", "Cookie"}
+# By package, the classes that mark such a parameter as its type, default or `Annotated` metadata.
+# Their subclasses count too, such as LangGraph's InjectedState and ToolRuntime.
+_MARKS = {
+    "fastapi": _WEB,
+    "litestar": {"DependencyKwarg"},
+    "ninja": _WEB,
+    "dependency_injector": {"Provide"},
+    "mcp": {"Context", "RequestContext", "ServerRequestContext", "Resolve"},
+    "fastmcp": {"Context", "Dependency"},
+    "docket": {"Dependency"},  # FastMCP's Depends() and CurrentAccessToken() come from these two.
+    "uncalled_for": {"Dependency"},
+    "langchain_core": {
+        "InjectedToolArg",
+        "_DirectlyInjectedToolArg",
+        "RunnableConfig",
+        "BaseRunManager",
+        "BaseCallbackManager",
+    },
+    "langgraph": {"Runtime", "ToolRuntime"},
+    "pydantic_ai": {"RunContext"},
+    "agents": {"RunContextWrapper"},
+    "agno": {"RunContext"},
+    "google": {"ReadonlyContext", "ToolContext"},
+    "strands": {"ToolContext"},
+}
+_OPEN_WEBUI = re.compile(r"__\w+__")  # __user__, __metadata__, __event_emitter__ and the like
+
+
+def injector(name: str, marks: Iterable[Any]) -> str | None:
+    """What would fill a parameter with this name and these types and marks, if anything."""
+    if _OPEN_WEBUI.fullmatch(name):
+        return "Open WebUI"
+    for mark in marks:
+        mark = get_origin(mark) or mark
+        for kind in (mark if isinstance(mark, type) else type(mark)).__mro__:
+            if kind.__name__ in _MARKS.get(kind.__module__.partition(".")[0], ()):
+                return f"{kind.__name__}()"
+    return None
