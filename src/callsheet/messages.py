@@ -142,6 +142,7 @@ class Reply(Struct, tag_field="type", tag="reply"):
     correction: str | None = None  # the turn was unreadable: tell the model this, and ask again
     retries: tuple[str, ...] = ()  # the faults before this reply, with none of the provider's text
     wasted: tuple[Spent, ...] = ()  # the billed attempts before this reply, which `usage` omits
+    nudged: bool = False  # the model first answered a result with nothing, and was asked to go on
 
 
 class ToolResult(Struct, tag_field="type", tag="result"):

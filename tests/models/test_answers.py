@@ -69,7 +69,8 @@ async def test_a_users_tool_may_be_named_final_answer(provider):
 async def test_prose_after_the_tools_is_asked_for_again_under_the_schema(provider):
     provider.script(says("I give it a seven."), says(ANSWER))
     reply = await provider.model().ask("Hi", tools=TOOLS, output=SCORE)
-    assert (reply.text, reply.usage.total_tokens) == (ANSWER, 30)
+    assert (reply.text, reply.usage.total_tokens) == (ANSWER, 15)
+    assert [spent.usage.total_tokens for spent in reply.wasted] == [15]
     assert way(provider.requests[1]) == ("json_schema", [])
 
 

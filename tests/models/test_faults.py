@@ -1,6 +1,8 @@
 import json
+from typing import get_args
 
 import pytest
+from openai.types.responses import ResponseError
 
 from callsheet.models.faults import NoToolSupport, fault
 from callsheet.models.protocols.chat import PROTOCOL
@@ -37,6 +39,19 @@ from callsheet.models.protocols.chat import PROTOCOL
         (200, {"message": "Bad", "code": 400}, "provider", False),
         (200, {"message": "Bad", "type": "invalid_request_error"}, "provider", False),
         (200, "Something", "provider", True),
+        (498, "Flex tier capacity exceeded", "provider", True),
+        (400, "Invalid request: Input token length too long", "context", False),
+        (400, {"code": "1261", "message": "No"}, "context", False),
+        (429, {"code": "1302", "message": "High concurrency"}, "provider", True),
+        (429, {"code": "1310", "message": "Weekly limit exhausted"}, "provider", False),
+        (429, {"code": "PostpaidBillOverdue", "message": "No"}, "provider", False),
+        (403, {"code": "AllocationQuota.FreeTierOnly", "message": "No"}, "provider", False),
+        (429, "Your team has reached its monthly spending limit", "provider", False),
+        (400, {"code": "json_validate_failed", "message": "Failed"}, "output", True),
+        (400, {"code": "invalid_prompt", "message": "Validation failed"}, "provider", False),
+        (404, "No endpoints found matching your data policy", "provider", False),
+        (200, {"code": "rate_limit_exceeded", "message": "Too many tokens"}, "provider", True),
+        (200, {"code": "credit_balance_exhausted", "message": "No"}, "provider", False),
     ],
 )
 def test_classes(status, error, kind, retryable):
@@ -63,6 +78,13 @@ def test_classes(status, error, kind, retryable):
 )
 def test_a_lack_of_tools_is_recognised(status, message, no_tools):
     assert isinstance(fault(status, message), NoToolSupport) == no_tools
+
+
+@pytest.mark.parametrize("code", get_args(ResponseError.model_fields["code"].annotation))
+def test_each_code_of_a_failed_response(code):
+    found = fault(None, "It failed.", code=code)
+    passing = ("server_error", "rate_limit_exceeded", "vector_store_timeout")
+    assert (found.kind == "refused", found.retryable) == ("policy" in code, code in passing)
 
 
 def test_a_providers_words_become_one_short_plain_line():

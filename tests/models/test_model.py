@@ -10,6 +10,7 @@ from callsheet.models.pace import Pace
 from callsheet.models.protocols import protocol_named
 from callsheet.models.protocols.chat_history import read_declarations
 from callsheet.models.vendors import VENDORS
+from tests.models.wires import RESPONSES, Turn
 from tests.provider import Provider, Raw, calls, fails, says, sse
 
 HI = Request([Prompt("Hi")])
@@ -40,6 +41,7 @@ def no_backoff(monkeypatch):
         ("qwen:m", {"base_url": "http://me:secret@host"}, "user name"),
         ("qwen:m", {"headers": {"a": "b\r\nc: d"}}, "a must be one line"),
         ("qwen:m", {"extra": {"a": object()}}, "JSON values"),
+        ("qwen:m", {"extra": {"tools": {"type": "web_search"}}}, "must be a list"),
         ("qwen:m", {"fallback": ["nope:m"]}, "vendor"),
     ],
 )
@@ -53,6 +55,19 @@ def test_names():
     assert all(protocol_named(vendor.protocol) for vendor in VENDORS.values())
 
 
+def test_providers_are_named_as_the_conventions_name_them():
+    from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
+
+    known = {name.value for name in gen_ai_attributes.GenAiProviderNameValues}
+    names = {vendor: Model(f"{vendor}:m").provider for vendor in VENDORS}
+    assert names["mistral"] == "mistral_ai" and names["azure-chat"] == "azure.ai.openai"
+    # The package predates moonshot_ai, and the conventions have no name for the others.
+    assert set(names.values()) - known == {
+        *("moonshot_ai", "qwen", "glm", "openrouter", "ollama", "vllm", "llamacpp", "lmstudio"),
+        "local",
+    }
+
+
 async def test_options_reach_the_request(provider):
     provider.script(says("a"))
     extra = {"seed": 1, "stream_options": {"x": 1}, "temperature": None}
@@ -64,10 +79,17 @@ async def test_options_reach_the_request(provider):
     assert provider.headers[0]["x-team"] == "a"
 
 
+async def test_include_in_extra_keeps_the_reasoning(provider):
+    provider.script(Raw(RESPONSES.whole(Turn("Hello"))))
+    extra = {"include": ["web_search_call.action.sources"]}
+    await provider.model(RESPONSES.model, extra=extra).ask("Hi")
+    assert provider.requests[0]["include"] == ["reasoning.encrypted_content", *extra["include"]]
+
+
 async def test_passing_faults_and_empty_replies_are_retried(provider):
     provider.script(fails(503, "private words"), says(" "), says("Hello"))
     reply = await provider.model().ask("Hi")
-    assert (reply.text, reply.model, reply.usage.total_tokens) == ("Hello", "openai-chat:test", 30)
+    assert (reply.text, reply.model, reply.usage.total_tokens) == ("Hello", "openai-chat:test", 15)
     assert reply.retries == ("openai-chat:test: provider 503", "openai-chat:test: output")
 
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 from callsheet import Agent, Image, Model, Registry, Usage, tool
 from callsheet.run import opening
 from tests.models.sdk_types import check_request
-from tests.models.wires import CHAT, SIGNATURE, WIRES, Turn, dumps
+from tests.models.wires import CHAT, GEMINI, SIGNATURE, WIRES, Turn, dumps
 from tests.provider import Raw, fails, sse
 
 HULL = ("call_a", "tide", '{"port": "Hull"}')
@@ -217,9 +217,55 @@ async def test_an_error_under_200_or_in_mid_stream_is_retried_and_runs_nothing(h
     assert [event.type for event in harbour.events].count("reset") == 2 * harbour.streamed
 
 
+async def test_an_empty_reply_to_a_result_is_nudged_and_the_nudge_stays_in_the_history(harbour):
+    harbour.script(Turn(calls=[HULL]), Turn(), Turn(calls=[OSLO], thinks=True), DONE)
+    model = harbour.provider.model(harbour.wire.model, retries=0)
+    assert (await harbour.run(agent=harbour.agent(model=model))).answer == DONE.text
+    sent = [json.dumps(request) for request in harbour.requests]
+    assert [request.count("Please continue") for request in sent] == [0, 0, 1, 1]
+    assert (
+        sent[3].index("noon in Hull") < sent[3].index("Please continue") < sent[3].index("call_b")
+    )
+    assert harbour.ran == [("Hull", 1), ("奥斯陆", 2)]
+
+
+async def test_a_model_that_stays_silent_fails_the_run(harbour):
+    harbour.script(Turn(calls=[HULL]), Turn(), Turn(), Turn())
+    model = harbour.provider.model(harbour.wire.model, retries=1)
+    assert (await harbour.run(agent=harbour.agent(model=model))).error.kind == "output"
+    assert len(harbour.requests) == 4
+
+
+HOSTED = {
+    "openai-chat": {"type": "custom", "custom": {"name": "web_search"}},
+    "openai-responses": {"type": "web_search"},
+    "anthropic": {"type": "web_search_20250305", "name": "web_search"},
+    "gemini": {"googleSearch": {}},
+}
+
+
+@pytest.mark.parametrize("own", [True, False])
+async def test_hosted_tools_stand_beside_the_agents_own(harbour, own):
+    hosted = HOSTED[harbour.wire.protocol]
+    model = harbour.provider.model(harbour.wire.model, extra={"tools": [hosted]})
+    harbour.script(*[Turn(calls=[HULL])] * own, DONE)
+    await harbour.run(agent=harbour.agent(None if own else [], model))
+    for request in harbour.requests:
+        assert request["tools"][own:] == [hosted]
+        assert ("tide" in json.dumps(request["tools"])) == own
+        flag = request.get("toolConfig", {}).get("includeServerSideToolInvocations", False)
+        assert flag == (own and harbour.wire is GEMINI)
+
+
 async def test_usage(harbour):
     harbour.script(Turn(calls=[HULL]), DONE)
-    assert (await harbour.run()).usage == Usage(20, 10, cached_tokens=8, reasoning_tokens=4)
+    assert (await harbour.run()).usage == Usage(
+        20,
+        10,
+        cached_tokens=8,
+        reasoning_tokens=4,
+        cache_write_tokens=2 * (harbour.wire is not GEMINI),
+    )
 
 
 @pytest.mark.parametrize("step", [1, 2, 3])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from tests import provider as chat
 
 SIGNATURE = "c2lnbmF0dXJl"
+CACHE = {"cached_tokens": 4, "cache_write_tokens": 1}
 
 
 @dataclass
@@ -51,9 +52,9 @@ class ChatWire:
         ]
         if turn.thinks:
             message["reasoning_content"] = SIGNATURE
-        usage = chat.USAGE | {"prompt_tokens_details": {"cached_tokens": 4}}
+        usage = chat.USAGE | {"prompt_tokens_details": CACHE}
         usage["completion_tokens_details"] = {"reasoning_tokens": 2}
-        finish = "length" if turn.finish == "cut" else "stop"
+        finish = {"cut": "length", "refused": "stop"}.get(turn.finish, turn.finish)
         return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
 
     def events(self, turn):
@@ -105,7 +106,7 @@ class ResponsesWire:
             output.append({"type": "function_call", "id": f"fc_{n}", **call})
         if turn.finish == "refused":
             output.append(self.message("", content=[{"type": "refusal", "refusal": "No."}]))
-        usage = {"input_tokens": 10, "input_tokens_details": {"cached_tokens": 4}}
+        usage = {"input_tokens": 10, "input_tokens_details": CACHE}
         usage |= {"output_tokens": 5, "output_tokens_details": {"reasoning_tokens": 2}}
         response = {"status": "completed", "output": output, "usage": usage}
         if turn.finish == "cut":

@@ -13,6 +13,7 @@ from callsheet.events import Delta, Sink, TextEvent
 from callsheet.jsonrepair import read_object, write
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declaration, Declarations, Prompt, Reply, Request, ToolCall
+from callsheet.models.billing import waste
 from callsheet.models.choice import instructed
 from callsheet.models.protocols.base import Send
 from callsheet.models.vendors import Vendor
@@ -63,7 +64,7 @@ def _alone(vendor: Vendor, request: Request) -> Request:
 
 async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink | None) -> Reply:
     schema, free = request.output, replace(request, output=None)
-    if not schema or vendor.binds_thinking or request.tool_choice != "auto":
+    if not schema or not vendor.answer_tool or request.tool_choice != "auto":
         return await send(instructed(free, f"Give your final answer as {_wish(schema)}"), sink)
     name = "final_answer"
     while name in request.tools.by_name:
@@ -87,10 +88,9 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
     elif _is_prose(reply):
         # The model is done with the tools, so now the schema can be enforced.
         again = [*request.messages, reply, Prompt("Now give that answer as JSON.")]
-        spent = reply.usage
+        waste(reply.usage)
         last = replace(request, messages=again, tool_choice="none")
         reply = await send(_alone(vendor, last), sink)
-        reply.usage += spent
     return reply
 
 

@@ -10,6 +10,7 @@ import re
 from callsheet.errors import FailureKind, ModelError
 
 MESSAGE_CHARS = 2000
+_PASSING = (408, 409, 498)  # 498 is Groq's status for a lack of capacity.
 
 
 class NoToolSupport(ModelError):
@@ -25,18 +26,31 @@ _AUTH = (
     r"|expired)|authentication[ _](error|fail)|unauthenticated|permission_(error|denied)"
 )
 _BILLING = (
-    r"insufficient[ _](quota|balance|credits|funds)|spend_limit|credit balance|arrearage"
-    r"|exceeded_current_quota|billing_(error|hard_limit|not_active)|余额不足|欠费"
+    r"insufficient[ _](quota|balance|credits|funds)|spend(ing)?[ _]limit|credit[ _]balance"
+    r"|usage_limit_exceeded|exceeded_current_quota|billing_(error|hard_limit|not_active)|余额不足|欠费"
+    r"|arrearage|bill_?overdue|commodity_?not_?purchased|free_?tier_?only"  # DashScope
 )
+# GLM answers 429 for an account that is empty, locked, or past its plan's limit for the day.
+_CLOSED_ACCOUNT_CODES = r"\b(111[0-3]|1121|1304|130[89]|131[013])\b"
 _CONTEXT = (
-    r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|too many (input )?tokens"
+    r"context[ _](length|window|size|limit)|(prompt|input)( is| token length)? too long"
+    r"|too many (input )?tokens|^1261\b"
     r"|maximum (prompt length|number of tokens)|exceeded model token limit|range of input length"
     r"|reduce the length of|request_too_large|prompt exceeds max|prompt 超长|上下文长度"
     r"|no user query found in messages"  # Ollama has cut the question off to make room.
 )
-_FILTERED = (
+_BLOCKED_CODES = (
+    r"(bio|cyber)_policy|policy_?violation|content_?filter(?!_error)|moderation_blocked|refusal"
+    r"|data_?inspection_?failed|ip_?infringement|(faq_?rule|custom_?role)_?blocked"  # DashScope
+    r"|\b1301\b"  # GLM
+)
+_BLOCKED_WORDS = (
     r"content[ _](filter|policy|management policy|exists risk)|data_?inspection_?failed|敏感内容"
-    r"|unsafe or sensitive content"
+    r"|(unsafe or sensitive|inappropriate|prohibited)[ _]content|violates usage guidelines"
+    r"|(input|prompt|content|request) (was|has been) flagged|considered high risk"
+    r"|blocked by (a )?guardrail|request blocked: "  # Mistral and OpenRouter
+    # OpenAI's code for this is invalid_prompt, but OpenRouter uses that for any bad request.
+    r"|invalid prompt: .*(usage polic|safety)"
 )
 _NO_TOOLS = (
     r"(not|n't) support (tool|function)(s\b|[ _-](call|use))|requires? --(jinja|enable-auto-tool)"
@@ -45,7 +59,11 @@ _NO_TOOLS = (
     r"|(?<!parallel )\b(tools|tool[ _](use|calls?|calling)|function[ _]call(s|ing)?)\W? (is |are )?"
     r"(not |un)(supported|enabled)(?! with (?!this model)| when| in think)"
 )
-_MISTAKE = r"invalid_request|invalid_argument|invalid_prompt|not_found"
+# An error inside a reply has no status, so its code must say that the request itself is at fault.
+_MISTAKE_CODES = (
+    r"invalid_?(request|argument|prompt|parameter|value|json_schema)|not_found|unsupported"
+    r"|failed_precondition|data_residency_mismatch|image|\b121[0-5]\b"
+)
 
 
 def fault(
@@ -56,18 +74,24 @@ def fault(
     `code` is whatever the provider has by way of codes and types, joined by spaces.
     """
     message = _one_line(message) or "no reason given"
-    words = f"{code[:MESSAGE_CHARS]} {message}".lower()
+    code = code[:MESSAGE_CHARS].lower()
+    words = f"{code} {message.lower()}"
     status = None if status == 200 else status
     error, retryable = ModelError, False
     kind: FailureKind = "provider"
     # DashScope words its limit on tokens a minute as an empty account, but for the link.
-    if status == 402 or (re.search(_BILLING, words) and "#token-limit" not in words):
+    unpaid = status == 402 or (re.search(_BILLING, words) and "#token-limit" not in words)
+    if re.search(_BLOCKED_CODES, code):
+        kind = "refused"
+    elif unpaid or re.search(_CLOSED_ACCOUNT_CODES, code):
         pass
-    elif status == 429:  # before the rest, since rate limits also speak of tokens and keys
-        retryable = True
+    elif status == 429 or (status is None and "rate_limit" in code):
+        retryable = True  # This comes before the rest, since rate limits speak of tokens and keys.
     elif "tool_use_failed" in words:
         error, kind, retryable = BadCall, "output", True
-    elif re.search(_FILTERED, words):
+    elif re.search(r"json_validate_failed|output_parse_failed", code):  # Groq checks answers too.
+        kind, retryable = "output", True
+    elif re.search(_BLOCKED_WORDS, words):
         kind = "refused"
     elif status in (401, 403) or re.search(_AUTH, words):
         kind = "auth"
@@ -76,9 +100,9 @@ def fault(
     elif re.search(_NO_TOOLS, words):
         error = NoToolSupport
     elif status is None:
-        retryable = not re.search(_MISTAKE, code.lower())
+        retryable = not re.search(_MISTAKE_CODES, code)
     else:
-        retryable = status in (408, 409) or (status >= 500 and status != 501)
+        retryable = status in _PASSING or (status >= 500 and status != 501)
     said = f"The provider answered {status}" if status else "The provider reported an error"
     return error(
         f"{said}: {message}", kind, retryable=retryable, status=status, retry_after=retry_after
@@ -115,9 +139,13 @@ def read_error(status: int | None, body: bytes) -> ModelError:
     if not isinstance(error, dict):
         return fault(status, text)
     said = [error.get(key) for key in ("error", "message", "detail", "msg")]
-    if isinstance(metadata := error.get("metadata"), dict):  # OpenRouter's upstream
-        said.append(metadata.get("raw"))
     codes = [error.get(key) for key in ("status_code", "code", "type", "status")]
+    if isinstance(metadata := error.get("metadata"), dict):  # OpenRouter
+        said.append(metadata.get("raw"))
+        codes += [metadata.get("error_type"), metadata.get("provider_code")]
+        codes.append("flagged_input" in metadata and "moderation_blocked")
+    if isinstance(inner := error.get("innererror") or error.get("inner_error"), dict):  # Azure
+        codes.append(inner.get("code"))
     if status in (None, 200):
         status = next((int(str(c)) for c in codes if re.fullmatch(r"[45]\d\d", str(c))), None)
     message = " ".join(str(part) for part in said if part) or text

@@ -18,6 +18,7 @@ from callsheet.headers import hide, spellings
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request
 from callsheet.models import address
+from callsheet.models.billing import waste
 from callsheet.models.faults import broken, retold
 from callsheet.models.protocols import protocol_named
 from callsheet.models.protocols.base import Protocol, Target
@@ -79,8 +80,7 @@ class Endpoint:
                     try:
                         if response.status >= 300:
                             raise await self._refusal(response)
-                        reader = self._protocol.reader(sink, target)
-                        return await receive(response.content, reader, limit, self._stall)
+                        return await self._read(response, target, sink, limit)
                     finally:
                         response.release()  # It closes the socket unless the body was read through.
         except ModelError as error:
@@ -101,9 +101,25 @@ class Endpoint:
             failure = broken("The reply is nested too deeply.")
         raise retold(failure, hide(str(failure), self._secrets))
 
+    async def _read(
+        self,
+        response: aiohttp.ClientResponse,
+        target: Target,
+        sink: Sink | None,
+        limit: asyncio.Timeout,
+    ) -> Reply:
+        reader = self._protocol.reader(sink, target)
+        try:
+            return await receive(response.content, reader, limit, self._stall)
+        except (Exception, asyncio.CancelledError):
+            waste(reader.usage())
+            raise
+
     def _encoded(self, request: Request, target: Target, stream: bool) -> bytes:
         body = self._protocol.body(request, target, stream)
-        return encode_for_wire(_overlaid(body, self._extra) if self._extra else body)
+        return encode_for_wire(
+            self._protocol.with_extra(body, self._extra) if self._extra else body
+        )
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> ModelError:
         status, body = response.status, b""
@@ -119,7 +135,7 @@ class Endpoint:
         if (seconds := _retry_after(response.headers)) is not None:
             error.retry_after = seconds
         if (verdict := response.headers.get("x-should-retry")) in ("true", "false"):
-            error.retryable = verdict == "true"
+            error.retryable = verdict == "true" and error.kind != "refused"
         if error.kind == "auth":
             return retold(error, f"{error} ({self._key_advice})")
         if status == 404:
@@ -132,19 +148,6 @@ def _url(base: SplitResult, path: str) -> URL:
     path, _, query = path.partition("?")
     query = "&".join(filter(None, (base.query, query)))
     return URL(base._replace(path=base.path + path, query=query).geturl())
-
-
-def _overlaid(body: Json, extra: Json) -> Json:
-    """`extra` wins. Objects are merged, and None takes a field out."""
-    merged = dict(body)
-    for name, value in extra.items():
-        if value is None:
-            merged.pop(name, None)
-        elif isinstance(value, dict) and isinstance(body.get(name), dict):
-            merged[name] = _overlaid(body[name], value)
-        else:
-            merged[name] = value
-    return merged
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

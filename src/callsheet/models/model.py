@@ -11,9 +11,11 @@ from callsheet.errors import ModelError, UsageError
 from callsheet.events import Delta, ResetEvent, Sink
 from callsheet.headers import checked_headers
 from callsheet.jsontext import Json
-from callsheet.messages import Reply, Request, Usage
+from callsheet.messages import Reply, Request
 from callsheet.models.address import parse_url
+from callsheet.models.billing import Bill, waste
 from callsheet.models.faults import BadCall, retold
+from callsheet.models.nudging import ends_in_result, nudged
 from callsheet.models.options import check_number, checked_extra, split_name
 from callsheet.models.pace import Pace
 from callsheet.models.protocols.base import Target
@@ -24,16 +26,16 @@ log = logging.getLogger("callsheet")
 CALLING = ("auto", "native", "react")
 
 
-class _Attempts:
+class _Attempts(Bill):
     """What the failed attempts at one reply have cost, and whether the user saw any of them."""
 
-    __slots__ = ("faults", "shown", "sink", "usage")
+    __slots__ = ("faults", "shown", "sink")
 
     def __init__(self, sink: Sink | None) -> None:
+        super().__init__()
         self.sink: Any = sink
         self.shown = False
         self.faults: tuple[str, ...] = ()
-        self.usage: Usage | None = None
 
     def show(self, delta: Delta) -> None:
         self.shown = True
@@ -147,27 +149,33 @@ class Model:
 
     async def complete(self, request: Request, sink: Sink | None = None) -> Reply:
         """One usable reply, after any retries and fallbacks. It is streamed if there is a sink."""
-        attempts = _Attempts(sink)
-        try:
-            reply = await self._persist(request, attempts)
-        except ModelError as error:
-            error.retries = attempts.faults
-            raise
+        with _Attempts(sink) as attempts:
+            try:
+                reply = await self._persist(request, attempts)
+            except ModelError as error:
+                error.retries, error.wasted = attempts.faults, attempts.wasted
+                raise
         reply.retries += attempts.faults
-        if attempts.usage is not None:
-            reply.usage += attempts.usage
+        reply.wasted += attempts.wasted
         return reply
 
     async def _persist(self, request: Request, attempts: _Attempts) -> Reply:
-        retry = 0
+        attempts.model = self.name
+        retry, nudging = 0, False
         while True:
             try:
-                reply = await self.send(request, attempts.show if attempts.sink else None)
+                sink = attempts.show if attempts.sink else None
+                reply = await self.send(nudged(request) if nudging else request, sink)
                 if reply.calls or reply.text.strip() or reply.finish != "stop" or reply.correction:
                     reply.model = self.name
+                    reply.nudged |= nudging
                     return reply
-                attempts.usage = reply.usage + (attempts.usage or Usage())
+                waste(reply.usage)
                 error = ModelError("The model's reply was empty.", "output", retryable=True)
+                if not nudging and ends_in_result(request):
+                    attempts.start_over(self.name, retold(error, f"{self.name}: {error}"))
+                    nudging = True  # This is a new request, so it is not one of the `retries`.
+                    continue
             except BadCall as mistake:
                 correction = f"Your tool call was refused, and nothing ran. {mistake} Try again."
                 return Reply(model=self.name, correction=correction)
@@ -184,7 +192,9 @@ class Model:
 
     async def _fall_back(self, request: Request, attempts: _Attempts, first: ModelError) -> Reply:
         name, error = self.name, first
-        for model in self.fallback if first.kind != "refused" else ():
+        for model in self.fallback:
+            if first.kind == "refused":  # What one provider has blocked goes to no other.
+                break
             attempts.start_over(name, error)
             try:
                 reply = await model._persist(request, attempts)
@@ -192,9 +202,11 @@ class Model:
                 name, error = model.name, failure
                 first = retold(first, f"{first} Then {failure}")
                 first.retryable |= failure.retryable
+                if failure.kind == "refused":
+                    first.kind, first.status, first.retryable = "refused", failure.status, False
                 continue
             if self._min_confidence and model._min_confidence is None:
-                for call in reply.calls:  # Nobody weighed them, so they can't count as sure.
+                for call in reply.calls:  # The fallback gave no probabilities, so doubt its calls.
                     call.confidence = call.confidence or 0.0
             return reply
         raise first

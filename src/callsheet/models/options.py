@@ -45,4 +45,6 @@ def checked_extra(extra: Mapping[str, Any] | None) -> Json:
         raise UsageError(f"Model: extra must be a dict of JSON values: {error}") from None
     if taken := fields.keys() & {"messages", "input", "contents", "stream", "n"}:
         raise UsageError(f"Model: extra can't set {min(taken)!r}, which callsheet controls.")
+    if not isinstance(fields.get("tools"), list | tuple | None):
+        raise UsageError("Model: the tools in extra must be a list, as the vendor declares them.")
     return fields

@@ -5,7 +5,6 @@ embedded model. Each part is imported only by a model that uses it.
 """
 
 import logging
-import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -13,20 +12,18 @@ from msgspec.structs import replace
 
 from callsheet.errors import ModelError
 from callsheet.events import Sink
-from callsheet.jsontext import Json
+from callsheet.jsontext import Json, encode
 from callsheet.messages import Reply, Request
 from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
+from callsheet.models.nudging import with_earlier_nudges
 from callsheet.models.pace import Pace
 from callsheet.models.protocols.base import Send, Target
+from callsheet.models.stepdown import AS_GIVEN, Loosening, looser, without_feature
 from callsheet.models.streaming import nobody
-from callsheet.models.vendors import Vendor
 
 log = logging.getLogger("callsheet")
-_FORMATS = (
-    r"response_?format|json_?(schema|object)|output_config|text\.format|structured output"
-    r"|too complex|compiled grammar|json mode"
-)
+MOST_REMEMBERED = 256  # refused schemas, which HTTP callers could otherwise add without end
 Wire = Callable[[Request, Target, Sink | None], Awaitable[Reply]]
 
 
@@ -38,72 +35,91 @@ class Route:
         self._must_weigh = must_weigh
         self._target, self._wire, self._calling, self._pace = target, wire, calling, pace
         self._reacts = calling == "react"
-        self._send = self._layered(self._post)
+        self._loosened: dict[tuple[str, bytes], Loosening] = {}  # by `_schemas_of` a request
+        self._send = self._layered(target, partial(self._post, target))
 
     async def send(self, request: Request, sink: Sink | None) -> Reply:
-        """One attempt. A server that turns out to lack a feature is asked again without it."""
+        """One attempt. A server that refuses a feature or a schema is asked again without it."""
+        request = with_earlier_nudges(request)
+        known = self._loosened.get(_schemas_of(request), AS_GIVEN) if self._loosened else AS_GIVEN
+        loosening = known
         while True:
             target, reacts = self._target, self._reacts
             try:
-                if target.min_confidence is None:
-                    return await self._send(request, sink)
-                return await self._weighed(request, sink, target.min_confidence)
+                reply = await self._ask(request, sink, loosening)
             except NoToolSupport as error:
                 if reacts or self._calling == "native":
                     advice = 'Model(calling="react") needs no tool support.'
                     raise retold(error, f"{error} ({advice})") from None
                 log.info("%s has no tool support, so it will use ReAct.", target.name)
                 self._reacts = True
-                self._send = self._layered(self._post)
+                self._retarget(self._target)
             except ModelError as error:
-                if (vendor := _lesser(target.vendor, request, error)) == target.vendor:
+                if (vendor := without_feature(target.vendor, request, error)) != target.vendor:
+                    self._retarget(replace(target, vendor=vendor))
+                elif (step := looser(loosening, vendor, request, error)) != loosening:
+                    loosening = step
+                else:
                     raise
                 log.info("%s is asked again in another way after: %s", target.name, error)
-                self._target = replace(target, vendor=vendor)
+            else:
+                if loosening is not known:
+                    if len(self._loosened) >= MOST_REMEMBERED:
+                        self._loosened.clear()
+                    self._loosened[_schemas_of(request)] = loosening
+                return reply
 
-    def _layered(self, send: Send) -> Send:
-        if self._target.vendor.protocol == "openai-chat":
+    def _retarget(self, target: Target) -> None:
+        self._target, self._send = target, self._layered(target, partial(self._post, target))
+
+    def _ask(self, request: Request, sink: Sink | None, loosening: Loosening) -> Awaitable[Reply]:
+        target, send = self._target, self._send
+        if loosening is not AS_GIVEN:
+            request = loosening.of_request(request)
+            target = replace(target, vendor=loosening.of_vendor(target.vendor))
+            send = self._layered(target, partial(self._post, target))
+        if target.min_confidence is None:
+            return send(request, sink)
+        return self._weighed(target, request, sink, target.min_confidence)
+
+    def _layered(self, target: Target, send: Send) -> Send:
+        if target.vendor.protocol == "openai-chat":
             from callsheet.models.leaks import recovering_leaks
 
             send = recovering_leaks(send)
-        send = partial(self._typed, send)
+        send = partial(_typed, target, send)
         if self._reacts:
             from callsheet.models.react import reacting
 
             send = reacting(send)
         return send
 
-    def _typed(self, send: Send, request: Request, sink: Sink | None) -> Awaitable[Reply]:
-        if request.output is None:
-            return send(request, sink)
-        from callsheet.models.answers import typed_reply
-
-        return typed_reply(send, self._target.vendor, request, sink)
-
-    async def _post(self, request: Request, sink: Sink | None) -> Reply:
+    async def _post(self, target: Target, request: Request, sink: Sink | None) -> Reply:
         if request.tool_choice != "auto":
-            request = with_choice_for(self._target.vendor, request)
+            request = with_choice_for(target.vendor, request)
         if self._pace is not None:
             await self._pace.wait()
-        if self._target.vendor.streams_only:
+        if target.vendor.streams_only:
             sink = sink or nobody
-        return await self._wire(request, self._target, sink)
+        return await self._wire(request, target, sink)
 
-    async def _weighed(self, request: Request, sink: Sink | None, minimum: float) -> Reply:
-        """The reader weighs the calls that it sees. Those found in the text are weighed here."""
+    async def _weighed(
+        self, target: Target, request: Request, sink: Sink | None, minimum: float
+    ) -> Reply:
+        """Ask, and set the confidence of calls found in the text. The reader sets the others'."""
         from callsheet.models.confidence import doubt
 
         tokens: list[Json] = []
         seen: set[tuple[str, str]] = set()
 
         async def keeping_tokens(request: Request, sink: Sink | None) -> Reply:
-            reply = await self._post(request, sink)
+            reply = await self._post(target, request, sink)
             tokens[:] = (reply.opaque or {}).pop("logprobs", ())
             seen.update((call.wire_name, call.raw) for call in reply.calls)
             reply.opaque = reply.opaque or None
             return reply
 
-        reply = await self._layered(keeping_tokens)(request, sink)
+        reply = await self._layered(target, keeping_tokens)(request, sink)
         if tokens and (found := [c for c in reply.calls if (c.wire_name, c.raw) not in seen]):
             doubt(found, tokens, minimum)
         elif reply.calls and not tokens and self._must_weigh:
@@ -113,24 +129,13 @@ class Route:
         return reply
 
 
-def _lesser(vendor: Vendor, request: Request, error: ModelError) -> Vendor:
-    """The row without the feature that an error refuses. Features only go, so this ends."""
-    if error.status not in (400, 422) or error.kind != "provider":
-        return vendor
-    words = str(error).lower()
-    if request.tool_choice != "auto" and re.search(r"tool[_ ]?choice|forced tool", words):
-        unforced = request.tool_choice != "none" and "none" in vendor.choices
-        return replace(vendor, choices=("none",) if unforced else ())
-    if request.output is not None and re.search(_FORMATS, words):
-        if request.output and vendor.schema_output != "never":
-            return replace(vendor, schema_output="never")
-        return replace(vendor, json_mode=False)
-    if re.search(r"non-streaming call|only support stream", words):  # Some of Qwen's models.
-        return replace(vendor, streams_only=True)
-    if "parallel_tool_calls" in words or "tool_stream" in words:
-        return replace(vendor, asks_parallel=False, tool_stream="")
-    if "stream_options" in words:
-        return replace(vendor, stream_usage=False)
-    if "max_completion_tokens" in words and "unsupported" in words:
-        return replace(vendor, max_tokens_field="max_completion_tokens")
-    return vendor
+def _typed(target: Target, send: Send, request: Request, sink: Sink | None) -> Awaitable[Reply]:
+    if request.output is None:
+        return send(request, sink)
+    from callsheet.models.answers import typed_reply
+
+    return typed_reply(send, target.vendor, request, sink)
+
+
+def _schemas_of(request: Request) -> tuple[str, bytes]:
+    return request.tools.digest, encode(request.output)

@@ -23,6 +23,7 @@ class Vendor(Struct, frozen=True):
     prose_first: bool = False  # lets a model that must call write prose first, as long as it likes
     schema_output: Literal["with tools", "alone", "never"] = "alone"
     json_mode: bool = True
+    answer_tool: bool = True  # may be given a tool to answer with, where a schema can't be sent
     strict: bool = True  # takes `strict` on a tool
     dialect: Literal["", "inline", "kimi"] = ""  # "inline" can't follow a $ref, and nor can Kimi
     streams_only: bool = False
@@ -109,6 +110,7 @@ _ROWS = (
         protocol="anthropic",
         schema_output="with tools",
         json_mode=False,
+        answer_tool=False,  # Taking that call out of the turn would void its thinking.
         binds_thinking=True,
     ),
     _GEMINI,

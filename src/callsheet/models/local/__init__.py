@@ -10,6 +10,7 @@ from callsheet.errors import ModelError
 from callsheet.events import Delta, Sink
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Message, Reply, Request, ToolResult
+from callsheet.models.extra import with_extra
 from callsheet.models.faults import NoToolSupport
 from callsheet.models.local.files import resolve
 from callsheet.models.pace import off_the_clock
@@ -81,7 +82,7 @@ class Embedded:
         }
         if body.pop("logprobs", False):
             body["n_probs"] = 1  # The same, but llama.cpp allows it in a stream with tools.
-        return {key: value for key, value in (body | self._extra).items() if value is not None}
+        return with_extra(body, self._extra)
 
 
 async def _streamed(engine: "Engine", body: Json, target: Target, sink: Sink) -> Reply | None:

@@ -8,17 +8,11 @@ from msgspec.json import Decoder
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json
-from callsheet.messages import Finish, Reply, ToolCall, Usage
+from callsheet.messages import Reply, ToolCall, Usage
 from callsheet.models.faults import broken, read_error
 from callsheet.models.protocols import turns
+from callsheet.models.protocols.finishes import finish_of
 from callsheet.models.protocols.reader import Reader
-
-_FINISH: dict[str, Finish] = {
-    "max_tokens": "cut",
-    "model_context_window_exceeded": "cut",
-    "refusal": "refused",
-    "pause_turn": "paused",
-}
 
 
 def anthropic_error(status: int | None, body: bytes) -> ModelError:
@@ -44,6 +38,8 @@ class _Delta(Struct, gc=False):
     thinking: str | None = None
     signature: str | None = None
     citation: Json | None = None
+    content: Any = None  # This and the next are the fields of a compaction block.
+    encrypted_content: str | None = None
     stop_reason: str | None = None
 
 
@@ -155,6 +151,8 @@ class AnthropicReader(Reader):
             draft.signature.append(delta.signature)
         elif delta.citation:
             draft.citations.append(delta.citation)
+        elif draft.head.type == "compaction":
+            draft.fields |= {"content": delta.content, "encrypted_content": delta.encrypted_content}
 
     def _count(self, usage: _Usage | None) -> None:
         for field in usage.__struct_fields__ if usage else ():
@@ -162,11 +160,10 @@ class AnthropicReader(Reader):
                 setattr(self._usage, field, value)
 
     def reply(self) -> Reply | None:
-        if not (self._reason or self.ended):
+        # A gateway may send message_stop after a stream that broke in the middle of a block.
+        if not (self._reason or (self.ended and all(draft.closed for draft in self._drafts))):
             return None
-        if self._reason == "schema_enforcement_failed":
-            raise ModelError("The provider could not enforce a schema.", "output", retryable=True)
-        finish = _FINISH.get(self._reason, "stop")
+        finish = finish_of(self._reason)
         texts, thoughts, calls = [], [], []
         kept: list[Json | None] = []
         for draft in self._drafts:
@@ -190,11 +187,12 @@ class AnthropicReader(Reader):
             elif body:  # a tool that the server ran
                 block["input"] = turns.as_object(body, exact=False)
             kept.append(block)
+        reasoning = "\n\n".join(filter(None, thoughts))
+        return turns.turn("".join(texts), calls, reasoning, finish, self.usage(), kept)
+
+    def usage(self) -> Usage:
         usage = self._usage
-        cached = usage.cache_read_input_tokens or 0
-        read = (usage.input_tokens or 0) + (usage.cache_creation_input_tokens or 0) + cached
+        cached, stored = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
+        read = (usage.input_tokens or 0) + cached + stored
         thought = (usage.output_tokens_details or _Details()).thinking_tokens or 0
-        spent = Usage(read, usage.output_tokens or 0, cached, thought)
-        return turns.turn(
-            "".join(texts), calls, "\n\n".join(filter(None, thoughts)), finish, spent, kept
-        )
+        return Usage(read, usage.output_tokens or 0, cached, thought, stored)

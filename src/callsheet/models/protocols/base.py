@@ -9,6 +9,7 @@ from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Declarations, Message, Reply, Request
+from callsheet.models.extra import with_extra
 from callsheet.models.faults import read_error
 from callsheet.models.protocols.reader import Reader
 from callsheet.models.vendors import Vendor
@@ -54,6 +55,10 @@ class Protocol(ABC):
     @abstractmethod
     def body(self, request: Request, target: Target, stream: bool) -> Json:
         """The whole request. Its `tool_choice` and `output` are ones that the vendor accepts."""
+
+    def with_extra(self, body: Json, extra: Json) -> Json:
+        """The body with the user's own fields laid over it."""
+        return with_extra(body, extra)
 
     @abstractmethod
     def reader(self, sink: Sink | None, target: Target | None = None) -> Reader:

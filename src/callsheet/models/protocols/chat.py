@@ -19,6 +19,7 @@ from callsheet.messages import (
 from callsheet.models.protocols import dialects
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.protocols.chat_reply import ChatReader
+from callsheet.models.protocols.patterns import with_plain_patterns
 from callsheet.models.protocols.reshaping import inlined
 from callsheet.models.vendors import Vendor
 
@@ -109,9 +110,11 @@ def _function(tool: Declaration, vendor: Vendor) -> Json:
 def _response_format(schema: Json, vendor: Vendor) -> Json:
     if not schema:
         return {"type": "json_object"}
-    # A server that you run yourself enforces the schema as it is, which says more than strict can.
-    hosted = vendor.needs_key or vendor.base_url.startswith("https:")
-    form = dialects.openai_output(schema) if hosted else {"name": "answer", "schema": schema}
+    # A server that you run yourself can enforce more of a schema than OpenAI's strict form says.
+    if vendor.needs_key or vendor.base_url.startswith("https:"):
+        form = dialects.openai_output(schema)
+    else:
+        form = {"name": "answer", "schema": dialects.for_output(schema, with_plain_patterns)}
     return {"type": "json_schema", "json_schema": form}
 
 

@@ -9,15 +9,11 @@ from msgspec.json import Decoder
 
 from callsheet.events import Sink
 from callsheet.jsontext import Json
-from callsheet.messages import Finish, Reply, Usage
+from callsheet.messages import Reply, Usage
 from callsheet.models.faults import BadCall, broken, read_error
 from callsheet.models.protocols.chat_calls import Calls, Fragment, Function, arguments_of
+from callsheet.models.protocols.finishes import finish_of
 from callsheet.models.protocols.reader import Reader
-
-_CUT = {"length", "model_length", "max_tokens", "max_output_tokens"}
-_CUT |= {"model_context_window_exceeded"}
-_REFUSED = {"content_filter", "sensitive", "refusal", "safety", "recitation", "prohibited_content"}
-_FAILED = {"error", "network_error", "insufficient_system_resource", "abort"}
 
 
 class _Part(Struct, gc=False):
@@ -51,6 +47,7 @@ class _Choice(Struct, gc=False):
 
 class _Details(Struct, gc=False):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
 
 
@@ -104,11 +101,11 @@ class ChatReader(Reader):
 
     def take_event(self, data: bytes) -> None:
         chunk, whole = _decode_chunk(data), not self._streamed
+        if chunk.usage is not None:
+            self._usage = chunk.usage
         failed = chunk.error and not _is_blank(chunk.error)
         if failed or (not chunk.choices and (chunk.message or chunk.detail)):
             raise read_error(None, data)
-        if chunk.usage is not None:
-            self._usage = chunk.usage
         if not chunk.choices:
             if whole:
                 raise broken(f"The reply has no choices: {data[:300].decode(errors='replace')}")
@@ -163,16 +160,10 @@ class ChatReader(Reader):
     def reply(self) -> Reply | None:
         if not (self._settled or self.ended):
             return None
-        reasons = self._reasons
+        reasons = " ".join(sorted(self._reasons))
         if "malformed_function_call" in reasons:
             raise BadCall("The provider could not read the model's call.", "output", retryable=True)
-        if not reasons.isdisjoint(_FAILED):
-            raise broken(f"The provider gave up on the reply: {min(reasons & _FAILED)}.")
-        finish: Finish = "stop"
-        if self._refusal or not reasons.isdisjoint(_REFUSED):
-            finish = "refused"
-        elif not reasons.isdisjoint(_CUT):
-            finish = "cut"
+        finish = "refused" if self._refusal else finish_of(reasons)
         calls = [] if finish == "refused" else self._calls.finish(cut=finish == "cut")
         # A proxy may add [DONE] to a stream that broke. Half-sent arguments then fail to parse, but
         # a call whose arguments never began would look like a whole call that takes none.
@@ -190,7 +181,10 @@ class ChatReader(Reader):
             if calls:
                 doubt(calls, self._tokens, self._min_confidence)
         text = "".join(self.said or self._refusal)
-        return Reply(text, calls, reasoning, finish, _usage(self._usage), opaque=echo or None)
+        return Reply(text, calls, reasoning, finish, self.usage(), opaque=echo or None)
+
+    def usage(self) -> Usage:
+        return _usage(self._usage)
 
 
 def _is_blank(error: Any) -> bool:
@@ -230,11 +224,12 @@ def _usage(counts: Any) -> Usage:
     except ValidationError:
         return _NO_USAGE
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
-    cached = (usage.prompt_tokens_details or _NO_DETAILS).cached_tokens
+    cache = usage.prompt_tokens_details or _NO_DETAILS
     return Usage(
         prompt,
         # xAI and Gemini count reasoning in the total, but not in the completion.
         max(completion, (usage.total_tokens or 0) - prompt),
-        cached or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0,
+        cache.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens or 0,
         (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
+        cache.cache_write_tokens or 0,
     )

@@ -14,6 +14,7 @@ from typing import Any
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declaration
+from callsheet.models.protocols.patterns import with_plain_patterns
 from callsheet.models.protocols.reshaping import (
     DEFS,
     cycles,
@@ -164,7 +165,7 @@ def _rooted(schema: Json) -> Json:
             node.setdefault("items", {})
         return node
 
-    root = flat_root(schema)
+    root = with_plain_patterns(flat_root(schema))
     root.pop("$schema", None)
     banned: Json = {
         keyword: root.pop(keyword) for keyword in ("enum", "const", "not") if keyword in root

@@ -70,6 +70,13 @@ class Gemini(Protocol):
             config["maxOutputTokens"] = target.max_tokens
         return body | {"generationConfig": config} if config else body
 
+    def with_extra(self, body: Json, extra: Json) -> Json:
+        if "tools" in body and extra.get("tools"):
+            # Without this flag, Gemini refuses its own tools beside function declarations.
+            config = body.get("toolConfig", {}) | {"includeServerSideToolInvocations": True}
+            body = body | {"toolConfig": config}
+        return super().with_extra(body, extra)
+
     def reader(self, sink: Sink | None, target: Target | None = None) -> Reader:
         return GeminiReader(sink)
 

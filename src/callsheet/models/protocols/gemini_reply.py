@@ -9,14 +9,13 @@ from msgspec.json import Decoder, encode
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json
-from callsheet.messages import Finish, Reply, ToolCall, Usage
-from callsheet.models.faults import read_error
+from callsheet.messages import Reply, ToolCall, Usage
+from callsheet.models.faults import read_error, retold
 from callsheet.models.protocols import turns
+from callsheet.models.protocols.finishes import finish_of
 from callsheet.models.protocols.reader import Reader
 
 SIGNATURE = "thoughtSignature"
-_FINISH: dict[str, Finish] = {"STOP": "stop", "MAX_TOKENS": "cut", "CONTINUATION": "cut"}
-_FILTERED = re.compile(r"SAFETY|RECITATION|BLOCKLIST|PROHIBITED|SPII|ARMOR|LANGUAGE|ESCALAT|PUP_")
 
 
 def gemini_error(status: int | None, body: bytes) -> ModelError:
@@ -59,6 +58,7 @@ class _Usage(Struct, gc=False, rename="camel"):
     cached_content_token_count: int | None = None
     candidates_token_count: int | None = None
     thoughts_token_count: int | None = None
+    tool_use_prompt_token_count: int | None = None  # what Gemini's own tools gave it to read
 
 
 class _Chunk(Struct, gc=False, rename="camel"):
@@ -105,10 +105,10 @@ class GeminiReader(Reader):
 
     def take_event(self, data: bytes) -> None:
         chunk = _decode_chunk(data)
-        if chunk.error:
-            raise gemini_error(None, data)
         if (usage := chunk.usage_metadata) and usage.prompt_token_count is not None:
             self._usage = usage
+        if chunk.error:
+            raise gemini_error(None, data)
         if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
             self._reason = "PROHIBITED"
         if chunk.candidates and not (candidate := chunk.candidates[0]).index:
@@ -142,15 +142,17 @@ class GeminiReader(Reader):
     def reply(self) -> Reply | None:
         if not self._reason:
             return None
-        finish = "refused" if _FILTERED.search(self._reason) else _FINISH.get(self._reason)
-        if finish is None:  # such as MALFORMED_FUNCTION_CALL: nothing in the turn can be trusted
-            message = f"The provider gave up on the reply with {self._reason:.80}. {self._why:.300}"
-            raise ModelError(message.strip(), "output", retryable=True)
-        usage = self._usage
-        thought = usage.thoughts_token_count or 0
-        written = (usage.candidates_token_count or 0) + thought
-        cached = usage.cached_content_token_count or 0
-        spent = Usage(usage.prompt_token_count or 0, written, cached, thought)
+        try:
+            finish = finish_of(self._reason, unknown_fails=True)
+        except ModelError as error:
+            raise retold(error, f"{error} {self._why!r:.300}") if self._why else error from None
         kept = [{"text": "".join(p)} if isinstance(p, list) else p for p in self._kept]
         text, reasoning = "".join(self.said), "".join(self.thought)
-        return turns.turn(text, self._calls, reasoning, finish, spent, kept)
+        return turns.turn(text, self._calls, reasoning, finish, self.usage(), kept)
+
+    def usage(self) -> Usage:
+        usage = self._usage
+        read = (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0)
+        thought = usage.thoughts_token_count or 0
+        written = (usage.candidates_token_count or 0) + thought
+        return Usage(read, written, usage.cached_content_token_count or 0, thought)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from msgspec import DecodeError
 
 from callsheet.events import Sink
-from callsheet.messages import Reply
+from callsheet.messages import Reply, Usage
 from callsheet.models.faults import broken
 from callsheet.models.protocols.surrogates import Halves
 from callsheet.models.streaming import ReplyStream, nobody
@@ -32,6 +32,10 @@ class Reader(ReplyStream, ABC):
     @abstractmethod
     def reply(self) -> Reply | None:
         """None if the turn never finished."""
+
+    @abstractmethod
+    def usage(self) -> Usage:
+        """The tokens that the provider has reported so far, also for a reply that failed."""
 
     def take_word(self, word: bytes) -> None:
         """An event that is no object. Gateways add these, which say nothing about the turn."""

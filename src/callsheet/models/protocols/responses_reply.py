@@ -10,6 +10,7 @@ from callsheet.jsontext import Json
 from callsheet.messages import Finish, Reply, ToolCall, Usage
 from callsheet.models.faults import broken, read_error
 from callsheet.models.protocols import turns
+from callsheet.models.protocols.finishes import is_block
 from callsheet.models.protocols.reader import Reader
 
 
@@ -48,6 +49,7 @@ class _Item(Struct, gc=False):
 
 class _Details(Struct, gc=False):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     reason: str | None = None
 
@@ -186,18 +188,27 @@ class ResponsesReader(Reader):
         kept = [output.kept for output in self._outputs.values()]
         items = [item for item in kept if item]
         text = answer_of(items) or "".join(refusals or self.said)
-        response, finish = self._response, self._finish(bool(refusals))
+        finish = self._finish(bool(refusals))
         phases = {i.get("phase") for i in items if i["type"] == "message" and i["content"]}
         if finish == "stop" and not calls and phases == {"commentary"}:
             finish = "paused"  # The model has only said what it is about to do.
-        usage = response.usage or _Usage()
-        cached = (usage.input_tokens_details or _NO_DETAILS).cached_tokens or 0
-        thought = (usage.output_tokens_details or _NO_DETAILS).reasoning_tokens or 0
-        spent = Usage(usage.input_tokens or 0, usage.output_tokens or 0, cached, thought)
-        return turns.turn(text, calls, "\n\n".join(thoughts), finish, spent, kept)
+        return turns.turn(text, calls, "\n\n".join(thoughts), finish, self.usage(), kept)
+
+    def usage(self) -> Usage:
+        usage = self._response.usage or _Usage()
+        cache = usage.input_tokens_details or _NO_DETAILS
+        return Usage(
+            usage.input_tokens or 0,
+            usage.output_tokens or 0,
+            cache.cached_tokens or 0,
+            (usage.output_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
+            cache.cache_write_tokens or 0,
+        )
 
     def _finish(self, refused: bool) -> Finish:
         reason = (self._response.incomplete_details or _NO_DETAILS).reason
-        if refused or reason == "content_filter":
+        if refused or (reason and is_block(reason)):
             return "refused"
-        return "cut" if reason or self._response.status == "incomplete" else "stop"
+        # Some gateways call every response completed, and mark only its last item.
+        last = [output.item.status for output in self._outputs.values()][-1:]
+        return "cut" if reason or "incomplete" in (self._response.status, *last) else "stop"
