@@ -136,7 +136,7 @@ def _weights(folder: Path) -> Iterator[tuple[str, Tensor]]:
                 raw = np.left_shift(raw, 16, dtype=np.uint32).view(np.float32)
             tensor = raw.astype(np.float32, copy=False).reshape(entry["shape"])
             if "shared_mlp.input_linear" in name:
-                for part, half in zip(("holdback", "up"), np.split(tensor, 2), strict=True):
+                for part, half in zip(("gate", "up"), np.split(tensor, 2), strict=True):
                     yield name.replace("shared_mlp.input_linear", f"mlp.{part}_proj"), half
             else:
                 yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), tensor
