@@ -90,6 +90,8 @@ async def test_every_page_is_read_and_bad_tools_cost_only_themselves(mode, caplo
         ([*COMMAND, "endless"], {}, "goes on past"),
         (COMMAND, {"include": ["echo", "ehco"]}, "'ehco' matches no tool"),
         (COMMAND, {"headers": {"Authorization": "hunter22"}}, "one server with a URL"),
+        (COMMAND, {"repeatable": "ehco"}, "repeatable='ehco' matches no tool"),
+        (COMMAND, {"repeatable": 3}, "takes names"),
         ("missing.json", {}, "can't be read"),
         ("", {}, "needs a command"),
     ],
@@ -406,3 +408,15 @@ async def test_a_server_of_the_newest_revision_is_asked_to_announce_changes():
                 await asyncio.sleep(0.02)
         web.should_exit = True
         await serving
+
+
+@pytest.mark.parametrize(
+    ("given", "chosen"), [(False, []), (True, GOOD), ("pid", ["pid"]), (["e*"], ["echo", "env"])]
+)
+async def test_tools_know_their_address_and_whether_they_are_repeatable(service, given, chosen):
+    url = service.url.replace("//", "//me:hunter22@") + "/mcp?shop=1&api_key=hunter22"
+    source = mcp(url, repeatable=given)
+    tools = await source.open()
+    await source.close()
+    assert [tool.name for tool in tools if tool.repeatable] == chosen
+    assert {tool.address for tool in tools} == {f"{service.url}/mcp?shop=1"}

@@ -159,6 +159,14 @@ class Toolbox:
                         tools[tool.name] = tool
             self._catalogue = _Catalogue(tools, self._search_above)
 
+    def snapshot(self) -> "Toolbox":
+        """The tools as they are now, for a run that must not see its sources' later changes."""
+        if not self.sources:
+            return self
+        frozen = Toolbox(search_above=self._search_above)
+        frozen._catalogue = self._catalogue
+        return frozen
+
     async def close(self) -> None:
         await _all([source.close() for source in self.sources])
 

@@ -20,6 +20,7 @@ def mcp(
     headers: Headers | None = None,
     approval: Approval = "writes",
     scope: str | None = None,
+    repeatable: bool | str | Iterable[str] = False,
     trust: bool = False,
 ) -> "MCPSource":
     """The tools of a command, a URL, or every server in a config file. It connects on first use.
@@ -31,6 +32,8 @@ def mcp(
         approval: Which calls wait for a person: "writes", "all", "none", or a function of any of
             `ctx`, `name`, `arguments` and `read_only`.
         scope: What a caller needs to see and call these tools.
+        repeatable: The tools that are meant to be called again with the same arguments: True for
+            all, or names as for `include`.
         trust: Believe the server's read-only and idempotent hints. Otherwise all are writes.
     """
     extras.require("mcp", "mcp()")
@@ -44,4 +47,5 @@ def mcp(
         headers=headers,
         approval=approval,
         scope=scope,
+        repeatable=repeatable,
     )

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import json5
 import msgspec
@@ -15,6 +15,7 @@ from dotenv import dotenv_values
 
 from callsheet.errors import UsageError
 from callsheet.headers import checked_headers
+from callsheet.tools.remote.credentials import SECRET_SETTING
 
 Target = str | Path | Sequence[str | Path] | Mapping[str, Any]
 
@@ -42,6 +43,15 @@ class Server(msgspec.Struct, kw_only=True, rename="camel"):
     headers: dict[str, str] = {}
     disabled_tools: list[str] = []
     exclude_tools: list[str] = []
+
+    @property
+    def address(self) -> str:
+        """Where calls go. Keys are left out, so that changing one doesn't make another server."""
+        if not self.url:
+            return shlex.join([self.cwd, self.command, *self.args])
+        url = urlsplit(self.url)
+        query = urlencode([p for p in parse_qsl(url.query) if not SECRET_SETTING.search(p[0])])
+        return url._replace(netloc=url.netloc.rpartition("@")[2], query=query).geturl()
 
     def __repr__(self) -> str:
         """Only the host or the program: paths, queries and arguments often hold keys."""

@@ -15,7 +15,7 @@ from callsheet.jsontext import Json, encode
 from callsheet.tools.mcp.config import Server, Target, configured, single
 from callsheet.tools.mcp.content import content_of
 from callsheet.tools.mcp.listing import Listing
-from callsheet.tools.remote.source import Function, Offer, RemoteSource
+from callsheet.tools.remote.source import Draft, Function, Offer, RemoteSource
 
 if TYPE_CHECKING:
     from callsheet.tools.mcp.connection import Connection
@@ -114,9 +114,9 @@ class MCPSource(RemoteSource):
             hints = hints if self._trust and isinstance(hints, dict) else {}
             read = hints.get("readOnlyHint") is True
             call = self._function(listing, tool["name"], read)
-            build = partial(_build, tool, tool["name"] in listing.accepted, call, listing.secrets)
-            repeatable = hints.get("idempotentHint") is True
-            offers.append(Offer(mark + tool["name"], tool["name"], build, read, repeatable))
+            build = partial(_build, tool, listing, call)
+            idempotent = hints.get("idempotentHint") is True
+            offers.append(Offer(mark + tool["name"], tool["name"], build, read, idempotent))
         return offers
 
     def _connection(self, listing: Listing, headers: dict[str, str]) -> "Connection":
@@ -146,13 +146,12 @@ class MCPSource(RemoteSource):
         return call
 
 
-def _build(
-    tool: Json, accepted: bool, call: Function, secrets: list[str]
-) -> tuple[str, Json, Function]:
+def _build(tool: Json, listing: Listing, call: Function) -> Draft:
     schema = tool.get("inputSchema") or {"properties": {}}
     if not isinstance(schema, dict):
         raise UsageError("Its inputSchema is not an object.")
-    if not accepted:
+    if tool["name"] not in listing.accepted:
         raise UsageError("Its schema has an x-mcp-header that the MCP specification forbids.")
     description = str(tool.get("description") or tool.get("title") or "")
-    return hide(description, secrets), {"type": "object", **schema}, call
+    parameters = {"type": "object", **schema}
+    return Draft(hide(description, listing.secrets), parameters, call, listing.server.address)

@@ -17,6 +17,7 @@ def openapi(
     headers: Headers | None = None,
     approval: Approval = "writes",
     scope: str | None = None,
+    repeatable: bool | str | Iterable[str] = False,
 ) -> OpenAPISource:
     """One tool for each operation of the document at a path or URL. It is read on first use.
 
@@ -30,6 +31,8 @@ def openapi(
         approval: Which calls wait for a person: "writes", "all", "none", or a function of any of
             `ctx`, `name`, `arguments` and `read_only`.
         scope: What a caller needs to see and call these tools.
+        repeatable: The tools that are meant to be called again with the same arguments: True for
+            all, or names as for `include`.
     """
     return OpenAPISource(
         source,
@@ -39,4 +42,5 @@ def openapi(
         headers=headers,
         approval=approval,
         scope=scope,
+        repeatable=repeatable,
     )

@@ -23,7 +23,7 @@ from callsheet.tools.openapi.http import READS, failure, same_service
 from callsheet.tools.openapi.operations import Importer, Operation, operations
 from callsheet.tools.openapi.request import VARIABLE, Request, split
 from callsheet.tools.remote.credentials import secrets_in
-from callsheet.tools.remote.source import Function, Offer, RemoteSource, log
+from callsheet.tools.remote.source import Draft, Offer, RemoteSource, log
 
 _FETCH_SECONDS = 30
 _SCHEMES = ("http", "https")
@@ -118,7 +118,7 @@ class OpenAPISource(RemoteSource):
 
     def _build(
         self, importer: Importer, base: URL | None, paths: dict[str, list[str]], found: Operation
-    ) -> tuple[str, Json, Function]:
+    ) -> Draft:
         try:
             parameters, endpoint = importer.describe(found)
             description = found.description
@@ -142,7 +142,7 @@ class OpenAPISource(RemoteSource):
             keys = {f"{name} key": headers.get(name.lower(), "") for _, name in endpoint.keys}
             return await http.call(address, request, secrets_in(headers, keys))
 
-        return description, parameters, call
+        return Draft(description, parameters, call, address or "")
 
 
 def _root(url: URL | None) -> str | None:

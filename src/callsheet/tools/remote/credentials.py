@@ -14,7 +14,7 @@ HeaderMap = Mapping[str, str]
 Headers = HeaderMap | Callable[[Context], HeaderMap | Awaitable[HeaderMap]]
 
 SECRET_NAME = re.compile(r"auth|key|token|secret|pass|pwd|cookie|session|signature|cred", re.I)
-_SECRET_SETTING = re.compile(r"(auth|key|token|secret|pass|password|sig|_pat)s?$", re.I)
+SECRET_SETTING = re.compile(r"(auth|key|token|secret|pass|password|sig|_pat)s?$", re.I)
 # Results are full of these headers' values, and hiding them would spoil the data.
 _PUBLIC_NAME = re.compile(
     r"accept|content-|user|version|tenant|org|region|lang|env|project|source|[-_]id$", re.I
@@ -61,5 +61,5 @@ def secrets_in(headers: HeaderMap, settings: HeaderMap) -> list[str]:
     A header is secret unless its name says otherwise; a setting only if its name says so.
     """
     values = [v for n, v in headers.items() if SECRET_NAME.search(n) or not _PUBLIC_NAME.search(n)]
-    values += [value for name, value in settings.items() if _SECRET_SETTING.search(name)]
+    values += [value for name, value in settings.items() if SECRET_SETTING.search(name)]
     return spellings(values)

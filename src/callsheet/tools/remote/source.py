@@ -40,15 +40,22 @@ class TooLarge(Exception):
 
 
 @dataclass(slots=True)
-class Offer:
-    """A tool that could be imported.
+class Draft:
+    """What a tool is made from."""
 
-    `build` gives its description, parameters and function, or raises UsageError with the reason.
-    """
+    description: str
+    parameters: Json
+    function: Function
+    address: str  # where its calls go, without any credentials
+
+
+@dataclass(slots=True)
+class Offer:
+    """A tool that could be imported. If it can't be, `build` raises UsageError with the reason."""
 
     name: str
     alias: str  # another name that `include` may use
-    build: Callable[[], tuple[str, Json, Function]]
+    build: Callable[[], Draft]
     read_only: bool = False
     idempotent: bool = False
 
@@ -64,6 +71,7 @@ class RemoteSource(Source):
         headers: Headers | None,
         approval: Approval,
         scope: str | None,
+        repeatable: bool | str | Iterable[str],
     ) -> None:
         if callable(approval):
             if not set(inspect.signature(approval).parameters) <= set(_APPROVAL_PARAMETERS):
@@ -74,8 +82,10 @@ class RemoteSource(Source):
             raise UsageError(f"{label}: approval must be {wanted}, not {approval!r}.")
         self.skipped: list[tuple[str, str]] = []
         self._label = label
-        self._include = (
-            None if include is None else [include] if isinstance(include, str) else list(include)
+        self._include = None if include is None else _patterns(label, "include", include)
+        self._all_repeatable = repeatable is True
+        self._repeatable = _patterns(
+            label, "repeatable", () if isinstance(repeatable, bool) else repeatable
         )
         self._prefix = f"{prefix}_" if prefix and prefix[-1].isalnum() else prefix or ""
         self._credentials = Credentials(headers)
@@ -109,7 +119,7 @@ class RemoteSource(Source):
         return False
 
     def _is_incomplete(self) -> bool:
-        """Whether more may be on offer later, so that `include` may name what is missing."""
+        """Whether more may be on offer later, so that an option may name what is missing."""
         return False
 
     async def _open(self, headers: dict[str, str]) -> list[Tool]:
@@ -141,26 +151,30 @@ class RemoteSource(Source):
         return tools
 
     def _choose(self, offers: list[Offer]) -> list[Offer]:
-        is_first = self._tools is None
-        if is_first and self.skipped and not offers:
+        if self._tools is None and self.skipped and not offers:
             raise UsageError("Nothing could be loaded.")
+        self._check_patterns("repeatable", self._repeatable, offers)
         if self._include is not None:
-            for pattern in self._include:
-                if not any(self._matches(offer, pattern) for offer in offers):
-                    some = ", ".join(offer.name for offer in offers[:20]) or "none"
-                    unmatched = f"include={pattern!r} matches no tool. The first are: {some}."
-                    if is_first and not self._is_incomplete():
-                        raise UsageError(unmatched)
-                    self.skipped.append((pattern, unmatched))
-            offers = [o for o in offers if any(self._matches(o, p) for p in self._include)]
+            self._check_patterns("include", self._include, offers)
+            offers = [offer for offer in offers if self._matches(offer, self._include)]
         if len(offers) > MAX_TOOLS:
             raise UsageError(f"There are over {MAX_TOOLS:,} tools. Choose some with include=.")
         return offers
 
+    def _check_patterns(self, option: str, patterns: list[str], offers: list[Offer]) -> None:
+        """A pattern that matches nothing is a mistake, unless its tool may come or have gone."""
+        for pattern in patterns:
+            if not any(self._matches(offer, [pattern]) for offer in offers):
+                some = ", ".join(offer.name for offer in offers[:20]) or "none"
+                unmatched = f"{option}={pattern!r} matches no tool. The first are: {some}."
+                if self._tools is None and not self._is_incomplete():
+                    raise UsageError(unmatched)
+                self.skipped.append((pattern, unmatched))
+
     def _build_all(self, offers: list[Offer]) -> list[Tool]:
         """All are drafted before any is compiled, which is the costly step."""
         deadline = time.thread_time() + _BUILD_SECONDS
-        drafts: dict[str, tuple[Offer, tuple[str, Json, Function]]] = {}
+        drafts: dict[str, tuple[Offer, Draft]] = {}
         for offer in offers:
             with self._skipping(offer, deadline):
                 if self._prefix + offer.name in drafts:
@@ -171,12 +185,16 @@ class RemoteSource(Source):
             with self._skipping(offer, deadline):
                 tool = Tool.from_schema(
                     name,
-                    *draft,
+                    draft.description,
+                    draft.parameters,
+                    draft.function,
                     read_only=offer.read_only,
                     idempotent=offer.idempotent,
+                    repeatable=self._all_repeatable or self._matches(offer, self._repeatable),
                     approval=self._approval_of(name, offer.read_only),
                     scope=self._scope,
                 )
+                tool.address = draft.address
                 tools.append(tool)
         return tools
 
@@ -191,9 +209,9 @@ class RemoteSource(Source):
         if time.thread_time() > deadline:
             raise UsageError(_TOO_LARGE)
 
-    def _matches(self, offer: Offer, pattern: str) -> bool:
+    def _matches(self, offer: Offer, patterns: list[str]) -> bool:
         names = (offer.name, offer.alias, self._prefix + offer.name)
-        return any(name == pattern or fnmatchcase(name, pattern) for name in names)
+        return any(name == p or fnmatchcase(name, p) for p in patterns for name in names)
 
     def _approval_of(self, name: str, read_only: bool) -> bool | Callable[..., Any]:
         rule = self._approval
@@ -207,3 +225,12 @@ class RemoteSource(Source):
             return await answer if inspect.isawaitable(answer) else answer
 
         return ask
+
+
+def _patterns(label: str, option: str, given: Any) -> list[str]:
+    patterns = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise UsageError(f"{label}: {option} takes names of tools, not {given!r:.80}.")
+    return patterns
