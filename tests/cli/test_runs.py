@@ -60,6 +60,13 @@ def test_going_on_with_no_model_says_what_to_pass(cli, runs, waiting):
     assert waiting in runs("list", "--status", "waiting").stdout
 
 
+def test_the_first_named_key_says_that_the_servers_own_key_will_stop_working(cli, tmp_path):
+    (tmp_path / ".callsheet").mkdir(exist_ok=True)
+    (tmp_path / ".callsheet/key").write_text("cs-made-by-serve")
+    assert "no longer takes the key" in cli("keys", "add", "ann").stderr
+    assert "no longer takes the key" not in cli("keys", "add", "bob").stderr
+
+
 def test_keys_are_shown_once(cli, tmp_path):
     key = cli("keys", "add", "ann", "--scope", "approve,admin").stdout.strip()
     assert key not in (tmp_path / ".callsheet/keys.json").read_text()

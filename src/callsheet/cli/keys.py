@@ -8,8 +8,14 @@ from callsheet.server import keys
 
 def add(args: Namespace) -> int:
     scopes = [scope.strip() for given in args.scope for scope in given.split(",")]
+    is_first = not keys.keys_file(args.keys).exists()
     print(keys.add_key(args.name, scopes, args.rate, args.keys))
     note(f"Only its hash is kept, in {keys.keys_file(args.keys)}, so it is not shown again.")
+    if is_first and keys.OWN_KEY_FILE.exists():
+        note(
+            "From its next start, `serve` no longer takes the key that it made itself. To keep "
+            f"that one too, set CALLSHEET_API_KEY to what {keys.OWN_KEY_FILE} holds."
+        )
     return 0
 
 
