@@ -407,3 +407,9 @@ async def test_nor_does_one_operation(load, run, service):
         await run(api, base_url=None)
     assert [request.headers["x-shop"] for request in other.requests] == [None]
     assert len(service.requests) == 1
+
+
+async def test_a_tools_address_is_where_its_calls_go(load):
+    top = {"servers": [{"url": "http://127.0.0.1:1/v1"}]}
+    (one,) = await load(document("post", top=top), base_url=None, repeatable="POST /*").open()
+    assert (one.address, one.repeatable) == ("http://127.0.0.1:1/v1", True)

@@ -5,6 +5,7 @@ import json
 import sqlite3
 
 import httpx2
+import numpy
 import pandas
 import polars
 import pydantic
@@ -196,3 +197,34 @@ def test_a_body_that_is_still_arriving_is_not_waited_for():
 def test_an_object_that_shows_nothing_is_logged(caplog):
     assert render(object(), 100)[0].startswith("<object")
     assert "sees no data" in caplog.text
+
+
+def test_a_responses_charset_label_means_what_it_does_to_a_browser():
+    label = {"Content-Type": "text/plain; charset=gb2312"}
+    assert read(httpx2.Response(200, content="喆记".encode("gbk"), headers=label))["body"] == "喆记"
+
+
+DAY, NOON = "2026-03-02", "2026-03-02T12:00:00"
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        (numpy.array([[NOON, "NaT"]], "M8[ns]"), [[NOON, None]]),
+        (numpy.array([DAY], "M8[D]"), [DAY]),
+        (numpy.datetime64(NOON, "ns"), NOON),
+        (numpy.datetime64(f"{NOON}.000000001"), f"{NOON}.000000001"),
+        ({numpy.datetime64(NOON, "ns"): 1}, {NOON: 1}),
+        (numpy.array([90 * 10**9], "m8[ns]"), ["0:01:30"]),
+        (numpy.timedelta64(3, "M"), "3 months"),
+        (numpy.array([(NOON, 1)], [("at", "M8[ns]"), ("n", "i4")]), [{"at": NOON, "n": 1}]),
+        (pandas.to_datetime([NOON, None]), [NOON, None]),
+        (pandas.Series(pandas.to_datetime([NOON])).unique(), [NOON]),
+        (pandas.Series([1], pandas.to_datetime([NOON])), {NOON: 1}),
+        (pandas.DataFrame({"at": [pandas.Timestamp(NOON, tz="UTC")]}), [{"at": f"{NOON}+00:00"}]),
+        ([pandas.NaT, pandas.NA, numpy.float32(1.5), numpy.arange(2)], [None, None, 1.5, [0, 1]]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_dates_and_times_arrive_as_such(value, shown):
+    assert read([value]) == [shown]

@@ -28,6 +28,10 @@ def _locals(owner: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if instance := getattr(owner, "__self__", None):
         found |= {name: inspect.getattr_static(instance, name) for name in dir(type(instance))}
+    if not hasattr(owner, "__qualname__"):  # a type alias
+        return {owner.__name__: owner}
+    if isinstance(owner, type):
+        found[owner.__name__] = owner
     return local_names(owner) | found
 
 

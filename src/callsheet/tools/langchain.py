@@ -16,18 +16,21 @@ from callsheet.jsontext import Json
 from callsheet.tools.annotations import hint_of, parts_of
 from callsheet.tools.functions import innermost
 from callsheet.tools.injected import injector
+from callsheet.tools.returns import ReturnType
 
 _FILLED_BY_LANGCHAIN = ("RunnableConfig()", "BaseRunManager()", "BaseCallbackManager()")
 
 
 class Adapted:
-    """`function` takes the context and the model's arguments, and `body` is the author's own."""
+    """`function` takes the context and the model's arguments, and has LangChain run the tool."""
 
     def __init__(self, original: Any) -> None:
         self._original = original
         self.name: str = original.name
         self.description: str = original.description
-        self._awaits, self.body = _body_of(original)
+        self._awaits, self._body = _body_of(original)
+        has_artifact = original.response_format == "content_and_artifact"
+        self.returns = ReturnType(self.name, innermost(self._body), first_of_pair=has_artifact)
         self._hidden: set[str] = set()
         self._takes_call_id = False
         for name, hint, required in self._inputs():
@@ -46,9 +49,9 @@ class Adapted:
                 if field := fields.get(name):
                     is_v1 = not hasattr(field, "is_required")
                     found.append((name, hint, field.required if is_v1 else field.is_required()))
-        for name, parameter in inspect.signature(self.body).parameters.items():
+        for name, parameter in inspect.signature(self._body).parameters.items():
             try:
-                hint = hint_of(parameter.annotation, innermost(self.body))
+                hint = hint_of(parameter.annotation, innermost(self._body))
             except Exception:  # LangChain can't read it either, so it marks nothing.
                 hint = Any
             found.append((name, hint, parameter.default is parameter.empty))

@@ -7,11 +7,13 @@ import dataclasses
 import logging
 import math
 from collections import deque
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from itertools import islice, zip_longest
 from typing import Any
 
 import msgspec
+
+from callsheet.tools.charsets import decode
 
 _FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__", "__pydantic_computed_fields__")
 NOT_LOADED = "(not loaded)"
@@ -23,34 +25,42 @@ class Pairs(list[tuple[Any, Any]]):
 
 
 def data_of(value: Any, most: int) -> Any:
-    """What an object holds, as far as `most` cells. None if only its repr may be shown."""
-    library = type(value).__module__.partition(".")[0]
-    if library == "numpy":
-        return value.tolist()
-    if library == "pandas" and hasattr(value, "iloc"):
-        return _labelled(_top(value, most))
-    if library == "pandas" and type(value).__name__ in ("Period", "Interval"):
-        return str(value)
-    if library == "polars" and hasattr(value, "shape"):
-        top = _top(value, most)
-        return top.to_dicts() if len(top.shape) > 1 else top.to_list()
-    if library == "sqlalchemy" and hasattr(value, "_asdict"):
-        return Pairs(zip(value._fields, value, strict=True))
-    if library in ("starlette", "fastapi") and hasattr(value, "status_code"):
-        return {"status": value.status_code, "body": getattr(value, "body", NOT_LOADED)}
-    if library.startswith(("httpx", "requests")) and hasattr(value, "status_code"):
-        return {"status": value.status_code, "body": _body(value, most)}
-    if state := getattr(value, "__dict__", {}).get("_sa_instance_state"):
-        return _mapped_row(value, state)
-    return _fields(value)
+    """What an object holds, up to `most` cells, or the object itself if only its repr may show."""
+    for kind in type(value).__mro__:
+        if convert := _CONVERTERS.get((kind.__module__.partition(".")[0], kind.__name__)):
+            return convert(value, most)
+    state = mapped_state(value)
+    data = _mapped_row(value, state) if state else _fields(value)
+    return value if data is None else data
+
+
+def shown(value: Any) -> Any:
+    data = data_of(value, 1)
+    return repr_of(value) if data is value else data
+
+
+def _array(array: Any, most: int) -> Any:
+    """`tolist` would give times in nanoseconds as integers, and drop the names of fields."""
+    kind = array.dtype
+    if kind.kind not in "mM" and not kind.names:
+        return (array[:most] if array.ndim else array).tolist()
+    if array.ndim:
+        return list(array[:most])
+    if kind.names:
+        return Pairs((name, array[name]) for name in kind.names)
+    item = array.item()
+    if isinstance(item, int) and kind.name.endswith("[ns]") and item % 1000 == 0:
+        item = array.astype(f"{kind.kind}8[us]").item()  # Python's own times end at microseconds.
+    return str(array) if isinstance(item, int) else item
 
 
 def _top(table: Any, cells: int) -> Any:
     return table.head(cells // max(math.prod(table.shape[1:]), 1) + 1)
 
 
-def _labelled(table: Any) -> Any:
-    """A pandas table with its labels, unless they only count the rows."""
+def _pandas_table(table: Any, most: int) -> Any:
+    """A table with its labels, unless they only count the rows."""
+    table = _top(table, most)
     table = table.astype(object).where(table.notna(), None)
     if table.ndim == 1:
         return Pairs(table.items())
@@ -59,10 +69,74 @@ def _labelled(table: Any) -> Any:
     return [Pairs(zip(table.columns, row, strict=True)) for row in table.to_numpy(object)]
 
 
-def _body(response: Any, most: int) -> str:
-    """A body that is still arriving would be read here on the event loop, perhaps for ever."""
-    arrived = isinstance(getattr(response, "_content", None), bytes)
-    return response.text[:most] if arrived else NOT_LOADED
+def _served_response(response: Any, most: int) -> Any:
+    return {"status": response.status_code, "body": getattr(response, "body", NOT_LOADED)}
+
+
+def _fetched_response(response: Any, most: int) -> Any:
+    """A body that is still arriving is not read, because that could block the loop for ever."""
+    if not isinstance(getattr(response, "_content", None), bytes):
+        return {"status": response.status_code, "body": NOT_LOADED}
+    is_labelled = "charset" in response.headers.get("content-type", "").lower()
+    text = decode(response.content, response.encoding) if is_labelled else response.text
+    return {"status": response.status_code, "body": text[:most]}
+
+
+def _django_row(row: Any, most: int) -> Any:
+    """Its columns, unless its class says how it is shown, as Django's own User does."""
+    methods = (type(row).__str__, type(row).__repr__)
+    if any(method.__module__ != "django.db.models.base" for method in methods):
+        return row
+    names = (field.attname for field in row._meta.concrete_fields)
+    return {name: vars(row).get(name, NOT_LOADED) for name in names}
+
+
+# By package and class. Each takes the value and the most cells that will be shown.
+_CONVERTERS: dict[tuple[str, str], Callable[[Any, int], Any]] = {
+    ("numpy", "ndarray"): _array,
+    ("numpy", "generic"): _array,
+    ("pandas", "NDFrame"): _pandas_table,
+    ("pandas", "Index"): lambda index, most: list(index[:most]),
+    ("pandas", "ExtensionArray"): lambda array, most: list(array[:most]),
+    ("pandas", "Period"): lambda period, most: str(period),
+    ("pandas", "Interval"): lambda interval, most: str(interval),
+    ("pandas", "NaTType"): lambda missing, most: None,
+    ("pandas", "NAType"): lambda missing, most: None,
+    ("polars", "DataFrame"): lambda table, most: _top(table, most).to_dicts(),
+    ("polars", "Series"): lambda series, most: _top(series, most).to_list(),
+    ("sqlalchemy", "Row"): lambda row, most: Pairs(zip(row._fields, row, strict=True)),
+    ("django", "Model"): _django_row,
+    ("starlette", "Response"): _served_response,
+    ("httpx", "Response"): _fetched_response,
+    ("httpx2", "Response"): _fetched_response,
+    ("requests", "Response"): _fetched_response,
+}
+
+
+def rows_of(value: Any, most: int) -> Any:
+    """A table or array as lists and dicts. Any other value is given back as it is."""
+    if type(value).__module__.partition(".")[0] not in ("numpy", "pandas", "polars"):
+        return value
+    data = data_of(value, most)
+    if type(data) is list:
+        return [dict(row) if isinstance(row, Pairs) else row for row in data]
+    return dict(data) if isinstance(data, Pairs) else data
+
+
+def is_django(value: object, *names: str) -> bool:
+    kinds = type(value).__mro__
+    return any(kind.__name__ in names and kind.__module__.startswith("django.") for kind in kinds)
+
+
+def mapped_state(value: Any) -> Any:
+    """What SQLAlchemy knows of an object that it maps, or None."""
+    return getattr(value, "__dict__", {}).get("_sa_instance_state")
+
+
+def is_unloaded(value: Any, name: str) -> bool:
+    """Whether SQLAlchemy would query for this attribute."""
+    state = mapped_state(value)
+    return bool(state and state.has_identity and name in state.unloaded)
 
 
 def _mapped_row(value: Any, state: Any) -> Any:
@@ -71,16 +145,16 @@ def _mapped_row(value: Any, state: Any) -> Any:
     columns = mapper.column_attrs.keys()
     if expired := state.expired_attributes.intersection(columns):
         log.warning("A tool returned a row that its commit had expired. Refresh it first.")
-    if not _is_opaque(value):
+    if not is_opaque(value):
         if not expired:
             plain = (column.key for column in mapper.column_attrs if not column.deferred)
             return _fields(value, state.unloaded.difference(plain) if state.has_identity else ())
-        if _has_own_repr(value):
+        if _is_overridden(kind, "__repr__") or has_own_repr(kind):
             return f"{kind.__name__} {NOT_LOADED}"
     keys = [mapper.get_property_by_column(column).key for column in mapper.primary_key]
     known = dict.fromkeys(expired, NOT_LOADED) | dict(zip(keys, state.identity or (), strict=False))
     known |= _fields(value) if hasattr(kind, "model_dump") else state.dict
-    hidden = _hidden(kind)
+    hidden = hidden_fields(kind)
     return {name: known[name] for name in columns if name in known and name not in hidden}
 
 
@@ -89,7 +163,7 @@ def _fields(value: Any, unloaded: Container[str] = ()) -> Any:
     kind: Any = type(value)
     if isinstance(value, msgspec.Struct) and kind.__repr__ is msgspec.Struct.__repr__:
         return msgspec.structs.asdict(value)
-    if not _is_record(value) or _has_own_repr(value):
+    if not _is_record(value) or has_own_repr(kind):
         return None
     if dataclasses.is_dataclass(kind):
         names = (field.name for field in dataclasses.fields(kind) if field.repr)
@@ -99,54 +173,58 @@ def _fields(value: Any, unloaded: Container[str] = ()) -> Any:
 
 def _as_shown(dumped: Any, source: Any) -> Any:
     """A model's dump, which honours its serializers, less what reprs at any depth would hide."""
-    if _is_record(source) and _has_own_repr(source):
+    if _is_record(source) and has_own_repr(type(source)):
         return repr_of(source) if isinstance(dumped, dict | list) else dumped
     if getattr(type(source), "__pydantic_root_model__", False):
         return _as_shown(dumped, source.root)
     if isinstance(dumped, dict):
         if isinstance(source, Mapping):
             return {key: _as_shown(item, source.get(key)) for key, item in dumped.items()}
-        if _is_overridden(source, "__repr_args__"):  # It may leave out a field, or mask it.
+        if _is_overridden(type(source), "__repr_args__"):  # It may leave out a field, or mask it.
             dumped = {
                 name: dumped[name] if value is getattr(source, name) else value
                 for name, value in source.__repr_args__()
                 if name in dumped
             }
-        hidden = _hidden(type(source))
-        shown = (name for name in dumped if name not in hidden)
-        return {name: _as_shown(dumped[name], getattr(source, name, None)) for name in shown}
+        hidden = hidden_fields(type(source))
+        names = (name for name in dumped if name not in hidden)
+        return {name: _as_shown(dumped[name], getattr(source, name, None)) for name in names}
     if isinstance(dumped, list | tuple | deque) and isinstance(source, list | tuple | deque):
         return [_as_shown(*pair) for pair in zip_longest(dumped, islice(source, len(dumped)))]
     return dumped
 
 
-def _hidden(kind: type) -> set[str]:
+def hidden_fields(kind: type) -> set[str]:
     fields = (pair for table in _FIELD_TABLES for pair in getattr(kind, table, {}).items())
-    return {name for name, field in fields if not field.repr or getattr(field, "exclude", False)}
+    hidden = {name for name, field in fields if not field.repr or getattr(field, "exclude", False)}
+    return hidden | {one.name for one in getattr(kind, "__attrs_attrs__", ()) if not one.repr}
 
 
 def _is_record(value: object) -> bool:
     return any(hasattr(type(value), table) for table in _FIELD_TABLES)
 
 
-def _has_own_repr(record: object) -> bool:
-    """A repr that someone wrote may be there to hide something."""
-    return _is_overridden(record, "__repr__") or _is_overridden(record, "__repr_str__")
+def has_own_repr(kind: type) -> bool:
+    """A repr that someone wrote for a model or dataclass may be there to hide something."""
+    if not any(hasattr(kind, table) for table in _FIELD_TABLES):
+        return False
+    return _is_overridden(kind, "__repr__") or _is_overridden(kind, "__repr_str__")
 
 
-def _is_overridden(record: object, name: str) -> bool:
-    method = getattr(type(record), name, None)
+def _is_overridden(kind: type, name: str) -> bool:
+    method = getattr(kind, name, None)
     is_stock = getattr(method, "__module__", "").startswith(("pydantic", "sqlmodel"))
-    return bool(method) and not is_stock and not hasattr(method, "__wrapped__")  # or generated
+    is_generated = hasattr(method, "__wrapped__")  # as the repr of a dataclass is
+    return bool(method) and not is_stock and not is_generated
 
 
-def _is_opaque(value: object) -> bool:
+def is_opaque(value: object) -> bool:
     """Whether its repr is only its type and its address."""
     return type(value).__repr__ is object.__repr__
 
 
 def repr_of(value: object) -> str:
-    if _is_opaque(value):
+    if is_opaque(value):
         log.warning("A tool returned a %s, of which the model sees no data.", type(value).__name__)
     try:
         return repr(value)

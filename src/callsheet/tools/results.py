@@ -15,7 +15,25 @@ from uuid import UUID
 from callsheet.messages import Image
 from callsheet.tools.records import Pairs, data_of, repr_of
 
+MAX_RESULT_CHARS = 1_000_000  # The most that is kept of a result, and so is read of a lazy one.
 MAX_DEPTH = 50
+_IMAGE_CHARS = 10_000  # what an image counts as, so that an endless supply of them is cut too
+# Values that have no fields.
+SIMPLE: tuple[type, ...] = (
+    str,
+    int,
+    float,
+    bytes,
+    bytearray,
+    memoryview,
+    enum.Enum,
+    Decimal,
+    UUID,
+    PurePath,
+    datetime.date,
+    datetime.time,
+    datetime.timedelta,
+)
 
 
 def _not_plain(value: object) -> None:
@@ -45,6 +63,13 @@ def cut(text: str, limit: int) -> str:
     if len(notice) > limit // 2:
         notice = "\n[Cut]"
     return text[: max(limit - len(notice), 0)] + notice[-limit:]
+
+
+def size_of(value: object, limit: int) -> int:
+    """About how many characters a value takes in a list. It may stop counting past `limit`."""
+    if isinstance(value, Image):
+        return _IMAGE_CHARS
+    return len(_text(value, limit)) + 2
 
 
 def _text(value: object, limit: int) -> str:
@@ -85,13 +110,13 @@ class _Flattening:
             return float(value) if math.isfinite(value) else str(value)
         if isinstance(value, str | Decimal | UUID | PurePath | datetime.timedelta):
             return str(value)
-        if isinstance(value, datetime.date | datetime.time):
+        if isinstance(value, datetime.date | datetime.time) and value == value:  # NaT is unequal.
             return value.isoformat()
         if isinstance(value, bytes | bytearray | memoryview):
             return _bytes(bytes(value))
         if isinstance(value, Image):
             return "[An image. Return it alone, or in a list, for it to be seen.]"
-        if (data := data_of(value, max(self._budget, 0) + 1)) is not None:
+        if (data := data_of(value, max(self._budget, 0) + 1)) is not value:
             return self.plain(data)
         if isinstance(value, Pairs):
             return self._object(value)

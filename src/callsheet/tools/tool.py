@@ -17,6 +17,8 @@ from callsheet.tools.approval import Rule
 from callsheet.tools.checks.schema import load
 from callsheet.tools.docstrings import read_docstring
 from callsheet.tools.functions import docstring_of, innermost, is_async, is_method, name_of
+from callsheet.tools.reading import Reader
+from callsheet.tools.returns import ReturnType
 from callsheet.tools.shape import Invalid, Parsed, Shape
 from callsheet.tools.signature import Signature
 from callsheet.tools.threads import call_anywhere
@@ -55,6 +57,7 @@ class Tool(Generic[P, R]):
         parameters: Json | None = None,
         **options: Unpack[Options],
     ) -> None:
+        adapted = None
         if _is_from_langchain(fn):
             from callsheet.tools.langchain import Adapted
 
@@ -96,6 +99,11 @@ class Tool(Generic[P, R]):
             self._rule = Rule(self.approval, self._shape, own) if callable(self.approval) else None
         except UsageError as error:
             raise UsageError(f"Tool {self.name!r:.100}: {error}") from error.__cause__
+        # The return type may be local to where the inner tool was defined, and resolve only there.
+        if inner and source is innermost(inner.fn):
+            self._returns: ReturnType = inner._returns
+        else:
+            self._returns = adapted.returns if adapted else ReturnType(self.name, source)
         self.approval_reads_context = bool(self._rule and self._rule.signature.contexts)
 
     @staticmethod
@@ -152,12 +160,17 @@ class Tool(Generic[P, R]):
         return await self._rule.ask(parsed, ctx) if self._rule else bool(self.approval)
 
     async def invoke(self, parsed: Parsed, ctx: Context[Any]) -> object:
-        """Run the function. Cancelling abandons its thread, or kills its process."""
+        """Run the function and read its result.
+
+        Cancelling abandons its thread, or kills its process.
+        """
+        args, kwargs = self._signature.bind(parsed.value, ctx)
+        reader = Reader(self._returns.declared, is_write=not self.read_only)
         if self.isolated:
             from callsheet.tools.isolated.parent import in_process
 
-            return await in_process(self.fn, *self._signature.bind(parsed.value, ctx), ctx)
-        return await call_anywhere(self.fn, self._awaits, *self._signature.bind(parsed.value, ctx))
+            return await in_process(self.fn, args, kwargs, reader, ctx)
+        return await call_anywhere(reader.call, True, [self.fn, self._awaits, args, kwargs], {})
 
 
 @overload

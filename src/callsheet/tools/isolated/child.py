@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib.util
-import inspect
 import os
 import pickle
 import queue
@@ -17,7 +16,7 @@ import psutil
 
 from callsheet.errors import ToolError
 from callsheet.tools.isolated import wire
-from callsheet.tools.results import render
+from callsheet.tools.results import MAX_RESULT_CHARS, render
 from callsheet.tools.threads import as_failure
 
 _Outcome = tuple[object, Exception | None]
@@ -74,10 +73,10 @@ def _run(
         os.environ.update(env)
         if home:
             _load(*home)
-        fn, args, kwargs = pickle.loads(call)
-        value = fn(*args, **kwargs)
-        if inspect.isawaitable(value):
-            value = asyncio.run(asyncio.wait_for(value, None))
+        fn, args, kwargs, reader = pickle.loads(call)
+        value = reader.begin(fn(*args, **kwargs))
+        if reader.needs_loop(value):
+            value = asyncio.run(reader.finish(value))
         return value, None
     except BaseException as error:
         failure = as_failure(error)
@@ -88,7 +87,7 @@ def _run(
 def _plain(value: object, failure: Exception | None) -> _Outcome:
     """An outcome that is sure to cross, for when the real one can't be pickled or unpickled."""
     if failure is None:
-        return render(value, 1_000_000)[0], None
+        return render(value, MAX_RESULT_CHARS)[0], None
     if isinstance(failure, ToolError):
         return None, ToolError(str(failure))
     return None, RuntimeError(failure.__notes__[-1])

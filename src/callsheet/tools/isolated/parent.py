@@ -19,6 +19,7 @@ from callsheet.jsontext import Json
 from callsheet.tools.functions import innermost
 from callsheet.tools.isolated.child import kill_tree
 from callsheet.tools.isolated.wire import pickled
+from callsheet.tools.reading import Reader
 from callsheet.tools.threads import in_thread
 
 MAX_IDLE = 4
@@ -79,11 +80,11 @@ if hasattr(os, "register_at_fork"):
 
 
 async def in_process(
-    fn: Callable[..., Any], args: list[Any], kwargs: Json, ctx: Context[Any]
+    fn: Callable[..., Any], args: list[Any], kwargs: Json, reader: Reader, ctx: Context[Any]
 ) -> object:
-    """Call `fn` in another process. Cancelling kills that process and its children."""
+    """Call `fn` and read its result in another process. Cancelling kills it and its children."""
     try:
-        call = pickled((fn, args, kwargs))
+        call = pickled((fn, args, kwargs, reader))
     except Exception as error:
         log.exception("An isolated tool, with its arguments and deps, must be fit to pickle.")
         raise ToolError("The tool could not be started.") from error

@@ -1,0 +1,49 @@
+"""The fields of any kind of record class: models, dataclasses, structs, attrs, named tuples."""
+
+import copy
+import dataclasses
+from collections.abc import Iterable
+from types import SimpleNamespace
+from typing import Any
+
+import msgspec
+
+from callsheet.tools.records import hidden_fields, is_django, mapped_state
+
+
+def field_names(kind: Any) -> list[str]:
+    """Empty if the class is no record."""
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    if hasattr(kind, "__attrs_attrs__"):
+        return [attribute.name for attribute in kind.__attrs_attrs__]
+    if issubclass(kind, tuple):
+        return list(getattr(kind, "_fields", ()))
+    return list(getattr(kind, "__pydantic_fields__", ()) or getattr(kind, "__struct_fields__", ()))
+
+
+def has_fields(value: Any) -> bool:
+    """Whether a model would be shown named fields of it."""
+    if field_names(type(value)) or isinstance(value, SimpleNamespace):
+        return True
+    is_row = hasattr(value, "_fields") or hasattr(type(value), "keys")
+    return bool(is_row or mapped_state(value) or is_django(value, "Model"))
+
+
+def held_fields(record: Any, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these fields that a record has and shows. Reading a mapped row's could query."""
+    if mapped_state(record):
+        return {}
+    hidden = hidden_fields(type(record))
+    return {n: getattr(record, n) for n in names if n not in hidden and hasattr(record, n)}
+
+
+def with_fields(record: Any, changes: dict[str, Any]) -> Any:
+    """A copy with other values in some fields, even if it is frozen, and with no validation."""
+    if isinstance(record, tuple):
+        return record._replace(**changes)  # type: ignore[attr-defined]
+    changed = copy.copy(record)
+    is_struct = isinstance(record, msgspec.Struct)
+    for name, value in changes.items():
+        (msgspec.structs.force_setattr if is_struct else object.__setattr__)(changed, name, value)
+    return changed

@@ -1,0 +1,219 @@
+"""A tool's return annotation, as the fields that it declares at each place of a result.
+
+Nothing is validated here. The one question is which fields a model may be shown.
+"""
+
+import dataclasses
+import inspect
+import logging
+import types
+import typing
+from collections.abc import AsyncIterable, Awaitable, Iterable, Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+import typing_extensions
+
+from callsheet.tools.annotations import hint_of
+from callsheet.tools.fields import field_names
+
+_WRAPPERS = (Annotated, typing.Required, typing.NotRequired, typing.Final)
+_COLLECTION_MODULES = ("builtins", "collections", "collections.abc")
+log = logging.getLogger("callsheet")
+
+
+@dataclasses.dataclass(eq=False)
+class Declared:
+    """What may stand at one place. A union fills in several of these attributes."""
+
+    anything: bool = False
+    in_record: bool = False  # This place is a field of a declared record, or lies within one.
+    classes: tuple[type, ...] = ()  # types that declare no fields, such as `str` or `DataFrame`
+    literals: tuple[Any, ...] = ()
+    records: list["Record"] = dataclasses.field(default_factory=list)
+    items: "Declared | None" = None  # of a list, tuple, set or iterator
+    positions: list["Declared"] = dataclasses.field(default_factory=list)  # of `tuple[A, B]`
+    values: "Declared | None" = None  # of a mapping
+
+
+@dataclasses.dataclass(eq=False)
+class Record:
+    """A model, dataclass, TypedDict or the like."""
+
+    kind: Any
+    fields: dict[str, Declared]
+    aliases: dict[str, str]
+
+
+ANYTHING = Declared(anything=True)
+
+
+class ReturnType:
+    def __init__(self, tool: str, function: Any, first_of_pair: bool = False) -> None:
+        """With `first_of_pair`, the function returns two values, and the result is the first."""
+        self._function, self._first_of_pair = function, first_of_pair
+        self._declared, self._problem = _resolve(function)
+        if self._problem:
+            log.warning(
+                "Tool %r: its return type can't be resolved (%s). Until it can, the model is sent "
+                "every field of that value. Define or import the type before the tool, outside "
+                "`if TYPE_CHECKING`.",
+                tool,
+                self._problem,
+            )
+
+    @property
+    def declared(self) -> Declared:
+        if self._problem:  # The type may have been defined further down in the tool's module.
+            declared, problem = _resolve(self._function)
+            if not problem or self._declared.anything:
+                self._declared, self._problem = declared, problem
+        if self._first_of_pair:
+            return next(iter(self._declared.positions), ANYTHING)
+        return self._declared
+
+
+def _resolve(function: Any) -> tuple[Declared, str]:
+    """What a function declares, and why a part of that could not be read."""
+    if not inspect.isroutine(function):
+        return ANYTHING, ""
+    resolver = _Resolver()
+    try:
+        if (annotation := _annotations(function).get("return", Any)) is Any:
+            return ANYTHING, ""
+        return resolver.declared([hint_of(annotation, function)], False), resolver.problem
+    except Exception as error:
+        return ANYTHING, str(error)
+
+
+class _Resolver:
+    def __init__(self) -> None:
+        self.problem = ""
+        self._known: list[tuple[list[Any], Declared]] = []  # A type may contain itself.
+
+    def declared(self, hints: list[Any], in_record: bool) -> Declared:
+        for known, declared in self._known:
+            if known == hints and declared.in_record == in_record:
+                return declared
+        declared = Declared(in_record=in_record)
+        self._known.append((hints, declared))
+        items: list[Any] = []
+        values: list[Any] = []
+        options = [option for hint in hints for option in _options(hint)]
+        for option in options:
+            kind, arguments = get_origin(option) or option, get_args(option)
+            if kind is Literal:
+                declared.literals += arguments
+            elif kind in (Any, object) or not isinstance(kind, type):
+                declared.anything = True
+            elif names := _declared_names(kind):
+                declared.records.append(self._record(kind, arguments, names))
+            elif not _is_collection(kind):
+                declared.classes += (kind,)
+                if names := _annotated_names(kind):  # They limit any value of another class.
+                    declared.records.append(self._record(kind, arguments, names))
+            elif issubclass(kind, Mapping):
+                values.append(arguments[1] if len(arguments) == 2 else Any)
+            elif kind is tuple and arguments and ... not in arguments:
+                items += arguments
+                if sum(get_origin(other) in (tuple, list) for other in options) == 1:
+                    declared.positions = [self.declared([one], in_record) for one in arguments]
+            else:
+                items.append(arguments[0] if arguments else Any)
+        declared.items = self.declared(items, in_record) if items else None
+        declared.values = self.declared(values, in_record) if values else None
+        return declared
+
+    def _record(self, kind: Any, arguments: tuple[Any, ...], names: list[str]) -> Record:
+        variables = _variables(kind, arguments)
+        if not getattr(kind, "__pydantic_complete__", True):
+            kind.model_rebuild(raise_errors=False)
+        infos = getattr(kind, "__pydantic_fields__", {})
+        written = {
+            name: (annotation, base)
+            for base in reversed(kind.__mro__)
+            for name, annotation in _annotations(base).items()
+        }
+        written |= {name: (info.annotation, kind) for name, info in infos.items()}
+        fields = {}
+        for name in names:
+            try:
+                hint = _filled(hint_of(*written.get(name, (Any, kind))), variables)
+            except Exception as error:
+                hint, self.problem = Any, f"{kind.__name__}.{name}: {error}"
+            fields[name] = self.declared([hint], True)
+        aliases = {name: info.validation_alias for name, info in infos.items()}
+        return Record(kind, fields, {k: v for k, v in aliases.items() if isinstance(v, str)})
+
+
+def _options(hint: Any) -> Iterator[Any]:
+    """The types of which a value has one, without unions, aliases and other wrappers."""
+    origin, arguments = get_origin(hint), get_args(hint)
+    inner: Iterable[Any]
+    if origin in (typing.Union, types.UnionType):
+        inner = arguments
+    elif origin in _WRAPPERS or origin is typing_extensions.ReadOnly:
+        inner = arguments[:1]
+    elif isinstance(origin, type) and issubclass(origin, Awaitable):
+        inner = arguments[-1:]
+    elif type(alias := origin or hint).__name__ == "TypeAliasType":
+        variables = dict(zip(alias.__type_params__, arguments, strict=False))
+        inner = [_filled(hint_of(alias.__value__, alias), variables)]
+    elif isinstance(hint, TypeVar):
+        inner = [hint.__bound__] if hint.__bound__ else hint.__constraints__ or [Any]
+    elif isinstance(hint, typing.NewType):
+        inner = [hint.__supertype__]
+    elif getattr(hint, "__pydantic_root_model__", False):
+        inner = [hint.model_fields["root"].annotation]
+    else:
+        yield types.NoneType if hint is None else hint
+        return
+    for one in inner:
+        yield from _options(one)
+
+
+def _is_collection(kind: type) -> bool:
+    if kind.__module__ not in _COLLECTION_MODULES or issubclass(kind, str | bytes | bytearray):
+        return False
+    return issubclass(kind, Iterable | AsyncIterable)
+
+
+def _declared_names(kind: type) -> list[str]:
+    if typing_extensions.is_typeddict(kind):
+        return list(_annotations(kind))
+    if typing_extensions.is_protocol(kind):
+        members = sorted(typing_extensions.get_protocol_members(kind))
+        return [name for name in members if not callable(getattr(kind, name, None))]
+    # A mapped dataclass is left to records.py, which knows what of it has been loaded.
+    is_mapped = hasattr(kind, "__mapper__") and not hasattr(kind, "model_dump")
+    return [] if is_mapped else field_names(kind)
+
+
+def _annotated_names(kind: type) -> list[str]:
+    """The attributes of a plain class that only lists them, or of a pydantic 1 model."""
+    is_plain = not any("__repr__" in vars(base) for base in kind.__mro__[:-1])
+    if hasattr(kind, "__mapper__") or not (is_plain or hasattr(kind, "__config__")):
+        return []
+    names = (name for base in reversed(kind.__mro__) for name in _annotations(base))
+    return [name for name in dict.fromkeys(names) if not name.startswith("_")]
+
+
+def _annotations(owner: Any) -> dict[str, Any]:
+    return typing_extensions.get_annotations(owner, format=typing_extensions.Format.FORWARDREF)
+
+
+def _variables(kind: Any, arguments: tuple[Any, ...]) -> dict[Any, Any]:
+    """What the type variables of a generic class and of its bases stand for."""
+    variables = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
+    for base in vars(kind).get("__orig_bases__", ()):
+        if isinstance(origin := get_origin(base) or base, type):
+            given = tuple(_filled(argument, variables) for argument in get_args(base))
+            variables = _variables(origin, given) | variables
+    return variables
+
+
+def _filled(hint: Any, variables: dict[Any, Any]) -> Any:
+    if isinstance(hint, TypeVar):
+        return variables.get(hint, hint)
+    if variables and get_origin(hint) and (open_ones := getattr(hint, "__parameters__", ())):
+        return hint[tuple(variables.get(variable, variable) for variable in open_ones)]
+    return hint

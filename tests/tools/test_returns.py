@@ -1,0 +1,271 @@
+"""A declared return type limits the fields that a model is sent."""
+
+import dataclasses
+import json
+import sqlite3
+from collections.abc import AsyncIterator, Iterator, Sequence
+from types import SimpleNamespace
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, Protocol, TypeVar
+
+import attrs
+import msgspec
+import pandas
+import pytest
+from langchain_core.tools import StructuredTool
+from pydantic import BaseModel, Field, RootModel, SecretStr, field_serializer
+from sqlalchemy import create_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from typing_extensions import TypeAliasType, TypedDict
+
+from callsheet import Image, Registry, tool
+from callsheet.tools.reading import LEFT_OUT
+
+T = TypeVar("T")
+
+
+class Base(DeclarativeBase):
+    pass
+
+
+class Account(Base):
+    __tablename__ = "accounts"
+    login: Mapped[str] = mapped_column(primary_key=True)
+    hash: Mapped[str]
+
+
+class Public(BaseModel):
+    login: str
+
+
+class Private(Public):
+    hash: str
+
+
+@dataclasses.dataclass
+class Data:
+    login: str
+
+
+class Typed(TypedDict):
+    login: str
+    note: NotRequired[str]
+
+
+class Named(NamedTuple):
+    login: str
+
+
+class Struct(msgspec.Struct):
+    login: str
+
+
+@attrs.define
+class Defined:
+    login: str
+
+
+class Plain:
+    login: str
+
+
+class HasLogin(Protocol):
+    login: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Page(Generic[T]):
+    rows: list[T]
+
+
+@dataclasses.dataclass(frozen=True)
+class PublicPage(Page[Public]):
+    pass
+
+
+class Team(BaseModel, Generic[T]):
+    lead: T
+
+
+class Tree(TypedDict):
+    login: str
+    below: "list[Tree]"
+
+
+class Guest(BaseModel):
+    login: Literal["ann"]
+
+
+class Admin(BaseModel):
+    login: Literal["root"]
+    hash: str
+
+
+class Masked(BaseModel):
+    name: str = Field(alias="login")
+    hash: SecretStr
+    card: str
+    pin: str = Field(repr=False)
+
+    @field_serializer("card")
+    def last_digit(self, card):
+        return card[-1]
+
+
+def sqlite_row():
+    db = sqlite3.connect(":memory:")
+    db.row_factory = sqlite3.Row
+    row = db.execute("select 'ann' as login, 'HASH' as hash").fetchone()
+    db.close()
+    return row
+
+
+ANN, WHOLE = {"login": "ann"}, {"login": "ann", "hash": "HASH"}
+ROW = Account(**WHOLE)
+Nested = TypeAliasType("Nested", "Public | list[Nested]")
+
+
+async def sent(hint, value, awaits=False, **options):
+    def give():
+        return value
+
+    async def give_later():
+        return value
+
+    fn = give_later if awaits else give
+    fn.__annotations__["return"] = hint
+    made = await Registry([tool(fn, name="give", **options)]).execute("give", "{}")
+    assert made.outcome == "ok"
+    return json.loads(made.result) if made.result[0] in "[{" else made.result
+
+
+@pytest.mark.parametrize("hint", [Public, Data, Typed, Named, Struct, Defined, HasLogin])
+async def test_every_kind_of_record_limits_every_kind_of_value(hint):
+    for value in (ROW, WHOLE, Private(**WHOLE), SimpleNamespace(**WHOLE), sqlite_row()):
+        assert await sent(hint, value) == ANN
+
+
+@pytest.mark.parametrize("awaits", [False, True])
+@pytest.mark.parametrize(
+    ("hint", "value", "shown"),
+    [
+        (list[Public], [ROW, WHOLE], [ANN, ANN]),
+        (Sequence[Public] | None, (ROW,), [ANN]),
+        (dict[str, list[Public]], {"a": [ROW]}, {"a": [ANN]}),
+        (tuple[Public, int], (ROW, 1), [ANN, 1]),
+        (tuple[Public], (ROW, ROW), [ANN, ANN]),
+        (Plain, WHOLE, ANN),
+        (Annotated[Public | str, "Who."], ROW, ANN),
+        (Page[Public], Page([ROW]), {"rows": [ANN]}),
+        (PublicPage, {"rows": [WHOLE], "hash": 1}, {"rows": [ANN]}),
+        (Team[Public], {"lead": ROW}, {"lead": ANN}),
+        (Team[Public], Team[Public].model_construct(lead=ROW), {"lead": ANN}),
+        (RootModel[list[Public]], [ROW], [ANN]),
+        (Nested, [[ROW]], [[ANN]]),
+        (Tree, WHOLE | {"below": [WHOLE]}, ANN | {"below": [ANN]}),
+        (Admin | Guest, ROW, ANN),
+        (Public | Private, Private(**WHOLE), WHOLE),
+        (list[Public], pandas.DataFrame([WHOLE]), [ANN]),
+        (Named, ("ann", "HASH"), ANN),
+        (
+            Masked,
+            WHOLE | {"card": "4242", "pin": "1"},
+            {"name": "ann", "hash": "**********", "card": "2"},
+        ),
+        # These don't fit their types.
+        (Public, [ROW], [ANN]),
+        (list[Public], ROW, ANN),
+        (Public, {"login": None, "hash": "HASH"}, {"login": None}),
+        (Team[Public], {"hash": "HASH"}, LEFT_OUT),
+        (Masked, WHOLE | {"pin": "1"}, {"name": "ann", "hash": "**********"}),
+        (Public, {"login": ROW}, {"login": LEFT_OUT}),
+        (Public, {"login": WHOLE}, {"login": LEFT_OUT}),
+        (list[Public], [("ann", "HASH")], [LEFT_OUT]),
+        (list[Public], {"rows": [ROW]}, LEFT_OUT),
+        (str, ROW, LEFT_OUT),
+        (Public, "Not found.", "Not found."),
+        # These declare no fields.
+        (dict, WHOLE, WHOLE),
+        (str, WHOLE, WHOLE),
+        (Public | dict[str, str], WHOLE, WHOLE),
+        (list[Any], [ROW], [WHOLE]),
+        (Account, ROW, WHOLE),
+        (BaseModel, Private(**WHOLE), WHOLE),
+        (Team[dict], {"lead": WHOLE}, {"lead": WHOLE}),
+        (Team[Any], {"lead": WHOLE}, {"lead": WHOLE}),
+        (pandas.DataFrame, pandas.DataFrame([WHOLE]), [WHOLE]),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+async def test_what_a_model_is_sent(hint, value, shown, awaits):
+    assert await sent(hint, value, awaits) == shown
+
+
+async def test_the_items_of_a_lazy_result_are_limited():
+    async def rows():
+        yield ROW
+
+    assert await sent(Iterator[Public], iter([ROW])) == [ANN]
+    assert await sent(AsyncIterator[Public], rows()) == [ANN]
+    assert await sent(Team[list[Public]], {"lead": rows()}) == {"lead": [ANN]}
+
+
+async def test_wrapped_isolated_and_langchain_tools_keep_their_type():
+    def account() -> Data:
+        """The account."""
+        return SimpleNamespace(login="ann", hash="HASH")
+
+    def pair() -> tuple[Data, dict]:
+        """The account, and an artifact."""
+        return WHOLE, WHOLE
+
+    adapted = tool(StructuredTool.from_function(account))
+    both = StructuredTool.from_function(
+        pair, name="account", response_format="content_and_artifact"
+    )
+    for given in (both, tool(account, isolated=True), adapted, tool(adapted, read_only=True)):
+        assert (await Registry([given]).execute("account", "{}")).result == '{"login": "ann"}'
+
+
+@pytest.mark.parametrize("value", [Public(login="ann"), Image("data:,"), [Public(login="ann")]])
+async def test_middleware_gets_what_fits_and_our_own_objects_untouched(value):
+    seen = []
+
+    async def note(call, ctx, proceed):
+        seen.append(await proceed())
+
+    def give() -> Public | list[Public]:
+        return value
+
+    await Registry([give], middleware=[note]).execute("give", "{}")
+    assert seen[0] is value
+
+
+async def test_a_row_whose_session_has_closed_leaves_the_write_ok():
+    engine = create_engine("sqlite://")
+    Base.metadata.create_all(engine)
+    with Session(engine) as session:
+        session.add(row := Account(**WHOLE))
+        session.commit()
+    engine.dispose()
+    assert await sent(Public, row) == {"login": "(not loaded)"}
+
+
+async def test_a_type_that_cannot_be_resolved_is_warned_of_and_tried_again(caplog, monkeypatch):
+    @tool
+    def account() -> "list[Later]":  # noqa: F821
+        return [ROW]
+
+    assert "'account': its return type can't be resolved" in caplog.text
+    monkeypatch.setitem(globals(), "Later", Public)
+    assert (await Registry([account]).execute("account", "{}")).result == '[{"login": "ann"}]'
+
+
+def test_a_field_that_cannot_be_resolved_is_warned_of(caplog):
+    @dataclasses.dataclass
+    class Order:
+        buyer: "Missing"  # noqa: F821
+
+    @tool
+    def order() -> Order: ...
+
+    assert "Order.buyer" in caplog.text
