@@ -15,7 +15,6 @@ import sqlmodel
 from fastapi.responses import JSONResponse
 from sqlalchemy import ForeignKey, create_engine, select, text
 from sqlalchemy.orm import (
-    DeclarativeBase,
     Mapped,
     MappedAsDataclass,
     Session,
@@ -24,10 +23,7 @@ from sqlalchemy.orm import (
 )
 
 from callsheet.tools.results import render
-
-
-class Base(DeclarativeBase):
-    pass
+from tests.tools.rows import Base
 
 
 class Order(Base):

@@ -2,7 +2,6 @@ import collections
 import dataclasses
 import enum
 import itertools
-import sqlite3
 from datetime import date
 from decimal import Decimal
 
@@ -13,6 +12,7 @@ from pydantic import BaseModel, Field, RootModel, SecretStr, computed_field
 
 from callsheet import Image
 from callsheet.tools.results import render
+from tests.tools.rows import sqlite_rows
 
 
 @dataclasses.dataclass
@@ -54,14 +54,6 @@ class Client:
         raise RuntimeError("hunter2")
 
 
-def row():
-    db = sqlite3.connect(":memory:")
-    db.row_factory = sqlite3.Row
-    found = db.execute("select 1 as id").fetchall()
-    db.close()
-    return found
-
-
 CYCLE = [1]
 CYCLE.append(CYCLE)
 
@@ -78,7 +70,7 @@ CYCLE.append(CYCLE)
         ([float("nan"), float("-inf")], '["nan", "-inf"]'),
         (enum.Enum("Colour", {"RED": "red"}).RED, "red"),
         (collections.deque({"a": 1}.keys()), '["a"]'),
-        (row(), '[{"id": 1}]'),
+        (sqlite_rows("select 1 as id"), '[{"id": 1}]'),
         (CYCLE, '[1, "…"]'),
         ([10**5000], '["<int>"]'),
         ([Client()], '["<Client>"]'),

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import sqlite3
 from collections.abc import AsyncIterator, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, Protocol, TypeVar
@@ -13,18 +12,16 @@ import pandas
 import pytest
 from langchain_core.tools import StructuredTool
 from pydantic import BaseModel, Field, RootModel, SecretStr, field_serializer
-from sqlalchemy import create_engine
-from sqlalchemy.orm import DeclarativeBase, Mapped, Session, mapped_column
+from sqlalchemy import ScalarResult, create_engine
+from sqlalchemy.orm import Mapped, Query, Session, mapped_column
+from starlette.responses import JSONResponse
 from typing_extensions import TypeAliasType, TypedDict
 
 from callsheet import Image, Registry, tool
 from callsheet.tools.reading import LEFT_OUT
+from tests.tools.rows import Base, sqlite_rows
 
 T = TypeVar("T")
-
-
-class Base(DeclarativeBase):
-    pass
 
 
 class Account(Base):
@@ -111,14 +108,6 @@ class Masked(BaseModel):
         return card[-1]
 
 
-def sqlite_row():
-    db = sqlite3.connect(":memory:")
-    db.row_factory = sqlite3.Row
-    row = db.execute("select 'ann' as login, 'HASH' as hash").fetchone()
-    db.close()
-    return row
-
-
 ANN, WHOLE = {"login": "ann"}, {"login": "ann", "hash": "HASH"}
 ROW = Account(**WHOLE)
 Nested = TypeAliasType("Nested", "Public | list[Nested]")
@@ -140,7 +129,8 @@ async def sent(hint, value, awaits=False, **options):
 
 @pytest.mark.parametrize("hint", [Public, Data, Typed, Named, Struct, Defined, HasLogin])
 async def test_every_kind_of_record_limits_every_kind_of_value(hint):
-    for value in (ROW, WHOLE, Private(**WHOLE), SimpleNamespace(**WHOLE), sqlite_row()):
+    (row,) = sqlite_rows("select 'ann' as login, 'HASH' as hash")
+    for value in (ROW, WHOLE, Private(**WHOLE), SimpleNamespace(**WHOLE), row):
         assert await sent(hint, value) == ANN
 
 
@@ -269,3 +259,8 @@ def test_a_field_that_cannot_be_resolved_is_warned_of(caplog):
     def order() -> Order: ...
 
     assert "Order.buyer" in caplog.text
+
+
+@pytest.mark.parametrize("hint", [Query, ScalarResult[Account], JSONResponse, Image | str])
+async def test_a_librarys_class_declares_no_fields(hint, caplog):
+    assert (await sent(hint, ANN), caplog.text) == (ANN, "")

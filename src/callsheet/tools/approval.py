@@ -42,7 +42,8 @@ class Rule:
                 if p.default is p.empty and p.kind not in VARIADIC
             }
             return absent | dict(jiter.from_json(self._shape.shown(parsed).encode()))
-        defaults = {  # A sentinel keeps its identity.
+        # A hashable default is not copied, so that a test like `x is MISSING` still works.
+        defaults = {
             name: p.default if isinstance(p.default, Hashable) else copy.deepcopy(p.default)
             for name, p in self._tool.given.items()
             if name not in parsed.value

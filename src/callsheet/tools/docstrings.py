@@ -52,7 +52,8 @@ def _take_section(lines: list[str], entries: Entries) -> bool:
     underlined = _is_underlined(lines)
     form = _NUMPY if underlined else _GOOGLE
     rest = lines[2:] if underlined else lines[1:]
-    if heading["first"]:  # It stands level with the entries below it.
+    # An entry on the heading's own line counts as indented like the entries below it.
+    if heading["first"]:
         rest.insert(0, " " * _indent(rest[0] if rest else "") + heading["first"])
     level = None
     while (start := next((n for n, line in enumerate(rest) if line.strip()), None)) is not None:

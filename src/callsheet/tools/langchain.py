@@ -9,6 +9,7 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, InjectedToolCallId, ToolException
 from langchain_core.tools.base import get_all_basemodel_annotations
 from langchain_core.utils.function_calling import convert_to_openai_function
+from langchain_core.utils.pydantic import get_fields
 
 from callsheet.context import Context
 from callsheet.errors import Doubtful, ToolError, UsageError
@@ -44,11 +45,11 @@ class Adapted:
         """Each input's name and type, and if it is required. Schema and body may both mark one."""
         found = []
         if isinstance(model := self._original.args_schema, type):
-            fields = getattr(model, "model_fields", None) or getattr(model, "__fields__", {})
+            fields: dict[str, Any] = get_fields(model)
             for name, hint in get_all_basemodel_annotations(model).items():
                 if field := fields.get(name):
-                    is_v1 = not hasattr(field, "is_required")
-                    found.append((name, hint, field.required if is_v1 else field.is_required()))
+                    is_v2 = hasattr(field, "is_required")
+                    found.append((name, hint, field.is_required() if is_v2 else field.required))
         for name, parameter in inspect.signature(self._body).parameters.items():
             try:
                 hint = hint_of(parameter.annotation, innermost(self._body))

@@ -12,7 +12,15 @@ import logging
 import operator
 import time
 from collections import deque
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Mapping, MappingView
+from collections.abc import (
+    AsyncGenerator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    MappingView,
+)
 from contextlib import contextmanager
 from typing import Any
 
@@ -94,7 +102,7 @@ class Reader:
             raise error from error.__cause__
 
     def _walk(self, value: Any, declared: Declared) -> Any:
-        if type(value) in _PLAIN and not declared.in_record:
+        if (type(value) in _PLAIN and not declared.in_record) or _is_flat(value, declared):
             return value
         if isinstance(value, SIMPLE) or value is None:
             is_secret = any(hasattr(kind, "get_secret_value") for kind in declared.classes)
@@ -264,6 +272,19 @@ class Reader:
         elif not kept or kept[-1] is not CUT:
             kept.append(CUT)
         return not self._is_abandoned and (self._is_write or room > 0)
+
+
+def _is_flat(value: Any, declared: Declared) -> bool:
+    """Whether it is a dict or list of plain values, all of which may be shown. Most rows are."""
+    items: Iterable[Any]
+    if type(value) is dict:
+        inner, items = declared.values, value.values()
+    elif type(value) is list:
+        inner, items = declared.items, value
+    else:
+        return False
+    is_free = declared.anything or (inner is not None and not inner.in_record)
+    return is_free and _PLAIN.issuperset(map(type, items))
 
 
 def _is_instance(value: Any, classes: tuple[type, ...]) -> bool:

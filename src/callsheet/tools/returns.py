@@ -105,6 +105,8 @@ class _Resolver:
                 declared.literals += arguments
             elif kind in (Any, object) or not isinstance(kind, type):
                 declared.anything = True
+            elif kind.__module__.startswith("callsheet."):  # An Image is no record to fill.
+                declared.classes += (kind,)
             elif names := _declared_names(kind):
                 declared.records.append(self._record(kind, arguments, names))
             elif not _is_collection(kind):
@@ -190,7 +192,8 @@ def _declared_names(kind: type) -> list[str]:
 
 def _annotated_names(kind: type) -> list[str]:
     """The attributes of a plain class that only lists them, or of a pydantic 1 model."""
-    is_plain = not any("__repr__" in vars(base) for base in kind.__mro__[:-1])
+    methods = (n for base in kind.__mro__[:-1] for n, v in vars(base).items() if callable(v))
+    is_plain = set(methods) <= {"__init__", "__annotate_func__"}
     if hasattr(kind, "__mapper__") or not (is_plain or hasattr(kind, "__config__")):
         return []
     names = (name for base in reversed(kind.__mro__) for name in _annotations(base))

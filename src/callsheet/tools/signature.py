@@ -58,7 +58,8 @@ class Signature:
         ]
 
     def bind(self, arguments: Json, ctx: Context[Any]) -> tuple[list[Any], Json]:
-        named = arguments | self.bound  # No argument stands in for what a partial has bound.
+        # A model's argument must never replace a value that a partial has bound.
+        named = arguments | self.bound
         positional = [
             ctx if p.name in self.contexts else named.pop(p.name, p.default)
             for p in self._positional
@@ -131,7 +132,8 @@ class Signature:
         try:
             parts = parts_of(hint_of(parameter.annotation, self._source))
             return any((get_origin(part) or part) is Context for part in parts)
-        except Exception:  # Its deps, or Context itself, may be imported for type checkers only.
+        except Exception:
+            # Context, or the type of its deps, may be imported under TYPE_CHECKING only.
             text = str(getattr(parameter.annotation, "__forward_arg__", parameter.annotation))
             return bool(re.match(r"['\"]?(callsheet\.(context\.)?)?Context\b", text))
 

@@ -16,7 +16,8 @@ IDLE_SECONDS = 30
 
 _Outcome = tuple[Any, BaseException | None]
 _Job = tuple[contextvars.Context, Callable[[], Any], asyncio.Future[_Outcome]]
-_idle: list[queue.SimpleQueue[_Job]] = []  # Each of its operations is atomic.
+# The inboxes of idle threads. The list needs no lock, because each list operation is atomic.
+_idle: list[queue.SimpleQueue[_Job]] = []
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
@@ -68,7 +69,8 @@ def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
         try:
             _work(inbox, *inbox.get(timeout=IDLE_SECONDS))
         except queue.Empty:
-            with contextlib.suppress(ValueError):  # Just taken, so a job is on its way.
+            # If the inbox is no longer listed, a caller has just taken it and will send a job.
+            with contextlib.suppress(ValueError):
                 _idle.remove(inbox)
                 return
 

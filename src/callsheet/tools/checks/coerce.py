@@ -31,7 +31,8 @@ class Fitting:
         self._strict = strict
         self.repairs: dict[str, None] = {}
         self.faults: list[tuple[Path, str]] = []
-        self.misfits: list[tuple[Path, str]] = []  # One wrong type, which a validator finds too.
+        # The first value of a wrong type. The validator would report it too.
+        self.misfits: list[tuple[Path, str]] = []
 
     def fit(self, value: Any, place: Place, path: Path = ()) -> Any:
         if type(value) is str and "string" not in place.kinds:

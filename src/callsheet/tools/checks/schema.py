@@ -110,7 +110,8 @@ def _every_schema(root: Json) -> Iterator[Json]:
         seen.add(id(schema))
         yield schema
         if "$ref" in schema and isinstance(target := resolve(root, schema["$ref"]), dict):
-            todo.appendleft((target, 0))  # Last, so that its real depth is seen first.
+            # The target is visited last, so that the walk first meets it at its real depth.
+            todo.appendleft((target, 0))
         todo += [(inner, depth + 1) for inner in children(schema)]
 
 

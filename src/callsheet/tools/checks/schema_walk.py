@@ -174,7 +174,8 @@ class Layout:
         if not schemas:
             return None
         place = self._outline.place(schemas)
-        if key in self.properties:  # Others are the model's to choose, and would pile up.
+        # Only declared keys are cached. A model can invent others without limit.
+        if key in self.properties:
             self._children[key] = place
         return place
 

@@ -28,7 +28,8 @@ def kill_tree(pid: int) -> None:
         worker = psutil.Process(pid)
         children = worker.children(recursive=True)
         if pid != os.getpid():
-            worker.kill()  # First, or it would carry on when it saw its child die.
+            # The worker dies before its children, or it would carry on when one of them died.
+            worker.kill()
         for child in children:
             with contextlib.suppress(psutil.Error):
                 child.kill()
@@ -48,7 +49,8 @@ def serve() -> None:
     while True:
         outcome = _run(*jobs.get())
         answer = b""
-        if not isinstance(outcome[1], ToolError):  # Only its text matters, and that must arrive.
+        # A ToolError goes by its text alone, which can't fail to unpickle.
+        if not isinstance(outcome[1], ToolError):
             with contextlib.suppress(Exception):
                 answer = wire.pickled(outcome)
         wire.send("done", answer, _plain(*outcome))

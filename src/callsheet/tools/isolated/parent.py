@@ -52,7 +52,8 @@ class _Worker:
 
     def kill(self) -> None:
         _alive.discard(self)
-        if self.process.returncode is None:  # Until it is waited for, the id is still its own.
+        # A process id can't be reused until the process has been waited for.
+        if self.process.returncode is None:
             kill_tree(self.process.pid)
         self.process.wait()
         self.process.stdout.raw.close()  # The buffer's lock may be held by a call that is reading.

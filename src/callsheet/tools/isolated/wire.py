@@ -29,7 +29,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             plain = value.deps, value.caller, value.run_id, value.key, value.deadline
             return Context, (*plain, calls, _progress)
         if isinstance(value, FunctionType) and value.__module__ != "__main__":
-            # Its name now belongs to the Tool, so pickle would not find it.
+            # After @tool, the function's name refers to the Tool, so pickle would not find the
+            # function under it.
             found: Any = sys.modules.get(value.__module__)
             for name in value.__qualname__.split("."):
                 found = getattr(found, name, None)

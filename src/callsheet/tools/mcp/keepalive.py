@@ -68,7 +68,8 @@ class KeepAlive(Generic[T]):
         error = None if task.cancelled() else task.exception()
         if not self._entered.done():
             self._entered.set_exception(error or ConnectionAbortedError("closed while connecting"))
-            self._entered.exception()  # Whoever asked may have stopped waiting.
+            # Mark the exception as seen, since the caller may have stopped waiting for it.
+            self._entered.exception()
 
 
 @atexit.register

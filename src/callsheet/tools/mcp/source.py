@@ -37,7 +37,8 @@ class MCPSource(RemoteSource):
         self._trust = trust
         self._listings: list[Listing] = []
         self._unusable: list[tuple[str, str]] = []  # a config's faulty entries, with the reasons
-        # Callers with different credentials never share a session. The last one used comes last.
+        # Callers with different credentials never share a session. The dict is in order of last
+        # use, so its first idle connection is the one to drop.
         self._connections: dict[tuple[Any, ...], Connection] = {}
         super().__init__(f"mcp({label!r})", **options)
 

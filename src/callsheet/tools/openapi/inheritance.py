@@ -29,7 +29,8 @@ class Inheritance:
     def __init__(self, document: Json) -> None:
         self._document = document
         self._home = "#/definitions" if "swagger" in document else "#/components/schemas"
-        self._children: dict[int, tuple[Json, set[int]]] = {}  # The parent is kept, so its id is.
+        # Keyed by a parent's id(). The value holds the parent, so that its id isn't reused.
+        self._children: dict[int, tuple[Json, set[int]]] = {}
 
     def resolved(self, node: Json) -> Json | None:
         """A child as one object, or a parent as a union. None if `node` is neither."""
@@ -122,7 +123,8 @@ class Inheritance:
             if target is node:  # The parent's own fields stand beside the union.
                 branch = {"properties": {key: {"enum": tags.get(name, [name])}}}
             elif name and not self._has_tag(target, key):
-                # Many documents leave out a mapping that the service has, so then it is advice.
+                # Many documents omit a mapping that their service has. Without one, a child's name
+                # is only suggested.
                 value = {"enum": tags.get(name, [name])} if tags else {"example": name}
                 branch = {"anyOf": [branch], "properties": {key: value}}
             branches.append(branch)

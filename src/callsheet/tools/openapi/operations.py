@@ -107,7 +107,8 @@ class Importer:
         }
         if draft.uses:
             schema["$defs"] = self._schemas.definitions(draft.uses)
-        if operation.method == "PATCH":  # A field that is left out stays as it is, on any default.
+        # In a PATCH, a field that is left out keeps its value, so no default applies.
+        if operation.method == "PATCH":
             slots = draft.endpoint.slots
             kept = {n: s for n, s in draft.properties.items() if slots[n].place not in BODY}
             schema = rewrite(schema, _without_default)
