@@ -18,13 +18,13 @@ from callsheet.errors import UsageError
 from callsheet.journal.base import Store, Summary
 from callsheet.limits import Limits
 from callsheet.models.model import Model
-from callsheet.run import opening
 from callsheet.run.decisions import Decisions, Ids, Reasons
-from callsheet.run.drive import Middleware
-from callsheet.run.live import Live
+from callsheet.run.handle import Handle
 from callsheet.run.output import shape_of
+from callsheet.run.parts import Instructions
 from callsheet.run.question import Question
-from callsheet.run.runner import Instructions, Runner
+from callsheet.run.runs import Runs
+from callsheet.run.setup import Middleware
 from callsheet.run.stream import Stream
 from callsheet.run.view import Run
 from callsheet.steps import Status
@@ -45,7 +45,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "name": (str, "text"),
     "toolbox": (Toolbox, "a Toolbox"),
 }
-_overrides: ContextVar[Mapping[object, Runner] | None] = ContextVar("overrides", default=None)
+_overrides: ContextVar[Mapping[object, Runs] | None] = ContextVar("overrides", default=None)
 
 
 class RunOptions(TypedDict, total=False):
@@ -92,10 +92,10 @@ class Agent(Generic[T]):
             middleware=middleware,
             name=name or "",
         )
-        self._runner = Runner(Toolbox(tools), **settings)
+        self._runner = Runs(Toolbox(tools), **settings)
 
     @property
-    def runner(self) -> Runner:
+    def runner(self) -> Runs:
         """The agent's parts, under any `override`."""
         overrides = _overrides.get()
         return overrides.get(self, self._runner) if overrides else self._runner
@@ -114,7 +114,7 @@ class Agent(Generic[T]):
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
     ) -> Run[Any]:
         """Loop to an answer, or to a call that waits for a person. A failure raises `RunFailed`."""
-        return await _finish(await opening.start(self.runner, question, output=output, **options))
+        return await self._finish(await self.runner.start(question, output=output, **options))
 
     @overload
     def run_sync(self, question: Question, **options: Unpack[RunOptions]) -> Run[T]: ...
@@ -135,8 +135,9 @@ class Agent(Generic[T]):
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
     ) -> Stream:
         """The run's events. A failure is the last event, not an exception. Leaving cancels."""
+        runner = self.runner
         return Stream(
-            partial(opening.start, self.runner, question, output=output, events=True, **options)
+            runner, partial(runner.start, question, output=output, events=True, **options)
         )
 
     @overload
@@ -165,8 +166,8 @@ class Agent(Generic[T]):
         **how: Unpack[ResumeOptions],
     ) -> Run[Any]:
         """Decide waiting calls and go on. With no decision, continue a run that was stopped."""
-        live = await self.runner.resume(run_or_id, Decisions.of(**how), output=output, deps=deps)
-        return await _finish(live)
+        handle = await self.runner.resume(run_or_id, Decisions.of(**how), output=output, deps=deps)
+        return await self._finish(handle)
 
     def resume_sync(
         self,
@@ -187,21 +188,24 @@ class Agent(Generic[T]):
         **how: Unpack[ResumeOptions],
     ) -> Stream:
         """`resume`, as events."""
-        decisions = Decisions.of(**how)
+        runner, decisions = self.runner, Decisions.of(**how)
         return Stream(
-            partial(self.runner.resume, run_or_id, decisions, output=output, deps=deps, events=True)
+            runner,
+            partial(runner.resume, run_or_id, decisions, output=output, deps=deps, events=True),
         )
 
     def watch(self, id: Run[Any] | str, since: int = 0) -> Stream:
         """A run's events from step `since` on, until it stops. Leaving cancels nothing."""
-        return Stream(partial(self.runner.watch, id, since))
+        return Stream(self.runner, partial(self.runner.watch, id, since))
 
     async def cancel(self, id: Run[Any] | str) -> Run[T]:
         """Start nothing new in the run, in whichever process it is, and wait until it stops."""
         return await (await self.runner.cancel(id)).wait()
 
     async def get(self, id: Run[Any] | str) -> Run[T]:
-        return await self.runner.get(id)
+        run = await self.runner.get(id)
+        await self.runner.give(run)
+        return run
 
     async def runs(
         self,
@@ -232,7 +236,10 @@ class Agent(Generic[T]):
         caller: Caller | str | None = None,
         before: date | float | None = None,
     ) -> int:
-        """Delete the runs that match every filter, but none that is running. Returns how many."""
+        """Delete the runs that match every filter, but none that is running. Returns how many.
+
+        `before` also spares runs that wait, or that have an unknown call that nobody has checked.
+        """
         if isinstance(before, date):
             day = before if isinstance(before, datetime) else datetime.combine(before, time())
             before = day.timestamp()
@@ -273,17 +280,17 @@ class Agent(Generic[T]):
     async def __aexit__(self, *error: object) -> None:
         await self.close()
 
+    async def _finish(self, handle: Handle) -> Run[Any]:
+        run = await handle.wait()
+        if error := run.error:
+            raise error
+        await self.runner.give(run)
+        return run
+
     def __repr__(self) -> str:
         runner = self.runner
         model = runner.model.name if runner.model else "no model"
         return f"<Agent {model}: {', '.join(runner.toolbox.tools) or 'no tools':.300}>"
-
-
-async def _finish(live: Live) -> Run[Any]:
-    run = await live.wait()
-    if error := run.error:
-        raise error
-    return run
 
 
 def _id_of(caller: Caller | str | None) -> str | None:

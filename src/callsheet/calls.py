@@ -11,6 +11,19 @@ Outcome = Literal["ok", "invalid", "failed", "denied", "refused", "skipped", "un
 HoldReason = Literal["approval", "confidence", "unknown", "client"]
 
 
+class Wait(Struct, frozen=True):
+    """A policy or a tool returns this to make a call wait. Code reads `kind`, and people `why`."""
+
+    kind: HoldReason
+    why: str = ""
+    ref: str | None = None  # what the call waits about, if one kind can have several causes
+
+    @property
+    def key(self) -> str:
+        """An approval ends the waits that it was asked for, and no wait with another key."""
+        return self.ref or self.kind
+
+
 class Frozen(dict[str, Any]):
     """Arguments that were checked, and so can't be changed."""
 

@@ -13,7 +13,7 @@ from callsheet.journal.base import Journal
 from callsheet.journal.codec import decode
 from callsheet.jsontext import encode
 from callsheet.messages import Reply, ToolCall
-from callsheet.run.record import not_found
+from callsheet.run.log import not_found
 from callsheet.run.state import State
 from callsheet.steps import VERSION, Replied, Step
 

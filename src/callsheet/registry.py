@@ -15,9 +15,9 @@ from callsheet.limits import Limits
 from callsheet.messages import Declarations, Message, Prompt, Reply, ToolCall
 from callsheet.models.foreign import read_response
 from callsheet.models.protocols import speaker
-from callsheet.run import opening
-from callsheet.run.drive import Middleware
-from callsheet.run.runner import Runner
+from callsheet.run import Runs
+from callsheet.run.policies import POLICIES, unattended
+from callsheet.run.setup import Middleware
 from callsheet.run.state import State
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox, ToolLike
@@ -42,7 +42,10 @@ class Registry:
         self._recent: deque[Message] = deque(maxlen=64)
         # Each call has its timeout. The loop around them is the user's, and so is its deadline.
         limits = replace(limits or Limits(), run_seconds=10**9)
-        self._runner = Runner(self._toolbox, deps=deps, limits=limits, middleware=tuple(middleware))
+        policies = tuple(map(unattended, POLICIES))
+        self._runs = Runs(
+            self._toolbox, deps=deps, limits=limits, middleware=tuple(middleware), policies=policies
+        )
 
     def add(self, fn: Any) -> Tool:
         """Add a function or a tool. It also works as a decorator."""
@@ -69,7 +72,7 @@ class Registry:
         if not isinstance(arguments_text, str | None):
             raise UsageError("execute takes the arguments as the text that the model sent.")
         reply = Reply(calls=[ToolCall("", name, arguments_text or "")])
-        return (await self._run(reply, caller, deps)).calls[reply.calls[0].id]
+        return (await self._run(reply, caller, deps)).calls[reply.calls[0].id].view()
 
     async def answer(
         self, response: Any, *, caller: Caller | None = None, deps: Any = None
@@ -106,8 +109,5 @@ class Registry:
         return f"<Registry: {', '.join(self._toolbox.tools) or 'no tools':.300}>"
 
     async def _run(self, reply: Reply, caller: Caller | None, deps: Any) -> State:
-        live = await opening.start_calls(
-            self._runner, reply, caller=caller, deps=deps, unattended=True
-        )
-        await live.wait()
-        return live.record.state
+        handle = await self._runs.start_calls(reply, caller=caller, deps=deps)
+        return (await handle.wait()).state

@@ -13,22 +13,29 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.agent import Agent
-from callsheet.calls import Call
+from callsheet.calls import Call, Wait
+from callsheet.context import Context
 from callsheet.errors import Doubtful, ModelError, ToolError
 from callsheet.events import Sink
 from callsheet.exports import Recording, export, read_export, replies_of
 from callsheet.journal.memory import Memory
+from callsheet.journal.memory_book import MemoryBook
 from callsheet.jsontext import decode_exact, encode
 from callsheet.messages import Reply, Request
 from callsheet.models.model import Model
+from callsheet.run import plans
 from callsheet.run.decisions import going_on, is_final
-from callsheet.run.live import Live
+from callsheet.run.handle import Handle
+from callsheet.run.intake import take_in_direct
+from callsheet.run.log import Log
 from callsheet.run.past import Past
-from callsheet.run.record import Record
-from callsheet.run.rules import MEANWHILE
+from callsheet.run.policies import repeats
+from callsheet.run.policies.proposal import Proposal, Refuse
 from callsheet.run.state import State
 from callsheet.run.view import Run
-from callsheet.steps import Ended, Noted, Replied, Step
+from callsheet.steps import Ended, Noted, Step
+from callsheet.tools.shape import Parsed
+from callsheet.tools.tool import Tool
 
 
 class Difference(Struct, frozen=True):
@@ -76,22 +83,26 @@ async def replay(
     then, runner = State(steps), agent.runner
     ancestors = _as_met(earlier, steps, 0)
     opened = replace(then.opened, limits=runner.limits, agent=runner.name, needs=())
-    kit = await agent.replace(model=_Recorded(steps)).runner.kit_for(opened, output, deps)
+    setup = await agent.replace(model=_Recorded(steps)).runner.setup_for(opened, output, deps)
     if output is None and "output" not in then.opened.needs and then.opened.output is not None:
-        kit.shape = runner.shape or kit.shape
+        setup = replace(setup, shape=runner.shape or setup.shape)
     if not run_tools:
-        kit.middleware, kit.stand_in = (), partial(_recorded_result, then)
-    kit.made_elsewhere = {id for id, call in then.calls.items() if call.why == MEANWHILE}
-    record = Record(Memory(ancestors), State([opened]), Past.of(opened, ancestors), 0)
+        setup = replace(setup, middleware=(), invoke=partial(_recorded_result, then))
+    # The ledger starts empty, so it knows only the run's own writes.
+    policies = list(setup.policies)
+    policies.insert(policies.index(repeats.not_a_repeat), partial(_other_turns_writes, then))
+    setup = replace(setup, policies=policies)
+    log = Log(Memory(ancestors, MemoryBook()), State([opened]), 0)
     if opened.direct:
-        record.add(Replied(kit.admit(replies_of(steps)[0], then.caller, set())))
-    await record.commit()
+        log.add(take_in_direct(setup.toolbox, then.caller, replies_of(steps)[0]))
+    await log.commit()
     while True:
-        run = await Live(record, kit).wait()
-        difference = next(_differences(then, record.state, run_tools), None)
-        if difference or not await _decide_again(then, record):
-            return Replay(run, difference or _other_end(then, record.state))
-        decided = max((then.decisions[id].at for id in record.state.decisions), default=0)
+        run = await Handle(log, Past.of(opened, ancestors), setup, plans.see_through).wait()
+        difference = next(_differences(then, log.state, run_tools), None)
+        if difference or not await _decide_again(then, log):
+            return Replay(run, difference or _other_end(then, log.state))
+        decisions = (then.calls[id].decision for id, now in log.state.calls.items() if now.decision)
+        decided = max((decision.at for decision in decisions if decision), default=0)
         for turn, met in zip(ancestors, _as_met(earlier, steps, decided), strict=True):
             turn[:] = met
 
@@ -103,30 +114,46 @@ def _as_met(earlier: list[list[Step]], steps: list[Step], since: float) -> list[
     return [[first, *(step for step in rest if step.at <= moment)] for first, *rest in earlier]
 
 
-def _recorded_result(then: State, asked: Call) -> object:
-    call = then.calls[asked.id]
-    if call.outcome == "ok":
-        return call.result
-    if call.outcome == "failed":
-        raise (Doubtful if call.id in then.doubted else ToolError)(call.result)
+async def _other_turns_writes(then: State, proposal: Proposal) -> Refuse | Wait | None:
+    """A policy that takes the recording's word for what the ledger held of other turns."""
+    recorded, held = then.calls[proposal.call.id], len(proposal.call.holds)
+    for hold in recorded.holds[held : held + 1]:
+        keys = [key for key in hold.waits if key.startswith(repeats.KEY)]
+        if keys or hold.reason == "unknown":
+            return Wait(hold.reason, hold.why, keys[0] if keys else None)
+    result = recorded.result
+    if result and result.about and result.about.run != then.id and held == len(recorded.holds):
+        return Refuse(result.outcome, result.text, result.about)
+    return None
+
+
+async def _recorded_result(
+    then: State, tool: Tool, parsed: Parsed, context: Context[Any]
+) -> object:
+    result = then.calls[context.key.rpartition(":")[2]].result
+    if result and result.outcome == "ok":
+        return result.text
+    if result and result.outcome == "failed":
+        raise (Doubtful if result.doubted else ToolError)(result.text)
     raise asyncio.CancelledError  # As if it was cut off: a write is then `unknown`.
 
 
-async def _decide_again(then: State, record: Record) -> bool:
+async def _decide_again(then: State, log: Log) -> bool:
     """Repeat what people did to keep the recorded run going. False if they did no more."""
-    now = record.state
-    if decisions := [then.decisions[call.id] for call in now.pending if call.id in then.decisions]:
-        await record.amend(lambda _: [replace(decision) for decision in decisions])
+    now = log.state
+    waiting = (then.calls[call.id] for call in now.pending if call.id in then.calls)
+    if decisions := [call.decision for call in waiting if call.decision]:
+        await log.amend(lambda _: [replace(decision) for decision in decisions])
     elif now.status == "failed" and len(now.prefixes) < len(then.prefixes):
         if not any(isinstance(step, Noted) and step.why == "resumed" for step in then.steps):
             return False
-        await record.amend(going_on)
-    return record.state.status == "running"
+        await log.amend(going_on)
+    return log.state.status == "running"
 
 
 def _differences(then: State, now: State, results: bool) -> Iterator[Difference]:
-    for id, new in now.calls.items():
-        old = then.calls[id]
+    for id, call in now.calls.items():
+        old, new = then.calls[id].view(), call.view()
         reached = [call.outcome is not None or call.held is not None for call in (old, new)]
         if not all(reached):
             continue

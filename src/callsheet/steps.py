@@ -3,7 +3,8 @@
 As JSON they are the journal's format (docs/journal-format.md), so a field is never renamed.
 """
 
-from typing import Literal
+import hashlib
+from typing import ClassVar, Literal
 
 from msgspec import Struct
 
@@ -11,14 +12,34 @@ from callsheet.calls import HoldReason, Outcome
 from callsheet.errors import FailureKind
 from callsheet.jsontext import Json
 from callsheet.limits import Limits
-from callsheet.messages import Declaration, Declarations, Image, Message, Reply
+from callsheet.messages import Declaration, Declarations, Image, Message, Reply, Spent
 
 VERSION = 1
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
 
 
+class Ref(Struct, frozen=True):
+    """A call of some run. `run` is None if that run has been forgotten."""
+
+    run: str | None
+    call: str
+
+
+class Write(Struct, frozen=True):
+    """What the ledger knows a call by. Two calls are the same if `digest` and `address` are."""
+
+    digest: str  # of the tool's name and its arguments as shown
+    address: str | None = None  # a digest of its source's address; None matches any address
+
+
+def digest_of(name: str, shown: str) -> str:
+    return hashlib.sha256(f"{name}\n{shown}".encode(errors="surrogatepass")).hexdigest()[:32]
+
+
 class Stamp(Struct, tag_field="kind", tag=str.lower, kw_only=True):
     """What every step has. All but `v` are set when it is appended."""
+
+    moves: ClassVar[bool] = True  # whether a step of this kind sets a stopped run running again
 
     v: int = VERSION
     run: str = ""
@@ -48,21 +69,27 @@ class Opened(Stamp, kw_only=True):
     thread: str | None = None
     turn: int = 0  # how many runs came before it in the conversation
     kept: int = 0  # how many of those the model still sees
+    unheard: int = 0  # how many of the nearest of those had no answer yet when this one was asked
+    conversation: str | None = None  # Runs of one caller with the same name share a ledger.
 
 
 class Replied(Stamp):
     reply: Reply
     prefix: str = ""  # a digest of the instructions, tools and trimming that the reply rests on
     seconds: float = 0.0
+    writes: dict[str, Write] = {}  # by call: those that write or may need approval
+    again: tuple[str, ...] = ()  # the calls that the model made through `run_again`
 
 
 class Held(Stamp):
-    """A call waits for a person, or for the client that owns the tool."""
+    """A call waits. After its `started` step, that means that the tool itself asked to wait."""
 
     call: str
     reason: HoldReason
     why: str
     arguments: str  # as shown, with the defaults filled in
+    write: Write | None = None
+    waits: dict[str, str] = {}  # each `Wait` that an approval ends, as its `key` and its `why`
 
 
 class Decided(Stamp):
@@ -79,6 +106,7 @@ class Started(Stamp):
     call: str
     digest: str  # of the tool's name and its arguments as shown: equal for the same write
     idempotent: bool = False
+    address: str | None = None  # as in `Write`
 
 
 class Result(Stamp):
@@ -89,15 +117,20 @@ class Result(Stamp):
     began: float | None = None
     seconds: float = 0.0
     doubted: bool = False  # a write that `failed`, and may have had an effect all the same
+    about: Ref | None = None  # the same write, for which this one was skipped or refused
+    outdated: bool = False  # whether that write's result may be out of date, as in on, off, on
 
 
 class Late(Stamp):
     """What became of an `unknown` call: it ended after all, or a person checked."""
 
+    moves: ClassVar[bool] = False
+
     call: str
     outcome: Outcome
     text: str
     by: str | None = None
+    own: bool = False  # whether the tool itself reported it
 
 
 class Noted(Stamp):
@@ -122,6 +155,7 @@ class Ended(Stamp):
     retryable: bool = False  # for a cancelled run: only because its caller went away
     stopped_by: str | None = None
     retries: tuple[str, ...] = ()  # the faults before the one that ended it
+    wasted: tuple[Spent, ...] = ()  # what the request that failed was billed for
 
 
 Step = Opened | Replied | Held | Decided | Started | Result | Late | Noted | Ended
@@ -130,7 +164,14 @@ Step = Opened | Replied | Held | Decided | Started | Result | Late | Noted | End
 def status_after(step: Step, before: Status) -> Status:
     if isinstance(step, Ended):
         return step.status
-    return before if isinstance(step, Late) else "running"
+    return "running" if step.moves else before
+
+
+def spending(step: Step) -> tuple[Spent, ...]:
+    """Every billed attempt that a step records, with the model that made it."""
+    if isinstance(step, Replied):
+        return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage))
+    return step.wasted if isinstance(step, Ended) else ()
 
 
 def is_notable(step: Step) -> bool:

@@ -14,7 +14,6 @@ from callsheet.cluster.handover import hand_over, handing_over, workflow_id
 from callsheet.cluster.temporal import Temporal
 from callsheet.cluster.workflow import DRIVE, RunWorkflow
 from callsheet.messages import Reply, ToolCall
-from callsheet.run import opening
 from tests.cluster.plans import begin, linger, outcomes, plan, refund, ship
 from tests.provider import says
 from tests.server import desk
@@ -81,7 +80,7 @@ async def test_any_text_is_a_runs_id(cluster, agent, id):
 
 async def test_a_direct_run_is_made_by_a_worker_with_no_model(cluster, agent):
     reply = Reply(calls=[ToolCall("", "refund", '{"cents": 7}')])
-    run = await (await opening.start_calls(agent.runner, reply, caller=Caller("ann"))).wait()
+    run = await (await agent.runner.start_calls(reply, caller=Caller("ann"))).wait()
     run = await agent.resume(run, approve=run.pending)
     assert (run.status, run.calls[0].result) == ("done", "refunded 7 for ann")
     assert (cluster.effects, cluster.provider.requests) == (["refund 7"], [])
@@ -89,7 +88,7 @@ async def test_a_direct_run_is_made_by_a_worker_with_no_model(cluster, agent):
 
 async def test_a_run_that_needs_more_than_the_journal_holds_stays_where_it_began(cluster, agent):
     reply = Reply(calls=[ToolCall("", "refund", '{"cents": 7}')])
-    run = await (await opening.start_calls(agent.runner, reply, unattended=True)).wait()
+    run = await (await agent.runner.start_calls(reply, unattended=True)).wait()
     assert run.calls[0].outcome == "refused"
     assert (await agent.run(plan(), deps=object())).answer == "Done."
 

@@ -44,14 +44,12 @@ async def test_version_1_is_continued(old, tmp_path):
     assert texts == [AWKWARD, "一", "And then?", "二", "Last"]
 
 
-async def test_the_first_releases_tables_are_upgraded(journal_url, monkeypatch):
-    with monkeypatch.context() as first_release:
-        first_release.setattr(migrations, "MIGRATIONS", {1: migrations.MIGRATIONS[1]})
-        async with Agent(Script("一", "二", "三"), journal=journal_url) as agent:
-            ids = [(await agent.run("Go", thread="t")).id for _ in range(3)]
-    async with Agent(journal=journal_url) as agent:
-        assert [steps[0].run for steps in await agent.runner.store.later(ids[0])] == ids[1:]
-    assert sql(journal_url, "SELECT COUNT(*) FROM callsheet_migrations") == [(2,)]
+async def test_the_first_releases_tables_are_upgraded(old):
+    async with Agent(journal=old) as agent:
+        assert [steps[0].run for steps in await agent.runner.store.later("turn 0")] == ["turn 1"]
+    assert sql(str(old), "SELECT COUNT(*) FROM callsheet_migrations") == [
+        (len(migrations.MIGRATIONS),)
+    ]
 
 
 async def test_a_new_migration_runs_once_though_many_open_the_journal(

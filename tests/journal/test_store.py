@@ -31,10 +31,10 @@ async def test_every_kind_of_step_and_any_text_survives(store, other):
         text,
         opened(text, caller=text, thread=text, agent=text, declarations=tools(text)),
         Replied(Reply(text, opaque={text: [10**30, 0.1, None]})),
-        Held(text, "approval", text, text),
-        Decided(text, True, text),
-        Started(text, "digest"),
-        Result(text, "unknown", text, (Image.from_bytes(b"\0"),), 1.5, 0.25),
+        Held("c", "approval", text, text),
+        Decided("c", True, text),
+        Started("c", "digest"),
+        Result("c", "unknown", text, (Image.from_bytes(b"\0"),), 1.5, 0.25),
         Late("another", "ok", text),
         Noted("update", text),
         Ended("failed", "provider", text),
@@ -152,7 +152,7 @@ async def test_a_lineage_has_the_kept_turns_and_the_notable_ones(store):
     assert (await store.lineage("7"))[-1] == await store.read("7")
     await store.forget(id="5")
     await store.append(finished("5", caller="a stranger who reuses the id"))
-    assert await line(whole=True) == "67"
+    assert await line(whole=True) == "0123467"
 
 
 async def test_tool_stats(store):

@@ -18,7 +18,6 @@ from callsheet import (
     tool,
 )
 from callsheet.messages import Declaration, ToolCall
-from callsheet.run import opening
 from callsheet.testing import Script, call, fail
 
 
@@ -90,21 +89,22 @@ async def test_chatting_on_while_a_call_waits(journal, refund, paid):
     assert told(model).count("refunded 500") == 1 and len(paid) == 1
 
 
-async def test_an_unknown_write_needs_approval_to_repeat_and_its_late_result_is_kept(journal):
+async def test_a_late_result_is_kept_and_answers_the_next_repeat(journal):
     @tool(timeout=0.05)
     def wire(cents: int) -> str:
         time.sleep(0.15)
         return "wired"
 
-    model = Script(call("wire", cents=5), "Not sure.", call("wire", cents=5))
+    model = Script(call("wire", cents=5), "Not sure.", call("wire", cents=5), "It went out.")
     agent = Agent(model, [wire], journal=journal)
     run = await agent.run("Go")
     assert run.calls[0].outcome == "unknown"
     async with asyncio.timeout(5):
-        while not (await agent.get(run)).calls[0].late:
+        while not (await agent.runner.get(run)).calls[0].late:
             await asyncio.sleep(0.02)
     later = await agent.run("Again", after=run)
-    assert later.pending[0].held == "unknown" and "wired" in told(model)
+    assert later.calls[0].outcome == "skipped" and "wired" in later.calls[0].result
+    assert "Update on an earlier call" in str(model.requests[-1].messages)
 
 
 async def test_a_person_can_say_that_an_unknown_write_did_not_happen(journal):
@@ -175,7 +175,7 @@ async def test_a_clients_calls_wait_together_after_ours(refund, paid):
     asked = [call("ring", n=1), call("refund", cents=5), call("ring", n=2)]
     agent = Agent(Script(asked, "Done"), [refund])
     ring = Declaration("ring", "Ring.", {"type": "object", "properties": {"n": {}}})
-    run = await (await opening.start(agent.runner, "Go", client_tools=[ring])).wait()
+    run = await (await agent.runner.start("Go", client_tools=[ring])).wait()
     assert [one.held for one in run.pending] == ["client", "client"] and len(paid) == 1
     run = await agent.resume(run, results={one.id: "rang" for one in run.pending})
     assert [one.result for one in run.calls] == ["rang", "refunded 5", "rang"]

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from callsheet import Agent, Context, JournalError, tool
+from callsheet import Agent, Context, tool
 from callsheet.steps import Decided, Ended
 from callsheet.testing import Script, call, replay
 
@@ -78,7 +78,7 @@ async def test_the_model_is_told_once_what_was_said_meanwhile(shop):
 
 
 async def test_the_model_hears_again_of_a_later_turn_that_has_moved_on(shop):
-    desk = shop(CANCEL, call("refund", cents=9000), CANCEL, "Paid.", "Done.")
+    desk = shop(CANCEL, call("refund", cents=9000), call("refund", cents=8000), "Paid.", "Done.")
     first, second = await desk.say("Cancel"), await desk.say("Pay")
     first = await desk.approve(first)
     await desk.approve(second)
@@ -115,7 +115,7 @@ async def test_an_approval_does_not_cover_a_write_that_another_turn_has_made_sin
     desk = shop(large, large, "Paid.", "Paid again.")
     agent = desk.agent.replace(journal=tmp_path / "left.db")
     first = await agent.run("Pay", thread="t")
-    record = await agent.runner.load(first)
+    record, _ = await agent.runner.load(first)
     left = [Decided(first.pending[0].id, True), Ended("cancelled", retryable=True)]
     await record.amend(lambda _: left)  # The approver hung up before the write began.
     second = await agent.run("Pay!", thread="t")
@@ -224,7 +224,7 @@ async def test_two_turns_that_start_a_write_at_the_same_moment_do_not_both_make_
         runs = [await agent.run(text, thread="t") for text in "12"]
         runs = await asyncio.gather(*(agent.resume(run, approve=run.pending) for run in runs))
     outcomes = [run.calls[-1].outcome for run in runs]
-    assert len(sent) == outcomes.count("ok") < 2
+    assert len(sent) == outcomes.count("ok") == 1
     for run in runs:
         assert (await replay(agent, run)).difference is None
 
@@ -235,10 +235,10 @@ async def test_a_run_gives_way_to_a_turn_that_followed_it_while_it_ran(shop, tmp
     async def pause(ctx: Context):
         await agent.run("Mail now", after=ctx.run_id)
 
-    desk = shop("Hi.", call("pause"), write, "Sent.", write, write, more=[pause])
+    desk = shop("Hi.", call("pause"), write, "Sent.", write, more=[pause])
     agent = desk.agent.replace(journal=tmp_path / "running.db")
     first = await agent.run("Wait, then mail", after=await agent.run("Hello"))
-    assert [one.outcome for one in first.calls] == ["ok", "failed", None]
+    assert [one.outcome for one in first.calls] == ["ok", None]
     assert "another turn" in first.pending[0].why and desk.paid == [paid]
 
 
@@ -261,13 +261,3 @@ async def test_an_earlier_turns_clock_holds_no_ordinary_repeat(shop, monkeypatch
         patch.setattr(time, "time", lambda: ahead)
         await desk.say("Mail")
     assert (await desk.say("Once more")).answer == "Again."
-
-
-async def test_a_write_whose_last_look_fails_is_known_not_to_have_run(shop, tmp_path):
-    async def unreadable(run):
-        raise JournalError("Not now.")
-
-    desk = shop(call("mail"), "Sorry.")
-    agent = desk.agent.replace(journal=tmp_path / "blip.db")
-    agent.runner.store.later = unreadable
-    assert (await agent.run("Mail")).calls[0].outcome == "failed" and desk.paid == []

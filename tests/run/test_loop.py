@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from callsheet import Agent, Caller, Context, Limits, Reply, RunFailed, ToolError, UsageError, tool
 from callsheet.messages import ToolCall, ToolResult, Usage
-from callsheet.run import opening
 from callsheet.testing import Script, call, fail
 from tests.provider import Raw, calls, says, sse
 
@@ -267,7 +266,7 @@ async def test_breaking_out_of_a_stream_cancels_its_reads():
 
 async def test_a_slow_reader_stalls_nothing_and_loses_no_text():
     text = "word " * 20_000
-    live = await opening.start(Agent(Script(text)).runner, "Go", events=True)
+    live = await Agent(Script(text)).runner.start("Go", events=True)
     await live.wait()
     pieces = [event.text async for event in live if event.type == "text"]
     assert "".join(pieces) == text and len(pieces) < 1100

@@ -10,7 +10,6 @@ import pytest
 
 from callsheet import Agent, Caller, RunFailed, RunNotFound, UsageError, tool
 from callsheet.errors import Suspended
-from callsheet.run import opening
 from callsheet.run.decisions import Decisions
 from callsheet.testing import Script, call, fail
 from tests.provider import Raw, sse
@@ -102,9 +101,9 @@ async def test_closing_suspends_a_run_and_the_next_turn_sets_it_aside(journal_ur
 async def test_a_caller_who_joined_goes_on_when_the_first_one_leaves(journal_url):
     gate = Gate()
     async with Agent(Script(call("gate"), "Done"), [gate.tool], journal=journal_url) as agent:
-        first = await opening.start(agent.runner, "Go", id="a")
+        first = await agent.runner.start("Go", id="a")
         await gate.reached.wait()
-        second = await opening.start(agent.runner, "Go", id="a")
+        second = await agent.runner.start("Go", id="a")
         await first.leave()
         gate.opened.set()
         assert (await second.wait()).answer == "Done"
@@ -134,7 +133,7 @@ async def test_the_next_turn_carries_out_an_approval_that_nobody_took_up(journal
     pay = tool(lambda: "paid", name="pay", description="Pay.", approval=True)
     async with Agent(Script(call("pay"), "Paid.", "Yes."), [pay], journal=journal_url) as agent:
         run = await agent.run("Pay", thread="t")
-        await (await agent.runner.load(run)).amend(Decisions.of(run.pending).steps)
+        await agent.runner.decide(run, Decisions.of(run.pending))
         assert "paid" in str((await agent.run("Done?", thread="t")).messages)
 
 

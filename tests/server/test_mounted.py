@@ -12,7 +12,6 @@ from typing_extensions import TypeAliasType
 from callsheet import Agent, Caller, Limits, UsageError, create_app, tool
 from callsheet.exports import read_export
 from callsheet.messages import Reply, ToolCall
-from callsheet.run import opening
 from callsheet.server import sse
 from callsheet.steps import Decided, Noted
 from callsheet.testing import Script, call
@@ -116,14 +115,14 @@ def stored(agent, run, step):
     """Add a step, as a process does just before it dies."""
 
     async def add():
-        await (await agent.runner.load(run.id)).amend(lambda state: [step])
+        await (await agent.runner.load(run.id))[0].amend(lambda state: [step])
 
     asyncio.run(add())
 
 
 def approved_direct_call(agent):
     async def start():
-        live = await opening.start_calls(agent.runner, Reply(calls=[ToolCall("", "pay", "{}")]))
+        live = await agent.runner.start_calls(Reply(calls=[ToolCall("", "pay", "{}")]))
         return await live.wait()
 
     run = asyncio.run(start())

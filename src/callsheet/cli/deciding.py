@@ -9,8 +9,7 @@ from callsheet.cli.loading import journalled, load_agent
 from callsheet.cli.session import Session, conclude, describe, login
 from callsheet.cli.terminal import line, note, print_json
 from callsheet.errors import UsageError
-from callsheet.run.decisions import Decisions
-from callsheet.run.view import Run
+from callsheet.run import Decisions, Run
 
 
 def approve(args: Namespace) -> int:
@@ -37,7 +36,7 @@ def _go_on(args: Namespace, verb: str) -> int:
     with Session(agent) as session:
         decisions = Decisions.of()
         if verb != "resume":
-            run = session.run(agent.get(id))
+            run = session.run(agent.runner.get(id))
             calls = calls or _held_calls(run)
             for call in run.calls:
                 if call.id in calls and call.approved is not None:
@@ -48,16 +47,15 @@ def _go_on(args: Namespace, verb: str) -> int:
             decisions = Decisions.of(approved, denied, by=args.by or login())
         if has_tools:
             if not agent.runner.model:
-                _name_the_missing_model(session.run(agent.get(id)))
+                _name_the_missing_model(session.run(agent.runner.get(id)))
             return conclude(session.resume(id, decisions, quiet=args.json), args)
-        record = session.run(agent.runner.load(id))
-        session.run(record.amend(decisions.steps))
+        run = session.run(agent.runner.decide(id, decisions))
     if args.json:
-        print_json(Run(record).as_dict())
-    elif record.state.status == "running":
+        print_json(run.as_dict())
+    elif run.status == "running":
         print(f"Recorded. A server goes on with it, or: callsheet runs resume FILE.py {line(id)}")
     else:
-        print(f"Recorded. The run is {record.state.status}.")
+        print(f"Recorded. The run is {run.status}.")
     return 0
 
 

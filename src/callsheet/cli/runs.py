@@ -45,7 +45,7 @@ def list_runs(args: Namespace) -> int:
 
 def show(args: Namespace) -> int:
     with _reading(args) as session:
-        run = session.run(session.agent.get(args.run))
+        run = session.run(session.agent.runner.get(args.run))
     if args.json:
         print_json(run.as_dict() | {"steps": run.steps})
         return 0
@@ -75,7 +75,7 @@ def forget(args: Namespace) -> int:
     if not (args.run or args.caller or before):
         raise UsageError("Say what to forget: a run's id, --caller or --before.")
     with _reading(args) as session:
-        if args.run and session.run(session.agent.get(args.run)).status == "running":
+        if args.run and session.run(session.agent.runner.get(args.run)).status == "running":
             raise UsageError(f"Run {args.run} is still running. Let it end, or resume it first.")
         count = session.run(session.agent.forget(args.run, caller=args.caller, before=before))
     if args.json:

@@ -16,12 +16,7 @@ from callsheet.cli.terminal import FAILED, WAITING, complain, line, note, print_
 from callsheet.events import Event
 from callsheet.journal.memory import Memory
 from callsheet.jsontext import encode
-from callsheet.run import opening
-from callsheet.run.decisions import Decisions
-from callsheet.run.live import Live
-from callsheet.run.loop import failures
-from callsheet.run.question import Question
-from callsheet.run.view import Run
+from callsheet.run import Decisions, Handle, Question, Run, failures
 
 
 class Session:
@@ -41,9 +36,7 @@ class Session:
             self.run(self.agent.close())
 
     def ask(self, question: Question, *, quiet: bool = False, **options: Any) -> Run[Any]:
-        return self._follow(
-            opening.start(self.agent.runner, question, events=True, **options), quiet
-        )
+        return self._follow(self.agent.runner.start(question, events=True, **options), quiet)
 
     def resume(self, run: Run[Any] | str, decisions: Decisions, *, quiet: bool = False) -> Run[Any]:
         return self._follow(self.agent.runner.resume(run, decisions, events=True), quiet)
@@ -65,17 +58,19 @@ class Session:
                 run = self.resume(run, Decisions.of(deny={call.id: reason}, by=login()))
         return run
 
-    def _follow(self, begin: Coroutine[Any, Any, Live], quiet: bool) -> Run[Any]:
+    def _follow(self, begin: Coroutine[Any, Any, Handle], quiet: bool) -> Run[Any]:
         typed, out = self.agent.runner.shape is not None, sys.stdout
         with redirect_stdout(sys.stderr):  # What a tool prints is no part of the answer.
-            live = self.run(begin)
+            handle = self.run(begin)
             try:
-                run = self.last = self.run(_show(live, out, quiet, typed))
+                run = self.last = self.run(_show(handle, out, quiet, typed))
             except KeyboardInterrupt:
-                self.last = self.run(_stop(live))
+                self.last = self.run(_stop(handle))
                 raise
         if typed and not quiet and run.status == "done":  # Only now is it known to be valid.
             print_json(run.as_dict()["answer"])
+        if run.caller is None:  # A run with a caller is someone else's, who has yet to hear.
+            self.run(self.agent.runner.give(run))
         return run
 
 
@@ -87,11 +82,11 @@ def _drop_typed_ahead() -> None:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
-async def _stop(live: Live) -> Run[Any]:
-    await live.leave()
-    if not live.task.done():
+async def _stop(handle: Handle) -> Run[Any]:
+    await handle.leave()
+    if not handle.task.done():
         note("\nA write is under way. Waiting for it to end; Ctrl-C again gives up.", "asking")
-    return await live.wait()
+    return await handle.wait()
 
 
 def conclude(run: Run[Any], args: Namespace) -> int:
@@ -130,9 +125,9 @@ def login() -> str:
         return "cli"
 
 
-async def _show(live: Live, out: TextIO, quiet: bool, typed: bool) -> Run[Any]:
+async def _show(handle: Handle, out: TextIO, quiet: bool, typed: bool) -> Run[Any]:
     mid_line = False
-    async for event in live:
+    async for event in handle:
         if event.type == "text" and not (quiet or typed):
             print(safe(event.text), end="", file=out, flush=True)
             mid_line = not event.text.endswith("\n")
@@ -141,7 +136,7 @@ async def _show(live: Live, out: TextIO, quiet: bool, typed: bool) -> Run[Any]:
             mid_line = False
         if not quiet:
             _report(event, typed)
-    return await live.wait()
+    return await handle.wait()
 
 
 def _report(event: Event, typed: bool) -> None:

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from temporalio import activity
 from temporalio.client import Client
@@ -22,11 +23,7 @@ from callsheet.cluster.handover import Sweep
 from callsheet.cluster.temporal import log
 from callsheet.cluster.workflow import DRIVE, HEARTBEAT, RunWorkflow
 from callsheet.errors import JournalError, RunNotFound, Suspended, UsageError
-from callsheet.run.drive import Kit
-from callsheet.run.fit import Misfit, misfit
-from callsheet.run.record import Record, Superseded
-from callsheet.run.runner import Runner
-from callsheet.steps import Result, Started
+from callsheet.run import Handle, Misfit, Run, Runs
 
 LOOK_SECONDS = 0.5
 OFFERS = 6  # How often a run is offered to others, before a worker with other tools takes it.
@@ -36,7 +33,7 @@ POLLS = PollerBehaviorSimpleMaximum(2)  # Each open poll of a frozen worker swal
 
 
 class Worker:
-    def __init__(self, runner: Runner, others: Mapping[str, Runner]) -> None:
+    def __init__(self, runner: Runs, others: Mapping[str, Runs]) -> None:
         """`others` drive the runs of other agents' names. They share the journal of `runner`."""
         self._runner, self._others, self._store = runner, others, runner.store
         self._turns: dict[str, asyncio.Task[bool | Misfit]] = {}
@@ -106,12 +103,12 @@ class Worker:
         try:
             while not self._suspended:
                 locked = await self._store.lock(id)
-                record = await self._runner.load(id)
-                if record.state.status != "running":
+                run = await self._runner.get(id)
+                if run.status != "running":
                     return True
-                if locked or not self._is_writing(record):
-                    kit = await self._kit(record, insist)
-                    return kit if isinstance(kit, Misfit) else await self._drive(record, kit)
+                if locked or not self._is_writing(run):
+                    runner = self._others.get(run.opened.agent, self._runner)
+                    return await _misfit(runner, run, insist) or await self._drive(runner, run)
                 await asyncio.sleep(LOOK_SECONDS)
             return False
         except RunNotFound:
@@ -121,63 +118,57 @@ class Worker:
         finally:
             await self._store.unlock(id)
 
-    def _is_writing(self, record: Record) -> bool:
+    def _is_writing(self, run: Run[Any]) -> bool:
         """Whether a write has started, and its own timeout has not yet made it `unknown`."""
-        state = record.state
-        for id in state.open.keys() & state.started.keys():
-            tool = self._runner.toolbox.tools.get(state.calls[id].name)
-            seconds = (tool and tool.timeout) or state.opened.limits.tool_seconds
-            if time.time() < state.started[id].at + seconds + 1:
+        for call in run.state.open.values():
+            tool = self._runner.toolbox.tools.get(call.name)
+            seconds = (tool and tool.timeout) or run.opened.limits.tool_seconds
+            if call.in_flight and call.started and time.time() < call.started.at + seconds + 1:
                 return True
         return False
 
-    async def _kit(self, record: Record, insist: bool) -> Kit | Misfit:
-        state = record.state
-        runner = self._others.get(state.opened.agent, self._runner)
-        if state.cancelling:  # Any worker can end it.
-            return Kit(None, runner.toolbox)
-        try:
-            kit = await runner.kit_for(state.opened)
-        except UsageError as error:
-            return Misfit(str(error))
-        if fault := misfit(state, kit.toolbox):
-            if not (fault.usable and insist):
-                return fault
-            fields = {"run": state.id, "why": fault.why}
-            log.warning("run taken with other tools", extra={"fields": fields})
-        return kit
-
-    async def _drive(self, record: Record, kit: Kit) -> bool:
+    async def _drive(self, runner: Runs, run: Run[Any]) -> bool:
         if self._suspended:
             return False
-        live = self._runner.work(record, kit)
-        while not (await asyncio.wait([live.task], timeout=LOOK_SECONDS))[0]:
+        handle = await runner.work(run)
+        while not (await asyncio.wait([handle.task], timeout=LOOK_SECONDS))[0]:
             with suppress(JournalError):
-                await self._store.lock(live.id)  # If it was another's, that one may have let go.
+                await self._store.lock(run.id)  # If it was another's, that one may have let go.
         try:
-            stopped = live.task.result().status != "running"
+            stopped = handle.task.result().status != "running"
         except Suspended:
             return False
         except JournalError:
-            await self._save_results(record)
+            await self._save_results(handle)
             raise
-        if not live.drive:
-            log.info("run superseded", extra={"fields": {"run": live.id}})
+        if not handle.has_driven:
+            log.info("run superseded", extra={"fields": {"run": run.id}})
         return stopped
 
-    async def _save_results(self, record: Record) -> None:
+    async def _save_results(self, handle: Handle) -> None:
         """Wait for the journal, since a write whose result is dropped becomes `unknown`."""
-        kinds = {type(step) for step in record.state.steps[record.stored :]}
-        if Result not in kinds or Started in kinds:  # That write never began, and must not seem to.
+        if not handle.has_unstored_results:
             return
-        log.warning("results wait for the journal", extra={"fields": {"run": record.state.id}})
+        log.warning("results wait for the journal", extra={"fields": {"run": handle.id}})
         deadline = time.monotonic() + OUTAGE_SECONDS
         while time.monotonic() < deadline and not self._suspended:
             with suppress(JournalError):
-                with suppress(Superseded):
-                    await record.commit()
+                await handle.store_results()
                 return
             await asyncio.sleep(LOOK_SECONDS)
+
+
+async def _misfit(runner: Runs, run: Run[Any], insist: bool) -> Misfit | None:
+    """Why the run is better left to another worker. With `insist`, any usable tools will do."""
+    try:
+        fault = await runner.misfit(run)
+    except UsageError as error:
+        return Misfit(str(error))
+    if fault and fault.usable and insist:
+        fields = {"run": run.id, "why": fault.why}
+        log.warning("run taken with other tools", extra={"fields": fields})
+        return None
+    return fault
 
 
 async def _heartbeating(task: asyncio.Task[bool | Misfit]) -> None:

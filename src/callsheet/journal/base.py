@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct, to_builtins
 
 from callsheet.events import Delta, ProgressEvent
+from callsheet.journal.ledger import Standing
 from callsheet.messages import Usage
-from callsheet.steps import Status, Step
+from callsheet.steps import Status, Step, Write
 
 log = logging.getLogger("callsheet.journal")
 
@@ -30,6 +31,19 @@ if hasattr(os, "register_at_fork"):
 
 class Conflict(Exception):
     """Someone else appended that step, or opened that turn of the thread, first."""
+
+
+class Stale(Exception):
+    """The steps rest on a reading of the ledger, which another run has changed since."""
+
+
+class LastCall(NamedTuple):
+    """The latest run of a conversation that consists of direct calls."""
+
+    clock: int  # of the conversation's ledger
+    run: str | None
+    turn: int
+    told: bool  # whether its owner was given its outcome as that now stands
 
 
 class Summary(Struct, frozen=True):
@@ -76,18 +90,30 @@ Listener = Callable[[int | Draft], None]
 class Journal(ABC):
     """Any fault of the storage is raised as `JournalError`."""
 
+    lasts = False  # whether its runs can be resumed after their agent has closed
     broadcast = False  # whether `publish` reaches other processes too, where the database can
 
     def __init__(self) -> None:
         self.listeners: dict[str, tuple[Listener, ...]] = {}
 
     @abstractmethod
-    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
+    async def append(
+        self, steps: Sequence[Step], *, sync: bool = False, basis: int | None = None
+    ) -> None:
         """Add neighbouring, stamped steps of one run: all of them, or none with `Conflict`.
 
         On return they survive the process, and with `sync` a power cut too.
-        Steps of a run that was forgotten raise `RunNotFound`.
+        Steps of a run that was forgotten raise `RunNotFound`. With a `basis`, which is a
+        `Standing.clock`, they raise `Stale` if another run has changed the ledger since.
         """
+
+    @abstractmethod
+    async def standing(self, run: str, write: Write) -> Standing:
+        """What the ledger of the run's conversation holds of a write."""
+
+    @abstractmethod
+    async def give(self, run: str) -> None:
+        """Record that the run's owner has been given its answer."""
 
     @abstractmethod
     async def read(self, run: str, since: int = 0) -> list[Step]:
@@ -98,7 +124,7 @@ class Journal(ABC):
         """The steps of a run's ancestors, oldest first, and last its own. Empty if unknown.
 
         Unless `whole`, that is only the nearest `Opened.kept` ancestors, and of the older ones
-        those with a step that `is_notable`. A forgotten ancestor ends the line.
+        those with a step that `is_notable`. Forgotten ancestors are left out.
         """
 
     @abstractmethod
@@ -143,6 +169,8 @@ class Journal(ABC):
 class Store(Journal):
     """A journal that holds many runs, and outlives them."""
 
+    lasts = True
+
     @abstractmethod
     async def runs(
         self,
@@ -178,6 +206,9 @@ class Store(Journal):
         """The id of the last turn in that caller's thread. Here None is the caller with no id."""
 
     @abstractmethod
+    async def last_call(self, caller: str, conversation: str) -> LastCall: ...
+
+    @abstractmethod
     async def tool_stats(self, *, caller: str | None = None, runs: int = 1000) -> list[ToolStats]:
         """Figures for each tool over the newest runs."""
 
@@ -187,7 +218,8 @@ class Store(Journal):
     ) -> int:
         """Delete the runs that match every filter, but none that is running. Returns how many.
 
-        `before` is compared with the time of a run's last step. One filter at least is needed.
+        `before` is compared with the time of a run's last step. It spares runs that wait or have
+        an unknown call that nobody has checked. One filter at least is needed.
         """
 
     @abstractmethod

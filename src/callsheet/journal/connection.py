@@ -1,7 +1,7 @@
 """The little that the shared SQL needs from a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
@@ -11,7 +11,7 @@ Row = Sequence[Any]
 class Connection(ABC):
     """One thread uses it at a time. In SQL, `?` stands for a value."""
 
-    types: ClassVar[dict[str, str]]  # the words for {serial} and {bytes} in a migration
+    types: ClassVar[dict[str, str]]  # the words for {serial}, {bytes} and {clustered}
     for_update: ClassVar[str] = ""  # ends a SELECT whose rows nobody else may then change
     by_index: ClassVar[str] = ""  # follows a table's name, to choose the index {}
 
@@ -38,6 +38,9 @@ class Connection(ABC):
     @abstractmethod
     def interrupt(self) -> None:
         """From another thread, make the statement in progress fail."""
+
+    def exclude(self, conversations: Collection[int]) -> None:  # noqa: B027
+        """Keep other transactions from these conversations' ledgers until this one ends."""
 
     def hurry(self, hurried: bool) -> None:  # noqa: B027
         """Say whether an event loop is about to use it, which must not be kept waiting."""

@@ -4,23 +4,29 @@ import threading
 from collections.abc import Sequence
 
 from callsheet.errors import UsageError
-from callsheet.journal.base import Conflict, Journal
-from callsheet.steps import Ended, Opened, Step, is_notable
+from callsheet.journal import ledger
+from callsheet.journal.base import Conflict, Journal, Stale
+from callsheet.journal.ledger import Standing
+from callsheet.journal.memory_book import MemoryBook, book_of
+from callsheet.steps import Ended, Opened, Step, Write, is_notable
 
 
 class Memory(Journal):
-    def __init__(self, ancestors: Sequence[list[Step]] = ()) -> None:
+    def __init__(
+        self, ancestors: Sequence[list[Step]] = (), book: MemoryBook | None = None
+    ) -> None:
+        """`book` is the conversation's ledger. With none, it is made from the ancestors' steps."""
         super().__init__()
         self._ancestors = ancestors
+        self._book = book or (book_of(ancestors) if ancestors else MemoryBook())
         self._steps: list[Step] = []
         self._later: list[list[Step]] = []
         self._unfinished: list[Memory] = []  # the ancestors that may yet go on
-        self._appending = threading.Lock()
         self._driver = threading.Lock()
 
     def next_turn(self) -> "Memory":
         """The journal of a run that follows this one."""
-        child = Memory([*self._ancestors, self._steps])
+        child = Memory([*self._ancestors, self._steps], self._book)
         child._unfinished = [one for one in (*self._unfinished, self) if not one._is_done()]
         for ancestor in child._unfinished:
             ancestor._later.append(child._steps)
@@ -29,12 +35,25 @@ class Memory(Journal):
     def _is_done(self) -> bool:
         return any(isinstance(step, Ended) and step.status == "done" for step in self._steps)
 
-    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
-        with self._appending:
+    async def append(
+        self, steps: Sequence[Step], *, sync: bool = False, basis: int | None = None
+    ) -> None:
+        with self._book.lock:
             if steps[0].n != len(self._steps):
                 raise Conflict
+            if basis is not None and self._book.has_changed(basis, but_for=steps[0].run):
+                raise Stale
+            self._book.append(steps)
             self._steps += steps
         self.tell(steps[0].run, len(self._steps))
+
+    async def standing(self, run: str, write: Write) -> Standing:
+        with self._book.lock:
+            return ledger.standing(self._book, self._book.numbers[run], write)
+
+    async def give(self, run: str) -> None:
+        with self._book.lock:
+            self._book.give(run)
 
     async def read(self, run: str, since: int = 0) -> list[Step]:
         ancestor = (steps for steps in self._ancestors if steps[0].run == run)
@@ -61,8 +80,10 @@ class Copy(Memory):
     """The steps of a `Run` that was pickled. If copies could go on, a write could run twice."""
 
     def __init__(self, lineage: Sequence[list[Step]]) -> None:
-        super().__init__(lineage[:-1])
+        super().__init__(lineage[:-1], book_of(lineage))
         self._steps = lineage[-1]
 
-    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
+    async def append(
+        self, steps: Sequence[Step], *, sync: bool = False, basis: int | None = None
+    ) -> None:
         raise UsageError("A copy of a run can go on only on an agent that has the run's journal.")

@@ -44,6 +44,26 @@ MIGRATIONS = {
         WHERE caller IS NOT NULL AND unknown > 0
     """,
     2: "CREATE INDEX callsheet_by_parent ON callsheet_runs (parent) WHERE parent IS NOT NULL",
+    3: """
+    ALTER TABLE callsheet_runs ADD COLUMN conversation BIGINT;
+    ALTER TABLE callsheet_runs ADD COLUMN asked BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE callsheet_runs ADD COLUMN unheard BIGINT NOT NULL DEFAULT 0;
+    CREATE INDEX callsheet_by_conversation ON callsheet_runs (conversation, turn)
+        WHERE conversation IS NOT NULL;
+    CREATE TABLE callsheet_writes (
+        run BIGINT NOT NULL,
+        call TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        conversation BIGINT NOT NULL,
+        address TEXT,
+        state TEXT NOT NULL,
+        begun BIGINT NOT NULL,
+        changed BIGINT NOT NULL,
+        PRIMARY KEY (run, call, digest)
+    ) {clustered};
+    CREATE INDEX callsheet_by_digest ON callsheet_writes (conversation, digest, begun);
+    CREATE INDEX callsheet_by_change ON callsheet_writes (conversation, changed)
+    """,
 }
 
 
@@ -65,7 +85,12 @@ def migrate(db: Connection, name: str) -> None:
         return
     with db.transaction(alone=True):
         # Asked again, since another process may have migrated while this one waited.
-        for number in range(applied(db, name) + 1, max(MIGRATIONS) + 1):
+        found = applied(db, name)
+        for number in range(found + 1, max(MIGRATIONS) + 1):
             for statement in MIGRATIONS[number].format(**db.types).split(";"):
                 db.query(statement)
             db.query("INSERT INTO callsheet_migrations VALUES (?)", number)
+        if 0 < found < 3:
+            from callsheet.journal.backfill import fill_ledger
+
+            fill_ledger(db)

@@ -9,7 +9,7 @@ import re
 import socket
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import compress
 from pathlib import Path
@@ -31,6 +31,7 @@ from callsheet.journal.worker import Chore, Worker
 TICK = 0.02
 REVIEW = 0.5  # seconds between checks that the session holds the locks that it should
 GATE = -0x63616C6C73686565  # the advisory lock of `alone`; those of runs are above 0
+LEDGERS = 0x63616C6C  # the first of the two keys in the advisory lock of a conversation's ledger
 
 # Defaults that the URL may override. With them a dead peer is noticed in about 20 seconds.
 OPTIONS = {
@@ -54,7 +55,11 @@ SETTINGS = """
 
 
 class PostgresConnection(Connection):
-    types: ClassVar = {"serial": "BIGINT GENERATED ALWAYS AS IDENTITY", "bytes": "BYTEA"}
+    types: ClassVar = {
+        "serial": "BIGINT GENERATED ALWAYS AS IDENTITY",
+        "bytes": "BYTEA",
+        "clustered": "",
+    }
     for_update = "FOR UPDATE"
 
     def __init__(self, options: dict[str, Any]) -> None:
@@ -92,6 +97,13 @@ class PostgresConnection(Connection):
                 "The connection to the journal was lost during a commit, which may or may not have"
                 " been recorded. Resume the run when Postgres is back."
             ) from error
+
+    def exclude(self, conversations: Collection[int]) -> None:
+        """Every process locks in the same order. Two that share a key only wait for each other."""
+        if keys := sorted({number % 2**31 for number in conversations}):
+            self.query(
+                f"SELECT pg_advisory_xact_lock({LEDGERS}, key) FROM unnest(?::int[]) key", keys
+            )
 
     def has_table(self, name: str) -> bool:
         # Not to_regclass, whose cache may miss a table that another process has just made.

@@ -126,7 +126,7 @@ def newest(
         "updated < ?": idle_since,
     }
     tests = {test: value for test, value in tests.items() if value is not None}
-    where = " AND ".join([*tests, "unknown > 0"] if unknown else tests)
+    where = " AND ".join([*tests, "unknown > 0" if unknown else "status || '' <> 'forgotten'"])
     index = ("" if caller is None else "_caller") + (rarest or "")
     hint = db.by_index.format(f"callsheet_by{index}") if index and id is None else ""
     return db.query(

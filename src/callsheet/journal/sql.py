@@ -13,10 +13,14 @@ from typing import Any, Generic, get_args
 from weakref import WeakSet
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import reading, writing
-from callsheet.journal.base import Store, Summary, ToolStats
+from callsheet.journal import forgetting, reading, writes, writing
+from callsheet.journal.base import LastCall, Store, Summary, ToolStats
+from callsheet.journal.ledger import Standing
 from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
-from callsheet.steps import Status, Step
+from callsheet.steps import Status, Step, Write
+
+SMALL = 16_384  # the most bytes of steps that may be committed on an event loop
+Work = Callable[[C, list[Any]], Sequence[Exception | None]]  # It may refuse each of its items.
 
 
 class SqlStore(Store, Generic[C]):
@@ -41,8 +45,8 @@ class SqlStore(Store, Generic[C]):
     def announce(self, db: C, counts: list[tuple[str, int]]) -> None:
         """Within their transaction, tell other processes of new steps."""
 
-    def append_at_once(self, one: writing.Append) -> bool:
-        """Commit on the calling thread, if nothing can make that wait. Else the writer does."""
+    def commit_at_once(self, work: Work[C], item: object) -> bool:
+        """Do a small commit on the calling thread, if nothing can make that wait."""
         return False
 
     def scrub(self, db: C, deleted: int) -> None:
@@ -66,14 +70,27 @@ class SqlStore(Store, Generic[C]):
         explained.__cause__ = error
         return explained
 
-    async def append(self, steps: Sequence[Step], *, sync: bool = False) -> None:
-        if not steps:
-            return
-        one = writing.Append.of(steps, sync)
-        if self.append_at_once(one):
+    async def append(
+        self, steps: Sequence[Step], *, sync: bool = False, basis: int | None = None
+    ) -> None:
+        if steps:
+            one = writing.Append.of(steps, sync, basis)
+            await self._write(self._commit, one, not sync and sum(map(len, one.bodies)) < SMALL)
+
+    async def give(self, run: str) -> None:
+        await self._write(writes.give, run, is_small=True)
+
+    async def standing(self, run: str, write: Write) -> Standing:
+        return await self._ask(lambda db: writes.standing(db, run, write))
+
+    async def last_call(self, caller: str, conversation: str) -> LastCall:
+        return await self._ask(lambda db: writes.last_call(db, caller, conversation))
+
+    async def _write(self, work: Work[C], item: object, is_small: bool) -> None:
+        if is_small and self.commit_at_once(work, item):
             return
         try:
-            await self.writer.together(self._commit, one)
+            await self.writer.together(work, item)
         except asyncio.CancelledError:
             self._left += 1
             raise
@@ -153,7 +170,8 @@ class SqlStore(Store, Generic[C]):
         forgotten, below = 0, reading.LAST
         # A page at a time, so that running runs get their turn to append.
         while runs := [seq for (seq,) in await self._ask(partial(page, below=below))]:
-            forgotten += await self.writer.do(partial(writing.forget, runs=runs))
+            forget = partial(forgetting.forget, runs=runs, spare_unsettled=before is not None)
+            forgotten += await self.writer.do(forget)
             below = runs[-1]
         await self.writer.do(partial(self.scrub, deleted=forgotten))
         return forgotten

@@ -15,13 +15,11 @@ from callsheet.journal.connection import Connection, Row
 from callsheet.journal.home import make_folder
 from callsheet.journal.lockfile import LockFile, close_unused
 from callsheet.journal.migrations import applied, migrate
-from callsheet.journal.sql import SqlStore
+from callsheet.journal.sql import SqlStore, Work
 from callsheet.journal.worker import Chore
-from callsheet.journal.writing import Append
 
 BUSY = 10.0  # seconds to wait for another process
 POLL = 0.05
-SMALL = 16_384  # bytes
 TURNS = 64
 REWRITE_PAGES = 8192  # 32 MB
 GATE = 0  # the byte of the lock file that a writer holds
@@ -48,7 +46,7 @@ class Gate:
 
 
 class SqliteConnection(Connection):
-    types: ClassVar = {"serial": "INTEGER", "bytes": "BLOB"}
+    types: ClassVar = {"serial": "INTEGER", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
     by_index = "INDEXED BY {}"
 
     def __init__(self, path: str | Path) -> None:
@@ -149,21 +147,21 @@ class SqliteStore(SqlStore[SqliteConnection]):
             locks, number = held
             locks.release(number)
 
-    def append_at_once(self, one: Append) -> bool:
+    def commit_at_once(self, work: Work[SqliteConnection], item: object) -> bool:
         """Waking the writer costs more than a small commit, and a lone run has no group to join.
 
         What can wait for the disk or a lock is left to the writer. So are two appends in every
         `TURNS`: one may checkpoint, and the next then starts the log anew.
         """
         self._appends += 1
-        quick = not one.sync and sum(map(len, one.bodies)) < SMALL and self._appends % TURNS > 1
+        quick = self._appends % TURNS > 1
         if not quick or len(self._held) > 1 or not self.writer.busy.acquire(blocking=False):
             return False
         try:
             if (db := self.writer.connection) is None:
                 return False
             db.hurry(True)
-            [refusal] = self._commit(db, [one])
+            [refusal] = work(db, [item])
         except (sqlite3.Error, OSError):  # The writer waits for the lock, or explains the fault.
             return False
         finally:

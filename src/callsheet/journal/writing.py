@@ -6,12 +6,25 @@ from typing import NamedTuple, Self
 from msgspec import Struct
 
 from callsheet.errors import JournalError, RunNotFound, UsageError
-from callsheet.journal.base import Conflict
+from callsheet.journal import ledger
+from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import decode, encode_name, encode_step
 from callsheet.journal.connection import Connection, Row, marks
+from callsheet.journal.writes import CONVERSATION, SqlBook, find, named
 from callsheet.jsontext import encode
 from callsheet.messages import Prompt, Usage
-from callsheet.steps import Held, Late, Opened, Replied, Result, Step, is_notable, status_after
+from callsheet.steps import (
+    Held,
+    Late,
+    Opened,
+    Replied,
+    Result,
+    Status,
+    Step,
+    is_notable,
+    spending,
+    status_after,
+)
 
 NAME_BYTES = 2048
 CALLER_BYTES = 512  # With a thread's name, it must fit in one entry of a Postgres index.
@@ -26,9 +39,10 @@ class Append(NamedTuple):
     steps: Sequence[Step]
     bodies: list[bytes]
     sync: bool
+    basis: int | None
 
     @classmethod
-    def of(cls, steps: Sequence[Step], sync: bool) -> Self:
+    def of(cls, steps: Sequence[Step], sync: bool, basis: int | None) -> Self:
         first = steps[0]
         for n, step in enumerate(steps, first.n):
             if step.n != n or step.run != first.run or isinstance(step, Opened) != (n == 0):
@@ -44,7 +58,7 @@ class Append(NamedTuple):
         bodies = list(map(encode_step, steps))
         if max(map(len, bodies)) > STEP_BYTES:
             raise JournalError(f"A step is over the journal's limit of {STEP_BYTES >> 20} MB.")
-        return cls(encode_name(first.run), tuple(steps), bodies, sync)
+        return cls(encode_name(first.run), tuple(steps), bodies, sync, basis)
 
 
 class Tally(Struct):
@@ -58,9 +72,13 @@ class Tally(Struct):
     unchecked: list[str] = []  # the ids of calls whose outcome is still unknown
     for_client: bool = False  # whether the call last held is a client's own
     notable: bool = False
+    in_ledger: bool = False  # whether the ledger may have entries of its calls
 
     def add(self, step: Step) -> None:
         self.notable = self.notable or is_notable(step)
+        self.in_ledger = self.in_ledger or ledger.enters(step)
+        for spent in spending(step):
+            self.usage += spent.usage
         match step:
             case Opened():
                 prompts = (one.text for one in reversed(step.question) if isinstance(one, Prompt))
@@ -68,7 +86,6 @@ class Tally(Struct):
                 self.agent, self.opened = step.agent, step.at
             case Replied():
                 self.calls += len(step.reply.calls)
-                self.usage += step.reply.usage
             case Held():
                 self.for_client = step.reason == "client"
             case Result(outcome="unknown"):
@@ -77,42 +94,43 @@ class Tally(Struct):
                 self.unchecked = [call for call in self.unchecked if call != step.call]
 
 
+class RunRow(Struct):
+    """A run's row while a transaction appends to it."""
+
+    seq: int
+    conversation: int
+    steps: int
+    status: Status
+    tally: Tally
+
+
 def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     """Within a transaction, add each one's steps, or give the reason why not."""
-    ids: list[bytes] = []
-    openings: dict[bytes, Opened] = {}
-    for run, steps, _, _ in appends:
-        ids.append(run)
-        if isinstance(steps[0], Opened):
-            openings.setdefault(run, steps[0])
-    if openings:
-        _open(db, openings.values())
-    found = db.query(  # Every process takes its rows in the same order, which avoids deadlocks.
-        "SELECT id, seq, steps, status, tally FROM callsheet_runs"
-        f" WHERE id IN ({marks(ids)}) ORDER BY id {db.for_update}",
-        *ids,
-    )
-    rows = {row[0]: row for row in found}
+    rows = _take_rows(db, appends)
+    in_ledger = [one for one in appends if one.run in rows and _posts(one, rows[one.run])]
+    db.exclude({rows[one.run].conversation for one in in_ledger})
     refusals: list[Exception | None] = []
     bodies: list[Row] = []
     tallies: list[Row] = []
     statuses: list[Row] = []
-    for run, steps, encoded, _ in appends:
-        row = rows.get(run)
-        if row is None or row[2] != steps[0].n:
-            refusals.append(_refusal(steps[0], row))
+    for one in appends:
+        row = rows.get(one.run)
+        if row is None or row.steps != one.steps[0].n:
+            refusals.append(_refusal(one.steps[0], row))
             continue
-        _, seq, _, before, stored = row
-        status, tally = before, decode(stored, Tally) if stored else Tally()
-        for step, body in zip(steps, encoded, strict=True):
-            status = status_after(step, status)
+        if _posts(one, row) and not _post(db, one, row):
+            refusals.append(Stale("The conversation's ledger has changed since it was read."))
+            continue
+        before, tally = row.status, row.tally
+        for step, body in zip(one.steps, one.bodies, strict=True):
+            row.status = status_after(step, row.status)
             tally.add(step)
-            bodies.append((seq, step.n, body))
-        count, stored = step.n + 1, encode(tally)
-        rows[run] = run, seq, count, status, stored  # The group may hold more for this run.
-        tallies.append((count, step.at, len(tally.unchecked), int(tally.notable), stored, seq))
-        if status != before:  # Apart, since setting a column rewrites its indexes.
-            statuses.append((status, seq))
+            bodies.append((row.seq, step.n, body))
+        row.steps = step.n + 1  # The group may hold more for this run.
+        counts = len(tally.unchecked), int(tally.notable)
+        tallies.append((row.steps, step.at, *counts, encode(tally), row.seq))
+        if row.status != before:  # Apart, since setting a column rewrites its indexes.
+            statuses.append((row.status, row.seq))
         refusals.append(None)
     db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
     db.each(
@@ -121,7 +139,43 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         tallies,
     )
     db.each("UPDATE callsheet_runs SET status = ? WHERE seq = ?", statuses)
+    unopened = [(row.seq,) for row in rows.values() if not row.steps]
+    db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
     return refusals
+
+
+def _take_rows(db: Connection, appends: Sequence[Append]) -> dict[bytes, RunRow]:
+    """The rows of the appends' runs, which nobody else can change until the transaction ends."""
+    openings: dict[bytes, Opened] = {}
+    for one in appends:
+        if isinstance(one.steps[0], Opened):
+            openings.setdefault(one.run, one.steps[0])
+    if openings:
+        _open(db, openings.values())
+    ids = [one.run for one in appends]
+    found = db.query(  # Every process takes its rows in the same order, which avoids deadlocks.
+        f"SELECT id, seq, {CONVERSATION}, steps, status, tally FROM callsheet_runs"
+        f" WHERE id IN ({marks(ids)}) ORDER BY id {db.for_update}",
+        *ids,
+    )
+    return {
+        id: RunRow(seq, conversation, steps, status, decode(tally, Tally) if tally else Tally())
+        for id, seq, conversation, steps, status, tally in found
+    }
+
+
+def _posts(one: Append, row: RunRow) -> bool:
+    """Whether an append may change the ledger, or rests on it."""
+    return row.tally.in_ledger or one.basis is not None or any(map(ledger.enters, one.steps))
+
+
+def _post(db: Connection, one: Append, row: RunRow) -> bool:
+    """Bring the ledger level with an append. False if the append rests on a stale reading."""
+    book = SqlBook(db, row.conversation)
+    if one.basis is not None and book.has_changed(one.basis, but_for=row.seq):
+        return False
+    book.post(row.seq, one.steps)
+    return True
 
 
 def _open(db: Connection, openings: Collection[Opened]) -> None:
@@ -133,40 +187,37 @@ def _open(db: Connection, openings: Collection[Opened]) -> None:
                 digest,
                 encode(declared.tools),
             )
-    # The parent is kept by its number: once it is forgotten, its id may go to anyone's run.
     db.each(
-        "INSERT INTO callsheet_runs (id, caller, thread, parent, turn, kept, declarations)"
-        " VALUES (?, ?, ?, (SELECT seq FROM callsheet_runs WHERE id = ?), ?, ?, ?)"
-        " ON CONFLICT DO NOTHING",
+        "INSERT INTO callsheet_runs"
+        " (id, caller, thread, turn, kept, unheard, declarations, parent, conversation, asked)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
         [
             (
-                *map(encode_name, (step.run, step.caller, step.thread, step.parent)),
-                step.turn,
-                step.kept,
-                step.declarations.digest,
+                *map(encode_name, (step.run, step.caller, step.thread)),
+                *(step.turn, step.kept, step.unheard, step.declarations.digest),
+                *_place(db, step),
             )
             for step in openings
         ],
     )
 
 
-def _refusal(first: Step, row: Row | None) -> Exception:
+def _place(db: Connection, opened: Opened) -> tuple[int | None, int | None, int]:
+    """A new run's parent and conversation, and that conversation's clock.
+
+    The parent is kept by its number: once it is forgotten, its id may go to anyone's run.
+    """
+    parent = conversation = None
+    if opened.parent is not None and (found := find(db, opened.parent)):
+        parent, conversation = found
+    elif opened.conversation is not None:
+        conversation = named(opened.caller, opened.conversation)
+    return parent, conversation, 0 if conversation is None else SqlBook(db, conversation).clock()
+
+
+def _refusal(first: Step, row: RunRow | None) -> Exception:
     if row is not None:
-        return Conflict(f"The next step of run {first.run!r} is {row[2]}, not {first.n}.")
+        return Conflict(f"The next step of run {first.run!r} is {row.steps}, not {first.n}.")
     if isinstance(first, Opened):
         return Conflict(f"Turn {first.turn} of thread {first.thread!r} is taken.")
     return RunNotFound(f"The journal has no run {first.run!r}. It may have been forgotten.")
-
-
-def forget(db: Connection, runs: Sequence[int]) -> int:
-    """Delete the runs with these numbers, but none that is running by now."""
-    with db.transaction(alone=True):
-        stopped = f"FROM callsheet_runs WHERE seq IN ({marks(runs)}) AND status <> 'running'"
-        count: int = db.query(f"SELECT COUNT(*) {stopped}", *runs)[0][0]
-        db.query(f"DELETE FROM callsheet_steps WHERE run IN (SELECT seq {stopped})", *runs)
-        db.query(f"DELETE {stopped}", *runs)
-        db.query(
-            "DELETE FROM callsheet_declarations WHERE NOT EXISTS"
-            " (SELECT 1 FROM callsheet_runs WHERE declarations = digest)"
-        )
-    return count

@@ -8,15 +8,15 @@ import time
 from functools import partial
 from typing import Any
 
-from callsheet.calls import Call, Outcome
+from callsheet.calls import Outcome, Wait
 from callsheet.errors import CallsheetError, Doubtful, ToolError
 from callsheet.run import spans
-from callsheet.run.drive import Drive, log
-from callsheet.run.record import Record
+from callsheet.run.drive import logger
+from callsheet.run.log import Log
+from callsheet.run.policies.proposal import Proposal
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
-from callsheet.steps import Late, Result
-from callsheet.tools.menu import Checked
+from callsheet.steps import Held, Late, Result
 from callsheet.tools.results import render
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
@@ -27,23 +27,23 @@ UNKNOWN = (
 
 
 class Attempt:
-    """Starts at once. When `result` is set, it rings the drive's bell."""
+    """Starts at once. When `step` is set, it rings the clock's bell."""
 
-    def __init__(self, drive: Drive, call: Call, checked: Checked) -> None:
-        self.result: Result | None = None
-        self._own: Result | None = None  # what the tool came to, in time or not
-        self._drive, self._call, self._checked = drive, call, checked
-        self._write = not checked.tool.read_only
+    def __init__(self, proposal: Proposal) -> None:
+        drive, tool = proposal.drive, proposal.tool
+        self.step: Result | Held | None = None  # It is `Held` if the tool asked to wait.
+        self._own: Result | Held | None = None  # what the tool came to, in time or not
+        self._proposal, self._drive, self._tool = proposal, drive, tool
+        self._call = drive.state.calls[proposal.call.id]
         self._effect: Outcome | None = None  # of a write's own function, once it has begun
         self._doubted = False
+        self._wait: Wait | None = None
         self._began = time.time()
-        self._seconds = min(
-            checked.tool.timeout or drive.limits.tool_seconds, drive.deadline - drive.loop.time()
-        )
-        self._context = drive.context(call.id, self._seconds)
-        self._timer = drive.loop.call_later(self._seconds, self._expire)
-        work = spans.around_tool(self._run, drive.state, call, checked.tool)
-        self._task = drive.loop.create_task(work)
+        self._seconds = min(tool.timeout or drive.limits.tool_seconds, drive.clock.seconds_left)
+        self._context = drive.context(self._call.id, self._seconds)
+        self._timer = drive.clock.loop.call_later(self._seconds, self._expire)
+        work = spans.around_tool(self._run, drive.state, self._call, tool)
+        self._task = drive.clock.loop.create_task(work)
 
     def abandon(self) -> None:
         self._timer.cancel()
@@ -51,11 +51,11 @@ class Attempt:
 
     def expect_late(self, stored: bool) -> None:
         """Record what the write comes to, if the journal was left to call it unknown."""
-        if not stored or self._own is not self.result:
+        if not stored or self._own is not self.step:
             spawn(self._report_late())
 
-    async def _run(self) -> Result:
-        """Gives the first result, which is the timeout's if that came before the tool's own."""
+    async def _run(self) -> Result | Held:
+        """Gives the first ending, which is the timeout's if that came before the tool's own."""
         name, limit = self._call.name, self._drive.limits.result_chars
         try:
             result = self._ending("ok", *render(await self._proceed(0), limit))
@@ -65,20 +65,22 @@ class Attempt:
             if isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
             if not isinstance(error, asyncio.CancelledError):
-                log.error("Tool %r raised, in run %r.", name, self._context.run_id, exc_info=True)
+                run = self._context.run_id
+                logger.error("Tool %r raised, in run %r.", name, run, exc_info=True)
             result = self._ending("failed", f"{name} raised {type(error).__name__}.")
-        self._own = result
-        return self._settle(result)
+        # A tool that asked to wait does so, whatever its middleware made of that.
+        self._own = self._proposal.held(self._wait.kind, [self._wait]) if self._wait else result
+        return self._settle(self._own)
 
     async def _proceed(self, depth: int) -> Any:
-        middleware = self._drive.kit.middleware
+        middleware = self._drive.setup.middleware
         if depth < len(middleware):
             return await middleware[depth](
-                self._call, self._context, partial(self._proceed, depth + 1)
+                self._call.view(), self._context, partial(self._proceed, depth + 1)
             )
-        if not self._write:
+        if self._tool.read_only:
             return await self._invoke()
-        if self._effect or self.result:
+        if self._effect or self.step:
             raise RuntimeError(f"{self._call.name} is a write, so proceed() works only once.")
         self._effect = "unknown"
         try:
@@ -90,9 +92,10 @@ class Attempt:
         return value
 
     async def _invoke(self) -> object:
-        if stand_in := self._drive.kit.stand_in:
-            return stand_in(self._call)
-        return await self._checked.tool.invoke(self._checked.parsed, self._context)
+        value = await self._drive.setup.invoke(self._tool, self._proposal.parsed, self._context)
+        if isinstance(value, Wait):
+            self._wait, value = value, None
+        return value
 
     def _ending(self, outcome: Outcome, text: str, images: tuple[Any, ...] = ()) -> Result:
         """What a write did outranks what its middleware made of it."""
@@ -107,36 +110,40 @@ class Attempt:
         text = f"{self._call.name} timed out after {max(self._seconds, 0):.3g} s."
         self._settle(self._ending("failed", text))
         # Stopping a write halfway helps nobody, unless its process was made to be killed.
-        if self._effect != "unknown" or self._checked.tool.isolated:
+        if self._effect != "unknown" or self._tool.isolated:
             self._task.cancel()
 
-    def _settle(self, result: Result) -> Result:
-        if self.result is None:
-            self.result = result
+    def _settle(self, step: Result | Held) -> Result | Held:
+        if self.step is None:
+            self.step = step
             self._timer.cancel()
-            self._drive.bell.set()
-        return self.result
+            self._drive.clock.bell.set()
+        return self.step
 
     async def _report_late(self) -> None:
         await asyncio.wait([self._task], timeout=LATE_SECONDS)
-        if self._task.cancel() or not (result := self._own) or result.outcome == "unknown":
+        result = self._own
+        if self._task.cancel() or not isinstance(result, Result):
+            return
+        if result.outcome == "unknown" or result.doubted:
             return
 
         def late(state: State) -> list[Late]:
             call = state.calls[result.call]
-            is_news = call.outcome == "unknown" and call.late_outcome != result.outcome
-            return [Late(call.id, result.outcome, result.text)] if is_news else []
+            is_known = call.late is not None and call.late.outcome == result.outcome
+            is_news = call.outcome == "unknown" and not is_known
+            return [Late(call.id, result.outcome, result.text, own=True)] if is_news else []
 
-        ours = self._drive.record
+        ours = self._drive.log
         try:
-            record = await Record.load(ours.journal, ours.state.id)
-            record.observers = ours.observers
-            await record.amend(late)
+            log = await Log.load(ours.journal, ours.state.id, ours.observers)
+            await log.amend(late)
         except CallsheetError as error:
-            log.error("The late result of call %s was not recorded: %s", self._context.key, error)
+            key = self._context.key
+            logger.error("The late result of call %s was not recorded: %s", key, error)
             return
         if ours.state.status != "running":  # So that the `Run` in the user's hands shows it too.
-            for step in record.state.steps[len(ours.state.steps) :]:
+            for step in log.state.steps[len(ours.state.steps) :]:
                 if not isinstance(step, Late):
                     break
                 ours.state.add(step)

@@ -2,59 +2,75 @@
 
 import asyncio
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from callsheet.errors import UsageError
 from callsheet.journal.base import Journal
 from callsheet.journal.memory import Memory
+from callsheet.run.log import not_found
 from callsheet.run.past import Past
-from callsheet.run.record import not_found
-from callsheet.run.runner import Runner
 from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.steps import Decided, Opened
 
+if TYPE_CHECKING:
+    from callsheet.run.runs import Runs
 
-async def place(
-    runner: Runner, opened: Opened, after: Run[Any] | str | None
-) -> tuple[Journal, Past]:
-    """Fill in the run's parent and turn, and give its journal and its past."""
-    if opened.thread is not None:
-        after = await _last_turn(runner, opened)
-    if after is None:
-        return runner.journal or Memory(), Past()
-    if isinstance(after, Run):
-        id, source = after.id, runner.journal or after.journal
-        if type(after.journal) is Memory and runner.journal:
+
+class Placement:
+    """Another process may take a thread's next turn first, so `find` can be asked again."""
+
+    def __init__(self, runs: "Runs", opened: Opened, after: Run[Any] | str | None) -> None:
+        self._runs, self._opened, self._after = runs, opened, after
+        self._answered: int | None = None  # how many turns had stopped when the question came
+
+    async def find(self) -> tuple[Journal, Past]:
+        """Fill in the run's parent and turn, and give its journal and its past."""
+        runs, opened = self._runs, self._opened
+        after = self._after if opened.thread is None else await self._last_turn()
+        if after is None:
+            return runs.journal or Memory(), Past()
+        id, source = self._source(after)
+        lineage = await source.lineage(id)
+        parent = lineage[-1][0] if lineage else None
+        if not isinstance(parent, Opened):
+            raise not_found(id)
+        if parent.caller != opened.caller:
+            raise not_found(id, " for this caller. Pass the caller= that it was started with")
+        steps = len(after.steps if isinstance(after, Run) else lineage[-1])
+        past = Past.after(lineage, steps, runs.limits.history_chars)
+        opened.parent, opened.parent_steps, opened.at = id, steps, time.time()
+        opened.turn, opened.kept = parent.turn + 1, len(past.shown)
+        has_no_answer = past.turns[-1].now.status != "done"
+        waited_for = opened.turn - self._answered if self._answered is not None else 0
+        opened.unheard = max(waited_for, int(has_no_answer))
+        if isinstance(source, Memory):
+            return source.next_turn(), past
+        return runs.journal or Memory(await source.lineage(id, whole=True)), past
+
+    def _source(self, after: Run[Any] | str) -> tuple[str, Journal]:
+        if not isinstance(after, Run):
+            return after, self._runs.store
+        if type(after.journal) is Memory and self._runs.journal:
             raise UsageError(
-                f"Run {id} was made with no journal, so this agent can't follow it. "
+                f"Run {after.id} was made with no journal, so this agent can't follow it. "
                 "Ask with its `messages` and the new question instead."
             )
-    else:
-        id, source = after, runner.store
-    lineage = await source.lineage(id)
-    parent = lineage[-1][0] if lineage else None
-    if not isinstance(parent, Opened):
-        raise not_found(id)
-    if parent.caller != opened.caller:
-        raise not_found(id, " for this caller. Pass the caller= that it was started with")
-    steps = len(after.steps if isinstance(after, Run) else lineage[-1])
-    past = Past.after(lineage, steps, runner.limits.history_chars)
-    opened.parent, opened.parent_steps, opened.at = id, steps, time.time()
-    opened.turn, opened.kept = parent.turn + 1, len(past.shown)
-    if isinstance(source, Memory):
-        return source.next_turn(), past
-    return runner.journal or Memory(await source.lineage(id, whole=True)), past
+        return after.id, self._runs.journal or after.journal
 
-
-async def _last_turn(runner: Runner, opened: Opened) -> str | None:
-    """The thread's latest run, once it has stopped."""
-    while id := await runner.store.latest(opened.caller, opened.thread or ""):
-        state = State(await runner.store.read(id) or [opened])
-        if state.status != "running" or id == opened.run:
-            return id
-        # What a person has approved is carried out, even if nobody has taken it up yet.
-        drive = isinstance(state.steps[-1], Decided) and not state.opened.needs
-        drive = drive and state.opened.agent == runner.name
-        await asyncio.shield((await runner.follow(await runner.load(id), drive=drive)).task)
-    return None
+    async def _last_turn(self) -> str | None:
+        """The thread's latest run, once it has stopped."""
+        runs, opened = self._runs, self._opened
+        while id := await runs.store.latest(opened.caller, opened.thread or ""):
+            state = State(await runs.store.read(id) or [opened])
+            if self._answered is None:
+                self._answered = state.opened.turn + (state.status != "running")
+            if state.status != "running" or id == opened.run:
+                return id
+            # What a person has approved is carried out, even if nobody has taken it up yet.
+            is_decided = isinstance(state.steps[-1], Decided) and not state.opened.needs
+            is_ours = state.opened.agent == runs.name
+            handle = await (runs.join(id) if is_decided and is_ours else runs.outlast(id))
+            await asyncio.shield(handle.task)
+        self._answered = 0
+        return None

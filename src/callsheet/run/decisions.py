@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
+from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.steps import Decided, Late, Noted, Step
 from callsheet.tools.results import render
@@ -75,22 +76,24 @@ class Decisions:
             raise UsageError(f"Run {state.id} has no call {id!r:.60}. Those that wait: {waiting}.")
         if id in self.happened or id in self.not_happened:
             return self._check(call, id)
-        if not call.held:
+        if not call.holds:
             raise UsageError(f"Call {id} ({call.name}) never waited for a decision.")
-        if not call.waiting or id != state.ticket(call.id):
+        if not call.waiting or id != call.ticket:
             return None
         if state.status in ("failed", "cancelled"):
             raise UsageError(f"Run {state.id} is {state.status}. Resume it before deciding.")
-        if call.held == "client" and id in self.approve:
+        if call.holds[-1].reason == "client" and id in self.approve:
             raise UsageError(f"Call {id} ({call.name}) is the client's to run. Give its result.")
+        if call.suspended and id not in self.results:
+            raise UsageError(f"Call {id} ({call.name}) has begun, and waits only for its result.")
         limit = state.opened.limits.result_chars
         result = render(self.results[id], limit)[0] if id in self.results else None
         return Decided(call.id, id not in self.deny, self.by, self.deny.get(id, ""), result)
 
-    def _check(self, call: Call, id: str) -> Late | None:
+    def _check(self, call: CallState, id: str) -> Late | None:
         if call.outcome != "unknown":
             raise UsageError(f"The outcome of call {id} ({call.name}) is not unknown.")
-        if call.late_outcome:
+        if call.late:
             return None
         if id in self.happened:
             return Late(call.id, "ok", self.happened[id] or "It happened.", self.by)

@@ -9,6 +9,7 @@ from callsheet.tools.toolbox import Toolbox
 class Misfit(NamedTuple):
     why: str
     usable: bool = False  # whether this process will do, if none with the same tools turns up
+    related: bool = False  # whether it has any tool of the run's
 
 
 def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
@@ -20,9 +21,9 @@ def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
     theirs, ours = state.opened.declarations, toolbox.declarations(state.caller)
     lacking = {
         call.name
-        for id, call in state.open.items()
-        if call.error is None
-        and state.calls[id].approved is not False
+        for call in state.open.values()
+        if call.asked.error is None
+        and (call.decision is None or call.approved)
         and not toolbox.wire_name(call.name, state.caller)
     }
     if not lacking and (state.opened.direct or theirs.digest == ours.digest):
@@ -34,7 +35,8 @@ def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
         return Misfit(f"This process lacks the run's tools: {_listed(lacking)}.")
     names = theirs.by_name.keys() | ours.by_name.keys()
     changed = {name for name in names if theirs.by_name.get(name) != ours.by_name.get(name)}
-    return Misfit(f"This process's tools differ from the run's: {_listed(changed)}.", usable=True)
+    why = f"This process's tools differ from the run's: {_listed(changed)}."
+    return Misfit(why, usable=True, related=gone != theirs.by_name.keys())
 
 
 def _listed(names: set[str]) -> str:

@@ -1,4 +1,4 @@
-"""Keeps a record level with what another driver stores, and tells that driver's drafts in order."""
+"""Keeps a log level with what another driver stores, and tells that driver's drafts in order."""
 
 import asyncio
 import time
@@ -7,17 +7,16 @@ from contextlib import suppress
 from callsheet.errors import JournalError
 from callsheet.events import ProgressEvent
 from callsheet.journal.base import Draft
-from callsheet.run.record import Record
+from callsheet.run.log import Log
+from callsheet.run.narrator import Narrator
 
 LOOK_SECONDS = 0.1  # How often a follower sees whether the driver is gone.
 OUTAGE_SECONDS = 30  # How long a follower in a cluster waits for the journal to come back.
 
 
 class Follower:
-    def __init__(self, record: Record, *, patient: bool, in_cluster: bool) -> None:
-        """A `patient` one will not take the run over, so it seldom looks unless there is news."""
-        self._record, self._in_cluster = record, in_cluster
-        self._pause = LOOK_SECONDS * (20 if patient else 1)
+    def __init__(self, log: Log, narrator: Narrator | None) -> None:
+        self._log, self._narrator = log, narrator
         self._early: list[Draft] = []  # drafts that follow steps which are not yet read
         self._stopped = False
         self.news = asyncio.Event()
@@ -26,31 +25,34 @@ class Follower:
         self._stopped = True
         self.news.set()
 
-    async def follow(self) -> None:
-        """Read the new steps. If there are none, wait a while for some."""
+    async def follow(self, *, patient: bool = False, in_cluster: bool = False) -> None:
+        """Read the new steps. If there are none, wait a while for some.
+
+        A `patient` follower will not take the run over, so it seldom looks unless there is news.
+        """
         self.news.clear()
-        moved = await self._refresh()
+        moved = await self._refresh(in_cluster)
         early, self._early = self._early, []
         for draft in early:
             self.relay(draft)
         if not moved:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self.news.wait(), self._pause)
+                await asyncio.wait_for(self.news.wait(), LOOK_SECONDS * (20 if patient else 1))
 
-    async def _refresh(self) -> bool:
+    async def _refresh(self, in_cluster: bool) -> bool:
         deadline = time.monotonic() + OUTAGE_SECONDS
         while not self._stopped:
             try:
-                return bool(await self._record.refresh())
+                return bool(await self._log.refresh())
             except JournalError:
-                if not self._in_cluster or time.monotonic() > deadline:
+                if not in_cluster or time.monotonic() > deadline:
                     raise
             await asyncio.sleep(LOOK_SECONDS * 5)
         return True
 
     def relay(self, draft: Draft) -> None:
         """Tell a draft in its place among the steps."""
-        state, narrator = self._record.state, self._record.narrator
+        state, narrator = self._log.state, self._narrator
         if isinstance(draft.event, ProgressEvent):
             call = state.calls.get(draft.event.call_id)
             early, stale = call is None, bool(call and call.outcome)

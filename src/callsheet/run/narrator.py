@@ -52,7 +52,7 @@ class Narrator:
             if isinstance(step, Replied):
                 self._replied(step)
             elif isinstance(step, Result):
-                self._sink(ResultEvent(self._state.calls[step.call], step.n + 1))
+                self._sink(ResultEvent(self._state.calls[step.call].view(), step.n + 1))
             elif isinstance(step, Noted) and step.why == "correction" and self._state.text:
                 self._sink(ResetEvent())
 
@@ -65,4 +65,6 @@ class Narrator:
             self._sink(TextEvent(rest))
         self._said, self._position = [], 0
         for call in reply.calls:
-            self._sink(CallEvent(self._state.calls[call.id], step.n + (call is reply.calls[-1])))
+            self._sink(
+                CallEvent(self._state.calls[call.id].view(), step.n + (call is reply.calls[-1]))
+            )

@@ -3,11 +3,10 @@
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.messages import Reply
-from callsheet.run.drive import Drive
 from callsheet.run.state import State
 from callsheet.steps import Ended, Noted
 from callsheet.subschemas import rewrite
-from callsheet.tools.shape import Invalid, Shape
+from callsheet.tools.shape import Invalid, Parsed, Shape
 
 CORRECTIONS = 2
 
@@ -30,9 +29,8 @@ def same_output(one: Json | None, other: Json | None) -> bool:
     return one == other or bool(one and other and rewrite(one, bare) == rewrite(other, bare))
 
 
-def judge(drive: Drive, reply: Reply) -> Ended | Noted:
-    state, shape = drive.state, drive.kit.shape
-
+def judge(state: State, shape: Shape | None, reply: Reply) -> Ended | Noted | Parsed:
+    """The step that a reply with no calls leads to, or the typed answer that it holds."""
     if reply.finish == "refused":
         message = "The model refused to answer, or its provider filtered the reply."
         return Ended("failed", "refused", message, stopped_by=state.stopped_by)
@@ -51,7 +49,7 @@ def judge(drive: Drive, reply: Reply) -> Ended | Noted:
         if isinstance(answer, Invalid):
             problem = f"That answer is not valid: {answer.message} Reply with only the right JSON."
             return _correct(state, problem, "The model gave no valid answer", answer.message)
-        drive.answer = answer
+        return answer
     return Ended("done", stopped_by=state.stopped_by)
 
 

@@ -11,8 +11,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from callsheet.calls import Call
+from callsheet.journal.base import Journal
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declarations, Message, Prompt, Reply
+from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.steps import Noted, Opened, Step
 
@@ -44,7 +46,11 @@ class Past:
 
     @classmethod
     def of(cls, opened: Opened, ancestors: Sequence[list[Step]]) -> Self:
-        return cls(_turns(ancestors, opened.parent, opened.parent_steps), opened.kept, opened.turn)
+        return cls(
+            _turns(ancestors, opened.parent, opened.parent_steps),
+            opened.kept,
+            opened.turn if not opened.direct else 0,
+        )
 
     @classmethod
     def after(cls, lineage: Sequence[list[Step]], steps: int, most_chars: int) -> Self:
@@ -65,9 +71,9 @@ class Past:
 
     def calls(self, state: State, before: str) -> list[Call]:
         """The conversation's calls, but for the run's own from the one with that id on."""
-        calls = [call for one in self.states(state) for call in one.calls.values()]
+        calls = [call.view() for one in self.states(state) for call in one.calls.values()]
         end = next((i for i, call in enumerate(calls) if call.id == before), None)
-        return calls[:end] + [call for one in self.later for call in one.calls.values()]
+        return calls[:end] + [call.view() for one in self.later for call in one.calls.values()]
 
     def wire_ids(self, state: State) -> set[str]:
         messages = (*self.messages, *state.messages)
@@ -93,12 +99,16 @@ class Past:
         told = state.told.union(*(turn.seen.told for turn in self.turns))
         horizon = (self.shown[0].now if self.shown else state).opened.at if self.left_out else 0
         for seen, now in (*self.turns, Turn(state, state)):
-            if (seen is now and not now.has_late) or (self.shown and now.steps[-1].at < horizon):
-                continue  # Nothing is new, or a turn that has been left out carried the news.
-            for id in now.digests:
-                call, before = now.calls[id], seen.calls.get(id)
-                outcome, text = call.late_outcome or call.outcome, call.late or call.result
-                if outcome is None and now.status == "cancelled" and not call.write:
+            if seen is now and not now.has_late:
+                continue  # The turn has not changed since the model saw it.
+            if self.shown and now.steps[-1].at < horizon:
+                continue  # Its last change is older than the history, so an earlier turn was told.
+            for id, call in now.calls.items():
+                if not call.holds and not call.started:
+                    continue
+                before, latest = seen.calls.get(id), call.latest
+                outcome, text = (latest.outcome, latest.text) if latest else (None, None)
+                if outcome is None and now.status == "cancelled" and not call.started:
                     outcome, text = "skipped", "It was cancelled, and did not run."
                 if outcome and outcome != (before and before.outcome) and (id, outcome) not in told:
                     result = json.dumps(text, ensure_ascii=False)
@@ -110,10 +120,20 @@ class Past:
                 yield Noted("update", text, turn.id)
 
 
+async def read_past(journal: Journal, state: State, *, whole: bool = False) -> Past:
+    """The other turns as they are now. With `whole`, also those that the model no longer sees."""
+    opened, past = state.opened, Past()
+    if opened.parent:
+        past = Past.of(opened, (await journal.lineage(state.id, whole=whole))[:-1])
+    if state.stood_still or whole:
+        past.later = [State(steps) for steps in await journal.later(state.id)]
+    return past
+
+
 def _brief(turn: State) -> str:
     calls = [
         f"{call.name}({call.json:.500}): {call.outcome or 'not yet run'}. {call.result or '':.500}"
-        for call in turn.calls.values()
+        for call in map(CallState.view, turn.calls.values())
     ]
     question = turn.opened.question[-1].text if turn.opened.question else ""
     said = {"user": question[:2000], "calls": calls[-LATER_CALLS:], "you": turn.text[:2000]}

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from callsheet.calls import Call
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.messages import Reply, Request, Usage
 from callsheet.models.model import Model
+from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
 from callsheet.run.state import State
-from callsheet.steps import Result
+from callsheet.steps import Held, Result
 from callsheet.tools.tool import Tool
 
 Complete = Callable[[Request, Sink | None], Awaitable[Reply]]
@@ -33,15 +33,15 @@ def around_chat(model: Model) -> Complete:
 
 
 def around_tool(
-    run: Callable[[], Coroutine[Any, Any, Result]], state: State, call: Call, tool: Tool
-) -> Coroutine[Any, Any, Result]:
+    run: Callable[[], Coroutine[Any, Any, Result | Held]], state: State, call: CallState, tool: Tool
+) -> Coroutine[Any, Any, Result | Held]:
     return _tool(run, state, call, tool) if _API in sys.modules else run()
 
 
 async def _run(advance: Callable[[Drive], Awaitable[None]], drive: Drive) -> None:
     opened = drive.state.opened
     attributes = {"agent.name": opened.agent, "conversation.id": opened.thread}
-    attributes |= _about(drive.kit.model)
+    attributes |= _about(drive.setup.model)
     with _span("invoke_agent", opened.agent, "INTERNAL", attributes, opened.run) as span:
         await advance(drive)
         _count(span, drive.state.usage)
@@ -61,8 +61,8 @@ async def _chat(model: Model, request: Request, sink: Sink | None) -> Reply:
 
 
 async def _tool(
-    run: Callable[[], Awaitable[Result]], state: State, call: Call, tool: Tool
-) -> Result:
+    run: Callable[[], Awaitable[Result | Held]], state: State, call: CallState, tool: Tool
+) -> Result | Held:
     attributes = {
         "tool.name": call.name,
         "tool.call.id": call.id,
@@ -71,9 +71,10 @@ async def _tool(
         "agent.name": state.opened.agent,
     }
     with _span("execute_tool", call.name, "INTERNAL", attributes) as span:
-        if (result := await run()).outcome != "ok":
-            _fail(span, result.outcome)
-        return result
+        step = await run()
+        if isinstance(step, Result) and step.outcome != "ok":
+            _fail(span, step.outcome)
+        return step
 
 
 @contextmanager
@@ -99,13 +100,14 @@ def _span(
 
 def _about(model: Model | None) -> dict[str, Any]:
     vendor, _, name = model.name.partition(":") if model else ("", "", "")
-    return {"provider.name": vendor, "request.model": name or vendor}
+    return {"provider.name": model and model.provider, "request.model": name or vendor}
 
 
 def _count(span: Any, usage: Usage) -> None:
     span.set_attribute("gen_ai.usage.input_tokens", usage.input_tokens)
     span.set_attribute("gen_ai.usage.output_tokens", usage.output_tokens)
     span.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens)
+    span.set_attribute("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens)
     span.set_attribute("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens)
 
 

@@ -1,15 +1,15 @@
 """Folds a run's steps into what is true now, and picks the next move. There is no I/O here."""
 
-import hashlib
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, assert_never
 
 from msgspec.structs import replace
 
 from callsheet.calls import Call
 from callsheet.context import Caller
 from callsheet.errors import JournalError
-from callsheet.messages import Image, Message, Prompt, Reply, ToolCall, ToolResult, Usage
+from callsheet.messages import Message, Prompt, Reply, ToolResult, Usage
+from callsheet.run.call_state import NOT_RUN, CallState
 from callsheet.steps import (
     Decided,
     Ended,
@@ -22,21 +22,14 @@ from callsheet.steps import (
     Started,
     Status,
     Step,
+    Write,
+    spending,
     status_after,
 )
 
 Move = Literal["dispatch", "judge", "finish", "give up", "rounds", "tokens", "ask"]
 
 STOPS = ("cancel", "left")
-
-# What a later turn is shown for a call that had no result when that turn began.
-NOT_RUN = "This call has not run."
-WAITING = "This call is waiting for a person's approval. It has not run. Do not ask for it again."
-UNDER_WAY = "This call started, and its outcome is not known."
-
-
-def digest_of(name: str, shown: str) -> str:
-    return hashlib.sha256(f"{name}\n{shown}".encode(errors="surrogatepass")).hexdigest()[:32]
 
 
 class State:
@@ -59,18 +52,14 @@ class State:
         self.choice = opened.tool_choice  # for the next reply
         self.bound_by = "auto"  # the choice that the last reply was made under
 
-        self.calls: dict[str, Call] = {}
-        self.open: dict[str, ToolCall] = {}  # calls with no result yet, in the model's order
-        self.started: dict[str, Started] = {}
-        self.holds: dict[str, list[Held]] = {}
-        self.decisions: dict[str, Decided] = {}
-        self.digests: dict[str, str] = {}  # of calls that were held or started
+        self.calls: dict[str, CallState] = {}
+        self.open: dict[str, CallState] = {}  # calls with no result yet, in the model's order
+        self.writes: dict[str, list[CallState]] = {}  # the calls in the ledger, by digest
+        self.outdated: dict[str, CallState | None] = {}  # by tool: the skip that may be run again
         self.repeats: dict[tuple[str, str], tuple[str, int]] = {}  # a call's result, and how often
         self.told: set[tuple[str | None, str | None]] = set()  # updates given: (call, outcome)
-        self.doubted: tuple[str, ...] = ()  # failed writes that may have had an effect
         self.has_late = False
         self.stood_still = False  # It has stopped or lost its driver, so other turns may be news.
-        self._places: dict[str, int] = {}  # where each call's result stands in `messages`
 
         self._renew_budget()
         for step in steps[1:]:
@@ -90,16 +79,27 @@ class State:
         return self.status == "cancelled" and bool(self.ended and self.ended.retryable)
 
     @property
+    def has_written(self) -> bool:
+        """Whether any write has started."""
+        return any(call.started for call in self.calls.values())
+
+    @property
+    def is_alone(self) -> bool:
+        """Whether its conversation had no other run when it opened."""
+        return self.opened.parent is None and self.opened.conversation is None
+
+    @property
+    def answers_for_writes(self) -> bool:
+        """Whether it matters to the ledger if the owner is given the run as it stands."""
+        if self.opened.direct:
+            return not self.is_alone and self.status not in ("running", "waiting")
+        return self.status == "done" and (bool(self.writes) or not self.is_alone)
+
+    @property
     def pending(self) -> list[Call]:
         if self.status in ("failed", "cancelled"):
             return []
-        waiting = (self.calls[id] for id in self.open if self.calls[id].waiting)
-        return [replace(call, id=self.ticket(call.id)) for call in waiting]
-
-    def ticket(self, id: str) -> str:
-        """The id that a decision must name. It changes if the call is held again, so that an
-        approval that is sent twice never covers arguments that nobody has seen."""
-        return f"{id}-{holds}" if (holds := len(self.holds.get(id, ()))) > 1 else id
+        return [replace(call.view(), id=call.ticket) for call in self.open.values() if call.waiting]
 
     def next_move(self) -> Move:
         limits = self.opened.limits
@@ -123,27 +123,29 @@ class State:
                 self._replied(step)
             case Result():
                 self._result(step)
-            case Started():
-                self.started[step.call], self.digests[step.call] = step, step.digest
-                self._change(step.call, write=True, began=step.at)
-                self._show(step.call, UNDER_WAY)
             case Ended():
+                self._spend(step)
                 self.ended, self.cancelling, self.stood_still = step, None, True
+            case Started():
+                call = self.calls[step.call]
+                call.started = step
+                self._identify(call, Write(step.digest, step.address))
+                self._show(call)
             case Held():
-                changes = {"held": step.reason, "why": step.why, "approved": None, "by": None}
-                call = self._change(step.call, json=step.arguments, **changes)
-                self.digests[step.call] = digest_of(call.name, step.arguments)
-                self.decisions.pop(step.call, None)
-                self.holds.setdefault(step.call, []).append(step)
-                self._show(step.call, NOT_RUN if step.reason == "client" else WAITING)
+                call = self.calls[step.call]
+                call.holds, call.why, call.decision = (*call.holds, step), step.why, None
+                self._identify(call, step.write)
+                self._show(call)
             case Decided():
-                self.decisions[step.call] = step
-                self._change(step.call, approved=step.approved, by=step.by)
+                self.calls[step.call].decision = step
             case Late():
-                self.has_late = True
-                self._change(step.call, late_outcome=step.outcome, late=step.text)
+                self.calls[step.call].late, self.has_late = step, True
             case Noted():
                 self._noted(step)
+            case Opened():
+                raise JournalError(f"Run {step.run} is damaged: it has two `opened` steps.")
+            case _:
+                assert_never(step)
         self.status = status_after(step, self.status)
         self.steps.append(step)
 
@@ -152,70 +154,72 @@ class State:
         self.seconds = 0.0
         self.stopped_by: str | None = None
 
+    def _spend(self, step: Replied | Ended) -> None:
+        for spent in spending(step):
+            self.usage += spent.usage
+            self.tokens += spent.usage.total_tokens
+
     def _replied(self, step: Replied) -> None:
         reply = self.reply = step.reply
         self.text = reply.text
         self.bound_by = self.choice
-        self.usage += reply.usage
-        self.tokens += reply.usage.total_tokens
+        self._spend(step)
         self.seconds += step.seconds
         self.rounds += bool(reply.calls) or reply.finish == "paused"
         self.messages.append(reply)
         self.prefixes.append((len(self.messages), step.prefix))
-        for call in reply.calls:
-            arguments = call.inner or call.arguments
-            self.calls[call.id] = Call(call.id, call.name, arguments, call.raw, call.repairs)
-            self.open[call.id] = call
-            self._places[call.id] = len(self.messages)
-            self.messages.append(ToolResult(call.wire_id, call.wire_name, NOT_RUN))
+        for asked in reply.calls:
+            self.calls[asked.id] = self.open[asked.id] = CallState(asked, len(self.messages))
+            self.messages.append(ToolResult(asked.wire_id, asked.wire_name, NOT_RUN))
+        for id, write in step.writes.items():
+            self._identify(self.calls[id], write)
+        for id in step.again:
+            self.calls[id].again = True
+            self.outdated[self.calls[id].name] = None
+
+    def _identify(self, call: CallState, write: Write | None) -> None:
+        if write and not (call.write and call.write.digest == write.digest):
+            self.writes.setdefault(write.digest, []).append(call)
+        call.write = write or call.write
 
     def _result(self, step: Result) -> None:
-        call = self.calls[step.call] = replace(
-            self.calls[step.call],
-            outcome=step.outcome,
-            result=step.text,
-            began=step.began,
-            seconds=step.seconds,
-        )
-        self._show(call.id, step.text, step.outcome != "ok", step.images)
-        del self.open[call.id]
-        if step.doubted:
-            self.doubted += (call.id,)
+        call = self.open.pop(step.call)
+        call.result = step
+        self._show(call)
+        if step.outdated:
+            self.outdated[call.name] = call
         self.seconds += min(step.seconds, step.at - self.steps[-1].at)  # Parallel calls overlap.
         if self.choice != "none" and step.outcome not in ("invalid", "refused"):
             self.choice = "auto"
         if step.outcome in ("ok", "failed") and not step.images:
-            text, times = self.repeats.get((call.name, call.json), ("", 0))
-            if call.write and step.outcome == "ok":
+            key = call.name, call.json
+            text, times = self.repeats.get(key, ("", 0))
+            if call.started and step.outcome == "ok":
                 self.repeats.clear()  # The world has changed, so other calls may answer anew.
-            self.repeats[call.name, call.json] = step.text, times + 1 if text == step.text else 1
+            self.repeats[key] = step.text, times + 1 if text == step.text else 1
 
     def _noted(self, step: Noted) -> None:
-        if step.why in STOPS:
-            self.cancelling = "cancel" if self.cancelling == "cancel" else step.why
-        elif step.why == "update":
-            self.told.add((step.call, step.outcome))
-        elif step.why == "correction":
-            self.corrections += 1
-            self.reply = None
-        elif step.why != "resumed":
-            self.stopped_by, self.reply = step.why, None
-        elif self.status == "failed":
-            self._renew_budget()
-            self.reply = None if step.text else self.reply
-        self.stood_still |= step.why == "resumed"
+        match step.why:
+            case "cancel" | "left":
+                self.cancelling = "cancel" if self.cancelling == "cancel" else step.why
+            case "update":
+                self.told.add((step.call, step.outcome))
+            case "correction":
+                self.corrections += 1
+                self.reply = None
+            case "rounds" | "tokens":
+                self.stopped_by, self.reply = step.why, None
+            case "resumed":
+                self.stood_still = True
+                if self.status == "failed":
+                    self._renew_budget()
+                    self.reply = None if step.text else self.reply
+            case _:
+                assert_never(step.why)
         if step.instructions is not None:
             self.instructions = step.instructions
         if step.text:
             self.messages.append(Prompt(step.text))
 
-    def _change(self, id: str, **changes: object) -> Call:
-        call = self.calls[id] = replace(self.calls[id], **changes)
-        return call
-
-    def _show(
-        self, id: str, text: str, failed: bool = False, images: tuple[Image, ...] = ()
-    ) -> None:
-        call = self.open[id]
-        result = ToolResult(call.wire_id, call.wire_name, text, failed, images)
-        self.messages[self._places[id]] = result
+    def _show(self, call: CallState) -> None:
+        self.messages[call.place] = call.message()

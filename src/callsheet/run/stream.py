@@ -5,15 +5,16 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
 from callsheet.events import Event
-from callsheet.run.live import Live
+from callsheet.run.handle import Handle
+from callsheet.run.runs import Runs
 
 
 class Stream:
     """Python closes a generator when the last reference to it goes. So `async for` is given the
     only one, and `break` then cancels even if the stream is also kept in a variable."""
 
-    def __init__(self, begin: Callable[[], Awaitable[Live]]) -> None:
-        events = _events(begin)
+    def __init__(self, runs: Runs, begin: Callable[[], Awaitable[Handle]]) -> None:
+        events = _events(runs, begin)
         self._keeping: object = events
         self._events = weakref.ref(events)
 
@@ -36,10 +37,14 @@ class Stream:
             await events.aclose()
 
 
-async def _events(begin: Callable[[], Awaitable[Live]]) -> AsyncGenerator[Event, None]:
-    live = await begin()
+async def _events(
+    runs: Runs, begin: Callable[[], Awaitable[Handle]]
+) -> AsyncGenerator[Event, None]:
+    handle = await begin()
     try:
-        async for event in live:
+        async for event in handle:
+            if event.type == "done":
+                await runs.give(event.run)
             yield event
     finally:
-        await live.leave()
+        await handle.leave()

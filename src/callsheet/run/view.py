@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from callsheet.calls import Call
 from callsheet.errors import ModelError, RunFailed, UsageError
+from callsheet.journal.base import Journal
 from callsheet.journal.memory import Copy
 from callsheet.jsonrepair import read
 from callsheet.jsontext import Json, decode_exact
@@ -16,9 +17,8 @@ from callsheet.messages import Usage
 from callsheet.models.protocols import speaker
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past
-from callsheet.run.record import Record
 from callsheet.run.state import State
-from callsheet.steps import Opened, Replied, Status, Step
+from callsheet.steps import Opened, Status, Step, spending
 from callsheet.tools.shape import Invalid, Parsed, Shape
 
 T = TypeVar("T", default=str, covariant=True)
@@ -27,35 +27,38 @@ T = TypeVar("T", default=str, covariant=True)
 class Run(Generic[T]):
     def __init__(
         self,
-        record: Record,
+        journal: Journal,
+        state: State,
+        past: Past,
         shape: Shape | None = None,
         answer: Parsed | None = None,
         fault: ModelError | None = None,
     ) -> None:
-        self.journal = record.journal
-        self._state, self._past = record.state, record.past
+        self.journal = journal
+        self.state = state  # for callsheet's own layers, and no stable interface
+        self._past = past
         self._shape, self._answer, self._fault = shape, answer, fault
 
     @property
     def id(self) -> str:
-        return self._state.id
+        return self.state.id
 
     @property
     def status(self) -> Status:
-        return self._state.status
+        return self.state.status
 
     @property
     def opened(self) -> Opened:
-        return self._state.opened
+        return self.state.opened
 
     @property
     def caller(self) -> str | None:
         """The id of the caller that the run belongs to."""
-        return self._state.opened.caller
+        return self.state.opened.caller
 
     @property
     def thread(self) -> str | None:
-        return self._state.opened.thread
+        return self.state.opened.thread
 
     @property
     def answer(self) -> T:
@@ -80,51 +83,51 @@ class Run(Generic[T]):
     @property
     def text(self) -> str:
         """What the model last said, whether or not it is an answer."""
-        return self._state.text
+        return self.state.text
 
     @property
     def error(self) -> RunFailed | None:
-        ended = self._state.ended
+        ended = self.state.ended
         if self.status != "failed" or not ended or not ended.failure:
             return None
         message = str(self._fault or ended.message)
-        if self._state.started:
+        if self.state.has_written:
             message += f" A write had started, so don't ask again: resume run {self.id} instead."
         return RunFailed(message, self, ended.failure, ended.retryable, self.text)
 
     @property
     def pending(self) -> list[Call]:
-        return self._state.pending
+        return self.state.pending
 
     @property
     def calls(self) -> list[Call]:
-        return list(self._state.calls.values())
+        return [call.view() for call in self.state.calls.values()]
 
     @property
     def messages(self) -> list[Json]:
         """The conversation so far, as Chat Completions messages, without the instructions."""
-        messages = self._past.messages + self._state.messages
+        messages = self._past.messages + self.state.messages
         wire, target = speaker("openai-chat")
         return wire.render(messages, target)
 
     @property
     def steps(self) -> list[Step]:
-        return list(self._state.steps)
+        return list(self.state.steps)
 
     @property
     def usage(self) -> Usage:
-        return self._state.usage
+        return self.state.usage
 
     @property
     def usage_by_model(self) -> dict[str, Usage]:
         totals: dict[str, Usage] = {}
-        for reply in (step.reply for step in self._state.steps if isinstance(step, Replied)):
-            totals[reply.model] = totals.get(reply.model, Usage()) + reply.usage
+        for spent in (spent for step in self.state.steps for spent in spending(step)):
+            totals[spent.model] = totals.get(spent.model, Usage()) + spent.usage
         return totals
 
     @property
     def stopped_by(self) -> str | None:
-        ended = self._state.ended
+        ended = self.state.ended
         return ended.stopped_by if ended and self.status != "running" else None
 
     def as_dict(self) -> Json:
@@ -132,7 +135,7 @@ class Run(Generic[T]):
         data: Json = {"id": self.id, "status": self.status}
         if self.status == "done":
             data["answer"] = self._answer_as_json()
-        elif self.status == "failed" and (ended := self._state.ended):
+        elif self.status == "failed" and (ended := self.state.ended):
             error = {"type": ended.failure, "message": ended.message, "retryable": ended.retryable}
             data["error"] = error
         elif self.status == "waiting":
@@ -154,23 +157,23 @@ class Run(Generic[T]):
 
     @cached_property
     def _parsed(self) -> Parsed | Invalid | None:
-        if self._answer or not (shape := self._shape or shape_of(self._state.opened.output)):
+        if self._answer or not (shape := self._shape or shape_of(self.state.opened.output)):
             return self._answer
         return shape.check(self.text)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        lineage = [list(state.steps) for state in self._past.states(self._state)]
+        lineage = [list(state.steps) for state in self._past.states(self.state)]
         parsed = self._parsed if self.status == "done" else None
         return _copy, (lineage, parsed if isinstance(parsed, Parsed) else None, self._fault)
 
     def __repr__(self) -> str:
         detail: Any = {"done": self.text, "waiting": self.pending}.get(self.status, self.error)
         shown = "" if detail is None else f": {detail!r:.300}"
-        counts = f"calls: {len(self._state.calls)}, tokens: {self.usage.total_tokens}"
+        counts = f"calls: {len(self.state.calls)}, tokens: {self.usage.total_tokens}"
         return f"<Run {self.id} {self.status} ({counts}){shown}>"
 
 
 def _copy(lineage: list[list[Step]], answer: Parsed | None, fault: ModelError | None) -> Run[Any]:
     state = State(lineage[-1])
     past = Past.of(state.opened, lineage[:-1])
-    return Run(Record(Copy(lineage), state, past, len(state.steps)), None, answer, fault)
+    return Run(Copy(lineage), state, past, None, answer, fault)

@@ -20,10 +20,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from callsheet.context import Caller
 from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.messages import Image, ToolCall, ToolResult
-from callsheet.run.live import Live
-from callsheet.run.runner import Runner
-from callsheet.run.tasks import spawn
-from callsheet.server import problems, repeats
+from callsheet.run import Handle, Run, Runs, spawn
+from callsheet.server import problems
 from callsheet.server.visit import Visit
 
 Ask = ServerRequestContext[Any]
@@ -50,10 +48,10 @@ def with_raw(message: bytes) -> bytes:
 class Offer:
     """The tools of one caller."""
 
-    runner: Runner
+    runner: Runs
     caller: Caller
     where: Callable[[str], str]  # from a run's id to where a person decides
-    admit: Callable[[Callable[[], Awaitable[Live]]], Awaitable[Live]] = lambda begin: begin()
+    admit: Callable[[Callable[[], Awaitable[Handle]]], Awaitable[Handle]] = lambda begin: begin()
     place: str = ""  # tells these tools from others of the same names in one journal
 
     async def server(self) -> Server[Any]:
@@ -101,36 +99,43 @@ class Offer:
             raise problems.invalid("The request is not valid JSON, so nothing ran.")
         call, events = ToolCall("", name, text), "progress_token" in (ask.meta or {})
         place = self.place or self.runner.name
-        live = await self.admit(
-            partial(repeats.begin, self.runner, call, self.caller, place, events)
-        )
+        is_earlier = False
+
+        async def begin() -> Handle:
+            nonlocal is_earlier
+            handle, is_earlier = await self.runner.call(call, self.caller, place, events)
+            return handle
+
+        handle = await self.admit(begin)
         try:
             done = 0.0
-            async for event in live:
+            async for event in handle:
                 if event.type == "progress":
                     done = done + 1 if event.done is None else event.done
                     await ask.session.report_progress(done, event.total, event.message)
         except asyncio.CancelledError:
-            await repeats.leave(live)
+            await self.runner.hang_up(handle)
             raise
         except Exception as error:
-            raise problems.interrupted(live.id, error) from None
-        return self._result(live, await repeats.tell(live))
+            raise problems.interrupted(handle.id, error) from None
+        run = handle.run
+        await self.runner.give(run)  # The SDK sends the result, and doesn't say when it has.
+        return self._result(run, is_earlier and run.status != "waiting")
 
-    def _result(self, live: Live, earlier: bool) -> Json:
-        state = live.record.state
-        [call] = state.calls.values()
+    def _result(self, run: Run[Any], earlier: bool) -> Json:
+        state = run.state
+        [call] = run.calls
         outcome, text = call.late_outcome or call.outcome, call.late or call.result or ""
         if state.status == "waiting":
             text = (
                 f"{call.name} has not run: it waits for a person. {call.why} Tell the user to "
-                f"decide {self.where(live.id)}\nAfter that, make the same call for its outcome."
+                f"decide {self.where(run.id)}\nAfter that, make the same call for its outcome."
             )
         elif outcome is None:
             text = f"{call.name} gave no result: its run ended as {state.status}."
         images = [i for one in state.messages if isinstance(one, ToolResult) for i in one.images]
         content = [_text(text), *map(_image, images), *[_text(EARLIER)] * earlier]
-        about = {"callsheet/run": live.id, "callsheet/outcome": outcome or state.status}
+        about = {"callsheet/run": run.id, "callsheet/outcome": outcome or state.status}
         return {"content": content, "isError": outcome != "ok", "_meta": about}
 
 

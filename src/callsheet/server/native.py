@@ -11,11 +11,7 @@ from callsheet import exports
 from callsheet.events import CallEvent, EndEvent, ResultEvent
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
-from callsheet.run import opening
-from callsheet.run.decisions import Decisions
-from callsheet.run.live import Live
-from callsheet.run.state import State
-from callsheet.run.view import Run
+from callsheet.run import Decisions, Handle, Run
 from callsheet.server import problems, shapes
 from callsheet.server.bodies import fitted
 from callsheet.server.problems import Problem, forbidden, invalid
@@ -32,9 +28,8 @@ T = TypeVar("T")
 async def ask(visit: Visit) -> ASGIApp:
     """Run the agent on a question."""
     body = await visit.read(Ask)
-    live = await visit.admit(
-        lambda: opening.start(
-            visit.service.runner,
+    handle = await visit.admit(
+        lambda: visit.service.runner.start(
             body.question,
             thread=body.thread,
             id=visit.keyed_id(),
@@ -46,7 +41,7 @@ async def ask(visit: Visit) -> ASGIApp:
         ),
         tied=not body.background,
     )
-    return await _deliver(visit, live, body)
+    return await _deliver(visit, handle, body)
 
 
 async def approve(visit: Visit) -> ASGIApp:
@@ -119,19 +114,19 @@ async def watch_run(visit: Visit) -> ASGIApp:
     run, service = await _find(visit), visit.service
     await service.watchers.enter()
     try:
-        live = visit.live = await service.runner.watch(run.id, since or 0)
+        handle = visit.handle = await service.runner.watch(run.id, since or 0)
     except BaseException:
         service.watchers.leave()
         raise
-    live.task.add_done_callback(service.watchers.leave)
-    return EventStream(visit, _frames(visit, live, since or 0, again=since is not None))
+    handle.task.add_done_callback(service.watchers.leave)
+    return EventStream(visit, _frames(visit, handle, since or 0, again=since is not None))
 
 
 async def cancel_run(visit: Visit) -> ASGIApp:
     """Start nothing new in a run, and wait until it has stopped."""
     run = await _find(visit, "Cancelling")
-    live = await visit.service.runner.cancel(run.id)
-    return reply(visit.describe(await visit.stopped(live)))
+    handle = await visit.service.runner.cancel(run.id)
+    return reply(visit.describe(await visit.stopped(handle)))
 
 
 async def delete_run(visit: Visit) -> ASGIApp:
@@ -223,13 +218,10 @@ async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
         elif not visit.caller.has("approve"):
             raise forbidden("Deciding a call", "approve")
     runner = visit.service.runner_named(run.opened.agent)
-    state = State(run.steps)
     if not runner.handover and not decisions.only_checks:
-        for step in decisions.steps(state):  # A call that is denied needs no tool.
-            state.add(step)
-        await check_tools(runner, state)
+        await check_tools(runner, run, decisions)
     # The run may be someone else's, so the one who decides never cancels it by leaving.
-    live = await visit.admit(
+    handle = await visit.admit(
         lambda: runner.resume(
             run.id, decisions, streamed=bool(how.background), events=bool(how.stream)
         ),
@@ -237,26 +229,26 @@ async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
     )
     if not how.stream and decisions.only_checks:
         return reply(visit.describe(await runner.get(run.id)))
-    return await _deliver(visit, live, how, len(run.steps))
+    return await _deliver(visit, handle, how, len(run.steps))
 
 
-async def _deliver(visit: Visit, live: Live, how: Delivery, since: int = 0) -> ASGIApp:
+async def _deliver(visit: Visit, handle: Handle, how: Delivery, since: int = 0) -> ASGIApp:
     if how.stream:
-        return EventStream(visit, _frames(visit, live, since))
-    if how.background and live.record.state.status == "running":
-        return reply(visit.describe(Run(live.record)), 202)
-    run = await visit.outcome(live)
+        return EventStream(visit, _frames(visit, handle, since))
+    if how.background and handle.run.status == "running":
+        return reply(visit.describe(handle.run), 202)
+    run = await visit.outcome(handle)
     return reply(visit.describe(run), 200 if run.status == "done" else 202)
 
 
 async def _frames(
-    visit: Visit, live: Live, since: int, again: bool = False
+    visit: Visit, handle: Handle, since: int, again: bool = False
 ) -> AsyncIterator[bytes]:
-    yield _frame("run", {"id": live.id}, since)
+    yield _frame("run", {"id": handle.id}, since)
     if again:  # The round under way is told from its start.
         yield _frame("reset", {})
     try:
-        async for event in live:
+        async for event in handle:
             if isinstance(event, CallEvent | ResultEvent):
                 yield _frame(event.type, {"call": event.call.as_dict()}, event.n)
             elif not isinstance(event, EndEvent):
@@ -266,7 +258,7 @@ async def _frames(
             else:
                 yield _frame(event.type, visit.describe(event.run), event.n)
     except Exception as error:
-        problem = problems.interrupted(live.id, error)
+        problem = problems.interrupted(handle.id, error)
         yield _frame("interrupted", problem.body(visit.note["request_id"]))
 
 

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from callsheet.errors import IdTaken, JournalError, RunNotFound, Suspended, UsageError
 from callsheet.jsontext import Json
-from callsheet.run.view import Run
+from callsheet.run import Run
 
 log = logging.getLogger("callsheet.server")
 

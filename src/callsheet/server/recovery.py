@@ -31,7 +31,7 @@ class Recovery:
             if not runner.handover or run.agent == self._service.plain_name  # Else a worker's.
         ]
         self._skipped.intersection_update(running)
-        ours = {live.id for live in list(runner.lives) if live.drive}
+        ours = runner.driven_here()
         for id in reversed(running):
             if id in ours or id in self._skipped or not await runner.store.has_no_driver(id):
                 continue
@@ -48,19 +48,16 @@ class Recovery:
 
     async def _continue(self, id: str) -> None:
         service = self._service
-        record = await service.runner.load(id)
-        state = record.state
-        if state.status != "running":
+        run = await service.runner.get(id)
+        if run.status != "running":
             return
-        runner = service.runner_named(state.opened.agent)
-        goes_on = not state.cancelling  # Else it was being stopped, which any process can finish.
-        if goes_on:
-            await check_tools(runner, state)
-        live = await service.admit(None, lambda: runner.follow(record, drive=goes_on))
+        runner = service.runner_named(run.opened.agent)
+        await check_tools(runner, run)
+        handle = await service.admit(None, lambda: runner.recover(run))
         log.info("run continued", extra={"fields": {"run": id}})
 
         def skip_if_broken(task: asyncio.Task[object]) -> None:
             if not task.cancelled() and not isinstance(task.exception(), JournalError | None):
                 self._skipped.add(id)
 
-        live.task.add_done_callback(skip_if_broken)
+        handle.task.add_done_callback(skip_if_broken)

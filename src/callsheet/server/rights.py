@@ -3,7 +3,7 @@
 from typing import Any
 
 from callsheet.context import Caller
-from callsheet.run.view import Run
+from callsheet.run import Run
 
 
 def sees_all(caller: Caller) -> bool:

@@ -19,12 +19,7 @@ from callsheet.context import Caller
 from callsheet.errors import Suspended, UsageError
 from callsheet.journal.home import JOURNAL
 from callsheet.journal.stores import open_store
-from callsheet.run.fit import misfit
-from callsheet.run.live import Live
-from callsheet.run.record import not_found
-from callsheet.run.runner import Runner
-from callsheet.run.state import State
-from callsheet.run.view import Run
+from callsheet.run import Decisions, Handle, Run, Runs, not_found
 from callsheet.server.admission import Pool, Rates
 from callsheet.server.keys import Keys
 from callsheet.server.problems import STOPPING, Problem, busy, log
@@ -41,17 +36,14 @@ def default_journal() -> str | os.PathLike[str]:
     return os.environ.get("CALLSHEET_JOURNAL") or JOURNAL
 
 
-async def check_tools(runner: Runner, state: State) -> None:
+async def check_tools(runner: Runs, run: Run[Any], decisions: Decisions | None = None) -> None:
     """Raise if going on here would spoil a run that another program keeps in the same journal."""
-    opened = state.opened
-    toolbox = (await runner.kit_for(opened)).toolbox
-    if state.status == "running" and (fault := misfit(state, toolbox)):
-        shared = opened.declarations.by_name.keys() & toolbox.declarations(state.caller).by_name
-        if not (fault.usable and shared):
-            raise UsageError(
-                f"Run {opened.run} was started with other tools. {fault.why} Go on with it in "
-                "the program that started it, or cancel it. Nothing was changed."
-            )
+    fault = await runner.misfit(run, decisions)
+    if fault and not (fault.usable and fault.related):
+        raise UsageError(
+            f"Run {run.id} was started with other tools. {fault.why} Go on with it in "
+            "the program that started it, or cancel it. Nothing was changed."
+        )
 
 
 class Service:
@@ -71,11 +63,11 @@ class Service:
         agent.runner.observers.append(self.telemetry.observe)
 
     @property
-    def runner(self) -> Runner:
+    def runner(self) -> Runs:
         runner = self.agent.runner
         return runner if runner.journal else dataclasses.replace(runner, journal=self._journal)
 
-    def runner_named(self, name: str) -> Runner:
+    def runner_named(self, name: str) -> Runs:
         """The agent, or under the second name its bare model, which needs no worker."""
         if name != self.plain_name:
             return self.runner
@@ -119,7 +111,7 @@ class Service:
         own = self._auth.rate(caller) if isinstance(self._auth, Keys) else None
         return own or self.settings.rate
 
-    async def admit(self, caller: Caller | None, begin: Callable[[], Awaitable[Live]]) -> Live:
+    async def admit(self, caller: Caller | None, begin: Callable[[], Awaitable[Handle]]) -> Handle:
         """Begin a run within the caller's rate and the pool, where it stays until it stops."""
         if caller and (rate := self.rate_of(caller)):
             self._rates.spend(caller.id, rate)
@@ -132,13 +124,13 @@ class Service:
         try:
             if self.draining:
                 raise busy(STOPPING)
-            live = await begin()
+            handle = await begin()
         except BaseException:
             self.pool.leave()
             raise
         self.telemetry.active.inc()
-        live.task.add_done_callback(self._stopped)
-        return live
+        handle.task.add_done_callback(self._stopped)
+        return handle
 
     def drain(self) -> asyncio.Task[None]:
         """Admit no more runs, and give those under way some time before they are suspended."""

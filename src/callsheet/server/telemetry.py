@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from callsheet.jsontext import Json
-from callsheet.run.state import State
+from callsheet.run import State
 from callsheet.server.problems import log
-from callsheet.steps import Ended, Replied, Result, Step
+from callsheet.steps import Ended, Replied, Result, Step, spending
 
 SHARED = "PROMETHEUS_MULTIPROC_DIR"  # Where workers pool their metrics, if it is set on import.
 SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -48,12 +48,14 @@ class Telemetry:
             log.info("request", extra={"fields": fields})
 
     def observe(self, state: State, step: Step) -> None:
+        for spent in spending(step):
+            if spent.model:
+                self._tokens(spent.model, "input").inc(spent.usage.input_tokens)
+                self._tokens(spent.model, "output").inc(spent.usage.output_tokens)
         if isinstance(step, Replied):
             reply = step.reply
             if reply.model:
                 self._replies(reply.model).observe(step.seconds)
-                self._tokens(reply.model, "input").inc(reply.usage.input_tokens)
-                self._tokens(reply.model, "output").inc(reply.usage.output_tokens)
             if reply.retries:
                 self._retries(reply.model).inc(len(reply.retries))
         elif isinstance(step, Result):

@@ -12,8 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from callsheet.context import Caller
 from callsheet.jsontext import Json, encode, encode_for_wire
-from callsheet.run.live import Live
-from callsheet.run.view import Run
+from callsheet.run import Handle, Run
 from callsheet.server import bodies, problems
 from callsheet.server.problems import Problem
 from callsheet.server.service import Service
@@ -31,7 +30,8 @@ class Visit:
         self.note: Json = request.scope["callsheet"]  # the request's line in the log
         self.body = b""
         self.gone = False
-        self.live: Live | None = None  # is left when the visit ends
+        self.handle: Handle | None = None  # is left when the visit ends
+        self.answered: Run[Any] | None = None  # the caller's own run, once the response holds it
         self._listener: asyncio.Task[None] | None = None
 
     async def receive(self) -> bytes:
@@ -54,29 +54,32 @@ class Visit:
         return f"{base.rstrip('/')}/#/runs/{quote(id, safe='')}"
 
     def describe(self, run: Run[Any]) -> Json:
+        """The run for the response. Once that is sent, its owner counts as given its answer."""
+        if run.caller == self.caller.id and not run.opened.direct and self.request.method != "HEAD":
+            self.answered = run
         data = run.as_dict()
         if run.status == "waiting":
             data["url"] = self.link(run.id)
         return data
 
-    async def admit(self, begin: Callable[[], Awaitable[Live]], *, tied: bool) -> Live:
+    async def admit(self, begin: Callable[[], Awaitable[Handle]], *, tied: bool) -> Handle:
         """Begin a run. If it is `tied` to this visit, hanging up cancels it."""
         if tied:
             self.listen()
-        live = await self.service.admit(self.caller, begin)
-        self.note["run"] = live.id
-        self.live = live if tied else None
-        return live
+        handle = await self.service.admit(self.caller, begin)
+        self.note["run"] = handle.id
+        self.handle = handle if tied else None
+        return handle
 
-    async def stopped(self, live: Live) -> Run[Any]:
+    async def stopped(self, handle: Handle) -> Run[Any]:
         try:
-            return await asyncio.shield(live.task)
+            return await asyncio.shield(handle.task)
         except Exception as error:
-            raise problems.interrupted(live.id, error) from None
+            raise problems.interrupted(handle.id, error) from None
 
-    async def outcome(self, live: Live) -> Run[Any]:
+    async def outcome(self, handle: Handle) -> Run[Any]:
         """The run once it has an answer or waits. Any other end raises its `Problem`."""
-        run = await self.stopped(live)
+        run = await self.stopped(handle)
         if problem := problems.of_run(run):
             raise problem
         return run
@@ -112,17 +115,21 @@ class Endpoint:
         visit = Visit(self._service, request, await self._service.identify(request))
         if request.method == "POST":
             _check_not_forged(request)
+        was_sent = False
         try:
             response = await self._handlers[request.method.replace("HEAD", "GET")](visit)
             await response(scope, receive, send)
+            was_sent = "error" not in visit.note
         except asyncio.CancelledError:
             # Unless the client left, the server is stopping, and the run is for its next start.
             if not visit.gone or ((task := asyncio.current_task()) and task.uncancel()):
                 raise
         finally:
             visit.stop_listening()
-        if visit.live:
-            await visit.live.leave()
+        if was_sent and visit.answered:
+            await self._service.runner.give(visit.answered)
+        if visit.handle:
+            await visit.handle.leave()
 
 
 def _check_not_forged(request: Request) -> None:

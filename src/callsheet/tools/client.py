@@ -30,11 +30,14 @@ class WithClientTools(Extended):
 def _client_tools(declared: Sequence[Declaration]) -> Iterator[Tool]:
     if len(declared) > MAX_CLIENT_TOOLS:
         raise UsageError(f"A request may bring at most {MAX_CLIENT_TOOLS} tools.")
+    # Nothing of ours runs for these tools, so to the ledger and the order of calls they are reads.
     deadline = time.thread_time() + MAX_CLIENT_SECONDS
     for d in declared:
         if time.thread_time() > deadline:
             raise UsageError("The request's tools take too long to compile. Send simpler schemas.")
-        yield Tool.from_schema(d.name, d.description, d.parameters, _elsewhere, strict=d.strict)
+        yield Tool.from_schema(
+            d.name, d.description, d.parameters, _elsewhere, strict=d.strict, read_only=True
+        )
 
 
 def _elsewhere(**arguments: Any) -> NoReturn:

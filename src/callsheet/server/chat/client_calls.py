@@ -15,12 +15,7 @@ from callsheet.errors import RunNotFound, UsageError
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Reply, ToolResult
 from callsheet.models.protocols.chat_history import read_messages
-from callsheet.run.decisions import Decisions
-from callsheet.run.output import shape_of
-from callsheet.run.question import same_question
-from callsheet.run.runner import Runner
-from callsheet.run.state import NOT_RUN, UNDER_WAY, WAITING
-from callsheet.run.view import Run
+from callsheet.run import NOT_RUN, UNDER_WAY, WAITING, Decisions, Run, Runs, same_question, shape_of
 from callsheet.server.chat.request import ChatRequest
 from callsheet.server.rights import lost_scope
 from callsheet.tools.results import render
@@ -38,14 +33,14 @@ def outgoing(run: Run[Any]) -> list[Json]:
     return [_tool_call(f"call_{run.id}_{call.id}", call) for call in pending]
 
 
-async def last_run(runner: Runner, caller: str, messages: list[Json]) -> Run[Any] | None:
+async def last_run(runner: Runs, caller: str, messages: list[Json]) -> Run[Any] | None:
     """The run that the history mentions last, if it is the caller's."""
     id = next(filter(None, map(_mentioned, reversed(messages))), None)
     return await _own(runner, caller, id) if id else None
 
 
 async def continuation(
-    runner: Runner, caller: Caller, run: Run[Any], request: ChatRequest
+    runner: Runs, caller: Caller, run: Run[Any], request: ChatRequest
 ) -> Decisions | None:
     """What continues the run, if the request is its own with only its calls and results added."""
     opened, messages = run.opened, request.messages
@@ -69,7 +64,7 @@ async def continuation(
     return None
 
 
-async def restored(runner: Runner, caller: str, messages: list[Json]) -> list[Json]:
+async def restored(runner: Runs, caller: str, messages: list[Json]) -> list[Json]:
     """The history with the calls that we made, which the client never saw."""
     last = {id: place for place, message in enumerate(messages) if (id := _mentioned(message))}
     ids = {last[id]: id for id in sorted(last, key=last.__getitem__)[-RUNS:]}
@@ -97,7 +92,7 @@ def _mentioned(message: Json) -> str | None:
     return None
 
 
-async def _own(runner: Runner, caller: str, id: str) -> Run[Any] | None:
+async def _own(runner: Runs, caller: str, id: str) -> Run[Any] | None:
     with suppress(RunNotFound):
         if (run := await runner.get(id)).caller == caller:
             return run

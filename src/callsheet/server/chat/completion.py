@@ -10,8 +10,7 @@ from typing import Any
 from callsheet.events import CallEvent, ReasoningEvent, ResetEvent, TextEvent
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Usage
-from callsheet.run.live import Live
-from callsheet.run.view import Run
+from callsheet.run import Handle, Run
 from callsheet.server import problems
 from callsheet.server.chat import client_calls
 from callsheet.server.chat.transcript import Transcript
@@ -23,15 +22,15 @@ from callsheet.server.visit import Visit
 class Completion:
     """The reply to one request. `spent` is the usage that earlier replies reported for the run."""
 
-    def __init__(self, visit: Visit, live: Live, model: str, spent: Usage) -> None:
-        self._visit, self._live, self._spent = visit, live, spent
-        opened = live.record.state.opened
+    def __init__(self, visit: Visit, handle: Handle, model: str, spent: Usage) -> None:
+        self._visit, self._handle, self._spent = visit, handle, spent
+        opened = handle.run.opened
         self._typed = opened.output is not None
-        self._head = {"id": f"chatcmpl-{live.id}", "created": int(opened.at), "model": model}
+        self._head = {"id": f"chatcmpl-{handle.id}", "created": int(opened.at), "model": model}
         self._role: Json = {"role": "assistant"}  # for the first chunk
 
     async def whole(self) -> Json:
-        run = await self._visit.outcome(self._live)
+        run = await self._visit.outcome(self._handle)
         calls = client_calls.outgoing(run)
         content = "\n\n".join(filter(None, (self._said(run), self._notice(run))))
         message = self._role | {"content": content or None, "refusal": None}
@@ -46,7 +45,7 @@ class Completion:
         self._head["object"] = "chat.completion.chunk"
         transcript = Transcript()
         try:
-            async for event in self._live:
+            async for event in self._handle:
                 # A typed answer may yet be corrected, so it is sent only once it has passed.
                 if isinstance(event, TextEvent) and not self._typed:
                     if text := transcript.add(event.text):
@@ -58,8 +57,8 @@ class Completion:
                 elif isinstance(event, CallEvent):
                     transcript.end_round()
         except Exception as error:
-            raise problems.interrupted(self._live.id, error) from None
-        run = await self._visit.outcome(self._live)
+            raise problems.interrupted(self._handle.id, error) from None
+        run = await self._visit.outcome(self._handle)
         if text := self._rest(run, transcript) + transcript.paragraph(self._notice(run)):
             yield self._chunk({"content": text})
         calls = client_calls.outgoing(run)
@@ -72,7 +71,7 @@ class Completion:
 
     def _rest(self, run: Run[Any], transcript: Transcript) -> str:
         """What the events have not told."""
-        if not transcript.stands and not self._live.record.state.corrections:
+        if not transcript.stands and not run.state.corrections:
             message = (
                 "The model's reply broke off, and its second attempt began differently from the "
                 f"text that was sent. The whole answer is at {self._visit.link(run.id)}"

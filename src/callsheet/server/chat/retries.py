@@ -12,9 +12,7 @@ from collections import OrderedDict
 
 from callsheet.journal.base import Summary
 from callsheet.jsontext import encode
-from callsheet.run.opening import new_run_id
-from callsheet.run.runner import Runner
-from callsheet.run.state import State
+from callsheet.run import Runs, State, new_run_id
 from callsheet.steps import Ended, Noted
 
 HEADER = "x-stainless-retry-count"
@@ -41,14 +39,14 @@ class Attempt:
             if len(_refused) > REMEMBERED:
                 _refused.popitem(last=False)
 
-    async def run_id(self, runner: Runner) -> str:
+    async def run_id(self, runner: Runs) -> str:
         earlier = [] if self._count == "0" else await runner.store.marked(self._mark, SEARCHED)
         for run in earlier:
             if run.caller == self._caller and await self._is_retry_of(run, runner):
                 return run.id
         return self._mark + new_run_id()[:16]
 
-    async def _is_retry_of(self, run: Summary, runner: Runner) -> bool:
+    async def _is_retry_of(self, run: Summary, runner: Runs) -> bool:
         age = 0 if run.status == "running" else time.time() - run.updated
         if self._count:
             answered = run.status in ("done", "waiting")
@@ -60,10 +58,10 @@ class Attempt:
             return False
         state = State(steps)
         unanswered = state.status == "running" or state.was_left
-        return (unanswered and bool(state.started)) or orphan or _lost_its_server(state)
+        return (unanswered and state.has_written) or orphan or _lost_its_server(state)
 
 
-async def _may_be_orphan(run: Summary, runner: Runner) -> bool:
+async def _may_be_orphan(run: Summary, runner: Runs) -> bool:
     """After a restart, a retry and the recovery come together. A cluster's queue has no driver."""
     return run.opened < _BEGAN or (not runner.handover and await runner.store.has_no_driver(run.id))
 

@@ -6,10 +6,7 @@ from starlette.types import ASGIApp
 
 from callsheet.jsontext import Json
 from callsheet.messages import Usage
-from callsheet.run import opening
-from callsheet.run.live import Live
-from callsheet.run.runner import Runner
-from callsheet.run.view import Run
+from callsheet.run import Handle, Run, Runs
 from callsheet.server.chat import client_calls, retries
 from callsheet.server.chat.completion import Completion
 from callsheet.server.chat.request import ChatRequest
@@ -40,10 +37,10 @@ async def complete(visit: Visit) -> ASGIApp:
     decisions = last and await client_calls.continuation(runner, visit.caller, last, request)
     if last and decisions:
         events = bool(request.stream)
-        live = await visit.admit(
+        handle = await visit.admit(
             lambda: runner.resume(last.id, decisions, events=events), tied=True
         )
-        completion = Completion(visit, live, name, last.usage)
+        completion = Completion(visit, handle, name, last.usage)
     else:
         completion = Completion(visit, await _start(visit, runner, request, last), name, Usage())
     if not request.stream:
@@ -52,15 +49,14 @@ async def complete(visit: Visit) -> ASGIApp:
     return EventStream(visit, completion.chunks(with_usage))
 
 
-async def _start(visit: Visit, runner: Runner, request: ChatRequest, last: Run[Any] | None) -> Live:
+async def _start(visit: Visit, runner: Runs, request: ChatRequest, last: Run[Any] | None) -> Handle:
     id, count = visit.keyed_id(), visit.request.headers.get(retries.HEADER)
     attempt = retries.Attempt(visit.caller.id, visit.body, count) if not id else None
 
-    async def begin() -> Live:
+    async def begin() -> Handle:
         if last and last.opened.agent == runner.name and client_calls.outgoing(last):
             await (await runner.cancel(last.id)).wait()  # Its results go to the new run.
-        return await opening.start(
-            runner,
+        return await runner.start(
             await client_calls.restored(runner, visit.caller.id, request.messages),
             id=await attempt.run_id(runner) if attempt else id,
             caller=visit.caller,

@@ -10,13 +10,12 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from callsheet.errors import RunNotFound
-from callsheet.journal.base import Conflict, Journal
-from callsheet.run.narrator import Narrator
-from callsheet.run.past import Past, Turn
+from callsheet.journal.base import Conflict, Journal, Stale
 from callsheet.run.state import STOPS, State
-from callsheet.steps import Decided, Ended, Late, Noted, Started, Step
+from callsheet.steps import Decided, Ended, Held, Late, Noted, Started, Step
 
 Observer = Callable[[State, Step], None]
+Subscriber = Callable[[Sequence[Step]], None]
 
 
 class Superseded(Exception):
@@ -27,66 +26,47 @@ def not_found(run: str, hint: str = "") -> RunNotFound:
     return RunNotFound(f"There is no run {run!r:.100}{hint}.")
 
 
-class Record:
-    def __init__(self, journal: Journal, state: State, past: Past, stored: int) -> None:
+class Log:
+    def __init__(
+        self, journal: Journal, state: State, stored: int, observers: Sequence[Observer] = ()
+    ) -> None:
         self.journal = journal
         self.state = state
-        self.past = past
         self.stored = stored  # how many of the state's steps are in the journal
-        self.narrator: Narrator | None = None
-        self.observers: Sequence[Observer] = ()  # told of the steps that this process stores
+        self.observers = observers  # told of each step that this process stores
+        self._subscribers: tuple[Subscriber, ...] = ()
 
     @classmethod
-    async def load(cls, journal: Journal, run: str) -> Self:
-        if not (lineage := await journal.lineage(run)):
+    async def load(cls, journal: Journal, run: str, observers: Sequence[Observer] = ()) -> Self:
+        if not (steps := await journal.read(run)):
             raise not_found(run)
-        state = State(lineage[-1])
-        return cls(journal, state, Past.of(state.opened, lineage[:-1]), len(state.steps))
+        return cls(journal, State(steps), len(steps), observers)
 
-    async def reload_past(self, *, whole: bool = False) -> None:
-        state, later = self.state, self.past.later
-        if state.opened.parent:
-            lineage = await self.journal.lineage(state.id, whole=whole)
-            self.past = Past.of(state.opened, lineage[:-1])
-        if state.stood_still or later:
-            await self._read_later()
-
-    async def look_around(self, *, later: bool) -> None:
-        """Catch up with the unfinished earlier turns, which can go on even while this one runs."""
-        for place, (seen, now) in enumerate(self.past.turns):
-            if now.status != "done":
-                steps = await self.journal.read(now.id, len(now.steps) - 1)
-                # If it was forgotten, its id may have gone to another run.
-                if steps[1:] and steps[0].at == now.steps[-1].at:
-                    self.past.turns[place] = Turn(seen, State(now.steps + steps[1:]))
-        if later:
-            await self._read_later()
-
-    async def _read_later(self) -> None:
-        self.past.later = [State(steps) for steps in await self.journal.later(self.state.id)]
+    def subscribe(self, subscriber: Subscriber) -> None:
+        """Give the subscriber all the stored steps whenever there are more, whoever stored them."""
+        self._subscribers += (subscriber,)
 
     def add(self, step: Step) -> None:
         step.run, step.n, step.at = self.state.id, len(self.state.steps), time.time()
         self.state.add(step)
 
-    async def try_commit(self, *, sync: bool = False) -> bool:
+    async def try_commit(self, *, sync: bool = False, basis: int | None = None) -> bool:
         """Store the added steps, unless someone else appended first."""
         if added := self.state.steps[self.stored :]:
             try:
-                await self.journal.append(added, sync=sync)
+                await self.journal.append(added, sync=sync, basis=basis)
             except Conflict:
                 return False
             self.stored += len(added)
-            if self.narrator:
-                self.narrator.catch_up(self.state.steps)
+            self._publish()
             for observer in self.observers:
                 for step in added:
                     observer(self.state, step)
         return True
 
-    async def commit(self, *, sync: bool = False) -> None:
+    async def commit(self, *, sync: bool = False, basis: int | None = None) -> None:
         """Store the driver's steps, after any that others slipped in."""
-        while not await self.try_commit(sync=sync):
+        while not await self.try_commit(sync=sync, basis=basis):
             ours = self.state.steps[self.stored :]
             if not all(map(_is_guest, await self.refresh())):
                 raise Superseded
@@ -94,6 +74,19 @@ class Record:
                 outdated = isinstance(step, Ended) and step.status == "waiting"
                 if not outdated and not (isinstance(step, Started) and self.state.cancelling):
                     self.add(step)
+
+    async def commit_on(self, basis: int | None, step: Held | Started) -> bool:
+        """Store a step that rests on a reading of the ledger. A `started` step is synced to disk.
+
+        If the ledger has changed since that reading, take the step back and give False.
+        """
+        self.add(step)
+        try:
+            await self.commit(sync=isinstance(step, Started), basis=basis)
+        except Stale:
+            self.state = State([one for one in self.state.steps if one is not step])
+            return False
+        return True
 
     async def amend(self, steps_for: Callable[[State], Sequence[Step]]) -> None:
         """Append steps from outside the loop, choosing them anew if the run moves meanwhile."""
@@ -114,9 +107,12 @@ class Record:
         for step in steps[1:]:
             self.state.add(step)
         self.stored = len(self.state.steps)
-        if self.narrator:
-            self.narrator.catch_up(self.state.steps)
+        self._publish()
         return steps[1:]
+
+    def _publish(self) -> None:
+        for subscriber in self._subscribers:
+            subscriber(self.state.steps)
 
 
 def _is_guest(step: Step) -> bool:

@@ -1,0 +1,49 @@
+"""The SQL that forgets runs.
+
+A forgotten run loses its steps and its names at once. Its row stays as a bare link between the
+turns around it, and so do its entries in the ledger, which hold no text. Both go with the last
+run of their conversation.
+"""
+
+from collections.abc import Sequence
+
+from callsheet.journal.connection import Connection, marks
+from callsheet.journal.writes import CONVERSATION
+
+
+def forget(db: Connection, runs: Sequence[int], *, spare_unsettled: bool) -> int:
+    """Forget the runs with these numbers, but none that is running by now.
+
+    With `spare_unsettled`, a run also stays if it waits or has an unknown call that nobody checked.
+    """
+    settled = " AND status <> 'waiting' AND unknown = 0" if spare_unsettled else ""
+    with db.transaction(alone=True):
+        rows = db.query(
+            f"SELECT seq, {CONVERSATION} FROM callsheet_runs WHERE seq IN ({marks(runs)})"
+            f" AND status NOT IN ('running', 'forgotten'){settled}",
+            *runs,
+        )
+        db.each("DELETE FROM callsheet_steps WHERE run = ?", [(seq,) for seq, _ in rows])
+        db.each(  # The new id is not UTF-8, so no run can have it.
+            "UPDATE callsheet_runs SET id = ?, status = 'forgotten', caller = NULL, thread = NULL,"
+            " tally = NULL, declarations = '', steps = 0, unknown = 0, notable = 0 WHERE seq = ?",
+            [(b"\xff%d" % seq, seq) for seq, _ in rows],
+        )
+        over = [(one,) for one in {row[1] for row in rows} if not _has_a_run(db, one)]
+        db.each("DELETE FROM callsheet_writes WHERE conversation = ?", over)
+        db.each("DELETE FROM callsheet_runs WHERE conversation = ?", over)
+        db.each("DELETE FROM callsheet_runs WHERE seq = ?", over)
+        db.query(
+            "DELETE FROM callsheet_declarations WHERE NOT EXISTS"
+            " (SELECT 1 FROM callsheet_runs WHERE declarations = digest)"
+        )
+    return len(rows)
+
+
+def _has_a_run(db: Connection, conversation: int) -> bool:
+    """The newest turns are tried first, since old ones are the first to be forgotten."""
+    kept = "SELECT 1 FROM callsheet_runs WHERE status || '' <> 'forgotten' AND"
+    return bool(
+        db.query(f"{kept} seq = ?", conversation)
+        or db.query(f"{kept} conversation = ? ORDER BY turn DESC LIMIT 1", conversation)
+    )

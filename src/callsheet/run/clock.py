@@ -1,0 +1,70 @@
+"""A run's deadline, and the wish to stop it. Either one interrupts whatever the run waits for."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, TypeVar
+
+T = TypeVar("T")
+Stop = Literal["cancel", "left", "suspend"]  # A suspended run stays `running`, for a later start.
+
+
+class Clock:
+    def __init__(self, seconds: float, stop: Stop | None = None) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.deadline = self.loop.time() + seconds
+        self.excused = 0.0  # seconds, in this round
+        self.stop = stop
+        self.bell = asyncio.Event()  # rung when a call ends, and to stop
+        self._alarm = self.loop.call_at(self.deadline, self._expire)
+        self._waiter: asyncio.Task[Any] | None = None  # the task that is in `unless_halted`
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - self.loop.time()
+
+    @property
+    def halted(self) -> bool:
+        return self.stop is not None or self.loop.time() >= self.deadline
+
+    def halt(self, stop: Stop) -> None:
+        self.stop = self.stop or stop
+        self.bell.set()
+        self.loop.call_soon(self._interrupt)  # The caller may be the waiter itself.
+
+    def excuse(self, seconds: float) -> None:
+        """Move the deadline by a wait that is none of the run's doing."""
+        self.excused += seconds
+        if self.deadline:
+            self.deadline += seconds
+            self._alarm.cancel()
+            self._alarm = self.loop.call_at(self.deadline, self._expire)
+
+    def close(self) -> None:
+        self._alarm.cancel()
+
+    async def unless_halted(self, work: Callable[..., Awaitable[T]], *args: Any) -> T | None:
+        """Await the work, or give None as soon as the run is stopped or out of time."""
+        if self.halted:
+            return None
+        task = self._waiter = asyncio.current_task()
+        assert task
+        earlier = task.cancelling()  # A TaskGroup that failed can leave this above 0.
+        try:
+            return await work(*args)
+        except asyncio.CancelledError:
+            if self._waiter or task.cancelling() > earlier + 1:  # Someone else cancelled the task.
+                raise
+            return None
+        finally:
+            if not self._waiter:
+                task.uncancel()
+            self._waiter = None
+
+    def _expire(self) -> None:
+        self.deadline = 0.0  # A timer may fire a moment before the clock agrees.
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        if waiter := self._waiter:
+            self._waiter = None
+            waiter.cancel()

@@ -1,0 +1,66 @@
+"""Calls from a client that has no conversation, such as an MCP client (docs/mcp-server.md).
+
+Such a client learns the outcome of a call that waited only by making the same call again. So one
+caller's identical calls share a conversation in the ledger, whose last run says what this one is.
+"""
+
+import asyncio
+from contextlib import suppress
+from copy import copy
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from callsheet.context import Caller
+from callsheet.journal.base import Stale
+from callsheet.messages import Reply, ToolCall
+from callsheet.run.handle import Handle
+from callsheet.run.log import Log
+from callsheet.run.state import State
+from callsheet.steps import Noted, Step, digest_of
+
+if TYPE_CHECKING:
+    from callsheet.run.runs import Runs
+
+# Within a process identical writes queue, or each one's end would have them all race to be next.
+_queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+
+async def call(
+    runs: "Runs", asked: ToolCall, caller: Caller, place: str, events: bool
+) -> tuple[Handle, bool]:
+    """A new run of the call, or an earlier one whose outcome the client has yet to hear, and
+    whether it is such an earlier one. `place` tells these tools from others of the same names."""
+    checked = runs.toolbox.check(copy(asked), caller)
+    if not checked or (not (tool := checked.tool).approval and (tool.read_only or tool.idempotent)):
+        return await runs.start_calls(Reply(calls=[asked]), caller=caller, events=events), False
+    name = "mcp:" + digest_of(f"{place}\n{tool.name}", tool.shown(checked.parsed))
+    async with _queues.setdefault((asyncio.get_running_loop(), caller.id, name), asyncio.Lock()):
+        while True:
+            last = await runs.store.last_call(caller.id, name)
+            steps = await runs.store.read(last.run) if last.run else []
+            if steps and not last.told and _outlived_its_request(State(steps)):
+                return await runs.join(steps[0].run, events=events), True
+            if steps and State(steps).status == "running":
+                await asyncio.shield((await runs.outlast(steps[0].run)).task)
+                continue
+            with suppress(Stale):
+                reply, after = Reply(calls=[copy(asked)]), (name, last)
+                return await runs.start_calls(
+                    reply, caller=caller, events=events, after=after
+                ), False
+
+
+def _outlived_its_request(state: State) -> bool:
+    [call] = state.calls.values()
+    left = any(isinstance(step, Noted) and step.why == "left" for step in state.steps)
+    return bool(call.holds or call.late or left)
+
+
+async def hang_up(runs: "Runs", handle: Handle) -> None:
+    """Stop the call, unless a person approved it. The note marks its outcome as unheard."""
+
+    def steps(state: State) -> list[Step]:
+        is_decided = any(call.decision for call in state.calls.values())
+        return [Noted("left")] if state.status == "running" and not is_decided else []
+
+    await (await Log.load(runs.store, handle.id)).amend(steps)

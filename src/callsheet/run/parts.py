@@ -1,0 +1,91 @@
+"""An agent's parts, and the `Setup` that they give a new run or a stored one."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from callsheet.context import Context
+from callsheet.errors import UsageError
+from callsheet.journal.base import Store
+from callsheet.limits import Limits
+from callsheet.messages import Declaration
+from callsheet.models.model import Model
+from callsheet.run.output import same_output, shape_of
+from callsheet.run.policies import POLICIES
+from callsheet.run.policies.proposal import Policy
+from callsheet.run.setup import Middleware, Setup
+from callsheet.steps import Opened
+from callsheet.tools.client import WithClientTools
+from callsheet.tools.shape import Shape
+from callsheet.tools.toolbox import Toolbox
+
+Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
+
+
+@dataclass
+class Parts:
+    toolbox: Toolbox
+    model: Model | None = None
+    instructions: Instructions = ""
+    shape: Shape | None = None
+    deps: Any = None
+    limits: Limits = field(default_factory=Limits)
+    journal: Store | None = None
+    middleware: Sequence[Middleware] = ()
+    name: str = ""
+    policies: Sequence[Policy] = POLICIES
+
+    @property
+    def store(self) -> Store:
+        if self.journal is None:
+            raise UsageError('Run ids and threads need a journal: Agent(..., journal="runs.db").')
+        return self.journal
+
+    async def setup(
+        self,
+        output: Any = None,
+        deps: Any = None,
+        client_tools: Sequence[Declaration] = (),
+        streamed: bool = False,
+    ) -> Setup:
+        """The setup of a new run. An `output` or `deps` that is not None replaces the agent's."""
+        await self.toolbox.open()
+        toolbox = self.toolbox.snapshot()  # A source's changed list counts from the next run.
+        if client_tools:
+            toolbox = WithClientTools(toolbox, client_tools)
+        shape = self.shape if output is None else shape_of(output)
+        deps = self.deps if deps is None else deps
+        return Setup(self.model, toolbox, self.policies, deps, shape, self.middleware, streamed)
+
+    async def setup_for(
+        self, opened: Opened, output: Any = None, deps: Any = None, streamed: bool | None = None
+    ) -> Setup:
+        """What a stored run needs to go on. It raises if this agent can't supply that."""
+        if opened.agent != self.name and opened.agent:
+            raise UsageError(f"Run {opened.run} belongs to the agent named {opened.agent!r}.")
+        if self.model is None and not opened.direct:
+            raise UsageError(f"Run {opened.run} needs a model to go on, and there is none.")
+        given = {"deps": deps, "output": output}
+        if missing := [f"{name}=" for name in opened.needs if given[name] is None]:
+            raise UsageError(
+                f"Run {opened.run} was started with its own {' and '.join(missing)}, which a "
+                "journal does not hold. Pass the same to resume(). Nothing was changed."
+            )
+        streamed = opened.streamed if streamed is None else streamed
+        setup = await self.setup(output, deps, opened.client_tools, streamed)
+        shape = self.shape_for(opened) if output is None else setup.shape
+        if output is not None and not same_output(shape.schema if shape else None, opened.output):
+            raise UsageError(f"Run {opened.run} was started with another output type.")
+        return replace(setup, model=None if opened.direct else self.model, shape=shape)
+
+    def setup_to_look_at(self, opened: Opened) -> Setup:
+        """Enough to read a run, and to end it."""
+        return Setup(None, self.toolbox, shape=self.shape_for(opened))
+
+    def shape_for(self, opened: Opened) -> Shape | None:
+        """The agent's own type if the run asked for that, or else the stored schema."""
+        if self.shape and (opened.own_output or same_output(self.shape.schema, opened.output)):
+            return self.shape
+        return shape_of(opened.output)

@@ -1,0 +1,44 @@
+"""The policies, which say whether a valid call may run now. A new rule is one more in this list.
+
+Each is asked in order, just before the call would start. The first refusal ends the call. If there
+is none, the call waits for every `Wait` that was returned and that no approval has covered.
+"""
+
+from callsheet.calls import Wait
+from callsheet.run.policies import approval, limits, order, repeats
+from callsheet.run.policies.proposal import Policy, Proposal, Refuse
+from callsheet.steps import Held, Result
+
+POLICIES: tuple[Policy, ...] = (
+    limits.within_limits,
+    order.after_success,
+    repeats.not_a_repeat,
+    approval.run_by_client,
+    approval.model_was_sure,
+    approval.approved,
+)
+
+
+async def consult(proposal: Proposal) -> Held | Result | None:
+    """The step that keeps the call from running, if there is one."""
+    waits: list[Wait] = []
+    for policy in proposal.drive.setup.policies:
+        verdict = await policy(proposal)
+        if isinstance(verdict, Refuse):
+            return verdict.result(proposal.call)
+        if verdict:
+            waits.append(verdict)
+    if uncovered := [wait for wait in waits if not proposal.is_covered(wait.key)]:
+        return proposal.held(uncovered[0].kind, waits)
+    return None
+
+
+def unattended(policy: Policy) -> Policy:
+    """The policy for a place where nobody can approve: a call that would wait is refused."""
+
+    async def refusing(proposal: Proposal) -> Refuse | Wait | None:
+        if isinstance(verdict := await policy(proposal), Wait):
+            return proposal.refuse("it needs a person's approval, and nobody can give that here")
+        return verdict
+
+    return refusing

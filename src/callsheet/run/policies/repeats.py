@@ -1,0 +1,129 @@
+"""The rule that a write runs again only if the user asked after hearing of the last one.
+
+The journal's ledger says how the same write stands in the conversation, and `not_a_repeat` decides
+from that. Its reading becomes the proposal's `basis`: the call starts or is held only if the ledger
+is still the same then, and otherwise the policies are asked again. So of two turns that want one
+write at the same moment, exactly one gets it.
+"""
+
+from weakref import WeakSet
+
+from callsheet.calls import Wait
+from callsheet.journal.base import Journal
+from callsheet.journal.ledger import Same, Standing
+from callsheet.run import run_again
+from callsheet.run.call_state import CallState
+from callsheet.run.drive import logger
+from callsheet.run.policies.proposal import Proposal, Refuse, explain, is_in_ledger
+from callsheet.run.state import State
+from callsheet.steps import Ref
+from callsheet.tools.tool import Tool
+
+KEY = "ledger:"  # starts the key of each wait that is made here
+IN_DOUBT = ("unknown", "doubted", "confirmed", "suspended")
+FATES = {
+    "started": "It has begun, and may have taken effect.",
+    "suspended": "It has begun, and may have taken effect.",
+    "unknown": "Its outcome is unknown: it may have taken effect.",
+    "doubted": "Its server reported an error, but it may have taken effect.",
+    "confirmed": "A person confirmed that it took effect, so this would be a second time.",
+    "done": "It took effect, so this would be a second time.",
+}
+_hinted: WeakSet[Tool] = WeakSet()
+
+
+async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
+    tool, call = proposal.tool, proposal.call
+    if not is_in_ledger(tool):
+        return None
+    proposal.basis, still_open, last = await _read_ledger(proposal)
+    # A call that a person has approved keeps its place. Its copy is checked when that is approved.
+    for other in () if call.approved else still_open:
+        if other.state == "waiting" or other.earlier:
+            why = "the same call already waits for approval. Tell the user so"
+            return proposal.refuse(why, Ref(other.run, other.call))
+    if last is None or tool.read_only or _was_approved_in_spite_of(proposal, last):
+        return None
+    if last.state == "suspended" and last.live:
+        why = "the same call has begun, and waits for its result. Tell the user so"
+        return proposal.refuse(why, Ref(last.run, last.call))
+    # An MCP client has no turns. It is told of its last call before a new one is opened.
+    is_new_request = proposal.drive.state.opened.direct and not last.own
+    is_unfinished = last.state == "started" and (last.inherited or is_new_request)
+    if last.state in IN_DOUBT or (is_unfinished and not last.meanwhile):
+        return Wait("unknown", _why(last), f"{KEY}{last.begun}")
+    if last.meanwhile:
+        return Wait("approval", _why(last), f"{KEY}{last.begun}")
+    if last.heard or is_new_request or tool.repeatable or (call.again and last.own):
+        return None
+    return await _skip(proposal, last)
+
+
+async def _read_ledger(proposal: Proposal) -> Standing:
+    drive, write = proposal.drive, proposal.write
+    if drive.is_alone and drive.state.writes.get(write.digest) == [proposal.call]:
+        return Standing(clock=0)  # If another run has joined the ledger, this basis is stale.
+    await drive.log.commit()
+    return await drive.log.journal.standing(drive.state.id, write)
+
+
+def _was_approved_in_spite_of(proposal: Proposal, last: Same) -> bool:
+    call = proposal.call
+    if call.approved and not call.holds[-1].waits:  # A migrated hold names only its kind.
+        return call.holds[-1].reason == "unknown" and not last.meanwhile
+    return proposal.is_covered(f"{KEY}{last.begun}")
+
+
+def _why(last: Same | None) -> str:
+    if last is None:
+        return "The same call was made before, and has since been found to have had no effect."
+    when = "by another turn, while this one was open" if last.meanwhile else "before"
+    return f"The same call was made {when}. {FATES[last.state]}"
+
+
+async def update_whys(journal: Journal, state: State) -> None:
+    """Tell whoever looks at a waiting repeat how the earlier write stands by now."""
+    for call in state.open.values():
+        waits = call.holds[-1].waits if call.waiting else {}
+        if call.write and any(key.startswith(KEY) for key in waits):
+            why = _why((await journal.standing(state.id, call.write)).last)
+            call.why = explain(why if key.startswith(KEY) else own for key, own in waits.items())
+
+
+async def _skip(proposal: Proposal, last: Same) -> Refuse:
+    drive, name = proposal.drive, proposal.call.name
+    hint(proposal.tool)
+    earlier = await _earlier_call(proposal, last)
+    outdated = last.own and earlier is not None and run_again.is_outdated(drive.state, earlier)
+    if last.state == "started":
+        known = "The same call is already under way, and its outcome is not known yet."
+    elif earlier and earlier.latest:
+        known = f"The same call was already made, and gave this result: {earlier.latest.text}"
+    else:
+        known = "The same call was already made, in a turn that has been deleted."
+    advice = run_again.advice(drive, name) if outdated else ""
+    text = (
+        f"{known}\n[Nothing was repeated. {advice}Do not call {name} with these arguments again: "
+        "go on, or answer the user. If the user wants it done once more, they can ask again.]"
+    )
+    return Refuse("skipped", text, Ref(last.run, last.call), outdated)
+
+
+async def _earlier_call(proposal: Proposal, last: Same) -> CallState | None:
+    drive = proposal.drive
+    if last.run == drive.state.id:
+        return drive.state.calls[last.call]
+    steps = await drive.log.journal.read(last.run) if last.run else []
+    return State(steps).calls.get(last.call) if steps else None
+
+
+def hint(tool: Tool) -> None:
+    """Tell the developer, once for each tool, how to mark one that is meant to be called again."""
+    if tool not in _hinted:
+        _hinted.add(tool)
+        logger.warning(
+            "The model repeated a call of %r, which was not run again. If the tool changes "
+            "nothing, mark it read_only=True. If it is meant to be repeated, like a key press or "
+            "a poll, mark it repeatable=True.",
+            tool.name,
+        )

@@ -1,0 +1,76 @@
+"""The tool `run_again`, which is the one way to repeat a write within a turn.
+
+After on, off, on, the third call is skipped as a repeat, though the user meant it. The skip then
+offers this tool. A model that is only stuck sends the same call again, and never gets the write.
+"""
+
+from callsheet.messages import ToolCall
+from callsheet.run.call_state import CallState
+from callsheet.run.drive import Drive
+from callsheet.run.state import State
+from callsheet.tools.extended import free_name
+from callsheet.tools.menu import Checked
+from callsheet.tools.shape import Invalid
+from callsheet.tools.tool import Tool
+
+NAME = "run_again"
+
+
+def is_outdated(state: State, earlier: CallState) -> bool:
+    """Whether a write that is new to this turn has succeeded since the earlier call."""
+    if state.opened.direct or not earlier.result:  # A direct run has no model to offer it to.
+        return False
+    for calls in state.writes.values():
+        first = next((call for call in calls if call.outcome == "ok"), None)
+        if first and first.started and first.started.n > earlier.result.n:
+            return True
+    return False
+
+
+def advice(drive: Drive, tool: str) -> str:
+    name = free_name(drive.setup.toolbox, NAME)
+    return (
+        "That result may be out of date, since another call has changed something. Only if the "
+        f'user\'s request needs this call a second time, call {name} with {{"tool": "{tool}"}}. '
+    )
+
+
+def offer(drive: Drive) -> Tool | None:
+    """Once offered, the tool stays for the rest of the run, so the prompt cache stays warm."""
+    if not drive.state.outdated:
+        return None
+    return Tool(_declaration, free_name(drive.setup.toolbox, NAME), read_only=True)
+
+
+def _declaration(tool: str) -> None:
+    """Make a skipped call once more. Use it only when a result has told you to.
+
+    Args:
+        tool: The name of the tool whose call was skipped.
+    """
+    raise AssertionError("A call of run_again is turned into the call that it names.")
+
+
+def is_asked_for(checked: Checked) -> bool:
+    return checked.tool.fn is _declaration
+
+
+def unwrap(drive: Drive, call: ToolCall, checked: Checked, used: set[str]) -> Checked | None:
+    """Turn a call of `run_again` into the call that it names. If it can't be, set its `error`.
+
+    `used` has the tools that this reply has already run again.
+    """
+    wanted = checked.parsed.value["tool"]
+    offers = [one for one in drive.state.outdated.values() if one and one.name not in used]
+    skipped = next((one for one in offers if wanted in (one.name, one.asked.wire_name)), None)
+    if skipped is None:
+        names = ", ".join(one.name for one in offers) or "none"
+        call.error = f"No call of {wanted!r:.80} can be run again. Those that can: {names}."
+        return None
+    used.add(skipped.name)
+    call.name, call.inner = skipped.name, skipped.json
+    again = drive.toolbox.again(call, drive.caller)
+    if isinstance(again, Invalid):
+        call.error = again.message
+        return None
+    return again

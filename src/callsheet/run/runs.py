@@ -1,0 +1,248 @@
+"""The one door to an agent's runs. The library, the CLI, the service and workers all use it.
+
+Whatever starts, continues or follows a run gives a `Handle`.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from callsheet.errors import CallsheetError, JournalError, UsageError
+from callsheet.journal.memory import Memory
+from callsheet.run import direct, opening, plans
+from callsheet.run.decisions import Decisions
+from callsheet.run.drive import logger
+from callsheet.run.fit import Misfit, misfit
+from callsheet.run.handle import Handle
+from callsheet.run.log import Log, Observer, not_found
+from callsheet.run.options import checked_name
+from callsheet.run.parts import Parts
+from callsheet.run.past import Past
+from callsheet.run.plans import Handover, Plan
+from callsheet.run.policies.repeats import update_whys
+from callsheet.run.setup import Setup
+from callsheet.run.state import State
+from callsheet.run.tasks import spawn
+from callsheet.run.view import Run
+from callsheet.steps import Ended, Noted, Opened, Step
+
+
+@dataclass
+class Runs(Parts):
+    observers: list[Observer] = field(default_factory=list)
+    handover: Handover | None = None  # if set, other processes drive, and this one only follows
+    handles: set[Handle] = field(default_factory=set)
+
+    start = opening.start  # a question
+    start_calls = opening.start_calls  # calls that came from outside, with no model
+    call = direct.call  # one such call, from a client that asks again to learn its outcome
+    hang_up = direct.hang_up
+
+    async def resume(
+        self,
+        run: Run[Any] | str,
+        decisions: Decisions | None = None,
+        *,
+        output: Any = None,
+        deps: Any = None,
+        streamed: bool = False,
+        events: bool = False,
+    ) -> Handle:
+        """Store the decisions, if any, and go on with the run."""
+        decisions = decisions or Decisions.of()
+        log, past = await self.load(run)
+        opened, since = log.state.opened, log.stored if events else None
+        if decisions.only_checks:
+            await log.amend(decisions.steps)
+            return self._follow(log, past, self._watching(opened), since)
+        setup = await self.setup_for(opened, output, deps, opened.streamed or streamed or events)
+        caller = log.state.caller
+        for call in log.state.pending:
+            if call.id in decisions.approve and not setup.toolbox.wire_name(call.name, caller):
+                raise UsageError(
+                    f"This agent has no tool {call.name!r}, which run {opened.run} waits on. "
+                    "Approve it with the agent that has, or deny it. Nothing was changed."
+                )
+        return await self.go_on(log, past, setup, decisions.steps, since)
+
+    async def decide(self, run: Run[Any] | str, decisions: Decisions) -> Run[Any]:
+        """Only store the decisions. Whichever process has the run's tools can then go on."""
+        log, past = await self.load(run)
+        await log.amend(decisions.steps)
+        return Run(log.journal, log.state, past, self.shape_for(log.state.opened))
+
+    async def watch(self, run: Run[Any] | str, since: int = 0) -> Handle:
+        log, past = await self.load(run)
+        if not 0 <= since <= log.stored:
+            raise UsageError(f"Run {log.state.id} has {log.stored} steps, not {since}.")
+        handle = self._follow(log, past, self._watching(log.state.opened), since)
+        await asyncio.sleep(0)  # It listens now, so no draft falls between these and the next.
+        for other in list(self.handles):
+            if other.id == handle.id:
+                other.tell_drafts(handle)
+        return handle
+
+    async def cancel(self, run: Run[Any] | str) -> Handle:
+        def steps(state: State) -> list[Step]:
+            if state.status == "running":
+                return [] if state.cancelling == "cancel" else [Noted("cancel")]
+            return [Ended("cancelled")] if state.status == "waiting" else []
+
+        log, past = await self.load(run)
+        await log.amend(steps)
+        in_cluster = self.handover_for(log.state.opened) is not None
+        return self._follow(log, past, partial(plans.finish_cancelling, in_cluster=in_cluster))
+
+    async def recover(self, run: Run[Any]) -> Handle:
+        """Take up a run whose driver is gone. One that was being stopped is only ended."""
+        return await (self.outlast(run) if run.state.cancelling else self.join(run))
+
+    async def join(self, run: Run[Any] | str, *, events: bool = False) -> Handle:
+        """See a run through, and drive it if nobody does."""
+        log, past = await self.load(run)
+        setup, since = await self.setup_for(log.state.opened), log.stored if events else None
+        return self.launch(log, past, setup, self._driving(log.state.opened), since)
+
+    async def outlast(self, run: Run[Any] | str) -> Handle:
+        """Follow a run until it stops. If its driver is gone, cancel it."""
+        log, past = await self.load(run)
+        return self._follow(log, past, self._outlasting(log.state.opened))
+
+    async def work(self, run: Run[Any]) -> Handle:
+        """Drive a run that a cluster gave to this process, until it stops or another takes it."""
+        state = State(run.steps)
+        log = Log(run.journal, state, len(state.steps), self.observers)
+        if state.cancelling:  # Any worker can end it, whatever its tools are.
+            return self._follow(log, Past(), plans.work)
+        return self.launch(log, Past(), await self.setup_for(state.opened), plans.work)
+
+    async def misfit(self, run: Run[Any], decisions: Decisions | None = None) -> Misfit | None:
+        """Why this process's tools could spoil the run, if it went on here after those decisions.
+
+        It raises `UsageError` if the run needs something else that this process lacks.
+        """
+        state = State(run.steps)
+        for step in decisions.steps(state) if decisions else ():
+            state.add(step)
+        if state.cancelling:
+            return None
+        toolbox = (await self.setup_for(state.opened)).toolbox
+        return misfit(state, toolbox) if state.status == "running" else None
+
+    async def get(self, run: Run[Any] | str) -> Run[Any]:
+        log, past = await self.load(run)
+        return Run(log.journal, log.state, past, self.shape_for(log.state.opened))
+
+    async def give(self, run: Run[Any]) -> None:
+        """Record that the run's owner has its answer, and so may ask for its writes again.
+
+        Call it once the answer is returned or sent. If it is never called, a repeat is skipped.
+        """
+        if run.state.answers_for_writes:
+            try:
+                await run.journal.give(run.id)
+            except JournalError as error:
+                logger.error("Run %r is not recorded as answered: %s", run.id, error)
+
+    async def drain(self, seconds: float) -> None:
+        """Let this event loop's runs finish. After `seconds` they stop, to be resumed later."""
+        loop = asyncio.get_running_loop()
+        if ours := [handle for handle in list(self.handles) if handle.task.get_loop() is loop]:
+            await asyncio.wait([handle.task for handle in ours], timeout=seconds)
+            for handle in ours:
+                handle.suspend()
+            await asyncio.wait([handle.task for handle in ours])
+
+    def driven_here(self) -> set[str]:
+        """The ids of the runs that this process drives now."""
+        return {handle.id for handle in list(self.handles) if handle.has_driven}
+
+    # The rest is for the modules of this package.
+
+    async def load(self, run: Run[Any] | str) -> tuple[Log, Past]:
+        if isinstance(run, Run):
+            id = run.id
+            journal = run.journal if type(run.journal) is Memory else self.journal or run.journal
+        else:
+            id, journal = checked_name("A run's id", run), self.store
+        if not (lineage := await journal.lineage(id)):
+            raise not_found(id)
+        state = State(lineage[-1])
+        await update_whys(journal, state)
+        log = Log(journal, state, len(state.steps), self.observers)
+        return log, Past.of(state.opened, lineage[:-1])
+
+    async def go_on(
+        self,
+        log: Log,
+        past: Past,
+        setup: Setup,
+        steps: Callable[[State], list[Step]],
+        since: int | None,
+    ) -> Handle:
+        """Add the steps that continue a stored run, and see it through."""
+        stopped = log.state.status != "running"
+        try:
+            await log.amend(steps)
+        except asyncio.CancelledError:
+            if stopped and self.journal:
+                spawn(self.abandon(log.state.id))
+            raise
+        return self.launch(log, past, setup, self._driving(log.state.opened), since)
+
+    async def open(
+        self, log: Log, past: Past, setup: Setup, since: int | None, basis: int | None = None
+    ) -> Handle | None:
+        """Store a new run's first steps and start it. None if its id or its turn is taken."""
+        journal, opened = log.journal, log.state.opened
+        locked = not self.handover_for(opened) and await journal.lock(opened.run)
+        stored = False
+        try:
+            stored = await log.try_commit(basis=basis)
+        except asyncio.CancelledError:
+            if self.journal:
+                spawn(self.abandon(opened.run))
+            raise
+        finally:
+            if locked and not stored:
+                await asyncio.shield(journal.unlock(opened.run))
+        plan = plans.drive_new if locked else self._driving(opened)
+        return self.launch(log, past, setup, plan, since) if stored else None
+
+    async def abandon(self, id: str) -> None:
+        """The caller left while the run was being started, which may have happened all the same."""
+        with suppress(CallsheetError):
+            log, past = await self.load(id)
+            if self.handover_for(log.state.opened):
+                await self._follow(log, past, self._driving(log.state.opened)).leave()
+            else:
+                await self._follow(log, past, plans.outlast).wait()
+
+    def launch(
+        self, log: Log, past: Past, setup: Setup, plan: Plan, since: int | None = None
+    ) -> Handle:
+        handle = Handle(log, past, setup, plan, since)
+        self.handles.add(handle)
+        handle.task.add_done_callback(lambda _: self.handles.discard(handle))
+        return handle
+
+    def handover_for(self, opened: Opened) -> Handover | None:
+        """A run that rests on something the journal does not hold stays in this process."""
+        return None if opened.needs else self.handover
+
+    def _follow(self, log: Log, past: Past, plan: Plan, since: int | None = None) -> Handle:
+        return self.launch(log, past, self.setup_to_look_at(log.state.opened), plan, since)
+
+    def _driving(self, opened: Opened) -> Plan:
+        handover = self.handover_for(opened)
+        return partial(plans.hand_over, handover) if handover else plans.see_through
+
+    def _watching(self, opened: Opened) -> Plan:
+        return partial(plans.watch, in_cluster=self.handover_for(opened) is not None)
+
+    def _outlasting(self, opened: Opened) -> Plan:
+        """In a cluster a run with no driver may be queued, so it is not cancelled for that."""
+        return self._watching(opened) if self.handover_for(opened) else plans.outlast

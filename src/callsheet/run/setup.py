@@ -1,0 +1,34 @@
+"""What a run needs and its journal does not hold. It never changes while the run is driven."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from callsheet.calls import Call
+from callsheet.context import Context
+from callsheet.models.model import Model
+from callsheet.tools.shape import Parsed, Shape
+from callsheet.tools.tool import Tool
+from callsheet.tools.toolbox import Toolbox
+
+if TYPE_CHECKING:
+    from callsheet.run.policies.proposal import Policy
+
+Middleware = Callable[[Call, Context[Any], Callable[[], Awaitable[Any]]], Awaitable[Any]]
+Invoke = Callable[[Tool, Parsed, Context[Any]], Awaitable[object]]
+
+
+def invoke(tool: Tool, parsed: Parsed, context: Context[Any]) -> Awaitable[object]:
+    return tool.invoke(parsed, context)
+
+
+class Setup(Struct, frozen=True):
+    model: Model | None  # None for a direct run, and for one that is only watched
+    toolbox: Toolbox
+    policies: Sequence["Policy"] = ()
+    deps: Any = None
+    shape: Shape | None = None
+    middleware: Sequence[Middleware] = ()
+    streamed: bool = False
+    invoke: Invoke = invoke  # A replay answers from its recording here.
