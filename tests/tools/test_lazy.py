@@ -16,7 +16,8 @@ import pytest
 from django.conf import settings
 from django.db import connection, models
 
-from callsheet import Registry, ToolError, tool
+from callsheet import Agent, Registry, ToolError, tool
+from callsheet.testing import Script
 from callsheet.tools import reading
 
 anywhere = pytest.mark.parametrize("awaits", [False, True])
@@ -178,3 +179,9 @@ async def test_a_declared_type_follows_a_django_relation(shop):
         return shop[1].all()
 
     assert (await call_of(orders)).result == '[{"tea": {"name": "oolong"}}]'
+
+
+def test_sync_instructions_may_query_through_django(shop):
+    model = Script("Hello.")
+    Agent(model, instructions=lambda ctx: f"We sell {shop[0].first().name}.").run_sync("Hello.")
+    assert model.requests[0].instructions == "We sell oolong."
