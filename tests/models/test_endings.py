@@ -7,7 +7,7 @@ import pytest
 from anthropic.types.beta import BetaStopReason
 from google.genai.types import FinishReason
 
-from callsheet import Model, ModelError, Usage
+from callsheet import Agent, Limits, Model, ModelError, RunFailed, Usage
 from callsheet.messages import Prompt, Request
 from callsheet.models.billing import Bill
 from callsheet.models.protocols import protocol_named
@@ -235,6 +235,23 @@ async def test_a_cancelled_request_leaves_its_cost_on_the_enclosing_bill(provide
         await asyncio.wait([asking])
     assert asking.cancelled()
     assert bill(enclosing) == [(model.name, 15), (model.name, 11)]
+
+
+@pytest.mark.parametrize("end", ["done", "failed", "timeout"])
+async def test_a_run_counts_every_billed_attempt_however_it_ends(provider, tmp_path, end):
+    last = {"done": says("Hello"), "failed": says(""), "timeout": fails(429, retry_after=50)}[end]
+    provider.script(says(""), says(""), last, fails(400))
+    model = provider.model("glm:m", retries=0, fallback=provider.model("qwen:m", retries=2))
+    limits = Limits(run_seconds=1 if end == "timeout" else 60)
+    async with Agent(model, journal=tmp_path / "runs.db", limits=limits) as agent:
+        try:
+            run = await agent.run("Hi")
+        except RunFailed as failure:
+            run = failure.run
+    assert run.status == ("done" if end == "done" else "failed")
+    tokens = {name: usage.total_tokens for name, usage in run.usage_by_model.items()}
+    assert tokens == {"glm:m": 15, "qwen:m": 15 if end == "timeout" else 30}
+    assert run.usage.total_tokens == sum(tokens.values())
 
 
 def test_what_geminis_own_tools_gave_it_counts_as_input():

@@ -68,6 +68,14 @@ def test_providers_are_named_as_the_conventions_name_them():
     }
 
 
+def test_check_finds_a_missing_key_and_sends_nothing(provider, monkeypatch):
+    monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
+    with pytest.raises(ModelError, match="DEEPSEEK_API_KEY"):
+        Model("deepseek:m").check()
+    provider.model().check()
+    assert provider.requests == []
+
+
 async def test_options_reach_the_request(provider):
     provider.script(says("a"))
     extra = {"seed": 1, "stream_options": {"x": 1}, "temperature": None}

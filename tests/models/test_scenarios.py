@@ -134,7 +134,8 @@ async def test_a_cut_answer_is_no_answer(harbour):
 @pytest.mark.parametrize("id", ["same", ""])
 async def test_duplicate_and_empty_ids(harbour, id):
     hull, oslo = (id, *HULL[1:]), (id, *OSLO[1:])
-    harbour.script(Turn(calls=[hull, oslo], thinks=True), Turn(calls=[hull]), DONE)
+    leith = (id, "tide", '{"port": "Leith"}')
+    harbour.script(Turn(calls=[hull, oslo], thinks=True), Turn(calls=[leith]), DONE)
     await harbour.run()
     assert len(harbour.ran) == len(harbour.echoed()) == 3
 

@@ -227,6 +227,13 @@ class Model:
         self._route = Route(self._target, wire, self.calling, self._pace, must_weigh)
         return self._route
 
+    def check(self) -> None:
+        """Raise the error that every request would meet, such as a missing key. Nothing is sent."""
+        kind = type(self)
+        uses_http = not self._local and (kind.send, kind.complete) == (Model.send, Model.complete)
+        if uses_http and self._route is None:
+            self._open()
+
     async def prepare(self) -> None:
         """Fetch and load the embedded model, which the first time can take minutes.
 
