@@ -144,7 +144,7 @@ async def _decide_again(then: State, log: Log) -> bool:
     waiting = (then.calls[call.id] for call in now.pending if call.id in then.calls)
     if decisions := [call.decision for call in waiting if call.decision]:
         await log.amend(lambda _: [replace(decision) for decision in decisions])
-    elif now.status == "failed" and len(now.prefixes) < len(then.prefixes):
+    elif now.status == "failed" and now.replies < then.replies:
         if not any(isinstance(step, Noted) and step.why == "resumed" for step in then.steps):
             return False
         await log.amend(going_on)
@@ -183,10 +183,10 @@ def _arguments(call: Call) -> str:
 def _other_end(then: State, now: State) -> Difference | None:
     """A run that was cancelled, interrupted or failed by its provider has no end to compare."""
     old, new = (
-        f"{state.status} after {len(state.prefixes)} replies"
+        f"{state.status} after {state.replies} replies"
         + (f": {state.ended.message}" if state.ended and state.ended.message else "")
         for state in (then, now)
     )
     comparable = then.status in ("done", "waiting") or is_final(then)
-    differs = (then.status, len(then.prefixes)) != (now.status, len(now.prefixes))
+    differs = (then.status, then.replies) != (now.status, now.replies)
     return Difference(None, "", "end", old, new) if comparable and differs else None

@@ -14,7 +14,6 @@ UNDER_WAY = "This call started, and its outcome is not known."
 
 class CallState(Struct):
     asked: ToolCall
-    place: int  # where its result stands in the run's messages
     write: Write | None = None  # what the ledger knows it by
     again: bool = False  # whether the model made it through `run_again`
     holds: tuple[Held, ...] = ()

@@ -61,14 +61,14 @@ class Drive:
         """The model's sink."""
         journal, state = self.log.journal, self.log.state
         if journal.is_followed(run := state.opened.run):
-            journal.publish(run, Draft(len(state.prefixes), len(self.said), event))
+            journal.publish(run, Draft(state.replies, len(self.said), event))
         self.said.append(event)
         if self._narrator:
             self._narrator.delta(event)
 
     @property
     def drafts(self) -> list[Draft]:
-        return [Draft(len(self.state.prefixes), n, event) for n, event in enumerate(self.said)]
+        return [Draft(self.state.replies, n, event) for n, event in enumerate(self.said)]
 
     def context(self, call: str, seconds: float) -> Context[Any]:
         run = self.state.id

@@ -29,7 +29,7 @@ def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
     if not lacking and (state.opened.direct or theirs.digest == ours.digest):
         return None
     gone = theirs.by_name.keys() - ours.by_name.keys()
-    if not state.prefixes or gone == theirs.by_name.keys():
+    if not state.replies or gone == theirs.by_name.keys():
         lacking |= gone
     if lacking:
         return Misfit(f"This process lacks the run's tools: {_listed(lacking)}.")

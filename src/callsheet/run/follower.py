@@ -57,7 +57,7 @@ class Follower:
             call = state.calls.get(draft.event.call_id)
             early, stale = call is None, bool(call and call.outcome)
         else:
-            early, stale = draft.replies > len(state.prefixes), False
+            early, stale = draft.replies > state.replies, False
         if early or self._early:
             self._early.append(draft)
         elif narrator and not stale:

@@ -16,6 +16,7 @@ from callsheet.models.pace import on_wait
 from callsheet.run import spans
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive
+from callsheet.run.history import messages_of
 from callsheet.run.intake import offer_tools, take_in
 from callsheet.run.log import Superseded
 from callsheet.run.output import judge, out_of
@@ -118,7 +119,7 @@ def next_request(drive: Drive) -> tuple[Request, str]:
     if choice not in ("auto", "none", "required"):
         wire_name = drive.toolbox.wire_name(choice, drive.caller) or ""
         choice = wire_name if wire_name in tools.by_name else "required"
-    messages, stale = past.messages + state.messages, past.stale(state, prefix)
+    messages, stale = past.messages + messages_of(state), past.stale(state, prefix)
     return Request(messages, state.instructions, tools, choice, output, stale), prefix
 
 

@@ -34,7 +34,7 @@ class Narrator:
         """Pass on a draft, unless one before it was missed: the stored reply then fills in."""
         if isinstance(draft.event, ProgressEvent):
             self._sink(draft.event)
-        elif draft.replies == len(self._state.prefixes) and draft.position in (0, self._position):
+        elif draft.replies == self._state.replies and draft.position in (0, self._position):
             if draft.position == 0:
                 self.restart()
             self._position = draft.position + 1

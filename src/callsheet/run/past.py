@@ -15,6 +15,7 @@ from callsheet.journal.base import Journal
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declarations, Message, Prompt, Reply
 from callsheet.run.call_state import CallState
+from callsheet.run.history import messages_of, with_prefixes
 from callsheet.run.state import State
 from callsheet.steps import Noted, Opened, Step
 
@@ -29,9 +30,10 @@ class Turn(NamedTuple):
 
     @property
     def chars(self) -> int:
-        replies = (message for message in self.seen.messages if isinstance(message, Reply))
+        messages = messages_of(self.seen)
+        replies = (message for message in messages if isinstance(message, Reply))
         arguments = sum(len(call.arguments) for reply in replies for call in reply.calls)
-        return arguments + sum(len(message.text) for message in self.seen.messages)
+        return arguments + sum(len(message.text) for message in messages)
 
 
 class Past:
@@ -42,7 +44,7 @@ class Past:
         self.left_out = turn - len(self.shown)
         self.messages: list[Message] = [Prompt(LEFT_OUT)] if self.left_out else []
         for one in self.shown:
-            self.messages += one.seen.messages
+            self.messages += messages_of(one.seen)
 
     @classmethod
     def of(cls, opened: Opened, ancestors: Sequence[list[Step]]) -> Self:
@@ -76,7 +78,7 @@ class Past:
         return calls[:end] + [call.view() for one in self.later for call in one.calls.values()]
 
     def wire_ids(self, state: State) -> set[str]:
-        messages = (*self.messages, *state.messages)
+        messages = (*self.messages, *messages_of(state))
         return {call.wire_id for one in messages if isinstance(one, Reply) for call in one.calls}
 
     def prefix(self, instructions: str, tools: Declarations, output: Json | None) -> str:
@@ -88,10 +90,10 @@ class Past:
         """How many messages reach up to the last reply that was made under another prefix."""
         stale, start = 0, int(self.left_out > 0)
         for one in (*(turn.seen for turn in self.shown), state):
-            for end, made in one.prefixes:
-                if made != prefix:
-                    stale = start + end
-            start += len(one.messages)
+            for _, made in with_prefixes(one):
+                start += 1
+                if made not in (None, prefix):
+                    stale = start
         return stale
 
     def updates(self, state: State) -> Iterator[Noted]:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from callsheet.calls import Call
 from callsheet.context import Caller
 from callsheet.errors import JournalError
-from callsheet.messages import Message, Prompt, Reply, ToolResult, Usage
-from callsheet.run.call_state import NOT_RUN, CallState
+from callsheet.messages import Reply, Usage
+from callsheet.run.call_state import CallState
 from callsheet.steps import (
     Decided,
     Ended,
@@ -45,8 +45,7 @@ class State:
         self.usage = Usage()
         self.instructions = opened.instructions
 
-        self.messages: list[Message] = list(opened.question)
-        self.prefixes: list[tuple[int, str]] = []  # each reply's end in `messages`, and its prefix
+        self.replies = 0
         self.text = ""  # of the last reply
         self.reply: Reply | None = None  # the last reply, until the run has moved past it
         self.choice = opened.tool_choice  # for the next reply
@@ -130,12 +129,10 @@ class State:
                 call = self.calls[step.call]
                 call.started = step
                 self._identify(call, Write(step.digest, step.address))
-                self._show(call)
             case Held():
                 call = self.calls[step.call]
                 call.holds, call.why, call.decision = (*call.holds, step), step.why, None
                 self._identify(call, step.write)
-                self._show(call)
             case Decided():
                 self.calls[step.call].decision = step
             case Late():
@@ -166,11 +163,9 @@ class State:
         self._spend(step)
         self.seconds += step.seconds
         self.rounds += bool(reply.calls) or reply.finish == "paused"
-        self.messages.append(reply)
-        self.prefixes.append((len(self.messages), step.prefix))
+        self.replies += 1
         for asked in reply.calls:
-            self.calls[asked.id] = self.open[asked.id] = CallState(asked, len(self.messages))
-            self.messages.append(ToolResult(asked.wire_id, asked.wire_name, NOT_RUN))
+            self.calls[asked.id] = self.open[asked.id] = CallState(asked)
         for id, write in step.writes.items():
             self._identify(self.calls[id], write)
         for id in step.again:
@@ -185,7 +180,6 @@ class State:
     def _result(self, step: Result) -> None:
         call = self.open.pop(step.call)
         call.result = step
-        self._show(call)
         if step.outdated:
             self.outdated[call.name] = call
         self.seconds += min(step.seconds, step.at - self.steps[-1].at)  # Parallel calls overlap.
@@ -218,8 +212,3 @@ class State:
                 assert_never(step.why)
         if step.instructions is not None:
             self.instructions = step.instructions
-        if step.text:
-            self.messages.append(Prompt(step.text))
-
-    def _show(self, call: CallState) -> None:
-        self.messages[call.place] = call.message()

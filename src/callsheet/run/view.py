@@ -15,6 +15,7 @@ from callsheet.jsonrepair import read
 from callsheet.jsontext import Json, decode_exact
 from callsheet.messages import Usage
 from callsheet.models.protocols import speaker
+from callsheet.run.history import messages_of
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past
 from callsheet.run.state import State
@@ -106,7 +107,7 @@ class Run(Generic[T]):
     @property
     def messages(self) -> list[Json]:
         """The conversation so far, as Chat Completions messages, without the instructions."""
-        messages = self._past.messages + self.state.messages
+        messages = self._past.messages + messages_of(self.state)
         wire, target = speaker("openai-chat")
         return wire.render(messages, target)
 

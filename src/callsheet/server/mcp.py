@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callsheet.context import Caller
 from callsheet.jsontext import Json, encode, encode_for_wire
-from callsheet.messages import Image, ToolCall, ToolResult
+from callsheet.messages import Image, ToolCall
 from callsheet.run import Handle, Run, Runs, spawn
 from callsheet.server import problems
 from callsheet.server.visit import Visit
@@ -133,7 +133,7 @@ class Offer:
             )
         elif outcome is None:
             text = f"{call.name} gave no result: its run ended as {state.status}."
-        images = [i for one in state.messages if isinstance(one, ToolResult) for i in one.images]
+        images = [image for one in state.calls.values() for image in one.message().images]
         content = [_text(text), *map(_image, images), *[_text(EARLIER)] * earlier]
         about = {"callsheet/run": run.id, "callsheet/outcome": outcome or state.status}
         return {"content": content, "isError": outcome != "ok", "_meta": about}
