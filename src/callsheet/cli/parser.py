@@ -18,7 +18,7 @@ class Parser(ArgumentParser):
     def setting(self, flag: str, help: str, default: object = None, **options: Any) -> None:
         variable = "CALLSHEET_" + flag[2:].upper().replace("-", "_")
         shown = "" if default is None else f"default {default}; "
-        value = os.environ.get(variable) or default
+        value = _from_environment(variable) or default
         self.add_argument(flag, default=value, help=f"{help} ({shown}{variable})", **options)
 
     def switch(self, flag: str, help: str) -> None:
@@ -31,6 +31,14 @@ class Parser(ArgumentParser):
         """These are kept in order, as pairs, since an option belongs to the source before it."""
         options: dict[str, Any] = {"dest": "sources", "type": lambda value: (flag, value)}
         self.add_argument(flag, action="append", default=[], metavar=metavar, help=help, **options)
+
+
+def _from_environment(variable: str) -> str | None:
+    """Kubernetes gives each pod `NAME_PORT=tcp://...` for every service, so also for one named
+    `callsheet` or `callsheet-metrics`. That is the service's address, and no setting of ours."""
+    value = os.environ.get(variable, "")
+    is_link = variable.endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://"))
+    return None if is_link else value
 
 
 def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -7,6 +7,7 @@ advisory locks and hears other processes' notifications.
 import os
 import re
 import socket
+import threading
 import time
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
@@ -25,6 +26,7 @@ from callsheet.journal.codec import lock_number
 from callsheet.journal.connection import Connection, Row
 from callsheet.journal.migrations import migrate
 from callsheet.journal.notices import Wire
+from callsheet.journal.poolers import check_own_session
 from callsheet.journal.sql import SqlStore
 from callsheet.journal.worker import Chore, Worker
 
@@ -161,11 +163,18 @@ class PostgresStore(SqlStore[PostgresConnection]):
 
     def _start(self) -> None:
         self._wire = Wire()
+        self._connecting = threading.Lock()
+        self._has_own_sessions = False
         self._drafts: deque[tuple[str, Draft]] = deque(maxlen=50_000)
         self._claims: dict[str, object] = {}  # the locks that this process has or asks for
         self._granted: set[str] = set()  # those that it was given; the session's thread keeps it
 
     def connect(self) -> PostgresConnection:
+        if not self._has_own_sessions:
+            with self._connecting:  # The check takes two connections, and a pool may have three.
+                if not self._has_own_sessions:
+                    check_own_session(self._options, self.name)
+                    self._has_own_sessions = True
         db = PostgresConnection(self._options)
         try:
             db.query(SETTINGS)
