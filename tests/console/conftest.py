@@ -31,7 +31,7 @@ async def context(served):
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
         yield await browser.new_context(
-            base_url=served.url, locale="en-US", reduced_motion="reduce"
+            base_url=served.relay.url, locale="en-US", reduced_motion="reduce"
         )
         await browser.close()
 
@@ -45,8 +45,10 @@ async def page(context, site):
     page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
     page.on("request", lambda request: "-key" in request.url and faults.append(request.url))
     yield page
+    for other in context.pages:
+        if other is not page:
+            await other.close()
     await page.evaluate("localStorage.clear()")
     await page.close()
     await context.clear_cookies()
-    await context.set_offline(False)
     assert not faults

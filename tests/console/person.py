@@ -1,6 +1,7 @@
 """What a person does in the console."""
 
 import pytest
+from playwright.async_api import expect
 
 in_browser = pytest.mark.asyncio(loop_scope="module")
 
@@ -22,3 +23,23 @@ def button(page, name):
 
 def link(page, name):
     return page.get_by_role("link", name=name)
+
+
+async def come_back(page):
+    """Return to the tab. It then reads everything again, so a test need not wait for its poll."""
+    await page.evaluate("dispatchEvent(new Event('focus'))")
+
+
+async def rest_on(locator):
+    """Put the pointer on a button that is ready, and give the point where it rests."""
+    await expect(locator).to_be_enabled()
+    await locator.hover()
+    box = await locator.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+async def click_when_settled(page, point):
+    """Click where the pointer rests, once no button is inactive merely for having moved."""
+    await page.wait_for_timeout(150)
+    await expect(page.locator(".steady[aria-disabled]")).to_have_count(0)
+    await page.mouse.click(*point)

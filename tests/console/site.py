@@ -14,11 +14,13 @@ from callsheet import Agent, Caller, Context, ToolError, create_app, tool
 from callsheet.events import TextEvent
 from callsheet.messages import Reply
 from callsheet.testing import Script
+from tests.console.relay import Relay
 from tests.server.harness import Client, until
 
 CALLERS = {
     "owner-key": Caller("owner", ["*"]),
     "ann-key": Caller("ann"),
+    "clerk-key": Caller("ann", ["approve"]),
     "manager-key": Caller("manager", ["approve"]),
 }
 
@@ -55,10 +57,11 @@ class Site:
     def __init__(self, journal):
         self.model, self.effects, self.gates = Halting(), [], defaultdict(Gate)
         self.agent = Agent(self.model, self._tools(), journal=journal)
-        keyed, host = create_app(self.agent, by_key), FastAPI()
+        keyed, host = create_app(self.agent, by_key, keepalive_seconds=0.5), FastAPI()
         host.mount("/in/house", create_app(self.agent, by_cookie))
         self._servers = [self._serve(keyed), self._serve(host)]
         self.url, self.host_url = (url for _, _, url in self._servers)
+        self.relay = Relay(int(self.url.rpartition(":")[2]))  # The browser comes through this.
         self.ann, self.owner = (Client(self.url, key) for key in ("ann-key", "owner-key"))
 
     def _tools(self):
@@ -79,14 +82,21 @@ class Site:
         @tool(approval=True)
         def pay(account: int, amount: Decimal, memo: str = "none") -> str:
             """Pay money to an account."""
+            if account == 0:
+                raise ConnectionResetError
             self.effects.append((account, amount))
             return "Paid."
+
+        def refund(cents: int) -> str:
+            """Pay money back, with no approval."""
+            self.effects.append(cents)
+            return "Refunded."
 
         def ship(order: int) -> str:
             """Send an order to the warehouse."""
             raise ConnectionResetError
 
-        return [look_up, pay, ship]
+        return [look_up, pay, refund, ship]
 
     @staticmethod
     def _serve(app):
@@ -108,20 +118,21 @@ class Site:
         self.script(*replies)
         return self.ann.ask(question, **body).json()
 
-    def cut_connections(self):
-        for connection in list(self._servers[0][0].server_state.connections):
-            connection.loop.call_soon_threadsafe(connection.transport.abort)
-
     def reset(self):
+        self.relay.mend()
+        self.relay.cut()
         for gate in self.gates.values():
             gate.set()
         until(lambda: not self.owner.runs(status="running"))
-        for run in self.owner.runs(limit=200):
-            self.owner.delete(f"/api/runs/{quote(run['id'])}").raise_for_status()
+        while runs := self.owner.runs(limit=200):
+            for run in runs:
+                self.owner.delete(f"/api/runs/{quote(run['id'])}").raise_for_status()
+        self.relay.seen.clear()
         for record in (self.model.replies, self.model.requests, self.effects, self.gates):
             record.clear()
 
     def stop(self):
+        self.relay.stop()
         for client in (self.ann, self.owner):
             client.close()
         for server, thread, _ in reversed(self._servers):

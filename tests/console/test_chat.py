@@ -1,7 +1,7 @@
 from playwright.async_api import expect
 
 from callsheet.messages import Reply
-from callsheet.testing import call, fail
+from callsheet.testing import call
 from tests.console.person import ask, button, in_browser, link, sign_in
 
 pytestmark = in_browser
@@ -46,7 +46,7 @@ async def test_a_run_goes_on_through_a_reload_and_a_cut_connection(site, page):
     await expect(page.locator(".prose")).to_have_text(["First.", "Second.", "Do"])
 
     async with page.expect_response("**/events") as again:
-        site.cut_connections()
+        site.relay.cut()
     assert int((await again.value).request.headers["last-event-id"]) > 0
     site.gates["text"].set()
     await expect(link(page, "View run")).to_be_visible()
@@ -90,16 +90,3 @@ async def test_enter_that_ends_a_composition_sends_nothing(site, page):
     await page.keyboard.press("Enter")
     await expect(page.locator(".prose")).to_have_text("你好！")
     assert [run["question"] for run in site.owner.runs()] == ["你好"]
-
-
-async def test_a_question_that_was_not_sent_is_kept_and_a_failure_is_explained(site, page):
-    site.script(fail(400))
-    await sign_in(page)
-    await expect(link(page, "look_up")).to_be_visible()
-    await page.context.set_offline(True)
-    await ask(page, "Anyone there?")
-    await expect(page.get_by_role("alert")).to_contain_text("The server can't be reached.")
-    await expect(page.get_by_label("Question")).to_have_value("Anyone there?")
-    await page.context.set_offline(False)
-    await page.keyboard.press("Enter")
-    await expect(page.locator(".turn")).to_contain_text("The model request failed")

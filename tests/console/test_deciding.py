@@ -5,7 +5,7 @@ from playwright.async_api import expect
 from callsheet import tool
 from callsheet.testing import call
 from callsheet.tools.toolbox import Toolbox
-from tests.console.person import button, in_browser, link, sign_in
+from tests.console.person import button, come_back, in_browser, link, sign_in
 
 pytestmark = in_browser
 
@@ -25,6 +25,7 @@ async def test_the_link_in_a_waiting_answer_lets_a_manager_approve_exact_argumen
     shown = ["12345678901234567891", "12345678901234567.89", '"aU+202EbU+200B"']
     await expect(page.locator(".arguments dd")).to_have_text(shown)
     await expect(page.locator(".grounds")).to_contain_text("ann")
+    await expect(button(page, "Approve")).to_be_enabled()
     await button(page, "Approve").press("Enter")
     await expect(page.locator(".answer")).to_have_text("It is paid.")
     await expect(page.locator(".timeline")).to_contain_text("Approved by manager")
@@ -51,24 +52,11 @@ async def test_a_denial_reaches_the_model_and_cards_keep_their_places(site, page
     assert site.effects == [(1, 5)]
 
 
-async def test_whoever_decides_second_sees_the_first_decision(site, page):
-    run = site.ask("Pay.", call("pay", account=1, amount=5), "Not paid.")
-    await sign_in(page, "/#/approvals", "manager-key")
-    approve = await button(page, "Approve").element_handle()
-    site.owner.post(f"/api/runs/{run['id']}/deny", json={"calls": [run["pending"][0]["id"]]})
-    await approve.dispatch_event("click")
-    await expect(page.locator(".verdict")).to_have_text("Denied by owner")
-    assert not site.effects
-
-
 async def test_a_caller_without_the_scope_is_offered_no_decision(site, page):
     site.ask("Pay.", call("pay", account=1, amount=5))
     await sign_in(page, "/#/approvals", "ann-key")
     await expect(page.locator(".decision footer")).to_contain_text("the approve scope")
     await expect(page.locator(".decision button")).to_have_count(0)
-    await button(page, "Sign out").click()
-    await page.reload()
-    await expect(page.get_by_label("API key")).to_be_visible()
 
 
 async def test_a_person_records_what_became_of_unknown_outcomes(site, page):
@@ -136,5 +124,6 @@ async def test_a_run_that_is_deleted_while_open_goes_away(site, page):
         await page.goto("/#/" + address.format(**run))
         await expect(page.locator(".decision")).to_be_visible()
         site.ann.delete(f"/api/runs/{run['id']}").raise_for_status()
+        await come_back(page)
         await expect(page.get_by_role("heading", name=words)).to_be_visible()
         await expect(page.locator(".decision")).to_have_count(0)

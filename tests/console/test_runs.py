@@ -20,7 +20,7 @@ async def test_the_timeline_follows_a_run_and_shows_what_went_wrong(site, page):
     await sign_in(page, f"/#/runs/{run['id']}")
     await expect(page.locator(".step.inner")).to_have_count(3)
     site.gates["both"].set()
-    await expect(page.locator(".notice")).to_contain_text("The model request failed")
+    await expect(page.locator(".notice")).to_contain_text("The provider rejected the request")
     await expect(page.get_by_text("Retries: 1")).to_be_visible()
     await expect(page.get_by_text('"txt" is not a known key')).to_be_visible()
 
@@ -60,7 +60,7 @@ async def test_runs_are_filtered_paged_and_deleted(site, page):
     await expect(page.locator(".crumbs code")).to_have_text("订单/50?")
     page.once("dialog", lambda dialog: dialog.accept())
     await button(page, "Delete").click()
-    await expect(rows.nth(1)).to_have_text("Question 49")
+    await expect(rows.first).to_have_text("Question 49")
     await page.go_back()
     await expect(page.get_by_role("heading", name="Not found")).to_be_visible()
 

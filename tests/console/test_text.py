@@ -54,7 +54,7 @@ async def test_markup_stays_text_and_an_image_fetches_nothing(site, page, elsewh
     await page.goto("/#/runs")
     await expect(page.locator("a.run-row")).to_contain_text("<img src=")
     assert await is_inert()
-    assert all(one.startswith(f"{site.url}/") for one in requested)
+    assert all(one.startswith(f"{site.relay.url}/") for one in requested)
     assert not select.select([elsewhere], [], [], 0)[0], "Something connected."
 
 

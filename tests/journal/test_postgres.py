@@ -13,7 +13,7 @@ import pytest
 
 from callsheet.errors import JournalError, UsageError
 from callsheet.events import ProgressEvent, ReasoningEvent, ResetEvent, TextEvent
-from callsheet.journal import reading, worker
+from callsheet.journal import reading, threads, worker
 from callsheet.journal.base import Draft
 from callsheet.journal.stores import open_store
 from callsheet.steps import Ended
@@ -200,6 +200,9 @@ async def test_no_list_walks_past_the_other_runs_before_there_are_statistics(sto
         for values in itertools.product(*choices):
             filters = dict(zip(("status", "caller", "thread", "unknown"), values, strict=True))
             yield filters, str(reading.newest(spy, "id", 50, **filters))
+        for caller in (None, "ann"):
+            yield caller, str(reading.newest(spy, "id", 50, caller=caller, for_person=True))
+        yield "threads", str(threads.rows(spy, "ann", reading.LAST, 50))
 
     for filters, plan in await store.reader.do(lambda db: list(plans(db))):
         visited = re.findall(r"(?:actual time=\S+ rows=|Removed by Filter: )(\d+)", plan)

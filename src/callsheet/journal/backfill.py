@@ -1,4 +1,4 @@
-"""Migration 3's second half: puts the runs that a journal already holds into the ledger."""
+"""Migration 3's second half: fills the ledger and the new columns for the runs a journal holds."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -41,6 +41,12 @@ def fill_ledger(db: Connection) -> None:
         with_writes.update(conversations[seq] for seq in _writers(db, page[0][0], page[-1][0]))
     for conversation in with_writes:
         _fill(db, conversation, members[conversation])
+
+
+def mark_waiting(db: Connection) -> None:
+    rows = db.query("SELECT seq, tally FROM callsheet_runs WHERE status = 'waiting'")
+    for_person = [(seq,) for seq, tally in rows if not decode(tally, Tally).for_client]
+    db.each("UPDATE callsheet_runs SET for_person = 1 WHERE seq = ?", for_person)
 
 
 def _pages(db: Connection) -> Iterator[list[Row]]:

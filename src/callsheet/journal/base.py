@@ -67,6 +67,16 @@ class Summary(Struct, frozen=True):
         yield from to_builtins(self).items()  # As for `Run`.
 
 
+class Thread(Struct, frozen=True):
+    """A thread's line in a list."""
+
+    thread: str
+    question: str  # the start of its first turn's prompt
+    status: Status  # `running` or `waiting` if any turn is, and otherwise that of its last turn
+    updated: float  # of its last turn
+    cursor: str
+
+
 class ToolStats(Struct, frozen=True):
     name: str
     calls: int
@@ -179,10 +189,20 @@ class Store(Journal):
         caller: str | None = None,
         thread: str | None = None,
         unknown: bool = False,
+        for_person: bool = False,
         before: str | None = None,
         limit: int = 50,
     ) -> list[Summary]:
-        """A page of runs, newest first. A filter that is None or false is not applied."""
+        """A page of runs, newest first. A filter that is None or false is not applied.
+
+        `for_person` passes the runs that wait, but not for a client's own tool.
+        """
+
+    @abstractmethod
+    async def threads(
+        self, caller: str, *, before: str | None = None, limit: int = 50
+    ) -> list[Thread]:
+        """A page of a caller's threads, the one with the newest turn first."""
 
     @abstractmethod
     async def marked(self, mark: str, limit: int) -> list[Summary]:

@@ -48,6 +48,12 @@ MIGRATIONS = {
     ALTER TABLE callsheet_runs ADD COLUMN conversation BIGINT;
     ALTER TABLE callsheet_runs ADD COLUMN asked BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE callsheet_runs ADD COLUMN unheard BIGINT NOT NULL DEFAULT 0;
+    ALTER TABLE callsheet_runs ADD COLUMN for_person INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX callsheet_by_person ON callsheet_runs (seq) WHERE for_person = 1;
+    CREATE INDEX callsheet_by_caller_person ON callsheet_runs (caller, seq)
+        WHERE caller IS NOT NULL AND for_person = 1;
+    CREATE INDEX callsheet_by_caller_threaded ON callsheet_runs (caller, seq)
+        WHERE caller IS NOT NULL AND thread IS NOT NULL;
     CREATE INDEX callsheet_by_conversation ON callsheet_runs (conversation, turn)
         WHERE conversation IS NOT NULL;
     CREATE TABLE callsheet_writes (
@@ -91,6 +97,7 @@ def migrate(db: Connection, name: str) -> None:
                 db.query(statement)
             db.query("INSERT INTO callsheet_migrations VALUES (?)", number)
         if 0 < found < 3:
-            from callsheet.journal.backfill import fill_ledger
+            from callsheet.journal.backfill import fill_ledger, mark_waiting
 
             fill_ledger(db)
+            mark_waiting(db)

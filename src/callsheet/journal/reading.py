@@ -109,6 +109,7 @@ def newest(
     thread: str | None = None,
     status: str | None = None,
     unknown: bool = False,
+    for_person: bool = False,
     idle_since: float | None = None,
 ) -> list[Row]:
     """Columns of the newest runs that pass every filter."""
@@ -116,7 +117,13 @@ def newest(
         raise UsageError(f"An id, a caller or a thread is text, not {wrong[0]!r:.60}.")
     # SQLite keeps no statistics and Postgres's come late, so each is led to the filter that passes
     # the fewest runs: one by a hint, and the other by an expression that no index has.
-    rarest = "_thread" if thread is not None else "_unknown" if unknown else status and "_status"
+    indexes = {
+        "_thread": thread is not None,
+        "_unknown": unknown,
+        "_person": for_person,
+        "_status": status is not None,
+    }
+    rarest = next((name for name, applies in indexes.items() if applies), "")
     tests = {
         "seq < ?": below,
         "id = ?": encode_name(id),
@@ -127,7 +134,8 @@ def newest(
     }
     tests = {test: value for test, value in tests.items() if value is not None}
     where = " AND ".join([*tests, "unknown > 0" if unknown else "status || '' <> 'forgotten'"])
-    index = ("" if caller is None else "_caller") + (rarest or "")
+    where += " AND for_person = 1" if for_person else ""
+    index = ("" if caller is None else "_caller") + rarest
     hint = db.by_index.format(f"callsheet_by{index}") if index and id is None else ""
     return db.query(
         f"SELECT {columns} FROM callsheet_runs {hint} WHERE {where} ORDER BY seq DESC LIMIT ?",

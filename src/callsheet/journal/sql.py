@@ -13,8 +13,8 @@ from typing import Any, Generic, get_args
 from weakref import WeakSet
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import forgetting, reading, writes, writing
-from callsheet.journal.base import LastCall, Store, Summary, ToolStats
+from callsheet.journal import forgetting, reading, threads, writes, writing
+from callsheet.journal.base import LastCall, Store, Summary, Thread, ToolStats
 from callsheet.journal.ledger import Standing
 from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
 from callsheet.steps import Status, Step, Write
@@ -131,6 +131,7 @@ class SqlStore(Store, Generic[C]):
         caller: str | None = None,
         thread: str | None = None,
         unknown: bool = False,
+        for_person: bool = False,
         before: str | None = None,
         limit: int = 50,
     ) -> list[Summary]:
@@ -145,8 +146,15 @@ class SqlStore(Store, Generic[C]):
             caller=caller,
             thread=thread,
             unknown=unknown,
+            for_person=for_person,
         )
         return await self._ask(lambda db: [reading.summary(row) for row in page(db)])
+
+    async def threads(
+        self, caller: str, *, before: str | None = None, limit: int = 50
+    ) -> list[Thread]:
+        page = partial(threads.rows, caller=caller, below=reading.position(before), limit=limit)
+        return await self._ask(lambda db: [threads.line(row) for row in page(db)])
 
     async def marked(self, mark: str, limit: int) -> list[Summary]:
         return await self._ask(lambda db: reading.marked(db, mark, limit))

@@ -103,6 +103,11 @@ class RunRow(Struct):
     status: Status
     tally: Tally
 
+    @property
+    def standing(self) -> tuple[Status, int]:
+        """The columns `status` and `for_person`."""
+        return self.status, int(self.status == "waiting" and not self.tally.for_client)
+
 
 def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     """Within a transaction, add each one's steps, or give the reason why not."""
@@ -121,7 +126,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         if _posts(one, row) and not _post(db, one, row):
             refusals.append(Stale("The conversation's ledger has changed since it was read."))
             continue
-        before, tally = row.status, row.tally
+        before, tally = row.standing, row.tally
         for step, body in zip(one.steps, one.bodies, strict=True):
             row.status = status_after(step, row.status)
             tally.add(step)
@@ -129,8 +134,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         row.steps = step.n + 1  # The group may hold more for this run.
         counts = len(tally.unchecked), int(tally.notable)
         tallies.append((row.steps, step.at, *counts, encode(tally), row.seq))
-        if row.status != before:  # Apart, since setting a column rewrites its indexes.
-            statuses.append((row.status, row.seq))
+        if row.standing != before:  # Apart, since setting a column rewrites its indexes.
+            statuses.append((*row.standing, row.seq))
         refusals.append(None)
     db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
     db.each(
@@ -138,7 +143,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         " WHERE seq = ?",
         tallies,
     )
-    db.each("UPDATE callsheet_runs SET status = ? WHERE seq = ?", statuses)
+    db.each("UPDATE callsheet_runs SET status = ?, for_person = ? WHERE seq = ?", statuses)
     unopened = [(row.seq,) for row in rows.values() if not row.steps]
     db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
     return refusals

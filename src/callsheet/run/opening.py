@@ -24,7 +24,7 @@ from callsheet.run.past import Past
 from callsheet.run.question import Question, read_question
 from callsheet.run.state import State
 from callsheet.run.view import Run
-from callsheet.steps import Opened, Step
+from callsheet.steps import Ended, Opened, Step
 from callsheet.tools.functions import is_async
 from callsheet.tools.threads import call_anywhere
 
@@ -46,10 +46,14 @@ async def start(
     client_tools: Sequence[Declaration] = (),
     streamed: bool = False,
     events: bool = False,
+    resume: bool = True,
+    cancelled: bool = False,
 ) -> Handle:
     """Open a run, or join the one with that id. On return its first step is stored.
 
     `streamed` has the model stream, for watchers. `events` also keeps them for the `Handle`.
+    Without `resume`, joining a run that failed or was cancelled leaves it so. With `cancelled`, the
+    run is stopped before it begins, or is cancelled if it has begun.
     """
     check_options(after, thread, id, caller)
     if runs.model is None:
@@ -76,7 +80,9 @@ async def start(
     )
     _sign(runs, opened, caller)
     since = 0 if events else None
-    join = partial(_join, runs, opened, system, output, deps, since)
+    join = partial(_join, runs, opened, system, output, deps, since, resume)
+    if cancelled:
+        join = partial(runs.cancel, opened.run)
     if id is not None and await runs.store.read(id):
         return await join()
     instructions = await _instructions(runs, Context(setup.deps, caller, opened.run))
@@ -85,6 +91,8 @@ async def start(
     while True:
         journal, past = await placement.find()
         log = Log(journal, State([opened]), 0, runs.observers)
+        if cancelled:
+            log.add(Ended("cancelled"))
         if handle := await runs.open(log, past, setup, since):
             return handle
         if await journal.read(opened.run):
@@ -138,7 +146,13 @@ def _joined(instructions: str, system: str) -> str:
 
 
 async def _join(
-    runs: "Runs", wanted: Opened, system: str, output: Any, deps: Any, since: int | None
+    runs: "Runs",
+    wanted: Opened,
+    system: str,
+    output: Any,
+    deps: Any,
+    since: int | None,
+    resume: bool,
 ) -> Handle:
     log, past = await runs.load(wanted.run)
     opened = log.state.opened
@@ -150,6 +164,8 @@ async def _join(
     setup = await runs.setup_for(opened, output, deps, wanted.streamed)
 
     def steps(state: State) -> list[Step]:
+        if not resume:
+            return []
         if state.status == "failed" and isinstance(runs.instructions, str):
             today = _joined(runs.instructions, system)
             if runs.instructions and today != state.instructions:  # They may be the mend.

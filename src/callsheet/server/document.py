@@ -8,7 +8,7 @@ import msgspec
 
 from callsheet.jsontext import Json
 from callsheet.server.native import OPERATIONS, Operation, watch_run
-from callsheet.server.shapes import Failure, Run
+from callsheet.server.shapes import Delivery, Failure, Run
 
 EVENT = {
     "type": "object",
@@ -16,7 +16,8 @@ EVENT = {
 }
 EVENTS = {"text/event-stream": {"schema": EVENT}}
 TEXT: Json = {"schema": {"type": "string"}}
-HEADERS = {"ask": "Idempotency-Key", "watch_run": "Last-Event-ID"}
+HEADERS = dict.fromkeys(("ask", "name_run", "withdraw"), "Idempotency-Key")
+HEADERS["watch_run"] = "Last-Event-ID"
 
 
 @cache
@@ -66,8 +67,9 @@ def _operation(one: Operation, json: dict[Any, Json], schemas: Json) -> Json:
         parameters += ({"name": key, "in": "query", "schema": fields[key]} for key in fields)
     elif one.takes:
         described["requestBody"] = {"required": True, "content": json[one.takes]}
-        responses["202"] = {"description": "The run waits or goes on.", "content": json[Run]}
-        content = json[Run] | EVENTS
+        if issubclass(one.takes, Delivery):
+            responses["202"] = {"description": "The run waits or goes on.", "content": json[Run]}
+            content = json[Run] | EVENTS
     success: Json = {"description": "Success."}
     responses |= {"200": success | {"content": content}} if content else {"204": success}
     return described | {"responses": responses}

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp
 
 from callsheet import exports
 from callsheet.events import CallEvent, EndEvent, ResultEvent
+from callsheet.journal.base import Summary, Thread
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
 from callsheet.run import Decisions, Handle, Run
@@ -23,6 +24,7 @@ from callsheet.server.visit import Handler, Visit, reply
 from callsheet.steps import Noted, Opened, Replied, Step
 
 T = TypeVar("T")
+Line = TypeVar("Line", Summary, Thread)
 
 
 async def ask(visit: Visit) -> ASGIApp:
@@ -38,10 +40,26 @@ async def ask(visit: Visit) -> ASGIApp:
             tool_choice=body.tool_choice,
             streamed=bool(body.background),
             events=bool(body.stream),
+            resume=body.resume is not False,
         ),
         tied=not body.background,
     )
     return await _deliver(visit, handle, body)
+
+
+async def name_run(visit: Visit) -> ASGIApp:
+    """Give the id of the run that an Idempotency-Key names, whether or not it has begun."""
+    return reply(shapes.RunId(_keyed_id(visit)))
+
+
+async def withdraw(visit: Visit) -> ASGIApp:
+    """Cancel the run that an Idempotency-Key names, even if its request is yet to arrive."""
+    body, id = await visit.read(shapes.Withdraw), _keyed_id(visit)
+    visit.note["run"] = id
+    # It waits neither for the pool nor for a thread, since the request may be waiting there.
+    runner = visit.service.runner
+    handle = await runner.start(body.question, id=id, caller=visit.caller, cancelled=True)
+    return reply(visit.describe(await visit.stopped(handle)))
 
 
 async def approve(visit: Visit) -> ASGIApp:
@@ -74,8 +92,14 @@ async def list_runs(visit: Visit) -> ASGIApp:
             raise forbidden("Listing another caller's runs", "admin")
         query.caller = caller.id
     found = await visit.service.runner.store.runs(**asdict(replace(query, limit=query.limit + 1)))
-    page = found[: query.limit]
-    return reply(shapes.Runs(page, page[-1].cursor if len(found) > len(page) else None))
+    return reply(shapes.Runs(*_page(found, query.limit)))
+
+
+async def list_threads(visit: Visit) -> ASGIApp:
+    """List the caller's own threads, the one with the newest turn first."""
+    query, store = _query(visit, shapes.PageQuery), visit.service.runner.store
+    found = await store.threads(visit.caller.id, before=query.before, limit=query.limit + 1)
+    return reply(shapes.Threads(*_page(found, query.limit)))
 
 
 async def read_run(visit: Visit) -> ASGIApp:
@@ -164,7 +188,8 @@ async def me(visit: Visit) -> ASGIApp:
     service, caller = visit.service, visit.caller
     model, rate = service.runner.model, service.rate_of(caller)
     name = model.name if model else None
-    return reply(shapes.Me(caller.id, sorted(caller.scopes), rate, service.name, name))
+    keepalive = service.settings.keepalive_seconds
+    return reply(shapes.Me(caller.id, sorted(caller.scopes), rate, service.name, name, keepalive))
 
 
 class Operation(NamedTuple):
@@ -178,8 +203,11 @@ class Operation(NamedTuple):
 RUN = "/api/runs/{id:path}"  # A program may give its runs ids with slashes, so this one comes last.
 OPERATIONS = [
     Operation("POST", "/api/agent", ask, Ask, shapes.Run),
+    Operation("GET", "/api/agent/id", name_run, None, shapes.RunId),
+    Operation("POST", "/api/agent/cancel", withdraw, shapes.Withdraw, shapes.Run),
     Operation("GET", "/api/me", me, None, shapes.Me),
     Operation("GET", "/api/tools", list_tools, None, shapes.Tools),
+    Operation("GET", "/api/threads", list_threads, shapes.PageQuery, shapes.Threads),
     Operation("GET", "/api/runs", list_runs, RunsQuery, shapes.Runs),
     Operation("GET", f"{RUN}/events", watch_run, EventsQuery),
     Operation("GET", f"{RUN}/export", export_run, None, exports.Export),
@@ -195,6 +223,17 @@ OPERATIONS = [
 def _query(visit: Visit, shape: type[T]) -> T:
     given = {name: value for name, value in visit.request.query_params.items() if value}
     return fitted("query", given, shape, strict=False)
+
+
+def _page(found: list[Line], limit: int) -> tuple[list[Line], str | None]:
+    """A page and the cursor of the next one, from a reading that asked for one line more."""
+    return found[:limit], found[limit - 1].cursor if len(found) > limit else None
+
+
+def _keyed_id(visit: Visit) -> str:
+    if id := visit.keyed_id():
+        return id
+    raise invalid("Send the `Idempotency-Key` header of the request that you mean.")
 
 
 async def _find(visit: Visit, deed: str = "") -> Run[Any]:

@@ -22,11 +22,12 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from callsheet.agent import Agent
-from callsheet.errors import UsageError
+from callsheet.errors import ModelError, UsageError
 from callsheet.server import telemetry
 from callsheet.server.app import App, create_app
 from callsheet.server.keys import OWN_KEY_FILE, Keys, Where, own_key
 from callsheet.server.logs import log_to_stderr
+from callsheet.server.problems import log
 from callsheet.server.service import Service, default_journal
 from callsheet.server.settings import Options, Settings
 
@@ -73,6 +74,7 @@ def serve(
             timeout_worker_healthcheck=30,
         )
         _announce(listener, made_key)
+        _warn_of_keys(agent, made_key)
         if workers > 1:
             _run_many(config, listener)
         else:
@@ -190,6 +192,22 @@ def _announce(listener: socket.socket, made_key: str | None) -> None:
     print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
     if made_key:
         print(f"Key: {made_key}  (kept in {OWN_KEY_FILE})", flush=True)
+
+
+def _warn_of_keys(agent: Agent[Any], made_key: str | None) -> None:
+    """Neither stops the server: a fallback may answer, and stored runs can still be read."""
+    if not made_key and OWN_KEY_FILE.exists() and not os.environ.get("CALLSHEET_API_KEY"):
+        log.warning(
+            "The key in %s is no longer accepted, since there are named keys. To keep it, set "
+            "CALLSHEET_API_KEY to it. Delete the file to end this warning.",
+            OWN_KEY_FILE,
+        )
+    model = agent.runner.model
+    for one in (model, *model.fallback) if model else ():
+        try:
+            one.check()
+        except (ModelError, UsageError) as error:
+            log.warning("Every request to the model %s will fail. %s", one.name, error)
 
 
 def _run_one(config: uvicorn.Config, listener: socket.socket) -> None:

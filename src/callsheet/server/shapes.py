@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from callsheet.calls import Call
-from callsheet.journal.base import Summary, ToolStats
+from callsheet.journal.base import Summary, Thread, ToolStats
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration, Usage
 from callsheet.steps import Status, Step
@@ -24,6 +24,11 @@ class Ask(Delivery, kw_only=True):
     thread: Annotated[Name | None, Meta(description="Your name for the conversation.")] = None
     schema: Annotated[Json | None, Meta(description="A JSON Schema for the answer.")] = None
     tool_choice: Annotated[Name | None, Meta(description="auto, none, required or a tool.")] = None
+    resume: Annotated[bool | None, Meta(description="False: a retry revives no run.")] = None
+
+
+class Withdraw(Struct, forbid_unknown_fields=True):
+    question: Annotated[str | list[Json], Meta(description="As in the request that is cancelled.")]
 
 
 class Approve(Delivery, kw_only=True):
@@ -48,13 +53,17 @@ class Resume(Delivery, kw_only=True):
     not_happened: Findings = None
 
 
-class RunsQuery(Struct, forbid_unknown_fields=True):
+class PageQuery(Struct, forbid_unknown_fields=True):
+    before: Annotated[Name | None, Meta(description="The `next` of the page before.")] = None
+    limit: Annotated[int, Meta(ge=1, le=200)] = 50
+
+
+class RunsQuery(PageQuery):
     status: Status | None = None
     thread: Name | None = None
     caller: Name | None = None
     unknown: Annotated[bool, Meta(description="Only runs with an unchecked unknown call.")] = False
-    before: Annotated[Name | None, Meta(description="The `next` of the page before.")] = None
-    limit: Annotated[int, Meta(ge=1, le=200)] = 50
+    for_person: Annotated[bool, Meta(description="Only runs that wait for a person.")] = False
 
 
 class EventsQuery(Struct, forbid_unknown_fields=True):
@@ -105,6 +114,15 @@ class Runs(Struct):
     next: str | None
 
 
+class Threads(Struct):
+    threads: list[Thread]
+    next: str | None
+
+
+class RunId(Struct):
+    run_id: str
+
+
 class ToolInfo(Struct):
     name: str
     description: str
@@ -127,3 +145,4 @@ class Me(Struct):
     rate: float | None
     agent: str
     model: str | None
+    keepalive_seconds: float

@@ -46,10 +46,17 @@ async def _send(request: Request) -> Response:
 @cache
 def _files() -> dict[str, tuple[bytes, str, str]]:
     """Every file by its name, so that a request never names a path on disk."""
-    folder, files = Path(__file__).parent, {}
-    for path in folder.rglob("*"):
-        if path.suffix in TYPES:
-            content = path.read_bytes()
-            etag = f'"{hashlib.sha256(content).hexdigest()[:16]}"'
-            files[path.relative_to(folder).as_posix()] = content, TYPES[path.suffix], etag
-    return files
+    folder = Path(__file__).parent
+    paths = sorted(path for path in folder.rglob("*") if path.suffix in TYPES)
+    contents = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    # Without these, a browser learns of each module only from the one that imports it.
+    preloads = "".join(
+        f'<link rel="modulepreload" href="console/{name}">'
+        for name in contents
+        if name.endswith(".js")
+    )
+    contents["index.html"] = contents["index.html"].replace(b"<!-- preloads -->", preloads.encode())
+    return {
+        name: (content, TYPES[Path(name).suffix], f'"{hashlib.sha256(content).hexdigest()[:16]}"')
+        for name, content in contents.items()
+    }

@@ -1,63 +1,111 @@
 // Requests to the public API, relative to the page. Without a key, a host's cookies may do.
+// A connection that stays silent counts as lost, so no request waits for ever.
 
-import { parse } from "./json.js";
+import { parse, stringify } from "./json.js";
 import { t } from "./language.js";
-import { recall } from "./saved.js";
+import { tab } from "./saved.js";
+import { refuse, session } from "./session.js";
+import { redraw } from "./view.js";
 
-/** `status` is 0 if the server was not reached. */
+/** `status` is 0 if no whole answer came. `type` and `run` are from the server's own error. */
 export class ApiError extends Error {
-  constructor(status, message) {
-    super(message);
-    this.status = status;
+  constructor(status, { message, type, run_id: run } = {}) {
+    super(
+      message ??
+        (status
+          ? t("The server answered {status}.", { status })
+          : t("The server can't be reached.")),
+    );
+    Object.assign(this, { status, type, run });
+  }
+
+  /** Whether the same request may succeed later. A proxy's word on that counts only for size. */
+  get passing() {
+    if (!this.type) return this.status !== 413;
+    return [401, 408, 429].includes(this.status) || this.status >= 500;
   }
 }
 
-/** Tells `unauthorized` when the server refuses the key, and `moved` when a run was decided or stopped. */
-export const news = new EventTarget();
+export const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, seconds * 1000));
 
-export async function request(path, { body, headers = {}, ...options } = {}) {
-  const key = recall("key");
-  if (key) headers = { ...headers, Authorization: `Bearer ${key}` };
-  if (body) {
-    headers = { ...headers, "Content-Type": "application/json" };
-    options = { ...options, method: "POST", body: JSON.stringify(body) };
+let clockAhead = 0; // of this device, in seconds
+
+/** The time on the server's clock, which is the one that steps are stamped with. */
+export const now = () => Date.now() / 1000 - clockAhead;
+
+/** Yield a response's text as it comes. `patience` is how many seconds of silence it allows. */
+async function* receive(path, { signal, patience = 15, ...options } = {}) {
+  const connection = new AbortController();
+  let watchdog;
+  const heard = () => {
+    clearTimeout(watchdog);
+    watchdog = setTimeout(() => connection.abort(), patience * 1000);
+  };
+  try {
+    heard();
+    const response = await send(path, options, [connection.signal, signal ?? []].flat());
+    const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+    for (let part; reader && !(part = await reader.read()).done; heard()) yield part.value;
+  } catch (error) {
+    throw error instanceof ApiError ? error : new ApiError(0);
+  } finally {
+    clearTimeout(watchdog);
+    connection.abort();
   }
-  const response = await fetch(`api/${path}`, { ...options, headers, cache: "no-store" }).catch(
-    (error) => {
-      throw options.signal?.aborted ? error : new ApiError(0, t("The server can't be reached."));
+}
+
+async function send(path, { body, method = body ? "POST" : "GET", headers }, signals) {
+  if (session.leaving) throw new ApiError(0);
+  const key = tab.get("key");
+  const response = await fetch(`api/${path}`, {
+    method,
+    body: body && stringify(body),
+    headers: {
+      ...headers,
+      ...(key && { Authorization: `Bearer ${key}` }),
+      ...(body && { "Content-Type": "application/json" }),
     },
-  );
+    cache: "no-store",
+    signal: AbortSignal.any(signals),
+  });
+  // The Date header is whole seconds, and may be a second old, so a small difference means nothing.
+  const ahead = (Date.now() - Date.parse(response.headers.get("date"))) / 1000;
+  clockAhead = Math.abs(ahead) > 5 ? ahead : 0;
+  // A page in place of an answer comes from something on the way, such as a hotel's sign-in.
+  if (response.ok && response.headers.get("content-type")?.includes("html")) throw new ApiError(0);
   if (response.ok) return response;
-  if (response.status === 401) news.dispatchEvent(new Event("unauthorized"));
+  if (response.status === 401 && key === tab.get("key") && !session.refused) {
+    refuse();
+    redraw();
+  }
   const told = await response.json().catch(() => null); // A proxy's error is not JSON.
-  const message =
-    told?.error?.message ?? t("The server answered {status}.", { status: response.status });
-  throw new ApiError(response.status, message);
+  throw new ApiError(response.status, told?.error ?? {});
 }
 
-export const read = async (path, options) => parse(await (await request(path, options)).text());
+export async function readText(path, options) {
+  let text = "";
+  for await (const part of receive(path, options)) text += part;
+  return text;
+}
+
+export const read = async (path, options) => parse(await readText(path, options));
+
+/** Yield a stream's server-sent events, each with its `id` as `n`. EventSource can't send a key. */
+export async function* readEvents(path, options) {
+  let rest = "";
+  const patience = 2 * session.me.keepalive_seconds + 0.5; // two missed keep-alives
+  for await (const part of receive(path, { patience, ...options })) {
+    const frames = (rest + part).split("\n\n");
+    rest = frames.pop();
+    for (const lines of frames.map((frame) => frame.split("\n"))) {
+      const field = (name) => lines.find((line) => line.startsWith(name))?.slice(name.length);
+      const [data, id] = [field("data: "), field("id: ")];
+      if (data) yield { ...parse(data), n: id && Number(id) };
+    }
+  }
+}
 
 export const runPath = (id) => `runs/${encodeURIComponent(id)}`;
 
-export const readRun = (id, signal) => read(runPath(id), { signal });
-
-/** Read a run again. It is undefined if it has been deleted since. */
-export const rereadRun = (id, signal) =>
-  readRun(id, signal).catch((error) => {
-    if (error.status !== 404) throw error;
-  });
-
-export const listRuns = (filters, signal) => read(`runs?${query(filters)}`, { signal });
-
-/** Continue a run, with or without decisions. It goes on whatever becomes of this page. */
-export const resume = (id, decisions) =>
-  request(`${runPath(id)}/resume`, { body: { ...decisions, background: true } });
-
-export const cancel = (id) => request(`${runPath(id)}/cancel`, { body: {} });
-
 export const query = (values) =>
-  new URLSearchParams(Object.entries(values).filter(([, value]) => value));
-
-export const may = (me, scope) => me.scopes.includes(scope) || me.scopes.includes("*");
-
-export const commands = (me, run) => run.caller === me.id || may(me, "admin");
+  new URLSearchParams(Object.entries(values).filter(([, value]) => value)).toString();

@@ -1,81 +1,78 @@
-// A call and its run, as the chat and the timeline both tell them.
+// What a run's steps say about it and its calls. Nothing here draws or sends.
 
-import { commands, resume } from "./api.js";
-import { h, icon } from "./dom.js";
-import { block, reveal, verbatim } from "./exact.js";
 import { stringify } from "./json.js";
-import { t } from "./language.js";
-import { markdown } from "./markdown.js";
-import { button, labelled, notice, tag } from "./widgets.js";
 
-export const isPending = (run, call) => Boolean(pendingOf(run, call));
-
-/** A call that is held again waits under its id and a suffix, which a decision must name. */
-export const pendingOf = (run, call) => run.pending?.find(({ id }) => id.split("-")[0] === call.id);
-export const isUnchecked = (call) => call.outcome === "unknown" && !call.late_outcome;
 export const stepsOf = (run, kind, call) =>
   run.steps.filter((step) => step.kind === kind && step.call === call.id);
 
+export const hasEndedEarly = (run) => run.status === "failed" || run.status === "cancelled";
+
+/** Whether the run has been asked to stop, and is finishing what was under way. */
+export const isStopping = (run) =>
+  run.status === "running" &&
+  run.steps.findLast(({ kind, why }) => kind === "ended" || why === "cancel")?.kind === "noted";
+
+export const isWaiting = (run, call) =>
+  Boolean(call.held) && call.approved === null && !call.outcome && !hasEndedEarly(run);
+
+export const isUnchecked = (call) => call.outcome === "unknown" && !call.late_outcome;
+
 export function stateOf(run, call) {
   if (call.outcome) return call.late_outcome ?? call.outcome;
-  if (isPending(run, call)) return "waiting";
+  if (isWaiting(run, call)) return "waiting";
   return run.status === "running" ? "running" : "idle";
+}
+
+/**
+ * What a call leaves open for someone to settle, or null. `kind` is why it is held, or "check" for
+ * an unknown outcome. `since` is the number of the step that opened it. `id` is what a decision must
+ * name: a call that is held again gets a suffix, which the server gives only once the run waits.
+ */
+export function openingOf(run, call) {
+  if (isUnchecked(call))
+    return { kind: "check", since: stepsOf(run, "result", call).at(-1).n, why: "", id: call.id };
+  if (!isWaiting(run, call)) return null;
+  const pending = run.pending?.find(({ id }) => id.split("-")[0] === call.id);
+  const since = stepsOf(run, "held", call).at(-1).n;
+  return { kind: call.held, since, why: (pending ?? call).why, id: pending?.id ?? null };
+}
+
+/** How an opening was settled, as `{choice, by}`, or undefined if nobody settled it. */
+export function settlementOf(run, call, { kind, since }) {
+  if (kind === "check") {
+    const late = stepsOf(run, "late", call).at(-1);
+    return late && { choice: late.outcome === "ok" ? "happened" : "not_happened", by: late.by };
+  }
+  const decided = stepsOf(run, "decided", call).find(({ n }) => n > since);
+  return decided && { choice: decided.approved ? "approve" : "deny", by: decided.by };
 }
 
 /** The arguments as text. For a held call it is the very text that an approval covers. */
 export const argumentsOf = (run, call) =>
   stepsOf(run, "held", call).at(-1)?.arguments ?? stringify(call.arguments);
 
-export const learnedBy = (late) =>
-  late?.by ? t("Checked by {name}", { name: late.by }) : t("Learned later");
+/** How long the tool ran. Nobody knows that of a call that was cut off, or that never began. */
+export const secondsOf = (call) =>
+  call.began && call.outcome && call.outcome !== "unknown" ? call.seconds : null;
 
-export function callDetails(run, call) {
-  const invalid = call.outcome === "invalid";
-  const repairs = call.repairs.map((repair) => tag(repair, "busy"));
-  const images = stepsOf(run, "result", call)[0]?.images.length;
-  return h(
-    "div.call-details",
-    (invalid || repairs.length > 0) &&
-      labelled(t("As the model sent it"), verbatim(call.raw, reveal)),
-    !invalid &&
-      labelled(
-        repairs.length ? [t("Repaired"), repairs] : t("Arguments"),
-        block(argumentsOf(run, call), reveal),
-      ),
-    call.result !== null &&
-      labelled(
-        [t("What the model was told"), images > 0 && tag(t("Images: {count}", { count: images }))],
-        block(call.result),
-      ),
-    call.late !== null && labelled(learnedBy(stepsOf(run, "late", call).at(-1)), block(call.late)),
-  );
-}
-
-export const answerOf = (run) =>
-  run.steps[0].output ? block(stringify(run.answer)) : markdown(run.answer);
-
-/** Why a run has no answer, or only an early one. */
-export function endNotice(run, me, refresh) {
-  const goOn = () => resume(run.id).then(refresh);
-  const action = commands(me, run) && button(".small", [icon("play"), t("Resume")], goOn);
-  if (run.status === "failed")
-    return notice("bad", failureOf(run.error.type), run.error.message, action);
-  if (run.status === "cancelled") return notice("plain", t("The run was stopped."), null, action);
-  return (
-    run.stopped_by &&
-    notice("warn", t("The run reached its limit of {limit}.", { limit: t(run.stopped_by) }))
-  );
-}
-
-export function failureOf(kind) {
-  const titles = {
-    auth: t("The provider refused its key"),
-    provider: t("The model request failed"),
-    context: t("The conversation is too long for the model"),
-    refused: t("The model refused"),
-    timeout: t("The run took too long"),
-    limit: t("The run reached a limit"),
-    output: t("The model gave no valid answer"),
+/** The run's writes that were made, and those that may have been. */
+export function writesOf(run) {
+  const writes = run.calls.filter((call) => call.write);
+  const isDoubted = (call) => stateOf(run, call) === "unknown" || !call.outcome;
+  return {
+    made: writes.filter((call) => stateOf(run, call) === "ok"),
+    doubted: writes.filter(
+      (call) => isDoubted(call) || (!call.late && stepsOf(run, "result", call)[0].doubted),
+    ),
   };
-  return titles[kind] ?? t("Failed");
+}
+
+/** When the request to the model that was under way before step `n` began, or null if none was. */
+export function askedAt(run, n = run.steps.length) {
+  const steps = run.steps
+    .slice(0, n)
+    .filter(({ kind, why }) => kind !== "late" && why !== "cancel");
+  const calls = steps.flatMap(({ reply }) => reply?.calls ?? []);
+  const answered = steps.filter(({ kind }) => kind === "result");
+  return run.steps[0].direct || answered.length < calls.length ? null : steps.at(-1).at;
 }

@@ -85,12 +85,10 @@ export default {
   "No arguments.": "无参数。",
   "Nobody signed in": "匿名",
   "Nothing needs you": "暂无待办",
-  "Outcomes to check": "待核实",
   "Question": "问题",
   "Reason, which the model will read": "驳回理由（模型会看到）",
   "Someone with the approve scope must decide this.": "需要由拥有 approve 权限的人处理。",
   "The program that asked runs this tool itself.": "此工具由发起请求的程序自行执行。",
-  "Waiting for a decision": "待审批",
   "What to check": "核实事项",
   "What you found": "核实情况",
   "Why it waits": "等待原因",
@@ -98,10 +96,25 @@ export default {
 
   // The server's own words for why a call waits, and for limits
   "Its arguments changed after the approval.": "批准之后参数发生了变化。",
+  "The address that it goes to changed after the approval.": "批准之后目标地址发生了变化。",
   "The client runs it.": "由客户端执行。",
   "The model was unsure of this call ({confidence}).": "模型对这次调用把握不足（{confidence}）。",
   "The same call was made before, and may have taken effect.":
     "同样的调用之前执行过，可能已经生效。",
+  "The same call was made before.": "同样的调用之前执行过。",
+  "The same call was made by another turn, while this one was open.":
+    "本轮进行期间，另一轮对话执行了同样的调用。",
+  "The same call was made or begun in another turn, while this one was open.":
+    "本轮进行期间，另一轮对话执行或开始了同样的调用。",
+  "The same call was made before, and has since been found to have had no effect.":
+    "同样的调用之前执行过，后经核实并未生效。",
+  "It has begun, and may have taken effect.": "它已经开始，可能已经生效。",
+  "Its outcome is unknown: it may have taken effect.": "其结果未知，可能已经生效。",
+  "Its server reported an error, but it may have taken effect.":
+    "对方服务器报告了错误，但它可能已经生效。",
+  "A person confirmed that it took effect, so this would be a second time.":
+    "已有人核实它已生效，批准后将是第二次执行。",
+  "It took effect, so this would be a second time.": "它已经生效，批准后将是第二次执行。",
   "The tool needs approval.": "此工具需要审批。",
   "rounds": "轮数",
   "tokens": "token 用量",
@@ -175,6 +188,73 @@ export default {
   "Working time": "运行耗时",
   "after {time}": "等待了 {time}",
   "{input} in · {output} out": "输入 {input} · 输出 {output}",
+
+  // Requests that are not confirmed, or did not come about
+  "Dismiss": "关闭",
+  "Sending…": "正在发送…",
+  "Sending your decision…": "正在提交你的决定…",
+  "Stop came too late": "停止请求来晚了",
+  "Stopping…": "正在停止…",
+  "The call changed after you looked. Read it again.": "这次调用在你查看之后有了变化，请重新查看。",
+  "The run had finished.": "运行已经结束。",
+  "The run was not resumed": "未能继续运行",
+  "The run was not stopped": "未能停止运行",
+  "There is no such run. It may have been deleted.": "没有这次运行，它可能已被删除。",
+  "This could not be loaded": "加载失败",
+  "This page may be out of date.": "页面内容可能不是最新的。",
+  "This run was deleted.": "这次运行已被删除。",
+  "Waiting for the earlier turn…": "正在等待上一轮结束…",
+  "What you asked for is not confirmed yet. Keep this tab open, and it will be sent again.":
+    "你的操作尚未得到确认。请保持此标签页打开，系统会自动重试。",
+  "Your decision came too late": "你的决定来晚了",
+  "Your decision was not recorded": "你的决定未被记录",
+  "Your question was not accepted": "你的问题未被受理",
+
+  // What came of a call
+  "It did not run.": "未执行。",
+  "It is about to run.": "即将执行。",
+  "It is running.": "正在执行。",
+  "It ran, and failed.": "已执行，但失败了。",
+  "It ran.": "已执行。",
+  "It started, and its outcome is unknown.": "已开始执行，但结果未知。",
+  "It waits for a new decision.": "需要重新审批。",
+  "It was skipped, and did not run.": "已跳过，未执行。",
+  "The run then failed.": "随后运行失败了。",
+  "These writes may have been made, so check before you ask again:":
+    "以下写操作可能已经生效，再次请求前请先核实：",
+  "These writes were made, so don't ask for them again:": "以下写操作已经生效，请勿重复请求：",
+  "Why it waited": "等待原因",
+
+  // Failures, and what to do about them
+  "Check that it is running and can be reached. Then resume the run.":
+    "请确认模型服务已启动且可以连接，然后继续运行。",
+  "No reply": "没有回复",
+  "Put the question in other words.": "请换一种说法提问。",
+  "Resume it to give it more time.": "继续运行可以再给它一些时间。",
+  "Resume it to go on with a new allowance.": "继续运行会重新计算额度。",
+  "Resume it to have the model try again.": "继续运行可以让模型再试一次。",
+  "Start a new chat, or ask a shorter question.": "请新建对话，或缩短问题。",
+  "The model has no usable key": "模型没有可用的密钥",
+  "The model has said nothing for {seconds} s. You can wait, or stop the run.":
+    "模型已有 {seconds} 秒没有响应。你可以继续等待，或停止运行。",
+  "The model's server did not answer": "模型服务没有响应",
+  "The provider doesn't know this model": "模型服务商找不到这个模型",
+  "The provider is having trouble (status {status})": "模型服务商出现故障（状态码 {status}）",
+  "The provider is limiting requests": "模型服务商正在限流",
+  "The provider rejected the request (status {status})": "模型服务商拒绝了请求（状态码 {status}）",
+  "The provider's account is out of credit": "模型服务商的账户余额不足",
+  "The server's log has the reason. Ask whoever runs this server to look there.":
+    "原因记录在服务器日志中，请联系管理员查看。",
+  "Wait a little, then resume the run.": "请稍等片刻，再继续运行。",
+  "Waiting for its reply…": "正在等待回复…",
+  "Whoever runs this server must add credit. Then resume the run.":
+    "请联系管理员充值，然后继续运行。",
+  "Whoever runs this server must check the model's name and address.":
+    "请联系管理员检查模型的名称和地址。",
+  "Whoever runs this server must check the provider's API key, and what it may use.":
+    "请联系管理员检查模型服务商的 API 密钥及其权限。",
+  "Whoever runs this server must set the provider's API key. The server's log names it.":
+    "请联系管理员设置模型服务商的 API 密钥，具体名称见服务器日志。",
 
   // Tools
   "Errors": "错误率",

@@ -1,53 +1,41 @@
 // The card on which a person approves or denies a call, or says what became of an unknown one.
+// A call has one card, which stays once it is settled and then tells what came of it.
 
-import { may, news, resume } from "./api.js";
-import {
-  argumentsOf,
-  isPending,
-  isUnchecked,
-  learnedBy,
-  pendingOf,
-  stateOf,
-  stepsOf,
-} from "./calls.js";
-import { fill, fold, h, icon } from "./dom.js";
+import { argumentsOf, openingOf, stateOf, stepsOf } from "./calls.js";
 import { argumentTable, inPieces, reveal } from "./exact.js";
 import { t } from "./language.js";
-import { badge, button, isSend, runLink, when } from "./widgets.js";
+import { decide, unconfirmed, upsets } from "./outbox.js";
+import { useDraft } from "./saved.js";
+import { may } from "./session.js";
+import { Place, SteadyButton, useKept } from "./steady.js";
+import { fold, h, icon, useLayoutEffect, useRef } from "./view.js";
+import { badge, button, isSend, runLink, when, working } from "./widgets.js";
+import { sentences, verdictOf, whyOf } from "./wording.js";
 
-export const needsPerson = (run, call) => isPending(run, call) || isUnchecked(call);
+/** The ids of a run's calls that have a card: those that are open, or were while we looked. */
+export const useCarded = (run) =>
+  useKept(run?.calls.filter((call) => openingOf(run, call)).map(({ id }) => id) ?? []);
 
-/** An entry for `sync`. `refresh` is awaited after a decision, and `full` adds the question. */
-export function decisionEntry(run, call, options) {
-  const version = [stateOf(run, call), call.approved, stepsOf(run, "held", call).length].join();
-  return [`decision ${run.id} ${call.id}`, version, () => card(run, call, options)];
+/** A call's card in its place. `run` is undefined once deleted, and `full` adds its question. */
+export function placedCard(run, callId, { key = callId, full = false } = {}) {
+  const call = run?.calls.find(({ id }) => id === callId);
+  return h(Place, { key }, call ? h(Card, { run, call, full }) : deleted());
 }
 
-function card(run, call, { me, refresh, full }) {
+export const deleted = () => h("p.vacant", t("This run was deleted."));
+
+function Card({ run, call, full }) {
+  const opening = openingOf(run, call);
   const unknown = call.outcome === "unknown";
   const since = stepsOf(run, unknown ? "result" : "held", call).at(-1).at;
   const declared = run.steps[0].declarations.tools.find(({ name }) => name === call.name);
-  const earlier = isPending(run, call) && stepsOf(run, "held", call).at(-2)?.arguments;
+  const earlier = opening && !unknown && stepsOf(run, "held", call).at(-2)?.arguments;
   const changed = earlier && earlier !== argumentsOf(run, call);
-  const footer = h("footer");
-
-  async function decide(decisions) {
-    await resume(run.id, decisions);
-    const around = footer.closest("[tabindex]"); // The card is about to be replaced.
-    await refresh();
-    around?.focus({ preventScroll: true });
-    news.dispatchEvent(new Event("moved"));
-  }
-
-  if (!needsPerson(run, call)) fill(footer, h("p.verdict", verdictOf(run, call)));
-  else if (call.held === "client" && !unknown)
-    fill(footer, h("p.muted", t("The program that asked runs this tool itself.")));
-  else if (!may(me, "approve"))
-    fill(footer, h("p.muted", t("Someone with the approve scope must decide this.")));
-  else offer(footer, unknown ? checks(call) : approvals(pendingOf(run, call) ?? call), decide);
-
+  const check = t(
+    "It started, but nobody knows whether it took effect. Look in the system that it writes to.",
+  );
   return h(
-    `article.card.decision${needsPerson(run, call) ? ".open" : ""}`,
+    `article.card.decision${opening ? ".open" : ""}`,
     h(
       "header",
       h("h2", reveal(call.name)),
@@ -61,89 +49,96 @@ function card(run, call, { me, refresh, full }) {
       h("dt", t("Asked by")),
       h("dd", h("strong", reveal(run.caller ?? t("Nobody signed in"))), " · ", when(since)),
       full && run.question && [h("dt", t("Question")), h("dd.asked", inPieces(run.question))],
-      h("dt", unknown ? t("What to check") : t("Why it waits")),
-      h(
-        "dd",
-        unknown
-          ? t(
-              "It started, but nobody knows whether it took effect. Look in the system that it writes to.",
-            )
-          : whyOf(call),
-      ),
+      h("dt", unknown ? t("What to check") : opening ? t("Why it waits") : t("Why it waited")),
+      h("dd", unknown ? check : whyOf(opening ?? call)),
     ),
     changed &&
       fold(".aside", [icon("chevron-right"), t("Its arguments before")], () =>
         argumentTable(earlier),
       ),
-    footer,
+    h("footer", { tabindex: -1, "aria-live": "polite" }, footerOf(run, call, opening)),
   );
 }
 
-// A choice with `ask` takes a line of text first, and is then confirmed.
-const approvals = ({ id }) => [
-  {
-    label: t("Deny"),
-    style: "",
-    symbol: "x",
-    ask: t("Reason, which the model will read"),
-    make: (text) => ({ deny: { [id]: text } }),
-  },
-  { label: t("Approve"), style: ".primary", symbol: "check", make: () => ({ approve: [id] }) },
-];
-
-const checks = ({ id }) => [
-  {
-    label: t("It didn't happen"),
-    style: "",
-    symbol: "x",
-    ask: t("What you found"),
-    make: (text) => ({ not_happened: { [id]: text } }),
-  },
-  {
-    label: t("It happened"),
-    style: "",
-    symbol: "check",
-    ask: t("What you found"),
-    make: (text) => ({ happened: { [id]: text } }),
-  },
-];
-
-function offer(footer, choices, decide) {
-  function confirm({ label, ask, make }) {
-    const back = () => offer(footer, choices, decide).firstChild.focus();
-    const onkeydown = (event) => {
-      if (isSend(event)) send.click();
-      else if (event.key === "Escape" && !event.isComposing) back();
-    };
-    const text = h("input", { placeholder: ask, "aria-label": ask, onkeydown });
-    const send = button(".strong", label, () => decide(make(text.value.trim())));
-    fill(footer, text, button(".quiet", t("Cancel"), back), send);
-    text.focus();
-    footer.scrollIntoView({ block: "nearest" });
+function footerOf(run, call, opening) {
+  const isOurs = (intent) => intent.run === run.id && intent.call === call.id;
+  const sending = unconfirmed().find(isOurs);
+  if (!opening) {
+    const late = upsets().some((intent) => isOurs(intent) && intent.upset.why === "late");
+    return h(
+      "p.verdict",
+      sentences(late && t("Your decision came too late"), verdictOf(run, call)),
+    );
   }
-  const choose = (choice) => (choice.ask ? confirm(choice) : decide(choice.make()));
-  return fill(
-    footer,
-    choices.map((one) => button(one.style, [icon(one.symbol), one.label], () => choose(one))),
-  );
+  if (sending) return working(sending.trouble ? t("Reconnecting…") : t("Sending your decision…"));
+  if (opening.kind === "client")
+    return h("p.muted", t("The program that asked runs this tool itself."));
+  if (!may("approve")) return h("p.muted", t("Someone with the approve scope must decide this."));
+  return h(Choices, { key: opening.since, run, call, opening });
 }
 
-export function whyOf({ why }) {
-  const confidence = /\d\.\d+/.exec(why)?.[0];
-  return confidence ? t(why.replace(confidence, "{confidence}"), { confidence }) : t(why);
+// `name` is the field of `/resume` that carries the choice. One with `ask` takes a line of text first.
+function choicesFor({ kind }) {
+  if (kind === "check")
+    return [
+      { name: "not_happened", label: t("It didn't happen"), symbol: "x", ask: t("What you found") },
+      { name: "happened", label: t("It happened"), symbol: "check", ask: t("What you found") },
+    ];
+  return [
+    { name: "deny", label: t("Deny"), symbol: "x", ask: t("Reason, which the model will read") },
+    { name: "approve", label: t("Approve"), symbol: "check", style: ".primary" },
+  ];
 }
 
-export function decidedBy({ approved, by, reason, result }) {
-  const name = by ?? t("a program");
-  if (result !== null) return t("Answered by {name}", { name });
-  return (
-    (approved ? t("Approved by {name}", { name }) : t("Denied by {name}", { name })) +
-    (reason ? ` · ${reason}` : "")
-  );
-}
+function Choices({ run, call, opening }) {
+  const subject = `${run.id} ${call.id} ${opening.since}`;
+  const [chosen, choose] = useDraft(`choice ${subject}`);
+  const [text, setText] = useDraft(`note ${subject}`);
+  const field = useRef();
+  const justChosen = useRef(false);
+  useLayoutEffect(() => {
+    if (justChosen.current) field.current?.focus();
+    justChosen.current = false;
+  });
 
-function verdictOf(run, call) {
-  const [late, decided] = ["late", "decided"].map((kind) => stepsOf(run, kind, call).at(-1));
-  if (late) return `${learnedBy(late)} · ${late.text}`;
-  return decided ? decidedBy(decided) : t("The run was stopped.");
+  // The pressed button is about to go, and focus would fall back to the top of the page.
+  const keepFocus = () => document.activeElement.closest("footer")?.focus({ preventScroll: true });
+  function show(name) {
+    keepFocus();
+    justChosen.current = true;
+    choose(name);
+  }
+  function send({ name, ask }) {
+    if (!opening.id) return;
+    keepFocus();
+    const value = ask ? { [opening.id]: field.current.value.trim() } : [opening.id];
+    decide(run, call, opening, name, { [name]: value });
+    choose("");
+    setText("");
+  }
+  const steady = (key, style, action, ...content) =>
+    h(SteadyButton, { key, style, action, meaning: opening.why, off: !opening.id }, content);
+
+  const choice = choicesFor(opening).find(({ name }) => name === chosen);
+  if (!choice)
+    return choicesFor(opening).map((one) => {
+      const action = () => (one.ask ? show(one.name) : send(one));
+      return steady(one.name, one.style ?? "", action, icon(one.symbol), one.label);
+    });
+  const onKeyDown = (event) => {
+    if (isSend(event) && !event.repeat) send(choice);
+    else if (event.key === "Escape" && !event.isComposing) show("");
+  };
+  return [
+    h("input", {
+      ref: field,
+      value: text,
+      placeholder: choice.ask,
+      "aria-label": choice.ask,
+      onInput: ({ target }) => setText(target.value),
+      onKeyDown,
+    }),
+    button(".quiet", t("Cancel"), () => show("")),
+    steady("confirm", ".strong", () => send(choice), choice.label),
+  ];
 }

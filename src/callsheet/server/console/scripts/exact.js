@@ -1,8 +1,8 @@
 // Shows arguments and results exactly: every digit, and every character that would be invisible.
 
-import { h } from "./dom.js";
 import { isStructure, membersOf, tokensOf } from "./json.js";
-import { number, t } from "./language.js";
+import { language, number, t } from "./language.js";
+import { cached, h } from "./view.js";
 
 // Controls, direction marks, odd spaces, fillers and unassigned characters.
 const HIDDEN = /((?![ \n\t])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
@@ -20,8 +20,10 @@ const PIECE = new RegExp(`[^]{1,${LONG}}(?:\\s|$)|[^]{1,${LONG}}`, "gu");
 const MOST_TOKENS = 20_000; // Past this, a node for each token is too slow.
 
 /** Laying out a megabyte as one paragraph freezes the page. Only the pieces in view are laid out. */
-export const inPieces = (text, show = String) =>
-  text.length > LONG ? text.match(PIECE).map((piece) => h("span.piece", show(piece))) : show(text);
+export function inPieces(text, show = String) {
+  if (text.length <= LONG) return show(text);
+  return cached([text], () => text.match(PIECE).map((piece) => h("span.piece", show(piece))));
+}
 
 /** Valid JSON text, indented and coloured. `show` is `reveal` for arguments. */
 function indented(text, show) {
@@ -46,10 +48,14 @@ export const verbatim = (text, show = String) =>
   h("pre.code", { tabindex: 0 }, inPieces(text, show));
 
 export const block = (text, show = String) =>
-  isStructure(text) ? h("pre.code", { tabindex: 0 }, indented(text, show)) : verbatim(text, show);
+  cached([text], () =>
+    isStructure(text) ? h("pre.code", { tabindex: 0 }, indented(text, show)) : verbatim(text, show),
+  );
 
 /** One row for each argument. Text is unescaped, so that a letter reads like a letter. */
-export function argumentTable(text) {
+export const argumentTable = (text) => cached([text, language()], () => buildTable(text));
+
+function buildTable(text) {
   const rows = membersOf(text).map(([name, value]) => {
     const shown = value.startsWith('"')
       ? h("span.string", inPieces(`"${JSON.parse(value)}"`, reveal))
@@ -64,7 +70,8 @@ export function argumentTable(text) {
   return rows.length ? h("dl.arguments", rows) : h("p.muted", t("No arguments."));
 }
 
-export function argumentLine(text) {
-  const line = membersOf(text).map(([name, value]) => `${name}: ${value}`);
-  return h("span.argument-line", reveal(line.join(", ").slice(0, 200)));
-}
+export const argumentLine = (text) =>
+  cached([text], () => {
+    const line = membersOf(text).map(([name, value]) => `${name}: ${value}`);
+    return h("span.argument-line", reveal(line.join(", ").slice(0, 200)));
+  });

@@ -1,10 +1,10 @@
 // Words, numbers and times in the reader's language. The English text is its own key.
 
 import chinese from "./chinese.js";
-import { recall } from "./saved.js";
+import { device } from "./saved.js";
 
 export const language = () =>
-  recall("language") ?? (navigator.language.startsWith("zh") ? "zh-CN" : "en");
+  device.get("language") ?? (navigator.language.startsWith("zh") ? "zh-CN" : "en");
 
 export function t(english, values = {}) {
   const text = language() !== "en" && Object.hasOwn(chinese, english) ? chinese[english] : english;
@@ -24,8 +24,8 @@ export function duration(seconds) {
 export const moment = (at) =>
   new Date(at * 1000).toLocaleString(language(), { dateStyle: "medium", timeStyle: "medium" });
 
-export function ago(at) {
-  const seconds = Date.now() / 1000 - at;
+export function ago(at, now) {
+  const seconds = now - at;
   if (seconds < 60) return t("just now");
   if (seconds > 7 * 86400)
     return new Date(at * 1000).toLocaleDateString(language(), { dateStyle: "medium" });

@@ -1,120 +1,82 @@
 // Finds out who is there, and shows the page that the address names.
-// A page is an async function that gives a node, and stops its work when its `signal` is aborted.
 
-import { news, read } from "./api.js";
-import { fill, h, icon } from "./dom.js";
-import { t } from "./language.js";
-import { approvalsPage } from "./pages/approvals.js";
-import { chatPage } from "./pages/chat.js";
-import { runPage } from "./pages/run.js";
-import { runsPage } from "./pages/runs.js";
-import { signInPage } from "./pages/sign-in.js";
-import { toolsPage } from "./pages/tools.js";
-import { recall, remember } from "./saved.js";
-import { applyPreferences, sidebar } from "./shell.js";
-import { button, empty, toasts } from "./widgets.js";
+import { currentAddress, useReturn } from "./address.js";
+import { alerts } from "./alerts.js";
+import { pause, read } from "./api.js";
+import { language, t } from "./language.js";
+import { deliverAll } from "./outbox.js";
+import { ApprovalsPage } from "./pages/approvals.js";
+import { ChatPage } from "./pages/chat.js";
+import { RunPage } from "./pages/run.js";
+import { RunsPage } from "./pages/runs.js";
+import { SignInPage } from "./pages/sign-in.js";
+import { ToolsPage } from "./pages/tools.js";
+import { device } from "./saved.js";
+import { meet, session } from "./session.js";
+import { Sidebar } from "./shell.js";
+import { useCopy } from "./store.js";
+import { h, mount, redraw, useLayoutEffect, useRef } from "./view.js";
+import { button, missing, notFound } from "./widgets.js";
 
-const PAGES = new Map([
-  ["chat", chatPage],
-  ["approvals", approvalsPage],
-  ["runs", (visit) => (visit.id ? runPage(visit) : runsPage(visit))],
-  ["tools", toolsPage],
-]);
+let startError = null;
 
-let session = new AbortController();
-let visit = new AbortController();
-
+/** Ask who we are, until the server either says so or wants a key. */
 async function start() {
-  session.abort();
-  visit.abort();
-  const { signal } = (session = new AbortController());
-  applyPreferences();
-  try {
-    enter(await read("me", { signal }), signal);
-  } catch (error) {
-    if (signal.aborted) return;
-    if (error.status !== 401) return fill(document.body, h("main.gate", trouble(error, start)));
-    const refused = Boolean(recall("key"));
-    remember("key", null);
-    document.title = "callsheet";
-    fill(document.body, signInPage(refused, start)).querySelector("input").focus();
+  session.refused = false;
+  while (!session.me && !session.refused && !session.leaving) {
+    try {
+      meet(await read("me"));
+    } catch (error) {
+      startError = error;
+      redraw();
+      if (!session.refused) await pause(2);
+    }
   }
+  startError = null;
+  deliverAll();
+  redraw();
 }
 
-function enter(me, signal) {
-  const main = h("main", { tabindex: -1 });
-  const skip = button(".skip", t("Skip to the page"), () => main.focus());
-  fill(document.body, h("div.shell", skip, sidebar(me, start, signal), main), toasts);
-  news.addEventListener("unauthorized", start, { signal });
-  addEventListener("hashchange", () => show(main, me), { signal });
-  show(main, me);
+function App() {
+  document.documentElement.lang = language();
+  document.documentElement.style.colorScheme = device.get("theme") ?? "";
+  if (session.leaving) return null;
+  if (session.me) return h(Shell);
+  document.title = "callsheet";
+  if (!startError || session.refused) return session.refused && h(SignInPage, { start });
+  return h("main.gate", missing({ error: startError, refresh: () => location.reload() }));
 }
 
-async function show(main, me) {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
-  const [, name, id, query] = /^#?\/?([^/?]*)\/?([^?]*)\??(.*)/.exec(location.hash);
-  const section = name || "chat";
-  const focused = document.activeElement?.id;
-  mark(section);
-  main.inert = true;
-  const slow = setTimeout(
-    () => signal.aborted || fill(main, skeleton()),
-    main.firstChild ? 200 : 0,
-  );
-  let page;
-  try {
-    const open =
-      PAGES.get(section) ?? (() => trouble({ status: 404, message: t("There is no such page.") }));
-    page = await open({
-      me,
-      signal,
-      id: decodeURIComponent(id),
-      query: Object.fromEntries(new URLSearchParams(query)),
-    });
-  } catch (error) {
-    page = trouble(error, () => show(main, me));
-  }
-  clearTimeout(slow);
-  if (signal.aborted) return;
-  fill(main, page).scrollTop = 0;
-  main.inert = false;
-  const start = matchMedia("(pointer: fine)").matches && main.querySelector("[data-focus]");
-  (document.getElementById(focused) || start || main).focus({ preventScroll: true });
+function Shell() {
+  const address = currentAddress();
+  const main = useRef();
+  const me = useCopy("me", () => 15).data;
+  useLayoutEffect(() => void (me && meet(me)), [me]);
+  useReturn(main, address);
+  useLayoutEffect(() => {
+    const first =
+      matchMedia("(pointer: fine)").matches && main.current.querySelector("[data-focus]");
+    (first || main.current).focus({ preventScroll: true });
+  }, [address.section, address.id]);
+  return [
+    h(
+      "div.shell",
+      button(".skip", t("Skip to the page"), () => main.current.focus()),
+      h(Sidebar, { section: address.section }),
+      h("main", { ref: main, tabindex: -1 }, pageAt(address)),
+    ),
+    alerts(),
+  ];
 }
 
-function mark(section) {
-  for (const link of document.querySelectorAll(".sidebar nav a")) {
-    link.ariaCurrent = link.hash === `#/${section}` ? "page" : null;
-    if (link.ariaCurrent)
-      document.title = `${link.querySelector(".label").textContent} · callsheet`;
-  }
+function pageAt({ section, id, query }) {
+  if (section === "chat") return h(ChatPage, { thread: id });
+  if (section === "approvals") return h(ApprovalsPage);
+  if (section === "runs") return id ? h(RunPage, { key: id, id }) : h(RunsPage, { query });
+  if (section === "tools") return h(ToolsPage);
+  return notFound(t("There is no such page."));
 }
 
-const skeleton = () =>
-  h(
-    "div.page.skeleton",
-    { role: "status", "aria-label": t("Loading") },
-    h("i"),
-    h("i"),
-    h("i"),
-    h("i"),
-  );
-
-function trouble(error, retry) {
-  if (error.status === 404)
-    return empty(
-      "search",
-      t("Not found"),
-      error.message,
-      h("a.button", { href: "#/runs" }, t("All runs")),
-    );
-  return empty(
-    "circle-alert",
-    t("That didn't work"),
-    error.message,
-    button("", [icon("rotate-cw"), t("Try again")], retry),
-  );
-}
-
+for (const event of ["hashchange", "storage"]) addEventListener(event, redraw);
+mount(App);
 start();

@@ -1,7 +1,8 @@
 // Small parts that every page uses.
 
-import { fill, h, icon } from "./dom.js";
+import { now } from "./api.js";
 import { ago, moment, t } from "./language.js";
+import { h, icon, redraw } from "./view.js";
 
 export const runLink = (id) => `#/runs/${encodeURIComponent(id)}`;
 export const chatLink = (thread) => `#/chat/${encodeURIComponent(thread)}`;
@@ -22,7 +23,7 @@ export function lookOf(state) {
     unknown: [t("Unknown outcome"), "warn", "circle-help"],
     idle: [t("Not run"), "plain", "clock"],
   };
-  const [label, tone, symbol] = looks[state];
+  const [label, tone, symbol] = looks[state] ?? [state, "plain", "info"];
   return { label, tone, symbol };
 }
 
@@ -33,7 +34,7 @@ export function badge(state) {
   return tag([icon(symbol), label], tone);
 }
 
-export const when = (at) => h("time", { title: moment(at) }, ago(at));
+export const when = (at) => h("time", { title: moment(at) }, ago(at, now()));
 
 export const heading = (title, about, ...actions) =>
   h("header.heading", h("div", h("h1", title), h("p.muted", about)), actions);
@@ -45,7 +46,7 @@ export const notice = (tone, title, about, action) =>
   h(
     `div.notice.${tone}`,
     icon(tone === "bad" ? "circle-alert" : "info"),
-    h("div", h("strong", title), about && h("p", about)),
+    h("div", h("strong", title), about),
     action,
   );
 
@@ -57,22 +58,40 @@ export const facts = (pairs) =>
     pairs.map(([name, value]) => value && h("div", h("dt", name), h("dd", value))),
   );
 
-/** A button that is off while its `action` runs, and tells of its failure. */
+export const working = (text) => h("p.working", icon("loader-circle"), text);
+
+export const skeleton = () =>
+  h("div.stack.skeleton", { role: "status", "aria-label": t("Loading") }, h("i"), h("i"), h("i"));
+
+/** What stands in for a copy that has no data: it is loading, or can't be had. */
+export function missing({ error, refresh }) {
+  if (!error) return skeleton();
+  if (error.type === "not_found")
+    return notFound(t("There is no such run. It may have been deleted."));
+  const again = button("", [icon("rotate-cw"), t("Try again")], refresh);
+  return empty("circle-alert", t("This could not be loaded"), error.message, again);
+}
+
+export const notFound = (about) =>
+  empty("search", t("Not found"), about, h("a.button", { href: "#/runs" }, t("All runs")));
+
+/** The errors of buttons' actions, each for as long as it is shown. */
+export const complaints = new Set();
+
+/** A button that tells of the failure of its `action`. */
 export function button(style, content, action, attributes = {}) {
-  async function onclick(event) {
+  async function onClick(event) {
     // The second half of a double click could land on whatever took this button's place.
-    if (event.detail > 1 || node.ariaDisabled) return;
-    node.ariaDisabled = "true";
+    if (event.detail > 1) return;
     try {
       await action();
     } catch (error) {
-      complain(error);
-    } finally {
-      node.ariaDisabled = null;
+      complaints.add(error);
+      setTimeout(() => complaints.delete(error) && redraw(), 8000);
+      redraw();
     }
   }
-  const node = h(`button.button${style}`, { type: "button", onclick, ...attributes }, content);
-  return node;
+  return h(`button.button${style}`, { type: "button", onClick, ...attributes }, content);
 }
 
 export const iconButton = (symbol, label, action, attributes) =>
@@ -85,12 +104,3 @@ export const iconButton = (symbol, label, action, attributes) =>
 /** Enter that ends an input method's composition is not a wish to send. Safari marks it 229. */
 export const isSend = (event) =>
   event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229;
-
-export const toasts = h("div.toasts", { role: "alert" });
-
-export function complain(error) {
-  if (error.name === "AbortError" || error.status === 401) return;
-  const toast = notice("bad", t("That didn't work"), error.message);
-  fill(toasts, toast);
-  setTimeout(() => toast.remove(), 8000);
-}

@@ -1,97 +1,69 @@
-// The inbox. A card keeps its place once decided, and new ones come last,
-// so that another call never slides under a pointer that is about to approve.
+// The inbox: one column of cards. A card keeps its place, and new ones come last.
 
-import { listRuns, news, rereadRun } from "../api.js";
-import { isPending, isUnchecked } from "../calls.js";
-import { decisionEntry } from "../decision.js";
-import { h, sync } from "../dom.js";
+import { openingOf } from "../calls.js";
+import { placedCard } from "../decision.js";
 import { t } from "../language.js";
-import { inTurn, poll } from "../live.js";
-import { button, empty, heading } from "../widgets.js";
+import { useKept } from "../steady.js";
+import { useList, useRuns } from "../store.js";
+import { h } from "../view.js";
+import { button, empty, heading, missing, skeleton } from "../widgets.js";
 
 const PAGE = 20;
+const SETTLED_SECONDS = 30; // Settled cards pile up, so their runs are read less often.
 
-export async function approvalsPage({ me, signal }) {
-  const trays = [
-    tray(t("Waiting for a decision"), { status: "waiting" }, isPending),
-    tray(t("Outcomes to check"), { unknown: true }, (run, call) => isUnchecked(call)),
+/** The runs that need a person, by id: first those that wait, then those with an unknown outcome. */
+export function useInbox(seconds) {
+  const lists = [
+    useList("runs", { for_person: true, limit: PAGE }, seconds),
+    useList("runs", { unknown: true, limit: PAGE }, seconds),
   ];
-  const clear = empty(
-    "shield-check",
-    t("Nothing needs you"),
-    t("Calls that wait for approval, and writes whose outcome is unknown, appear here."),
-  );
-  const refresh = inTurn(async () => {
-    await Promise.all(trays.map((one) => one.load({ me, signal, refresh })));
-    clear.hidden = trays.some(({ node }) => !node.hidden);
-  });
-  await refresh();
-  poll(refresh, signal);
-  const about = t(
-    "A waiting call runs only once a person approves it, with exactly these arguments.",
-  );
+  return {
+    lists,
+    listed: new Map(lists.flatMap(({ items }) => items.map((run) => [run.id, run]))),
+  };
+}
+
+export function ApprovalsPage() {
+  const { lists, listed } = useInbox();
+  const unread = lists.find(({ copy }) => !copy.data || copy.error)?.copy;
+  const loaded = lists.every(({ copy }) => copy.data);
+  const ids = useKept(loaded ? listed.keys() : []);
+  const copies = useRuns(ids, [...listed.values()], SETTLED_SECONDS);
+  // Cards wait for every run to be read, or they would come in the order of the answers.
+  const isRead = ids.every((id) => copies.get(id).data || copies.get(id).error);
+  const cards = useKept(isRead ? ids.flatMap((id) => openCalls(copies.get(id).data)) : []);
+  const more = lists.filter(({ showMore }) => showMore);
+  const showMore = () => Promise.all(more.map((list) => list.showMore()));
+
+  function card(key) {
+    const [runId, callId] = JSON.parse(key);
+    return placedCard(copies.get(runId).data, callId, { key, full: true });
+  }
+
+  /** "Nothing needs you" is said only on the word of a server that has just answered. */
+  function withoutCards() {
+    const failed = unread ?? [...copies.values()].find(({ error }) => error?.passing);
+    if (failed) return missing(failed);
+    if (!isRead) return skeleton();
+    return empty(
+      "shield-check",
+      t("Nothing needs you"),
+      t("Calls that wait for approval, and writes whose outcome is unknown, appear here."),
+    );
+  }
+
   return h(
     "div.page.narrow",
-    heading(t("Approvals"), about),
-    trays.map(({ node }) => node),
-    clear,
+    heading(
+      t("Approvals"),
+      t("A waiting call runs only once a person approves it, with exactly these arguments."),
+    ),
+    cards.length ? h("div.stack.tray", cards.map(card)) : withoutCards(),
+    more.length > 0 && h("div.more", button("", t("Show more"), showMore)),
   );
 }
 
-function tray(title, filter, belongs) {
-  const runs = new Map();
-  const shown = new Map(); // the calls that have had a card, in order
-  const [cards, foot] = [h("div.stack", { tabindex: -1 }), h("div.more")];
-  const node = h("section.tray", h("h2.section", title), cards, foot);
-  let pages = 1;
-
-  async function list(signal) {
-    const found = new Map();
-    let before = null;
-    for (let page = 0; page === 0 || (before && page < pages); page += 1) {
-      const { runs, next } = await listRuns({ ...filter, before, limit: PAGE }, signal);
-      const wanted = runs.filter((run) => filter.unknown || !run.for_client);
-      for (const { id, updated } of wanted) found.set(id, updated);
-      before = next;
-    }
-    return [found, Boolean(before)];
-  }
-
-  async function load({ me, signal, refresh }) {
-    const [found, hasMore] = await list(signal);
-    const isOpen = (run) =>
-      run.status === "running" || run.calls.some((call) => belongs(run, call));
-    const changed = [...found]
-      .filter(([id, updated]) => runs.get(id)?.updated !== updated)
-      .map(([id]) => id);
-    const left = [...runs.values()]
-      .filter((run) => !found.has(run.id) && isOpen(run))
-      .map(({ id }) => id);
-    const read = async (id) => (await rereadRun(id, signal)) ?? void runs.delete(id);
-    for (const run of (await Promise.all([...changed, ...left].map(read))).filter(Boolean)) {
-      runs.set(run.id, run);
-      for (const call of run.calls)
-        if (belongs(run, call)) shown.set(`${run.id} ${call.id}`, [call.id, run.id]);
-    }
-    if (changed.length) news.dispatchEvent(new Event("moved"));
-    const entries = [...shown.values()].map(([callId, runId]) => {
-      const run = runs.get(runId);
-      return (
-        run &&
-        decisionEntry(
-          run,
-          run.calls.find(({ id }) => id === callId),
-          { me, refresh, full: true },
-        )
-      );
-    });
-    const more = () => {
-      pages += 1;
-      return refresh();
-    };
-    sync(foot, [hasMore && ["more", 0, () => button("", t("Show more"), more)]]);
-    node.hidden = !sync(cards, entries).firstChild;
-  }
-
-  return { node, load };
+function openCalls(run) {
+  const needsPerson = (call) => (openingOf(run, call)?.kind ?? "client") !== "client";
+  return run?.calls.filter(needsPerson).map((call) => JSON.stringify([run.id, call.id])) ?? [];
 }

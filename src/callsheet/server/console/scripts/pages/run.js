@@ -1,87 +1,61 @@
 // One run: how it ended, what needs a person, and its timeline. It follows a run that goes on.
 
-import { cancel, commands, query, readRun, request, rereadRun, runPath } from "../api.js";
-import { answerOf, endNotice } from "../calls.js";
-import { decisionEntry, needsPerson } from "../decision.js";
-import { fold, h, icon, sync } from "../dom.js";
+import { returnLink } from "../address.js";
+import { query, readText, runPath } from "../api.js";
+import { placedCard, useCarded } from "../decision.js";
 import { block, verbatim } from "../exact.js";
 import { stringify } from "../json.js";
 import { duration, moment, number, t } from "../language.js";
-import { follow, inTurn, poll } from "../live.js";
-import { badge, button, chatLink, complain, facts, iconButton, labelled } from "../widgets.js";
-import { clockOf, timelineEntries } from "./timeline.js";
+import { stop } from "../outbox.js";
+import { answerOf, endNotice, isBeingStopped } from "../outcomes.js";
+import { commands, session } from "../session.js";
+import { useRun } from "../store.js";
+import { useStream } from "../stream.js";
+import { fold, h, icon } from "../view.js";
+import { badge, button, chatLink, facts, iconButton, labelled, missing } from "../widgets.js";
+import { clockOf, Timeline } from "./timeline.js";
 
 const TITLE_CHARS = 160;
 
-export async function runPage({ me, id, signal }) {
-  const [page, timeline] = [h("div.page.run"), h("div.card.timeline")];
-  let run;
-  let watching = false;
-
-  const refresh = inTurn(async () => {
-    const latest = await (run ? rereadRun : readRun)(id, signal);
-    if (!latest) return dispatchEvent(new Event("hashchange")); // Opening it again says "Not found".
-    run = latest;
-    draw();
-    if (run.status === "running" && !watching) watch().catch(complain);
-  });
-
-  async function watch() {
-    watching = true;
-    try {
-      for await (const { type } of follow({ id, signal })) {
-        if (type === "call" || type === "result") refresh().catch(() => {}); // The next one catches up.
-      }
-    } finally {
-      watching = false;
-    }
-    await refresh();
-  }
-
-  function draw() {
-    const version = run.steps.length;
-    const end = endNotice(run, me, refresh);
-    sync(timeline, timelineEntries(run));
-    sync(page, [
-      ["top", run.status, () => top(run, me, refresh)],
-      ["facts", version, () => figures(run)],
-      end && ["end", version, () => end],
-      ...run.calls
-        .filter((call) => needsPerson(run, call))
-        .map((call) => decisionEntry(run, call, { me, refresh })),
-      ["timeline", 0, () => h("section", h("h2.section", t("Timeline")), timeline)],
-      run.status === "done" && !run.steps[0].direct && ["answer", 0, () => answer(run)],
-      ["given", 0, () => given(run)],
-    ]);
-  }
-
-  await refresh();
-  poll(
-    async () =>
-      (run.status !== "done" || run.calls.some((call) => needsPerson(run, call))) && refresh(),
-    signal,
+export function RunPage({ id }) {
+  const copy = useRun(id);
+  const run = copy.data;
+  const carded = useCarded(run);
+  useStream(copy);
+  if (!run) return h("div.page", missing(copy));
+  // Whatever comes and goes stands below the cards, so that it doesn't move them.
+  return h(
+    "div.page.run",
+    top(run),
+    figures(run),
+    carded.map((call) => placedCard(run, call)),
+    endNotice(run),
+    h("section", h("h2.section", t("Timeline")), h(Timeline, { run })),
+    run.status === "done" && !run.steps[0].direct && answer(run),
+    given(run),
   );
-  return page;
 }
 
-function top(run, me, refresh) {
-  const letters = [...run.question];
+function top(run) {
+  const letters = [...run.question.slice(0, 4 * TITLE_CHARS)];
   const title =
     letters.length > TITLE_CHARS ? `${letters.slice(0, TITLE_CHARS).join("")}…` : run.question;
   const action = (symbol, label, work) =>
     button(".small", [icon(symbol), h("span", label)], work, { "aria-label": label });
-  const actions = commands(me, run) && [
+  const actions = commands(run) && [
     ["running", "waiting"].includes(run.status) &&
-      action("square", t("Stop"), () => cancel(run.id).then(refresh)),
+      (isBeingStopped(run)
+        ? action("loader-circle", t("Stopping…"), () => {})
+        : action("square", t("Stop"), () => stop(run))),
     action("download", t("Export"), () => download(run.id)),
     run.status !== "running" && iconButton("trash-2", t("Delete"), () => remove(run.id)),
   ];
-  const inChat = run.thread && run.question && run.caller === me.id;
+  const inChat = run.thread && run.question && run.caller === session.me.id;
   return h(
     "header.run-top",
     h(
       "div.crumbs",
-      h("a", { href: "#/runs" }, t("Runs")),
+      h("a", { href: returnLink("runs") }, t("Runs")),
       icon("chevron-right"),
       h("code", run.id),
     ),
@@ -133,13 +107,13 @@ function given(run) {
 }
 
 async function download(id) {
-  const href = URL.createObjectURL(await (await request(`${runPath(id)}/export`)).blob());
-  h("a", { href, download: `run-${id}.json` }).click();
+  const href = URL.createObjectURL(new Blob([await readText(`${runPath(id)}/export`)]));
+  Object.assign(document.createElement("a"), { href, download: `run-${id}.json` }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }
 
 async function remove(id) {
   if (!confirm(t("Delete this run for good?"))) return;
-  await request(runPath(id), { method: "DELETE" });
-  location.hash = "#/runs";
+  await readText(runPath(id), { method: "DELETE" });
+  location.hash = returnLink("runs");
 }

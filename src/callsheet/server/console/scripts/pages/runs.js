@@ -1,16 +1,106 @@
 // The list of runs. Its filters and its page are in the address, so a view can be shared.
 
-import { listRuns, may, query as encode } from "../api.js";
-import { h, icon, sync } from "../dom.js";
-import { ago, duration, number, t } from "../language.js";
-import { poll } from "../live.js";
-import { badge, empty, heading, isSend, lookOf, runLink, when } from "../widgets.js";
+import { query as encode } from "../api.js";
+import { duration, number, t } from "../language.js";
+import { may } from "../session.js";
+import { useList } from "../store.js";
+import { h, icon, useLayoutEffect, useState } from "../view.js";
+import { badge, empty, heading, isSend, lookOf, missing, runLink, when } from "../widgets.js";
 
-export async function runsPage({ me, query, signal }) {
+const STATUSES = ["running", "waiting", "done", "failed", "cancelled"];
+const linkTo = (filters) => `#/runs?${encode(filters)}`;
+
+export function RunsPage({ query }) {
   const { status, unknown, caller, thread, before } = query;
   const filters = { status, unknown, caller, thread };
-  const link = (changes) => `#/runs?${encode({ ...filters, ...changes })}`;
-  const [rows, body, pager] = [h("div"), h("div"), h("div.more")];
+  const { copy, items } = useList("runs", { ...filters, before });
+  const next = copy.data?.next;
+  const seesAll = may("admin") || may("approve");
+  const filtered = Boolean(before || encode(filters));
+  return h(
+    "div.page",
+    heading(
+      t("Runs"),
+      seesAll ? t("Everyone's runs, newest first.") : t("Your runs, newest first."),
+    ),
+    h(Filters, { filters, seesAll }),
+    !copy.data ? missing(copy) : items.length ? table(items) : nothing(filtered),
+    h(
+      "div.more",
+      before && h("a.button", { href: linkTo(filters) }, icon("arrow-left"), t("Newest")),
+      next &&
+        h(
+          "a.button",
+          { href: linkTo({ ...filters, before: next }) },
+          t("Older"),
+          icon("arrow-right"),
+        ),
+    ),
+  );
+}
+
+/** What is typed in a field goes along with whichever filter is set next. */
+function Filters({ filters, seesAll }) {
+  const { status, unknown, caller = "", thread = "" } = filters;
+  const [typed, setTyped] = useState({ caller, thread });
+  useLayoutEffect(() => setTyped({ caller, thread }), [caller, thread]);
+  const link = (changes) =>
+    linkTo({
+      status,
+      unknown,
+      caller: typed.caller.trim(),
+      thread: typed.thread.trim(),
+      ...changes,
+    });
+
+  function choice(name, label, changes) {
+    const current = (unknown ? "unknown" : (status ?? "all")) === name;
+    const href = link({ status: null, unknown: null, ...changes });
+    return h("a", { href, "aria-current": current ? "true" : null }, label);
+  }
+
+  function field(name, label) {
+    const apply = ({ target }) => (location.hash = link({ [name]: target.value.trim() }));
+    function onInput(event) {
+      setTyped({ ...typed, [name]: event.target.value });
+      if (!event.target.value) apply(event);
+    }
+    return h("input", {
+      type: "search",
+      value: typed[name],
+      placeholder: label,
+      "aria-label": label,
+      onKeyDown: (event) => isSend(event) && apply(event),
+      onInput,
+    });
+  }
+
+  return h(
+    "div.filters",
+    h(
+      "div.segments",
+      choice("all", t("All")),
+      STATUSES.map((name) => choice(name, lookOf(name).label, { status: name })),
+      choice("unknown", t("Unknown outcome"), { unknown: true }),
+    ),
+    h("div.fields", seesAll && field("caller", t("Caller")), field("thread", t("Thread"))),
+  );
+}
+
+function nothing(filtered) {
+  if (filtered) {
+    const all = h("a.button", { href: "#/runs" }, t("All runs"));
+    return empty("search", t("No run matches"), t("Try other filters."), all);
+  }
+  return empty(
+    "activity",
+    t("No runs yet"),
+    t("Every question, from the chat or the API, is recorded here."),
+    h("a.button.primary", { href: "#/chat" }, t("Ask a question")),
+  );
+}
+
+function table(runs) {
   const columns = [
     t("Status"),
     t("Question"),
@@ -20,101 +110,17 @@ export async function runsPage({ me, query, signal }) {
     t("Elapsed"),
     t("Started"),
   ];
-  const table = h(
-    "div.card.runs",
-    h(
-      "div.run-row.columns",
-      columns.map((name) => h("span", name)),
-    ),
-    rows,
+  const head = h(
+    "div.run-row.columns",
+    columns.map((name) => h("span", name)),
   );
-
-  const nothing = () =>
-    before || Object.values(filters).some(Boolean)
-      ? empty(
-          "search",
-          t("No run matches"),
-          t("Try other filters."),
-          h("a.button", { href: "#/runs" }, t("All runs")),
-        )
-      : empty(
-          "activity",
-          t("No runs yet"),
-          t("Every question, from the chat or the API, is recorded here."),
-          h("a.button.primary", { href: "#/chat" }, t("Ask a question")),
-        );
-
-  async function refresh() {
-    const { runs, next } = await listRuns({ ...filters, before }, signal);
-    sync(
-      rows,
-      runs.map((run) => [run.id, [run.updated, ago(run.opened)].join(), () => row(run)]),
-    );
-    sync(body, [["body", runs.length > 0, () => (runs.length ? table : nothing())]]);
-    sync(pager, [
-      before && [
-        "newest",
-        0,
-        () => h("a.button", { href: link({}) }, icon("arrow-left"), t("Newest")),
-      ],
-      next && [
-        "older",
-        next,
-        () => h("a.button", { href: link({ before: next }) }, t("Older"), icon("arrow-right")),
-      ],
-    ]);
-  }
-
-  function choice(name, label, changes) {
-    const current = (unknown ? "unknown" : (status ?? "all")) === name;
-    const href = link({ status: null, unknown: null, ...changes });
-    return h("a", { id: `filter-${name}`, href, "aria-current": current && "true" }, label);
-  }
-
-  function field(name, label) {
-    const apply = ({ target }) => (location.hash = link({ [name]: target.value.trim() }));
-    const onkeydown = (event) => isSend(event) && apply(event);
-    const oninput = (event) => event.target.value || apply(event);
-    return h("input", {
-      id: `filter-${name}`,
-      type: "search",
-      value: filters[name],
-      placeholder: label,
-      "aria-label": label,
-      onkeydown,
-      oninput,
-    });
-  }
-
-  await refresh();
-  poll(refresh, signal);
-  const seesAll = may(me, "admin") || may(me, "approve");
-  const statuses = ["running", "waiting", "done", "failed", "cancelled"];
-  return h(
-    "div.page",
-    heading(
-      t("Runs"),
-      seesAll ? t("Everyone's runs, newest first.") : t("Your runs, newest first."),
-    ),
-    h(
-      "div.filters",
-      h(
-        "div.segments",
-        choice("all", t("All")),
-        statuses.map((name) => choice(name, lookOf(name).label, { status: name })),
-        choice("unknown", t("Unknown outcome"), { unknown: true }),
-      ),
-      h("div.fields", seesAll && field("caller", t("Caller")), field("thread", t("Thread"))),
-    ),
-    body,
-    pager,
-  );
+  return h("div.card.runs", head, h("div", runs.map(row)));
 }
 
 function row(run) {
   return h(
     "a.run-row",
-    { href: runLink(run.id) },
+    { key: run.id, href: runLink(run.id) },
     h("span", badge(run.status)),
     h(
       "span.question",

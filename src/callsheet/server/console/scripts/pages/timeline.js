@@ -1,11 +1,21 @@
 // A run's steps as bars on one axis, so that parallel calls lie side by side.
 
-import { argumentsOf, callDetails, failureOf, stateOf, stepsOf } from "../calls.js";
-import { decidedBy, whyOf } from "../decision.js";
-import { fold, h, icon } from "../dom.js";
+import { now } from "../api.js";
+import {
+  argumentsOf,
+  askedAt,
+  isWaiting,
+  openingOf,
+  secondsOf,
+  stateOf,
+  stepsOf,
+} from "../calls.js";
 import { argumentLine, reveal, verbatim } from "../exact.js";
 import { duration, number, t } from "../language.js";
+import { callDetails, checkedTag, useNow } from "../outcomes.js";
+import { fold, Fragment, h, icon } from "../view.js";
 import { facts, labelled, lookOf, tag } from "../widgets.js";
+import { decidedBy, failureOf, whyOf } from "../wording.js";
 
 /** The axis leaves out the time when the run stood still: a day's wait would flatten every bar. */
 export function clockOf(run) {
@@ -18,32 +28,31 @@ export function clockOf(run) {
       (sum, [from, to]) => sum - Math.max(0, Math.min(time, to) - from),
       time - run.opened,
     );
-  const total = Math.max(worked(steps.at(-1).at), 1e-6);
-  return { total, share: (time) => Math.min(Math.max(worked(time) / total, 0), 1) };
+  const end = Math.max(steps.at(-1).at, run.status === "running" ? now() : 0);
+  const total = Math.max(worked(end), 1e-6);
+  return { end, total, share: (time) => Math.min(Math.max(worked(time) / total, 0), 1) };
 }
 
-/** The rows, as entries for `sync`. */
-export function timelineEntries(run) {
+export function Timeline({ run }) {
+  useNow(run.status === "running");
   const clock = clockOf(run);
   const calls = new Map(run.calls.map((call) => [call.id, call]));
   let round = 0;
-  const rows = run.steps.flatMap((step, at) => {
+  const rows = run.steps.flatMap((step) => {
     if (step.kind === "noted") return [noteRow(step)];
     if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status))
-      return [endRow(step, run.steps[at - 1])];
+      return [unansweredRow(run, round + 1, step), endRow(step)];
     if (step.kind !== "replied") return [];
     const made = step.reply.calls.map(({ id }) => calls.get(id));
     const below = made.flatMap((call) => [...waitRows(run, call), callRow(run, call)]);
     return run.steps[0].direct ? below : [modelRow(step, (round += 1)), ...below];
   });
-  if (run.status === "running" && run.calls.every(({ outcome }) => outcome)) {
-    rows.push({ key: "now", ...lookOf("running"), name: t("Model"), about: t("Working…") });
-  }
-  const version = run.steps.length;
-  return [
-    ["axis", version, () => axis(clock)],
-    ...rows.map((row) => [row.key, version, () => draw(row, clock)]),
-  ];
+  if (run.status === "running") rows.push(unansweredRow(run, round + 1, { at: clock.end }));
+  return h(
+    "div.card.timeline",
+    axis(clock),
+    rows.filter(Boolean).map((row) => h(Fragment, { key: row.key }, draw(row, clock))),
+  );
 }
 
 const attempts = (retries) =>
@@ -77,10 +86,7 @@ function modelRow({ n, at, seconds, reply }, round) {
       input: number(usage.input_tokens),
       output: number(usage.output_tokens),
     }),
-    tags: [
-      retried(retries),
-      reply.finish === "cut" && tag(t("Cut short"), "bad"),
-    ],
+    tags: [retried(retries), reply.finish === "cut" && tag(t("Cut short"), "bad")],
     began: at - seconds,
     seconds,
     details,
@@ -99,26 +105,28 @@ function callRow(run, call) {
     about: argumentLine(argumentsOf(run, call)),
     tags: [
       call.repairs.length > 0 && tag(t("Repaired"), "busy"),
+      checkedTag(run, call),
       state !== "ok" && tag(label, tone),
     ],
     began: call.began,
-    seconds: call.outcome && call.began ? call.seconds : null,
+    seconds: secondsOf(call),
     details: () => callDetails(run, call),
     open: tone === "bad" || state === "unknown",
   };
 }
 
 function waitRows(run, call) {
-  return stepsOf(run, "held", call).map((held) => {
+  const holds = stepsOf(run, "held", call);
+  return holds.map((held) => {
     const decided = stepsOf(run, "decided", call).find(({ n }) => n > held.n);
+    // The server keeps the reason for a call's latest wait up to date.
+    const why = whyOf(held === holds.at(-1) && isWaiting(run, call) ? openingOf(run, call) : held);
     const name = decided ? decidedBy(decided) : t("Held");
-    const about = decided
-      ? t("after {time}", { time: duration(decided.at - held.at) })
-      : whyOf(held);
+    const about = decided ? t("after {time}", { time: duration(decided.at - held.at) }) : why;
     const details = () =>
       h(
         "div.call-details",
-        labelled(t("Why it waits"), whyOf(held)),
+        labelled(t("Why it waits"), why),
         decided && labelled(t("Decision"), name),
       );
     return {
@@ -150,19 +158,38 @@ function noteRow({ n, at, why, text }) {
     key: n,
     symbol: "info",
     tone: "plain",
-    name: names[why],
+    name: names[why] ?? why,
     about: text,
     began: at,
     details,
   };
 }
 
-/** A request that failed for good is no step, so its attempts are the time since the one before. */
-function endRow({ n, at, status, failure, message, retries }, before) {
+/** A request with no reply is no step. It has been under way from the step before until `end`. */
+function unansweredRow(run, round, end) {
+  const began = askedAt(run, end.n);
+  const wasAnswered = ["limit", "output"].includes(end.failure) || run.steps[end.n - 1]?.reply;
+  // A run that is stopped or out of time between two moves ends at once, and asks nothing.
+  const wasCutOff = end.status === "cancelled" || end.failure === "timeout";
+  if (began === null || wasAnswered || (wasCutOff && end.at - began < 0.05)) return null;
+  const retries = end.retries ?? [];
+  return {
+    key: `request ${end.n}`,
+    ...lookOf(end.status ?? "running"),
+    name: t("Model, round {round}", { round }),
+    about: end.status ? t("No reply") : t("Waiting for its reply…"),
+    tags: [retried(retries)],
+    began,
+    seconds: end.at - began,
+    details: retries.length > 0 && (() => h("div.call-details", attempts(retries))),
+  };
+}
+
+function endRow({ n, at, status, failure, message, retryable }) {
   const look = lookOf(status);
-  const details = failure && (() => h("div.call-details", verbatim(message), attempts(retries)));
-  const time = failure === "provider" ? { began: before.at, seconds: at - before.at } : { began: at };
-  return { key: n, ...look, name: failure ? failureOf(failure) : look.label, ...time, tags: [retried(retries)], details };
+  const [name] = failure ? failureOf({ type: failure, message, retryable }) : [look.label];
+  const details = failure && (() => h("div.call-details", verbatim(message)));
+  return { key: n, ...look, name, began: at, details };
 }
 
 function axis({ total }) {

@@ -1,46 +1,44 @@
 // The caller's tools: how each has fared, and what the model is told of it.
 
-import { read } from "../api.js";
-import { fill, fold, h, icon } from "../dom.js";
 import { block } from "../exact.js";
 import { stringify } from "../json.js";
 import { duration, number, t } from "../language.js";
-import { empty, facts, heading, labelled, tag } from "../widgets.js";
+import { useCopy } from "../store.js";
+import { fold, Fragment, h, icon, useState } from "../view.js";
+import { empty, facts, heading, labelled, missing, tag } from "../widgets.js";
 
-export async function toolsPage({ signal }) {
-  const { tools, declarations } = await read("tools", { signal });
+export function ToolsPage() {
+  const copy = useCopy("tools", () => 10);
+  const [words, setWords] = useState("");
   const about = t("What the model can call for you. The figures cover the latest 1,000 runs.");
-  if (!tools.length) {
-    return h(
-      "div.page",
-      heading(t("Tools"), about),
+  const page = (search, ...content) => h("div.page", heading(t("Tools"), about, search), content);
+  if (!copy.data) return page(null, missing(copy));
+  const { tools, declarations } = copy.data;
+  if (!tools.length)
+    return page(
+      null,
       empty("wrench", t("No tools"), t("The agent has none, or none that your key may use.")),
     );
-  }
-  const cards = tools.map((tool) => [`${tool.name} ${tool.description}`.toLowerCase(), card(tool)]);
-  const list = h(
-    "div.stack",
-    cards.map(([, node]) => node),
+  const found = tools.filter(({ name, description }) =>
+    `${name} ${description}`.toLowerCase().includes(words.trim().toLowerCase()),
   );
-  const oninput = ({ target }) => {
-    const found = cards.filter(([text]) => text.includes(target.value.trim().toLowerCase()));
-    fill(
-      list,
-      found.length
-        ? found.map(([, node]) => node)
-        : empty("search", t("No tool matches"), t("Try other words.")),
-    );
-  };
   const search = h("input", {
     type: "search",
     placeholder: t("Find a tool"),
     "aria-label": t("Find a tool"),
-    oninput,
+    onInput: ({ target }) => setWords(target.value),
   });
-  const sent = fold(".aside", [icon("chevron-right"), t("Exactly what the model is sent")], () =>
-    block(stringify(declarations)),
+  return page(
+    search,
+    h(
+      "div.stack",
+      found.map((tool) => h(Fragment, { key: tool.name }, card(tool))),
+      !found.length && empty("search", t("No tool matches"), t("Try other words.")),
+    ),
+    fold(".aside", [icon("chevron-right"), t("Exactly what the model is sent")], () =>
+      block(stringify(declarations)),
+    ),
   );
-  return h("div.page", heading(t("Tools"), about, search), list, sent);
 }
 
 function card(tool) {
