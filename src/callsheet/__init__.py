@@ -27,9 +27,11 @@ if TYPE_CHECKING:
     from callsheet.tools.mcp import mcp
     from callsheet.tools.openapi import openapi
     from callsheet.tools.tool import Tool, tool
+    from callsheet.tools.waits import Ask, Later, ask_user
 
 _HOMES = {
     "Agent": "agent",
+    "Ask": "tools.waits",
     "Call": "calls",
     "Caller": "context",
     "CallsheetError": "errors",
@@ -37,6 +39,7 @@ _HOMES = {
     "Event": "events",
     "Image": "messages",
     "JournalError": "errors",
+    "Later": "tools.waits",
     "Limits": "limits",
     "Model": "models.model",
     "ModelError": "errors",
@@ -50,6 +53,7 @@ _HOMES = {
     "ToolError": "errors",
     "Usage": "messages",
     "UsageError": "errors",
+    "ask_user": "tools.waits",
     "create_app": "server.app",
     "mcp": "tools.mcp",
     "openapi": "tools.openapi",
@@ -57,6 +61,7 @@ _HOMES = {
 }
 __all__ = [
     "Agent",
+    "Ask",
     "Call",
     "Caller",
     "CallsheetError",
@@ -64,6 +69,7 @@ __all__ = [
     "Event",
     "Image",
     "JournalError",
+    "Later",
     "Limits",
     "Model",
     "ModelError",
@@ -77,6 +83,7 @@ __all__ = [
     "ToolError",
     "Usage",
     "UsageError",
+    "ask_user",
     "create_app",
     "mcp",
     "openapi",

@@ -26,6 +26,7 @@ from callsheet.run.question import Question
 from callsheet.run.runs import Runs
 from callsheet.run.setup import Middleware
 from callsheet.run.stream import Stream
+from callsheet.run.telling import OnWaiting
 from callsheet.run.view import Run
 from callsheet.steps import Status
 from callsheet.tools.toolbox import Toolbox, ToolLike
@@ -43,6 +44,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "journal": (object, ""),
     "middleware": (list | tuple, "a list of async functions"),
     "name": (str, "text"),
+    "on_waiting": ((Callable, type(None)), "a function of the run"),
     "toolbox": (Toolbox, "a Toolbox"),
 }
 _overrides: ContextVar[Mapping[object, Runs] | None] = ContextVar("overrides", default=None)
@@ -60,6 +62,7 @@ class RunOptions(TypedDict, total=False):
 class ResumeOptions(TypedDict, total=False):
     approve: Ids
     deny: Reasons
+    edit: Mapping[str, Mapping[str, object]] | None
     results: Mapping[str, object] | None
     happened: Reasons
     not_happened: Reasons
@@ -81,6 +84,7 @@ class Agent(Generic[T]):
         journal: JournalLike = None,
         middleware: Sequence[Middleware] = (),
         name: str = "",
+        on_waiting: OnWaiting | None = None,
     ) -> None:
         settings = _settings(
             model=model,
@@ -91,6 +95,7 @@ class Agent(Generic[T]):
             journal=journal,
             middleware=middleware,
             name=name or "",
+            on_waiting=on_waiting,
         )
         self._runner = Runs(Toolbox(tools), **settings)
 
@@ -193,6 +198,36 @@ class Agent(Generic[T]):
             runner,
             partial(runner.resume, run_or_id, decisions, output=output, deps=deps, events=True),
         )
+
+    async def complete(
+        self,
+        key: str,
+        result: object = None,
+        *,
+        error: str | None = None,
+        output: object = None,
+        deps: Any = None,
+    ) -> Run[Any]:
+        """Give the result of the job whose tool had this `ctx.key`, and go on with its run.
+
+        `error` says that the job failed and had no effect. Only the first report counts.
+        """
+        handle = await self.runner.complete(key, result, error=error, output=output, deps=deps)
+        run = await handle.wait()  # A job is not the run's owner, so the answer is not given.
+        if handle.has_driven and (failure := run.error):
+            raise failure
+        return run
+
+    def complete_sync(
+        self,
+        key: str,
+        result: object = None,
+        *,
+        error: str | None = None,
+        output: object = None,
+        deps: Any = None,
+    ) -> Run[Any]:
+        return wait_for(self.complete(key, result, error=error, output=output, deps=deps))
 
     def watch(self, id: Run[Any] | str, since: int = 0) -> Stream:
         """A run's events from step `since` on, until it stops. Leaving cancels nothing."""

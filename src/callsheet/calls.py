@@ -1,6 +1,7 @@
 """A call as users see it: what the model asked for, and how far it has come."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
 from msgspec import Struct, structs
@@ -8,15 +9,18 @@ from msgspec import Struct, structs
 from callsheet.jsontext import Json, decode_exact
 
 Outcome = Literal["ok", "invalid", "failed", "denied", "refused", "skipped", "unknown"]
-HoldReason = Literal["approval", "confidence", "unknown", "client"]
+HoldReason = Literal["approval", "confidence", "unknown", "client", "ask", "later"]
 
 
-class Wait(Struct, frozen=True):
+@dataclass(frozen=True)
+class Wait:
     """A policy or a tool returns this to make a call wait. Code reads `kind`, and people `why`."""
 
     kind: HoldReason
     why: str = ""
     ref: str | None = None  # what the call waits about, if one kind can have several causes
+    expires: float | None = None  # seconds from now, for a wait that a tool returns
+    schema: Json | None = None  # of the answer, for a question
 
     @property
     def key(self) -> str:
@@ -55,6 +59,13 @@ class Call(Struct, frozen=True):
     by: str | None = None  # who decided
     late_outcome: Outcome | None = None  # what became of an `unknown` call, if ever learned
     late: str | None = None
+    expires: float | None = None  # while it waits: when it is given up, on the clock of time.time()
+    approver: str | None = None  # while it waits: the scope that whoever decides it needs too
+    schema: Json | None = None  # while it waits: of its answer, or of its arguments for an edit
+    changes: Json | None = None  # what `by` edited, as {argument: {"from": old, "to": new}}
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.json))
 
     @property
     def arguments(self) -> dict[str, Any]:

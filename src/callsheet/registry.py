@@ -7,8 +7,8 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from callsheet.background import wait_for
-from callsheet.calls import Call
-from callsheet.context import Caller
+from callsheet.calls import Call, Wait
+from callsheet.context import Caller, Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.limits import Limits
@@ -19,6 +19,7 @@ from callsheet.run import Runs
 from callsheet.run.policies import POLICIES, unattended
 from callsheet.run.setup import Middleware
 from callsheet.run.state import State
+from callsheet.tools.shape import Parsed
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox, ToolLike
 
@@ -44,7 +45,12 @@ class Registry:
         limits = replace(limits or Limits(), run_seconds=10**9)
         policies = tuple(map(unattended, POLICIES))
         self._runs = Runs(
-            self._toolbox, deps=deps, limits=limits, middleware=tuple(middleware), policies=policies
+            self._toolbox,
+            deps=deps,
+            limits=limits,
+            middleware=tuple(middleware),
+            policies=policies,
+            invoke=_without_waiting,
         )
 
     def add(self, fn: Any) -> Tool:
@@ -111,3 +117,13 @@ class Registry:
     async def _run(self, reply: Reply, caller: Caller | None, deps: Any) -> State:
         handle = await self._runs.start_calls(reply, caller=caller, deps=deps)
         return (await handle.wait()).state
+
+
+async def _without_waiting(tool: Tool, parsed: Parsed, context: Context[Any]) -> object:
+    """The loop is the user's own, so nothing can wait here. The model is told instead."""
+    value = await tool.invoke(parsed, context)
+    if not isinstance(value, Wait):
+        return value
+    if value.kind == "ask":
+        return f"Ask the user this in your reply, and go on once they have answered: {value.why}"
+    return f"{tool.name} has begun, and its result is not known yet. Do not repeat it."

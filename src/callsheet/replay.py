@@ -24,6 +24,7 @@ from callsheet.jsontext import decode_exact, encode
 from callsheet.messages import Reply, Request
 from callsheet.models.model import Model
 from callsheet.run import plans
+from callsheet.run.call_state import CallState
 from callsheet.run.decisions import going_on, is_final
 from callsheet.run.handle import Handle
 from callsheet.run.intake import take_in_direct
@@ -33,7 +34,7 @@ from callsheet.run.policies import repeats
 from callsheet.run.policies.proposal import Proposal, Refuse
 from callsheet.run.state import State
 from callsheet.run.view import Run
-from callsheet.steps import Ended, Noted, Step
+from callsheet.steps import Decided, Ended, Noted, Step
 from callsheet.tools.shape import Parsed
 from callsheet.tools.tool import Tool
 
@@ -91,7 +92,7 @@ async def replay(
     # The ledger starts empty, so it knows only the run's own writes.
     policies = list(setup.policies)
     policies.insert(policies.index(repeats.not_a_repeat), partial(_other_turns_writes, then))
-    setup = replace(setup, policies=policies)
+    setup = replace(setup, policies=policies, on_waiting=None)
     log = Log(Memory(ancestors, MemoryBook()), State([opened]), 0)
     if opened.direct:
         log.add(take_in_direct(setup.toolbox, then.caller, replies_of(steps)[0]))
@@ -130,19 +131,23 @@ async def _other_turns_writes(then: State, proposal: Proposal) -> Refuse | Wait 
 async def _recorded_result(
     then: State, tool: Tool, parsed: Parsed, context: Context[Any]
 ) -> object:
-    result = then.calls[context.key.rpartition(":")[2]].result
-    if result and result.outcome == "ok":
-        return result.text
-    if result and result.outcome == "failed":
-        raise (Doubtful if result.doubted else ToolError)(result.text)
+    call = then.calls[context.key.rpartition(":")[2]]
+    if call.suspended:
+        hold = call.holds[-1]
+        return Wait(hold.reason, hold.why, next(iter(hold.waits), None), schema=hold.schema)
+    if (result := call.result) and result.outcome in ("ok", "failed"):
+        text = result.text.removeprefix(call.preface)
+        if result.outcome == "ok":
+            return text
+        raise (Doubtful if result.doubted else ToolError)(text)
     raise asyncio.CancelledError  # As if it was cut off: a write is then `unknown`.
 
 
 async def _decide_again(then: State, log: Log) -> bool:
     """Repeat what people did to keep the recorded run going. False if they did no more."""
     now = log.state
-    waiting = (then.calls[call.id] for call in now.pending if call.id in then.calls)
-    if decisions := [call.decision for call in waiting if call.decision]:
+    waiting = [call for call in now.open.values() if call.waiting and now.status == "waiting"]
+    if decisions := [made for call in waiting if (made := _decision(then.calls[call.id], call))]:
         await log.amend(lambda _: [replace(decision) for decision in decisions])
     elif now.status == "failed" and now.replies < then.replies:
         if not any(isinstance(step, Noted) and step.why == "resumed" for step in then.steps):
@@ -151,16 +156,26 @@ async def _decide_again(then: State, log: Log) -> bool:
     return log.state.status == "running"
 
 
+def _decision(recorded: CallState, call: CallState) -> Decided | None:
+    """What ended the same kind of wait in the recording. A call's approval is used once."""
+    if call.suspended:
+        return recorded.decision if recorded.suspended else None
+    if recorded.approval is None or len(call.holds) > 1:
+        return None
+    return replace(recorded.approval, edit=recorded.edit)
+
+
 def _differences(then: State, now: State, results: bool) -> Iterator[Difference]:
     for id, call in now.calls.items():
-        old, new = then.calls[id].view(), call.view()
+        recorded = then.calls[id]
+        old, new = recorded.view(), call.view()
         reached = [call.outcome is not None or call.held is not None for call in (old, new)]
         if not all(reached):
             continue
         aspects: dict[Any, tuple[str, str]] = {
             "check": (_check(old), _check(new)),
-            "approval": (old.held or "not held", new.held or "not held"),
-            "arguments": (_arguments(old), _arguments(new)),
+            "approval": (_held(recorded), _held(call)),
+            "arguments": (_arguments(recorded), _arguments(call)),
         }
         if old.outcome and new.outcome and (results or old.outcome != new.outcome):
             what = "result" if old.outcome == new.outcome else "outcome"
@@ -176,8 +191,13 @@ def _check(call: Call) -> str:
     return f"invalid: {call.result}" if call.outcome == "invalid" else "valid"
 
 
-def _arguments(call: Call) -> str:
-    return encode(decode_exact(call.json)).decode()
+def _held(call: CallState) -> str:
+    """Why a policy held the call. A wait of the tool's own is part of its result."""
+    return next((hold.reason for hold in reversed(call.holds) if hold.began is None), "not held")
+
+
+def _arguments(call: CallState) -> str:
+    return encode(decode_exact(call.edit.before if call.edit else call.json)).decode()
 
 
 def _other_end(then: State, now: State) -> Difference | None:

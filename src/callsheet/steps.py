@@ -82,7 +82,7 @@ class Replied(Stamp):
 
 
 class Held(Stamp):
-    """A call waits. After its `started` step, that means that the tool itself asked to wait."""
+    """A call waits, because a policy said so or because its tool did."""
 
     call: str
     reason: HoldReason
@@ -90,14 +90,32 @@ class Held(Stamp):
     arguments: str  # as shown, with the defaults filled in
     write: Write | None = None
     waits: dict[str, str] = {}  # each `Wait` that an approval ends, as its `key` and its `why`
+    expires: float | None = None  # when the wait is given up, on the clock of `at`
+    approver: str | None = None  # the scope that whoever decides needs too
+    schema: Json | None = None  # of a question's answer, or of the arguments for an edit
+    began: float | None = None  # when the tool began, if the tool itself asked to wait
+
+
+class Edit(Struct, frozen=True):
+    """What a person made of a call's arguments. Each of the three is JSON text."""
+
+    before: str  # as shown
+    after: str  # as shown
+    checked: str  # what the tool is given, with no defaults filled in
+    write: Write | None = None
 
 
 class Decided(Stamp):
+    """A wait ends. A job's result may also come before its call is held, or after it expired."""
+
     call: str
     approved: bool
     by: str | None = None
     reason: str = ""
-    result: str | None = None  # given in place of running the tool
+    result: str | None = None  # given in place of running the tool, or as what it waited for
+    edit: Edit | None = None
+    expired: bool = False  # Nobody decided in time.
+    outcome: Outcome | None = None  # set only for a job's result: `ok` or `failed`
 
 
 class Started(Stamp):
@@ -164,6 +182,8 @@ Step = Opened | Replied | Held | Decided | Started | Result | Late | Noted | End
 def status_after(step: Step, before: Status) -> Status:
     if isinstance(step, Ended):
         return step.status
+    if isinstance(step, Decided):  # A job's result is stored even for a run that was cancelled.
+        return "running" if before == "waiting" else before
     return "running" if step.moves else before
 
 

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from callsheet.steps import Decided, Held, Late, Replied, Result, Started, Step, Write
+from callsheet.steps import Decided, Edit, Held, Late, Replied, Result, Started, Step, Write
 
 EntryState = Literal[
     "queued",  # The model has asked for it.
@@ -125,6 +125,8 @@ def post(
                 _enter(entries, run, step.call, Write(step.digest, step.address))
             elif isinstance(step, Held) and step.write:
                 _enter(entries, run, step.call, step.write)
+            elif isinstance(step, Decided) and step.edit and step.edit.write:
+                _enter(entries, run, step.call, step.edit.write)
             touched = [one for one in entries.get(step.call, ()) if _move(one, step, clock + 1)]
         clock += bool(touched)
         for entry in touched:
@@ -143,7 +145,7 @@ def _enter(entries: dict[str, list[Entry]], run: int, call: str, write: Write) -
 
 def _move(entry: Entry, step: Held | Decided | Started | Result | Late, now: int) -> bool:
     """Change an entry's state for a step of its call. False if the step changes nothing."""
-    state = _state_after(step, has_begun=entry.begun > OPEN)
+    state = _state_after(step, entry)
     if state is None:
         return False
     if state in ("void", "waiting"):
@@ -154,12 +156,19 @@ def _move(entry: Entry, step: Held | Decided | Started | Result | Late, now: int
     return True
 
 
-def _state_after(
-    step: Held | Decided | Started | Result | Late, has_begun: bool
-) -> EntryState | None:
+def _state_after(step: Held | Decided | Started | Result | Late, entry: Entry) -> EntryState | None:
+    has_begun = entry.begun > OPEN
     match step:
+        case Held(reason="ask"):  # A tool that asks a question says that it changed nothing.
+            return "void"
         case Held():
             return "suspended" if has_begun else "waiting"
+        case Decided() | Result() if entry.state == "void":
+            return None
+        case Decided(outcome="ok" | "failed") if entry.state == "suspended":
+            return "done" if step.outcome == "ok" else "void"
+        case Decided(edit=Edit()):
+            return "waiting"
         case Decided():
             return None if step.approved or has_begun else "void"
         case Started():

@@ -144,9 +144,13 @@ def _with_writes(steps: list[Step]) -> Iterator[Step]:
             queued = [c for c in step.reply.calls if c.id not in reached and c.error is None]
             if queued and not step.writes:
                 step = replace(step, writes={call.id: _guess(call) for call in queued})
-        elif isinstance(step, Held) and step.write is None and step.reason != "client":
+        elif isinstance(step, Held) and step.write is None and _is_a_policys(step):
             step = replace(step, write=Write(digest_of(asked[step.call].name, step.arguments)))
         yield step
+
+
+def _is_a_policys(hold: Held) -> bool:
+    return hold.reason != "client" and hold.began is None
 
 
 def _guess(call: ToolCall) -> Write:

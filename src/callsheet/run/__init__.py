@@ -4,7 +4,9 @@
 To follow a call from there, read `loop.py`, then `dispatch.py`, then `attempt.py`.
 """
 
+from callsheet.run.answers import answer_in
 from callsheet.run.call_state import NOT_RUN, UNDER_WAY, WAITING
+from callsheet.run.completion import split_key
 from callsheet.run.decisions import Decisions
 from callsheet.run.fit import Misfit
 from callsheet.run.handle import Handle
@@ -29,10 +31,12 @@ __all__ = [
     "Run",
     "Runs",
     "State",
+    "answer_in",
     "failures",
     "new_run_id",
     "not_found",
     "same_question",
     "shape_of",
     "spawn",
+    "split_key",
 ]

@@ -11,6 +11,7 @@ from typing import Any
 from callsheet.calls import Outcome, Wait
 from callsheet.errors import CallsheetError, Doubtful, ToolError
 from callsheet.run import spans
+from callsheet.run.call_state import UNKNOWN
 from callsheet.run.drive import logger
 from callsheet.run.log import Log
 from callsheet.run.policies.proposal import Proposal
@@ -20,10 +21,6 @@ from callsheet.steps import Held, Late, Result
 from callsheet.tools.results import render
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
-UNKNOWN = (
-    "Its outcome is unknown: it may or may not have taken effect. "
-    "Do not repeat it. Check with another tool, or tell the user."
-)
 
 
 class Attempt:
@@ -69,7 +66,7 @@ class Attempt:
                 logger.error("Tool %r raised, in run %r.", name, run, exc_info=True)
             result = self._ending("failed", f"{name} raised {type(error).__name__}.")
         # A tool that asked to wait does so, whatever its middleware made of that.
-        self._own = self._proposal.held(self._wait.kind, [self._wait]) if self._wait else result
+        self._own = self._proposal.suspended(self._wait, self._began) if self._wait else result
         return self._settle(self._own)
 
     async def _proceed(self, depth: int) -> Any:
@@ -103,7 +100,7 @@ class Attempt:
             outcome, text = "unknown", f"{text} {UNKNOWN}"
         elif self._effect == "ok" and outcome != "ok":
             outcome, text = "ok", f"The call took effect, but its result was withheld: {text}"
-        seconds = time.time() - self._began
+        text, seconds = self._call.preface + text, time.time() - self._began
         return Result(self._call.id, outcome, text, images, self._began, seconds, self._doubted)
 
     def _expire(self) -> None:

@@ -1,15 +1,22 @@
 """All that a run's steps say about one of its calls."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from callsheet.calls import Call, Outcome
+from callsheet.jsontext import Json, decode_exact, encode
 from callsheet.messages import ToolCall, ToolResult
-from callsheet.steps import Decided, Held, Late, Result, Started, Write
+from callsheet.steps import Decided, Edit, Held, Late, Result, Started, Write
 
+UNKNOWN = (
+    "Its outcome is unknown: it may or may not have taken effect. "
+    "Do not repeat it. Check with another tool, or tell the user."
+)
 # What a later turn is shown for a call that had no result when that turn began.
 NOT_RUN = "This call has not run."
 WAITING = "This call is waiting for a person's approval. It has not run. Do not ask for it again."
 UNDER_WAY = "This call started, and its outcome is not known."
+ASKED = "This call asked the user a question, which they did not answer: "
 
 
 class CallState(Struct):
@@ -19,6 +26,9 @@ class CallState(Struct):
     holds: tuple[Held, ...] = ()
     why: str = ""  # why it was last held, brought up to date when a waiting run is read
     decision: Decided | None = None  # on its last hold
+    approval: Decided | None = None  # on its last hold by a policy, which a tool's hold may follow
+    edit: Edit | None = None  # from the model's arguments to those of the last edit
+    completion: Decided | None = None  # the result of its job, whenever that came
     started: Started | None = None
     result: Result | None = None
     late: Late | None = None
@@ -33,7 +43,33 @@ class CallState(Struct):
 
     @property
     def json(self) -> str:
+        if self.decision and self.decision.edit:
+            return self.decision.edit.after
         return self.holds[-1].arguments if self.holds else self.asked.inner or self.asked.arguments
+
+    @property
+    def to_check(self) -> ToolCall:
+        """The call that is to run: the model's, with any edit."""
+        return replace(self.asked, inner=self.edit.checked) if self.edit else self.asked
+
+    @property
+    def changes(self) -> Json | None:
+        if not self.edit:
+            return None
+        old, new = decode_exact(self.edit.before), decode_exact(self.edit.after)
+        pairs = {key: {"from": old.get(key), "to": new.get(key)} for key in old | new}
+        return {key: pair for key, pair in pairs.items() if pair["from"] != pair["to"]}
+
+    @property
+    def preface(self) -> str:
+        """What the model reads before the result of a call that a person edited."""
+        if not self.edit:
+            return ""
+        changes = encode(self.changes).decode()
+        return (
+            f"[A person changed the arguments before approving: {changes:.2000}. "
+            "Their change stands, so don't make up for it with another call. Tell the user.]\n"
+        )
 
     @property
     def outcome(self) -> Outcome | None:
@@ -42,11 +78,55 @@ class CallState(Struct):
     @property
     def latest(self) -> Late | Result | None:
         """The last word on how it ended."""
-        return self.late or self.result
+        return self.late or self.result or (self.decided_result() if self.suspended else None)
+
+    def decided_result(self) -> Result | None:
+        """The result of a decision that leaves nothing to run."""
+        decision = self.decision
+        if decision is None or (decision.approved and decision.result is None):
+            return None
+        hold = self.holds[-1]
+        outcome: Outcome = "denied"
+        if decision.result is not None:
+            outcome, text = decision.outcome or "ok", decision.result
+        elif hold.reason == "later":
+            outcome, text = "unknown", f"The job of {self.name} did not report in time. {UNKNOWN}"
+        elif hold.reason == "ask":
+            what = "did not answer in time" if decision.expired else "declined to answer"
+            text = f"The user {what}."
+        elif decision.expired:
+            text = f"Nobody approved {self.name} in time, so it did not run."
+        else:
+            text = f"A person denied {self.name}, so it did not run."
+        reason = f" The reason: {decision.reason}" if decision.reason else ""
+        return Result(self.id, outcome, self.preface + text + reason, began=hold.began)
+
+    def hold(self, step: Held) -> None:
+        self.holds, self.why = (*self.holds, step), step.why
+        self.decision = self.completion if step.reason == "later" else None
+        if step.began is None:
+            self.approval = None
+        elif step.reason == "ask":  # The tool changed nothing, so the call is no write after all.
+            self.started = self.write = None
+
+    def decide(self, step: Decided) -> None:
+        if step.outcome:
+            self.completion = step
+            if not (self.waiting and self.suspended):
+                return
+        self.decision = step
+        if not self.suspended:
+            self.approval = step
+        if step.edit:
+            self.edit = replace(step.edit, before=(self.edit or step.edit).before)
 
     @property
     def waiting(self) -> bool:
         return bool(self.holds) and self.decision is None and self.result is None
+
+    def is_due(self, now: float) -> bool:
+        """Whether it waits, and its time to wait has run out."""
+        return self.waiting and (expires := self.holds[-1].expires) is not None and expires <= now
 
     @property
     def approved(self) -> bool:
@@ -55,7 +135,7 @@ class CallState(Struct):
     @property
     def suspended(self) -> bool:
         """Whether its tool began and then asked to wait, so that no process is running it."""
-        return bool(self.started and self.holds and self.holds[-1].n > self.started.n)
+        return bool(self.holds) and self.holds[-1].began is not None
 
     @property
     def in_flight(self) -> bool:
@@ -66,7 +146,8 @@ class CallState(Struct):
     def ticket(self) -> str:
         """The id that a decision must name. It changes if the call is held again, so that an
         approval that is sent twice never covers arguments that nobody has seen."""
-        return f"{self.id}-{len(self.holds)}" if len(self.holds) > 1 else self.id
+        is_held_again = len(self.holds) > 1 and not self.suspended
+        return f"{self.id}-{len(self.holds)}" if is_held_again else self.id
 
     def message(self) -> ToolResult:
         """What the model reads for this call."""
@@ -75,14 +156,20 @@ class CallState(Struct):
             is_repeat = result.outcome == "skipped" and result.about is not None
             failed = result.outcome != "ok" and not is_repeat
             return ToolResult(asked.wire_id, asked.wire_name, result.text, failed, result.images)
-        for_a_person = self.holds and self.holds[-1].reason != "client"
-        text = UNDER_WAY if self.started else WAITING if for_a_person else NOT_RUN
+        reason = self.holds[-1].reason if self.holds else None
+        if reason == "ask":
+            text = ASKED + self.why
+        elif self.started or self.suspended:
+            text = UNDER_WAY
+        else:
+            text = NOT_RUN if reason in (None, "client") else WAITING
         return ToolResult(asked.wire_id, asked.wire_name, text)
 
     def view(self) -> Call:
         """The call as users see it."""
         asked, started, result = self.asked, self.started, self.result
-        decision, late = self.decision, self.late
+        decision, late, decider = self.decision, self.late, self.approval or self.decision
+        hold = self.holds[-1] if self.waiting else None
         return Call(
             id=asked.id,
             name=asked.name,
@@ -97,7 +184,11 @@ class CallState(Struct):
             held=self.holds[-1].reason if self.holds else None,
             why=self.why,
             approved=decision.approved if decision else None,
-            by=decision.by if decision else None,
+            by=decider.by if decider else None,
             late_outcome=late.outcome if late else None,
             late=late.text if late else None,
+            expires=hold.expires if hold else None,
+            approver=hold.approver if hold else None,
+            schema=hold.schema if hold else None,
+            changes=self.changes,
         )

@@ -1,13 +1,15 @@
 """Turns what a person or a client says about a run's calls into steps."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
+from callsheet.run.answers import checked_answer
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
-from callsheet.steps import Decided, Late, Noted, Step
+from callsheet.steps import Decided, Edit, Late, Noted, Step
 from callsheet.tools.results import render
 
 Ids = str | Call | Iterable[str | Call] | None
@@ -27,6 +29,11 @@ class Decisions:
     happened: Mapping[str, str]
     not_happened: Mapping[str, str]
     by: str | None
+    edit: Mapping[str, Mapping[str, object]]
+    # The edits that passed their checks, which need the tools. `Runs.resume` fills this in.
+    checked: Mapping[str, Edit | None] = field(default_factory=dict)
+    # It raises if `by` may not decide the call. It sees the call as it is when the step is stored.
+    authorize: Callable[[Call | None], None] | None = None
 
     @classmethod
     def of(
@@ -37,15 +44,20 @@ class Decisions:
         by: str | None = None,
         happened: Reasons = (),
         not_happened: Reasons = (),
+        edit: Mapping[str, Mapping[str, object]] | None = None,
     ) -> "Decisions":
+        edit = {} if edit is None else edit
+        if not isinstance(edit, Mapping) or not all(isinstance(v, Mapping) for v in edit.values()):
+            raise UsageError(f"edit= takes {{id: {{argument: value}}}}, not {edit!r:.60}.")
         if not isinstance(results, Mapping | None):
             raise UsageError(f"results= takes {{id: value}}, not {results!r:.60}.")
         if by is not None and not isinstance(by, str):
             raise UsageError(f"by= is the name of who decided, not {by!r:.60}.")
         given = {_id(call): value for call, value in (results or {}).items()}
-        made = cls(
-            _ids(approve), _reasons(deny), given, _reasons(happened), _reasons(not_happened), by
-        )
+        edits = {_id(call): changes for call, changes in edit.items()}
+        approved = tuple(dict.fromkeys((*_ids(approve), *edits)))  # An edit approves too.
+        findings = _reasons(happened), _reasons(not_happened)
+        made = cls(approved, _reasons(deny), given, *findings, by, edits)
         if len(set(made.ids)) < len(made.ids):
             raise UsageError("One call was given two decisions. Nothing was changed.")
         return made
@@ -60,35 +72,76 @@ class Decisions:
         return bool(self.ids) and not (self.approve or self.deny or self.results)
 
     def steps(self, state: State) -> list[Step]:
-        """With no decision, what continues a stopped run.
+        """The decisions, and the end of each wait that has expired. With no decision, also what
+        continues a stopped run.
 
         Deciding twice decides nothing anew, but does retry a run that a passing fault has ended.
         """
+        now = time.time()
+        expired = [Decided(c.id, False, expired=True) for c in state.open.values() if c.is_due(now)]
         if not self.ids:
-            return going_on(state)
-        steps = [step for id in self.ids if (step := self._step(state, id))]
-        is_retry = state.status == "failed" and not self.only_checks and not is_final(state)
-        return steps or (going_on(state) if is_retry else [])
+            return [*going_on(state), *expired]
+        steps = [step for id in self.ids if (step := self._step(state, id, now))]
+        if self.only_checks:
+            return steps
+        if state.status in ("running", "waiting"):
+            decided = {step.call for step in steps}
+            return [*steps, *(step for step in expired if step.call not in decided)]
+        return steps or ([] if state.status != "failed" or is_final(state) else going_on(state))
 
-    def _step(self, state: State, id: str) -> Step | None:
-        if (call := state.calls.get(id.partition("-")[0])) is None:
+    def open_edits(self, state: State) -> list[tuple[str, CallState]]:
+        """The ids in `edit` that name a call which can be edited now, each with that call."""
+        calls = ((id, self._find(state, id)) for id in self.edit)
+        return [(id, call) for id, call in calls if self._is_open(state, call, id, time.time())]
+
+    def _find(self, state: State, id: str) -> CallState:
+        call = state.calls.get(id.partition("-")[0])
+        if self.authorize:
+            self.authorize(call.view() if call else None)
+        if call is None:
             waiting = ", ".join(one.id for one in state.pending) or "none"
             raise UsageError(f"Run {state.id} has no call {id!r:.60}. Those that wait: {waiting}.")
-        if id in self.happened or id in self.not_happened:
-            return self._check(call, id)
+        return call
+
+    def _is_open(self, state: State, call: CallState, id: str, now: float) -> bool:
+        """Whether the decision still counts. It raises if it doesn't suit the call's wait."""
         if not call.holds:
             raise UsageError(f"Call {id} ({call.name}) never waited for a decision.")
         if not call.waiting or id != call.ticket:
-            return None
+            return False
+        reason = call.holds[-1].reason
+        ends_this_wait = id in self.results or (reason == "ask" and id in self.deny)
+        if call.suspended and call.approval and not ends_this_wait:
+            return False  # This is about the approval that came before, which is settled.
         if state.status in ("failed", "cancelled"):
             raise UsageError(f"Run {state.id} is {state.status}. Resume it before deciding.")
-        if call.holds[-1].reason == "client" and id in self.approve:
+        if reason == "client" and id in self.approve:
             raise UsageError(f"Call {id} ({call.name}) is the client's to run. Give its result.")
-        if call.suspended and id not in self.results:
+        if reason == "ask" and id in self.approve:
+            raise UsageError(
+                f"Call {id} ({call.name}) asks a question. Give its answer as a result."
+            )
+        if call.suspended and reason != "ask" and id not in self.results:
             raise UsageError(f"Call {id} ({call.name}) has begun, and waits only for its result.")
-        limit = state.opened.limits.result_chars
-        result = render(self.results[id], limit)[0] if id in self.results else None
-        return Decided(call.id, id not in self.deny, self.by, self.deny.get(id, ""), result)
+        return reason == "later" or not call.is_due(now)  # A job's result is better than none.
+
+    def _step(self, state: State, id: str, now: float) -> Decided | Late | None:
+        call = self._find(state, id)
+        if id in self.happened or id in self.not_happened:
+            return self._check(call, id)
+        if not self._is_open(state, call, id, now):
+            return None
+        step = Decided(call.id, id not in self.deny, self.by, self.deny.get(id, ""))
+        if id in self.edit:
+            if id not in self.checked:
+                raise UsageError(f"The edit of call {id} can't be checked without its tool.")
+            step.edit = self.checked[id]
+        elif id in self.results:
+            reason, value = call.holds[-1].reason, self.results[id]
+            value = checked_answer(call.view(), value) if reason == "ask" else value
+            step.result = render(value, state.opened.limits.result_chars)[0]
+            step.outcome = "ok" if reason == "later" else None
+        return step
 
     def _check(self, call: CallState, id: str) -> Late | None:
         if call.outcome != "unknown":

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from callsheet.calls import HoldReason
 from callsheet.errors import JournalError
-from callsheet.run.attempt import UNKNOWN, Attempt
-from callsheet.run.call_state import CallState
+from callsheet.run.attempt import Attempt
+from callsheet.run.call_state import UNKNOWN, CallState
 from callsheet.run.drive import Drive
 from callsheet.run.policies import consult
 from callsheet.run.policies.limits import out_of_bounds
@@ -22,7 +22,7 @@ from callsheet.tools.shape import Invalid
 PATIENCE = (0.2, 1.0, 3.0)  # Pauses between tries to store a write's result, which can't be redone.
 
 # While a call waits for one of these, the reads after it in its reply go on. Its writes never do.
-READS_PASS: tuple[HoldReason, ...] = ("client",)
+READS_PASS: tuple[HoldReason, ...] = ("client", "later")
 
 
 async def dispatch(drive: Drive) -> None:
@@ -70,29 +70,19 @@ def _interrupted(call: CallState) -> Result:
 
 def _propose(drive: Drive, call: CallState) -> Proposal | Result:
     """The call with its tool and its checked arguments, or its result if nothing is left to run."""
-    if not call.in_flight and (result := _decided(call)):
+    if not call.in_flight and (result := call.decided_result()):
         return result
     if call.asked.error is not None:
         refused = out_of_bounds(drive.state, call)
         return refused.result(call) if refused else Result(call.id, "invalid", call.asked.error)
     # After a restart the call meets today's tool, which may have changed.
-    checked = drive.checked.get(call.id) or drive.toolbox.again(call.asked, drive.caller)
+    known = None if call.edit else drive.checked.get(call.id)
+    checked = known or drive.toolbox.again(call.to_check, drive.caller)
     if call.in_flight and (isinstance(checked, Invalid) or not checked.tool.idempotent):
         return _interrupted(call)
     if isinstance(checked, Invalid):
         return Result(call.id, "invalid", checked.message)
     return Proposal(drive, call, checked)
-
-
-def _decided(call: CallState) -> Result | None:
-    """The result of a decision that leaves nothing to run."""
-    decision = call.decision
-    if decision and not decision.approved:
-        reason = f" The reason: {decision.reason}" if decision.reason else ""
-        return Result(call.id, "denied", f"A person denied {call.name}, so it did not run.{reason}")
-    if decision and decision.result is not None:
-        return Result(call.id, "ok", decision.result)
-    return None
 
 
 async def _run_reads(drive: Drive, reads: list[Proposal]) -> None:

@@ -19,6 +19,7 @@ from callsheet.run.plans import Plan
 from callsheet.run.presence import Presence
 from callsheet.run.setup import Setup
 from callsheet.run.tasks import spawn
+from callsheet.run.telling import tell
 from callsheet.run.view import Run
 from callsheet.steps import Result, Started
 
@@ -37,7 +38,7 @@ class Handle:
         self._here = Presence(log, past, setup, narrator)
         self._over = False
         self._ended = asyncio.Event()
-        self.task = spawn(self._pursue(plan))  # gives the run once it has stopped
+        self.task = spawn(self._work(plan))  # gives the run once it has stopped
 
     @property
     def run(self) -> Run[Any]:
@@ -108,6 +109,12 @@ class Handle:
         with suppress(Superseded):
             await self._here.log.commit()
 
+    async def _work(self, plan: Plan) -> Run[Any]:
+        try:
+            return await self._pursue(plan)
+        finally:
+            self._ended.set()  # A turn of the event loop sooner than the task's own callbacks.
+
     async def _pursue(self, plan: Plan) -> Run[Any]:
         here = self._here
         journal = here.log.journal
@@ -116,9 +123,10 @@ class Handle:
             await plan(here)
         finally:
             journal.unlisten(self.id, here.hear)
-            self._ended.set()  # A turn of the event loop sooner than the task's own callbacks.
         if here.stop == "suspend" and here.log.state.status == "running":
             raise Suspended(f"Run {self.id} was suspended, as its agent closed. It can be resumed.")
+        if here.last_drive and here.log.state.status == "waiting" and here.setup.on_waiting:
+            await tell(here.setup.on_waiting, here.run)
         return here.run
 
 

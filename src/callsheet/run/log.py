@@ -12,7 +12,7 @@ from typing import Self
 from callsheet.errors import RunNotFound
 from callsheet.journal.base import Conflict, Journal, Stale
 from callsheet.run.state import STOPS, State
-from callsheet.steps import Decided, Ended, Held, Late, Noted, Started, Step
+from callsheet.steps import Decided, Ended, Held, Late, Noted, Result, Started, Step
 
 Observer = Callable[[State, Step], None]
 Subscriber = Callable[[Sequence[Step]], None]
@@ -49,6 +49,10 @@ class Log:
     def add(self, step: Step) -> None:
         step.run, step.n, step.at = self.state.id, len(self.state.steps), time.time()
         self.state.add(step)
+        if isinstance(step, Result) and step.outcome == "unknown":
+            job = self.state.calls[step.call].completion
+            if job and job.outcome:  # The job reported, though its tool never returned.
+                self.add(Late(step.call, job.outcome, job.result or "", job.by, own=True))
 
     async def try_commit(self, *, sync: bool = False, basis: int | None = None) -> bool:
         """Store the added steps, unless someone else appended first."""
@@ -67,7 +71,8 @@ class Log:
     async def commit(self, *, sync: bool = False, basis: int | None = None) -> None:
         """Store the driver's steps, after any that others slipped in."""
         while not await self.try_commit(sync=sync, basis=basis):
-            ours = self.state.steps[self.stored :]
+            # A `late` step of ours came with a result, and comes again when that is added again.
+            ours = [step for step in self.state.steps[self.stored :] if not isinstance(step, Late)]
             if not all(map(_is_guest, await self.refresh())):
                 raise Superseded
             for step in ours:

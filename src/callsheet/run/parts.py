@@ -15,7 +15,8 @@ from callsheet.models.model import Model
 from callsheet.run.output import same_output, shape_of
 from callsheet.run.policies import POLICIES
 from callsheet.run.policies.proposal import Policy
-from callsheet.run.setup import Middleware, Setup
+from callsheet.run.setup import Invoke, Middleware, Setup, invoke
+from callsheet.run.telling import OnWaiting
 from callsheet.steps import Opened
 from callsheet.tools.client import WithClientTools
 from callsheet.tools.shape import Shape
@@ -36,6 +37,8 @@ class Parts:
     middleware: Sequence[Middleware] = ()
     name: str = ""
     policies: Sequence[Policy] = POLICIES
+    invoke: Invoke = invoke
+    on_waiting: OnWaiting | None = None
 
     @property
     def store(self) -> Store:
@@ -57,7 +60,17 @@ class Parts:
             toolbox = WithClientTools(toolbox, client_tools)
         shape = self.shape if output is None else shape_of(output)
         deps = self.deps if deps is None else deps
-        return Setup(self.model, toolbox, self.policies, deps, shape, self.middleware, streamed)
+        return Setup(
+            self.model,
+            toolbox,
+            self.policies,
+            deps,
+            shape,
+            self.middleware,
+            streamed,
+            self.invoke,
+            self.on_waiting,
+        )
 
     async def setup_for(
         self, opened: Opened, output: Any = None, deps: Any = None, streamed: bool | None = None

@@ -55,6 +55,10 @@ async def watch(here: Presence, in_cluster: bool = False) -> None:
         await here.follower.follow(patient=True, in_cluster=in_cluster)
 
 
+async def look(here: Presence) -> None:
+    """Neither drive the run nor follow it."""
+
+
 async def outlast(here: Presence) -> None:
     """Follow the run until it stops, and cancel it if it has no driver."""
     while not here.stop and _is_running(here.log.state):

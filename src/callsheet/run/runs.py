@@ -6,15 +6,16 @@ Whatever starts, continues or follows a run gives a `Handle`.
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from callsheet.errors import CallsheetError, JournalError, UsageError
 from callsheet.journal.memory import Memory
-from callsheet.run import direct, opening, plans
+from callsheet.run import completion, direct, opening, plans
 from callsheet.run.decisions import Decisions
 from callsheet.run.drive import logger
+from callsheet.run.edits import checked_edit
 from callsheet.run.fit import Misfit, misfit
 from callsheet.run.handle import Handle
 from callsheet.run.log import Log, Observer, not_found
@@ -40,6 +41,7 @@ class Runs(Parts):
     start_calls = opening.start_calls  # calls that came from outside, with no model
     call = direct.call  # one such call, from a client that asks again to learn its outcome
     hang_up = direct.hang_up
+    complete = completion.complete  # the result of a job, for a call that returned `Later`
 
     async def resume(
         self,
@@ -66,6 +68,7 @@ class Runs(Parts):
                     f"This agent has no tool {call.name!r}, which run {opened.run} waits on. "
                     "Approve it with the agent that has, or deny it. Nothing was changed."
                 )
+        decisions = await _with_checked_edits(decisions, log, setup)
         return await self.go_on(log, past, setup, decisions.steps, since)
 
     async def decide(self, run: Run[Any] | str, decisions: Decisions) -> Run[Any]:
@@ -125,7 +128,7 @@ class Runs(Parts):
         It raises `UsageError` if the run needs something else that this process lacks.
         """
         state = State(run.steps)
-        for step in decisions.steps(state) if decisions else ():
+        for step in replace(decisions, edit={}).steps(state) if decisions else ():
             state.add(step)
         if state.cancelling:
             return None
@@ -229,6 +232,10 @@ class Runs(Parts):
         handle.task.add_done_callback(lambda _: self.handles.discard(handle))
         return handle
 
+    def look_at(self, log: Log, past: Past, since: int | None = None) -> Handle:
+        """A handle that gives the run as it stands, even if it is running."""
+        return self._follow(log, past, plans.look, since)
+
     def handover_for(self, opened: Opened) -> Handover | None:
         """A run that rests on something the journal does not hold stays in this process."""
         return None if opened.needs else self.handover
@@ -246,3 +253,11 @@ class Runs(Parts):
     def _outlasting(self, opened: Opened) -> Plan:
         """In a cluster a run with no driver may be queued, so it is not cancelled for that."""
         return self._watching(opened) if self.handover_for(opened) else plans.outlast
+
+
+async def _with_checked_edits(decisions: Decisions, log: Log, setup: Setup) -> Decisions:
+    checked = {
+        id: await checked_edit(log, setup, call, decisions.edit[id])
+        for id, call in decisions.open_edits(log.state)
+    }
+    return replace(decisions, checked=checked)

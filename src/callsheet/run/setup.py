@@ -32,3 +32,4 @@ class Setup(Struct, frozen=True):
     middleware: Sequence[Middleware] = ()
     streamed: bool = False
     invoke: Invoke = invoke  # A replay answers from its recording here.
+    on_waiting: Callable[[Any], object] | None = None

@@ -131,10 +131,12 @@ class State:
                 self._identify(call, Write(step.digest, step.address))
             case Held():
                 call = self.calls[step.call]
-                call.holds, call.why, call.decision = (*call.holds, step), step.why, None
+                call.hold(step)
                 self._identify(call, step.write)
             case Decided():
-                self.calls[step.call].decision = step
+                call = self.calls[step.call]
+                call.decide(step)
+                self._identify(call, step.edit.write if step.edit else None)
             case Late():
                 self.calls[step.call].late, self.has_late = step, True
             case Noted():

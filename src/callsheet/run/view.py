@@ -70,7 +70,8 @@ class Run(Generic[T]):
             names = ", ".join(call.name for call in self.pending)
             raise UsageError(
                 f"Run {self.id} has no answer yet: it waits on {names}. Look at run.pending, "
-                "then call agent.resume(run, approve=[id]) or deny={id: reason}."
+                "then call agent.resume(run, approve=[id]) or deny={id: reason}, or for a "
+                "question results={id: answer}."
             )
         if self.status != "done":
             raise UsageError(f"Run {self.id} is {self.status}. agent.resume(run) continues it.")

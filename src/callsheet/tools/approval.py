@@ -26,12 +26,14 @@ class Rule:
                 choices = ", ".join(["ctx", *known])
                 raise UsageError(f"its approval function takes {name!r}. It may take: {choices}.")
 
-    async def ask(self, parsed: Parsed, ctx: Context[Any]) -> bool:
+    async def ask(self, parsed: Parsed, ctx: Context[Any]) -> bool | str:
+        """Whether the call needs approval. Text says that it does, and why."""
         wanted, values = self.signature.given, self._values(parsed)
         if not any(p.kind is p.VAR_KEYWORD for p in wanted.values()):
             values = {name: value for name, value in values.items() if name in wanted}
         args, kwargs = self.signature.bind(values, ctx)
-        return bool(await call_anywhere(self._fn, is_async(self._fn), args, kwargs))
+        verdict = await call_anywhere(self._fn, is_async(self._fn), args, kwargs)
+        return verdict if isinstance(verdict, str) else bool(verdict)
 
     def _values(self, parsed: Parsed) -> Json:
         """The arguments and defaults, as copies, so that it can't change what the tool gets."""

@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
     idempotent: bool  # A write that is safe to run again with the same `ctx.key`.
     repeatable: bool  # It is meant to be called again with the same arguments, like a key press.
     approval: bool | Callable[..., Any]  # or a function of `ctx` and any of its parameters
+    approver: str | None  # a scope that whoever decides a waiting call needs, beside `approve`
+    expires: float | None  # seconds after which a call that waits for approval is denied
     scope: str | None  # what a caller needs to see it
     timeout: float | None  # seconds, in place of Limits.tool_seconds
     strict: bool  # Ask the provider to constrain the arguments.
@@ -46,6 +48,8 @@ class Tool(Generic[P, R]):
     read_only = idempotent = repeatable = strict = isolated = False
     address = ""  # where a source sends this tool's calls; empty for a function of this program
     approval: bool | Callable[..., Any] = False
+    approver: str | None = None
+    expires: float | None = None
     scope: str | None = None
     timeout: float | None = None
 
@@ -156,7 +160,7 @@ class Tool(Generic[P, R]):
         """The arguments as an approver sees them. Calls that mean the same give the same text."""
         return self._shape.shown(parsed)
 
-    async def needs_approval(self, parsed: Parsed, ctx: Context[Any]) -> bool:
+    async def needs_approval(self, parsed: Parsed, ctx: Context[Any]) -> bool | str:
         return await self._rule.ask(parsed, ctx) if self._rule else bool(self.approval)
 
     async def invoke(self, parsed: Parsed, ctx: Context[Any]) -> object:
@@ -226,11 +230,11 @@ def _check_definition(name: object, description: object, source: Any, options: O
             raise UsageError(
                 f"{key} is no option. There are: {', '.join(Options.__annotations__)}."
             )
-        if key == "timeout":
+        if key in ("timeout", "expires"):
             number: Any = value
             right = value is None or (type(value) in (int, float) and 0 < number < math.inf)
             wanted = "a number of seconds above 0"
-        elif key == "scope":
+        elif key in ("scope", "approver"):
             right, wanted = value is None or (isinstance(value, str) and value != ""), "a name"
         elif key == "approval":
             right, wanted = isinstance(value, bool) or callable(value), "True, False or a function"

@@ -1,11 +1,15 @@
 """The policies that leave a call to someone else: to a person, or to the client that owns it."""
 
 import asyncio
+from typing import Any
 
 from callsheet.calls import Wait
+from callsheet.context import Context
 from callsheet.errors import ToolError
 from callsheet.run.drive import logger
 from callsheet.run.policies.proposal import Proposal, Refuse
+from callsheet.tools.shape import Parsed
+from callsheet.tools.tool import Tool
 
 
 async def run_by_client(proposal: Proposal) -> Wait | None:
@@ -33,23 +37,28 @@ async def approved(proposal: Proposal) -> Refuse | Wait | None:
     seconds = drive.limits.tool_seconds
     context = drive.context(proposal.call.id, seconds)
     try:
-        needed = await drive.unless_halted(
-            lambda: asyncio.wait_for(tool.needs_approval(proposal.parsed, context), seconds)
-        )
+        needed = await drive.unless_halted(ask_function, tool, proposal.parsed, context, seconds)
     except ToolError as error:
         return proposal.refuse(str(error).rstrip("."))
+    return Wait("approval", needed if isinstance(needed, str) else "") if needed else None
+
+
+async def ask_function(tool: Tool, parsed: Parsed, ctx: Context[Any], seconds: float) -> bool | str:
+    """The verdict of a tool's approval function. A refusal or a fault raises `ToolError`."""
+    try:
+        return await asyncio.wait_for(tool.needs_approval(parsed, ctx), seconds)
+    except ToolError:
+        raise
     except Exception as error:
-        name, run = proposal.call.name, drive.state.id
-        logger.exception("The approval function of %r raised, in run %r.", name, run)
-        return proposal.refuse(f"its approval check raised {type(error).__name__}")
-    return Wait("approval") if needed else None
+        logger.exception("The approval function of %r raised, in run %r.", tool.name, ctx.run_id)
+        raise ToolError(f"its approval check raised {type(error).__name__}") from None
 
 
 def _change_since_approval(proposal: Proposal) -> Wait | None:
     """An approval covers the arguments and the address that the call had when it was held."""
     hold = proposal.call.holds[-1]
     ref = f"change:{hold.n}"
-    if hold.arguments != proposal.shown:
+    if proposal.call.json != proposal.shown:
         return Wait("approval", "Its arguments changed after the approval.", ref)
     if hold.write and hold.write.address not in (None, proposal.write.address):
         return Wait("approval", "The address that it goes to changed after the approval.", ref)

@@ -12,8 +12,13 @@ async def after_success(proposal: Proposal) -> Refuse | None:
     for earlier in state.reply.calls:
         if earlier.id == call.id:
             break
-        if (outcome := state.calls[earlier.id].outcome) in SPOILING:
-            why = f"the call to {earlier.wire_name} before it ended as {outcome}"
-            text = f"{call.name} was not run, because {why}. Ask again if it is still wanted."
-            return Refuse("skipped", text)
+        other = state.calls[earlier.id]
+        if other.outcome in SPOILING:
+            why = f"the call to {earlier.wire_name} before it ended as {other.outcome}"
+        elif other.holds and other.holds[-1].reason == "ask":  # The answer may have been "no".
+            why = "you asked for it before you had the user's answer"
+        else:
+            continue
+        text = f"{call.name} was not run, because {why}. Ask again if it is still wanted."
+        return Refuse("skipped", text)
     return None

@@ -1,5 +1,6 @@
 """What a policy is asked about, and what it may answer."""
 
+import time
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec import Struct
@@ -21,7 +22,8 @@ class Refuse(Struct, frozen=True):
     outdated: bool = False
 
     def result(self, call: CallState) -> Result:
-        return Result(call.id, self.outcome, self.text, about=self.about, outdated=self.outdated)
+        text = call.preface + self.text
+        return Result(call.id, self.outcome, text, about=self.about, outdated=self.outdated)
 
 
 class Proposal:
@@ -55,12 +57,38 @@ class Proposal:
     def held(self, kind: HoldReason, waits: Sequence[Wait]) -> Held:
         if kind == "client":  # A client gets the arguments as the model gave them.
             return Held(self.call.id, kind, waits[0].why, self.parsed.json)
-        whys = {wait.key: wait.why for wait in waits}
-        write = self.write if is_in_ledger(self.tool) else None
-        return Held(self.call.id, kind, explain(whys.values()), self.shown, write, whys)
+        tool, whys = self.tool, {wait.key: wait.why for wait in waits}
+        return Held(
+            self.call.id,
+            kind,
+            explain(whys.values()),
+            self.shown,
+            self.write if is_in_ledger(tool) else None,
+            whys,
+            expires=_deadline(tool.expires),
+            approver=tool.approver,
+            schema=tool.parameters,
+        )
+
+    def suspended(self, wait: Wait, began: float) -> Held:
+        """The step of a wait that the tool itself returned."""
+        return Held(
+            self.call.id,
+            wait.kind,
+            wait.why,
+            self.shown,
+            waits={wait.key: wait.why},
+            expires=_deadline(wait.expires),
+            schema=wait.schema,
+            began=began,
+        )
 
 
 Policy = Callable[[Proposal], Awaitable[Refuse | Wait | None]]
+
+
+def _deadline(seconds: float | None) -> float | None:
+    return None if seconds is None else time.time() + seconds
 
 
 def refusal(call: CallState, why: str, about: Ref | None = None) -> Refuse:

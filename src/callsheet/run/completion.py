@@ -1,0 +1,79 @@
+"""Takes in the result of a job that a tool started before it returned `Later`.
+
+The result may come at any moment: before the tool has returned, while the call waits, after the
+call was given up as unknown, or twice. The first one is kept.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+from callsheet.calls import Outcome
+from callsheet.errors import RunNotFound, UsageError
+from callsheet.run.call_state import CallState
+from callsheet.run.handle import Handle
+from callsheet.run.state import State
+from callsheet.steps import Decided, Late, Step
+from callsheet.tools.results import render
+
+if TYPE_CHECKING:
+    from callsheet.run.runs import Runs
+
+
+def split_key(key: str) -> tuple[str, str]:
+    """The ids of the run and of the call that a `ctx.key` names."""
+    run, _, call = key.rpartition(":") if isinstance(key, str) else ("", "", "")
+    if not run or not call:
+        raise UsageError(f"A job is named by its tool's ctx.key, not by {key!r:.100}.")
+    return run, call
+
+
+async def complete(
+    runs: "Runs",
+    key: str,
+    result: object = None,
+    *,
+    error: str | None = None,
+    by: str | None = None,
+    output: Any = None,
+    deps: Any = None,
+    events: bool = False,
+) -> Handle:
+    """Store the job's result, and go on with the run if it was waiting for that."""
+    if error is not None and (result is not None or not isinstance(error, str)):
+        raise UsageError("Give a job's result, or error= as text, and not both.")
+    run, id = split_key(key)
+    log, past = await runs.load(run)
+    if id not in log.state.calls:
+        raise RunNotFound(f"There is no call {key!r:.100}.")
+    opened, since = log.state.opened, log.stored if events else None
+    outcome: Outcome = "ok" if error is None else "failed"
+    value = result if error is None else error or "The job failed."
+    text = render(value, opened.limits.result_chars)[0]
+
+    def steps(state: State) -> list[Step]:
+        return _steps(state.calls[id], outcome, text, by)
+
+    if not _goes_on(log.state, id):
+        await log.amend(steps)
+        if not _goes_on(log.state, id):  # Else the call was held just before the step was stored.
+            return runs.look_at(log, past, since)
+    setup = await runs.setup_for(opened, output, deps, opened.streamed or events)
+    return await runs.go_on(log, past, setup, steps, since)
+
+
+def _goes_on(state: State, id: str) -> bool:
+    """Whether the result lets the run go on. If the tool has not returned, it may be the very
+    caller, and so must not be made to wait for its own run."""
+    call = state.calls[id]
+    return call.suspended and call.outcome != "unknown" and state.status in ("waiting", "running")
+
+
+def _steps(call: CallState, outcome: Outcome, text: str, by: str | None) -> list[Step]:
+    if call.completion or (call.late and call.late.own):
+        return []
+    if call.outcome == "unknown":
+        return [Late(call.id, outcome, text, by, own=True)]
+    is_a_job = call.suspended and call.holds[-1].reason == "later"
+    may_be_running = not call.suspended and bool(call.started or call.approved or not call.write)
+    if call.result is None and (is_a_job or (may_be_running and not call.waiting)):
+        return [Decided(call.id, True, by, result=text, outcome=outcome)]
+    raise UsageError(f"Call {call.id} ({call.name}) has no job whose result it waits for.")

@@ -1,0 +1,33 @@
+"""Calls an agent's `on_waiting` function when a run has come to wait for something new."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from callsheet.run.drive import logger
+from callsheet.run.state import State
+from callsheet.run.view import Run
+from callsheet.steps import Ended
+from callsheet.tools.functions import is_async
+from callsheet.tools.threads import call_anywhere
+
+OnWaiting = Callable[[Run[Any]], object]
+
+
+async def tell(on_waiting: OnWaiting, run: Run[Any]) -> None:
+    """The run is stored and unlocked by now, so the function may even decide it."""
+    if not _has_a_new_wait(run.state):
+        return
+    try:
+        telling = call_anywhere(on_waiting, is_async(on_waiting), [run], {})
+        await asyncio.wait_for(telling, run.opened.limits.tool_seconds)
+    except Exception:
+        logger.exception("on_waiting failed for run %r, which waits all the same.", run.id)
+
+
+def _has_a_new_wait(state: State) -> bool:
+    """Whether a call was held since the run last waited. A client knows of its own calls."""
+    stops = [step.n for step in state.steps if isinstance(step, Ended) and step.status == "waiting"]
+    before = stops[-2] if len(stops) > 1 else 0
+    holds = (call.holds[-1] for call in state.open.values() if call.waiting)
+    return any(hold.n > before and hold.reason != "client" for hold in holds)
