@@ -16,6 +16,7 @@ from callsheet.messages import Declarations, Message, Prompt, Reply, ToolCall
 from callsheet.models.foreign import read_response
 from callsheet.models.protocols import speaker
 from callsheet.run import Runs
+from callsheet.run.history import messages_of
 from callsheet.run.policies import POLICIES, unattended
 from callsheet.run.setup import Middleware
 from callsheet.run.state import State
@@ -86,7 +87,7 @@ class Registry:
         """Run a response's calls. Gives the messages to append: its turn, then every result."""
         tools = await self.declared(caller)
         wire, target, reply = await read_response(response, tools, list(self._recent))
-        messages = (await self._run(reply, caller, deps)).messages
+        messages = messages_of(await self._run(reply, caller, deps))
         self._recent += messages[1:]
         if reply.correction:
             messages = [*messages, Prompt(reply.correction)]

@@ -82,12 +82,11 @@ class Decisions:
         if not self.ids:
             return [*going_on(state), *expired]
         steps = [step for id in self.ids if (step := self._step(state, id, now))]
-        if self.only_checks:
-            return steps
-        if state.status in ("running", "waiting"):
+        if state.status in ("running", "waiting") and not self.only_checks:
             decided = {step.call for step in steps}
-            return [*steps, *(step for step in expired if step.call not in decided)]
-        return steps or ([] if state.status != "failed" or is_final(state) else going_on(state))
+            steps += [step for step in expired if step.call not in decided]
+        is_retry = state.status == "failed" and not self.only_checks and not is_final(state)
+        return [*steps] or (going_on(state) if is_retry else [])
 
     def open_edits(self, state: State) -> list[tuple[str, CallState]]:
         """The ids in `edit` that name a call which can be edited now, each with that call."""
