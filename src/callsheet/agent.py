@@ -18,6 +18,7 @@ from callsheet.errors import UsageError
 from callsheet.journal.base import Store, Summary
 from callsheet.limits import Limits
 from callsheet.models.model import Model
+from callsheet.owner import Owner
 from callsheet.run.decisions import Decisions, Ids, Reasons
 from callsheet.run.handle import Handle
 from callsheet.run.output import shape_of
@@ -248,6 +249,7 @@ class Agent(Generic[T]):
         caller: Caller | str | None = None,
         thread: str | None = None,
         *,
+        tenant: str | None = None,
         unknown: bool = False,
         before: str | None = None,
         limit: int = 50,
@@ -255,9 +257,11 @@ class Agent(Generic[T]):
         """A page of runs, newest first. For the next page pass the last one's `cursor`."""
         if limit < 1:
             raise UsageError(f"limit must be at least 1, not {limit}.")
+        caller, tenant = _owner_of(caller, tenant)
         return await self.runner.store.runs(
             status=status,
-            caller=_id_of(caller),
+            caller=caller,
+            tenant=tenant,
             thread=thread,
             unknown=unknown,
             before=before,
@@ -269,6 +273,7 @@ class Agent(Generic[T]):
         id: Run[Any] | str | None = None,
         *,
         caller: Caller | str | None = None,
+        tenant: str | None = None,
         before: date | float | None = None,
     ) -> int:
         """Delete the runs that match every filter, but none that is running. Returns how many.
@@ -279,7 +284,8 @@ class Agent(Generic[T]):
             day = before if isinstance(before, datetime) else datetime.combine(before, time())
             before = day.timestamp()
         id = id.id if isinstance(id, Run) else id
-        return await self.runner.store.forget(id=id, caller=_id_of(caller), before=before)
+        caller, tenant = _owner_of(caller, tenant)
+        return await self.runner.store.forget(id=id, caller=caller, tenant=tenant, before=before)
 
     def replace(self, **changes: Any) -> Self:
         """The agent with some settings changed. The two share their runs, so close only one."""
@@ -328,8 +334,12 @@ class Agent(Generic[T]):
         return f"<Agent {model}: {', '.join(runner.toolbox.tools) or 'no tools':.300}>"
 
 
-def _id_of(caller: Caller | str | None) -> str | None:
-    return caller.id if isinstance(caller, Caller) else caller
+def _owner_of(caller: Caller | str | None, tenant: str | None) -> Owner:
+    if not isinstance(caller, Caller):
+        return Owner(caller, tenant)
+    if tenant not in (None, caller.tenant):
+        raise UsageError(f"The caller {caller.id!r} is not of the tenant {tenant!r:.60}.")
+    return caller.owner
 
 
 def _settings(**given: Any) -> dict[str, Any]:

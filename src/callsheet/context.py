@@ -8,22 +8,39 @@ from typing_extensions import TypeVar
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
+from callsheet.owner import Owner
 
 D = TypeVar("D", default=Any)
 
 
 @dataclass(frozen=True, slots=True, init=False)
 class Caller:
-    """The person or program that a run belongs to. The scope `*` is every scope."""
+    """The person or program that a run belongs to. The scope `*` is every scope.
+
+    A caller with a `tenant` reaches no run outside that tenant, whatever its scopes are.
+    """
 
     id: str
     scopes: frozenset[str]
+    tenant: str | None
+    # Whether a key in a keys file names it, so that its runs go on only while that key exists.
+    keyed: bool = field(compare=False, repr=False)
 
-    def __init__(self, id: str, scopes: Iterable[str] = ()) -> None:
+    def __init__(
+        self, id: str, scopes: Iterable[str] = (), *, tenant: str | None = None, keyed: bool = False
+    ) -> None:
         if not isinstance(id, str) or not id:
             raise UsageError(f"A caller's id must be text that is not empty, not {id!r}.")
+        if tenant is not None and (not isinstance(tenant, str) or not tenant):
+            raise UsageError(f"A tenant must be text that is not empty, not {tenant!r:.60}.")
         object.__setattr__(self, "id", id)
+        object.__setattr__(self, "tenant", tenant)
+        object.__setattr__(self, "keyed", keyed)
         object.__setattr__(self, "scopes", frozenset([scopes] if type(scopes) is str else scopes))
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.id, self.tenant)
 
     def has(self, scope: str) -> bool:
         return scope in self.scopes or "*" in self.scopes

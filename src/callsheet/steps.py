@@ -13,6 +13,7 @@ from callsheet.errors import FailureKind
 from callsheet.jsontext import Json
 from callsheet.limits import Limits
 from callsheet.messages import Declaration, Declarations, Image, Message, Reply, Spent
+from callsheet.owner import Owner
 
 VERSION = 1
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
@@ -71,6 +72,12 @@ class Opened(Stamp, kw_only=True):
     kept: int = 0  # how many of those the model still sees
     unheard: int = 0  # how many of the nearest of those had no answer yet when this one was asked
     conversation: str | None = None  # Runs of one caller with the same name share a ledger.
+    tenant: str | None = None
+    keyed: bool = False  # as in `Caller`
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.caller, self.tenant)
 
 
 class Replied(Stamp):
@@ -137,6 +144,12 @@ class Result(Stamp):
     doubted: bool = False  # a write that `failed`, and may have had an effect all the same
     about: Ref | None = None  # the same write, for which this one was skipped or refused
     outdated: bool = False  # whether that write's result may be out of date, as in on, off, on
+
+    @property
+    def latency(self) -> float | None:
+        """None if the call never ran, or if its process died, which left no time on record."""
+        was_interrupted = self.outcome == "unknown" and not self.seconds
+        return None if self.began is None or was_interrupted else self.seconds
 
 
 class Late(Stamp):

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 from callsheet.journal.stores import open_store
+from callsheet.owner import Owner
 from callsheet.steps import Decided, Ended, Held
 from tests.journal.samples import finished, opened, stamped
 
@@ -44,8 +45,8 @@ async def test_a_thread_has_its_first_question_and_any_turn_that_is_not_over(sto
     await store.append(finished("6", caller="bob", thread="a"))
     await store.append(finished("7", caller="ann"))
 
-    first = await store.threads("ann", limit=2)
-    rest = await store.threads("ann", before=first[-1].cursor)
+    first = await store.threads(Owner("ann"), limit=2)
+    rest = await store.threads(Owner("ann"), before=first[-1].cursor)
     assert [(one.thread, one.question, one.status, one.updated) for one in first + rest] == [
         ("c", "Q3", "running", 5),
         ("b", "Q1", "failed", 4),

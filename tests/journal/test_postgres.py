@@ -16,6 +16,7 @@ from callsheet.events import ProgressEvent, ReasoningEvent, ResetEvent, TextEven
 from callsheet.journal import reading, threads, worker
 from callsheet.journal.base import Draft
 from callsheet.journal.stores import open_store
+from callsheet.owner import Owner
 from callsheet.steps import Ended
 from tests.journal.relay import Relay
 from tests.journal.samples import AWKWARD, finished, opened, stamped, until
@@ -182,13 +183,16 @@ def test_the_missing_extra_is_named(monkeypatch):
         open_store("postgresql://127.0.0.1/runs")
 
 
+RARE = [{}, {"status": "waiting"}, {"thread": "chat"}, {"unknown": True}, {"for_person": True}]
+
+
 async def test_no_list_walks_past_the_other_runs_before_there_are_statistics(store, journal_url):
     await store.ping()
     query(journal_url, "ALTER TABLE callsheet_runs SET (autovacuum_enabled = false)")
     query(
         journal_url,
-        "INSERT INTO callsheet_runs (id, caller, turn, kept, declarations, status)"
-        " SELECT int4send(n), 'ann', 0, 0, '', 'done' FROM generate_series(1, 30000) AS n",
+        "INSERT INTO callsheet_runs (id, caller, tenant, turn, kept, declarations, status)"
+        " SELECT int4send(n), 'ann', 'big', 0, 0, '', 'done' FROM generate_series(1, 30000) AS n",
     )
 
     def plans(db):
@@ -200,9 +204,11 @@ async def test_no_list_walks_past_the_other_runs_before_there_are_statistics(sto
         for values in itertools.product(*choices):
             filters = dict(zip(("status", "caller", "thread", "unknown"), values, strict=True))
             yield filters, str(reading.newest(spy, "id", 50, **filters))
+        for tenant, rare in itertools.product(("big", "small"), RARE):
+            yield (tenant, rare), str(reading.newest(spy, "id", 50, tenant=tenant, **rare))
         for caller in (None, "ann"):
             yield caller, str(reading.newest(spy, "id", 50, caller=caller, for_person=True))
-        yield "threads", str(threads.rows(spy, "ann", reading.LAST, 50))
+        yield "threads", str(threads.rows(spy, Owner("ann"), reading.LAST, 50))
 
     for filters, plan in await store.reader.do(lambda db: list(plans(db))):
         visited = re.findall(r"(?:actual time=\S+ rows=|Removed by Filter: )(\d+)", plan)

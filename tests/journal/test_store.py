@@ -1,6 +1,7 @@
 """What a store keeps and gives back, on both databases."""
 
 import asyncio
+import copy
 import itertools
 import os
 
@@ -13,6 +14,7 @@ from callsheet.journal.base import Conflict, ToolStats
 from callsheet.journal.codec import decode_step, encode_step
 from callsheet.journal.stores import open_store
 from callsheet.messages import Declaration, Declarations, Image, Reply, Usage
+from callsheet.owner import Owner
 from callsheet.steps import Decided, Ended, Held, Late, Noted, Replied, Result, Started
 from tests.journal.samples import AWKWARD, finished, opened, replied, sql, stamped, together
 
@@ -42,7 +44,7 @@ async def test_every_kind_of_step_and_any_text_survives(store, other):
     await store.append(steps, sync=True)
     assert await other.read(text) == steps
     assert await other.read(text, 7) == steps[7:]
-    assert await other.latest(text, text) == text
+    assert await other.latest(Owner(text), text) == text
     [line] = await other.runs(caller=text, thread=text, unknown=True)
     assert {line.id, line.question, line.caller, line.thread, line.agent} == {text}
     assert await other.read(text[:2]) == await other.lineage(text[:2]) == []
@@ -80,21 +82,21 @@ async def test_conflicts_in_a_group_fail_nobody_else(store):
 
 @pytest.mark.parametrize("caller", ["ann", None])
 async def test_a_turn_of_a_thread_is_opened_once(store, caller):
-    assert await store.latest(caller, "chat") is None
+    assert await store.latest(Owner(caller), "chat") is None
     await store.append(finished("first", caller=caller, thread="chat"))
     await store.append(finished("second", caller=caller, thread="chat", turn=1))
     await store.append(finished("bob's", caller="bob", thread="chat", turn=1))
     await store.append(finished("in no thread", caller=caller, turn=1))
     with pytest.raises(Conflict):
         await store.append(finished("rival", caller=caller, thread="chat", turn=1))
-    assert await store.latest(caller, "chat") == "second"
+    assert await store.latest(Owner(caller), "chat") == "second"
     assert await store.read("rival") == []
 
 
 async def test_the_longest_names_fit_and_longer_ones_are_refused(store):
     name = os.urandom(1024).hex()
     await store.append(finished(name, thread=name, caller=name[:512]))
-    assert await store.latest(name[:512], name) == name
+    assert await store.latest(Owner(name[:512]), name) == name
     with pytest.raises(UsageError, match="caller's id may have up to 512 bytes"):
         await store.append(finished("a", caller=name[:513]))
     assert await store.read(name * 100) == []
@@ -164,9 +166,28 @@ async def test_tool_stats(store):
     ]
     await store.append(finished("1", replied(a="find", b="find", c="find", d="pay"), *results))
     await store.append(finished("2", replied(a="pay"), Result("a", "unknown", ""), caller="ann"))
-    assert await store.tool_stats() == [ToolStats("find", 3, 2, 2, 3), ToolStats("pay", 2, 1, 0, 0)]
-    only_pay = [ToolStats("pay", 1, 1, 0, 0)]
+    only_pay = [ToolStats("pay", 1, 1, None, None)]
+    assert await store.tool_stats() == [ToolStats("find", 3, 2, 2, 3), *only_pay]
     assert await store.tool_stats(caller="ann") == await store.tool_stats(runs=1) == only_pay
+
+
+TIMED_OUT = Result("a", "unknown", "", began=1.0, seconds=2.0)
+
+
+@pytest.mark.parametrize(
+    ("steps", "figures"),
+    [
+        *(([Result("a", outcome, "")], None) for outcome in ("denied", "refused", "skipped", "ok")),
+        ([Result("a", "unknown", "Interrupted.", began=1.0)], (1, 1, None, None)),
+        ([TIMED_OUT], (1, 1, 2, 2)),
+        ([TIMED_OUT, Late("a", "ok", "", own=True)], (1, 0, 8, 8)),
+        ([TIMED_OUT, Late("a", "ok", "", by="mei")], (1, 0, 2, 2)),
+        ([TIMED_OUT, Late("a", "failed", "", by="mei")], (1, 1, 2, 2)),
+    ],
+)
+async def test_tool_stats_count_what_ran_as_it_ended(store, steps, figures):
+    await store.append(finished("1", replied(a="pay"), *map(copy.copy, steps), at=9.0))
+    assert await store.tool_stats() == ([ToolStats("pay", *figures)] if figures else [])
 
 
 async def test_forget_takes_what_matches_every_filter_but_nothing_running(store):

@@ -29,7 +29,9 @@ def test_a_server_with_no_key_makes_one_and_keeps_it(own_server):
     keys = []
     for _ in range(2):
         own_server.start({"CALLSHEET_API_KEY": ""})
-        keys.append(until(lambda: re.search(r"Key: (\S+)", own_server.output))[1])
+        file = until(lambda: re.search(r"The key is in (.+)\n", own_server.output))[1]
+        keys.append((own_server.folder / file).read_text().strip())
+        assert keys[0] not in own_server.output
         assert own_server.client(keys[0]).get("/api/me").json()["scopes"] == ["*"]
         assert own_server.client(KEY).get("/api/me").status_code == 401
         own_server.stop()

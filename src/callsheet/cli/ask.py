@@ -54,7 +54,7 @@ def chat(args: Namespace) -> int:
 
 def _caller(args: Namespace) -> Caller:
     """Whoever runs the file could call its functions anyway, so they have every scope."""
-    return Caller("cli", args.scope or ["*"])
+    return Caller("cli", args.scope or ["*"], tenant=args.tenant)
 
 
 def _read_stdin() -> str:

@@ -10,6 +10,7 @@ from callsheet.cli.session import Session, conclude, describe, login
 from callsheet.cli.terminal import line, note, print_json
 from callsheet.errors import UsageError
 from callsheet.run import Decisions, Run
+from callsheet.server.keys import Keys, keys_file
 
 
 def approve(args: Namespace) -> int:
@@ -33,6 +34,8 @@ def _go_on(args: Namespace, verb: str) -> int:
     if verb == "resume" and (calls or not has_tools):
         raise UsageError("Give the run's tools and its id: callsheet runs resume FILE.py RUN.")
     agent = journalled(load_agent(args, needs_model=False) if has_tools else Agent(), args)
+    if args.keys or keys_file().exists():
+        agent.runner.revoked = Keys(args.keys).revoked
     with Session(agent) as session:
         decisions = Decisions.of()
         if verb != "resume":

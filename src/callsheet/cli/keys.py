@@ -9,7 +9,7 @@ from callsheet.server import keys
 def add(args: Namespace) -> int:
     scopes = [scope.strip() for given in args.scope for scope in given.split(",")]
     is_first = not keys.keys_file(args.keys).exists()
-    print(keys.add_key(args.name, scopes, args.rate, args.keys))
+    print(keys.add_key(args.name, scopes, args.rate, args.keys, tenant=args.tenant))
     note(f"Only its hash is kept, in {keys.keys_file(args.keys)}, so it is not shown again.")
     if is_first and keys.OWN_KEY_FILE.exists():
         note(
@@ -20,7 +20,7 @@ def add(args: Namespace) -> int:
 
 
 def remove(args: Namespace) -> int:
-    keys.remove_key(args.name, args.keys)
+    keys.remove_key(args.name, args.keys, tenant=args.tenant)
     return 0
 
 
@@ -28,7 +28,8 @@ def list_keys(args: Namespace) -> int:
     found = keys.list_keys(args.keys)
     for key in found:
         rate = f"; {key.rate:g} runs a minute" if key.rate else ""
-        print(line(f"{key.name}: {', '.join(key.scopes) or 'no scopes'}{rate}"))
+        tenant = f" (tenant {key.tenant})" if key.tenant else ""
+        print(line(f"{key.name}{tenant}: {', '.join(key.scopes) or 'no scopes'}{rate}"))
     if not found:
         note(f"{keys.keys_file(args.keys)} has no keys. `callsheet keys add NAME` makes one.")
     return 0

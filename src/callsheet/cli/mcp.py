@@ -31,7 +31,8 @@ def serve(args: Namespace) -> int:
         place = repr((str(file) if file.is_file() else args.file, sources))
         with Session(agent if agent.runner.journal else agent.replace(journal=journal)) as session:
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # A thread that reads can't be cancelled.
-            session.run(_serve(session, Caller(login(), args.scope), place, source, sink))
+            caller = Caller(login(), args.scope, tenant=args.tenant)
+            session.run(_serve(session, caller, place, source, sink))
     return 0
 
 

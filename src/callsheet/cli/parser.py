@@ -82,6 +82,7 @@ def _journal(parser: Parser) -> None:
 def _conversation(parser: Parser) -> None:
     parser.add_argument("--thread", help="go on with this conversation (needs a journal)")
     parser.many("--scope", "SCOPE", "have only these scopes, and not all")
+    parser.add_argument("--tenant", help="ask as a caller of this tenant")
 
 
 def _temporal(parser: Parser) -> None:
@@ -121,6 +122,7 @@ def _runs(command: Callable[..., Parser]) -> None:
     listing = action("list", "list runs, newest first", "runs.list_runs")
     listing.add_argument("--status", choices=STATUSES)
     listing.add_argument("--caller")
+    listing.add_argument("--tenant", help="only this tenant's runs, or its --caller's")
     listing.add_argument("--thread")
     listing.switch("--unknown", "only runs with a write whose outcome is unknown")
     listing.add_argument("--limit", type=_above_zero(int), default=50, metavar="N")
@@ -131,6 +133,7 @@ def _runs(command: Callable[..., Parser]) -> None:
     export.add_argument("run", metavar="RUN")
     forget.add_argument("run", metavar="RUN", nargs="?")
     forget.add_argument("--caller", help="those of this caller")
+    forget.add_argument("--tenant", help="those of this tenant, or of its --caller")
     forget.add_argument("--before", metavar="DATE", help="those before this ISO date or time")
     for parser in (listing, showing, export, forget):
         parser.add_argument("--file", metavar="FILE", help="use the journal of this file's agent")
@@ -145,6 +148,7 @@ def _runs(command: Callable[..., Parser]) -> None:
         parser.usage = f"%(prog)s {words} [options]"
         parser.add_argument("words", nargs="+", metavar="RUN", help=words)
         parser.add_argument("--file", metavar="FILE", help=FILE)
+        parser.setting("--keys", "go on only if this file still has the run's key", metavar="FILE")
         if name != "resume":
             parser.add_argument("--by", metavar="NAME", help="who decides (default: your login)")
         if name == "deny":
@@ -159,6 +163,8 @@ def _keys(command: Callable[..., Parser]) -> None:
     add.add_argument("--rate", type=_above_zero(float), metavar="N", help="runs a minute")
     remove = command("remove", "keys.remove", "revoke a caller's key")
     remove.add_argument("name", metavar="NAME")
+    add.add_argument("--tenant", help="keep the caller, and its scopes, within this tenant")
+    remove.add_argument("--tenant", help="the caller's tenant, if it has one")
     for parser in (add, remove, command("list", "keys.list_keys", "list the callers")):
         parser.setting("--keys", "the file of named callers", metavar="FILE")
 
@@ -212,6 +218,7 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     _keys(_commands(command("keys", "", "manage the service's callers")))
     mcp = command("mcp", "mcp.serve", "offer the tools as an MCP server over stdio")
     mcp.many("--scope", "SCOPE", "offer the tools of this scope too")
+    mcp.add_argument("--tenant", help="make the calls as a caller of this tenant")
     _agent(mcp)
     worker = command("worker", "cluster.worker", "drive the runs that a cluster's servers admit")
     _agent(worker)

@@ -17,7 +17,7 @@ from callsheet.steps import Decided, Ended, Held, Late, Noted, Opened, Replied, 
 
 def list_runs(args: Namespace) -> int:
     with _reading(args) as session:
-        filters = {name: getattr(args, name) for name in ("unknown", "before", "limit")}
+        filters = {name: getattr(args, name) for name in ("tenant", "unknown", "before", "limit")}
         page = session.run(session.agent.runs(args.status, args.caller, args.thread, **filters))
     if args.json:
         print_json(page)
@@ -27,7 +27,7 @@ def list_runs(args: Namespace) -> int:
             line(run.id),
             run.status + ("!" if run.unknown else ""),
             _time(run.opened),
-            line(run.caller or "-", 20),
+            "/".join(line(name, 20) for name in (run.tenant, run.caller or "-") if name),
             str(run.calls),
             line(run.question, 60),
         )
@@ -50,7 +50,7 @@ def show(args: Namespace) -> int:
         print_json(run.as_dict() | {"steps": run.steps})
         return 0
     about = [run.status, _time(run.opened.at), f"{run.usage.total_tokens} tokens"]
-    named = {"caller": run.caller, "thread": run.thread}
+    named = {"caller": run.caller, "tenant": run.tenant, "thread": run.thread}
     about += [f"{what} {name}" for what, name in named.items() if name]
     print(line(f"Run {run.id}: {', '.join(about)}"))
     steps, calls = run.steps, {call.id: call for call in run.calls}
@@ -72,12 +72,13 @@ def forget(args: Namespace) -> int:
         before = None if args.before is None else datetime.fromisoformat(args.before)
     except ValueError:
         raise UsageError(f"--before takes a date like 2027-01-31, not {args.before!r}.") from None
-    if not (args.run or args.caller or before):
-        raise UsageError("Say what to forget: a run's id, --caller or --before.")
+    if not (args.run or args.caller or args.tenant or before):
+        raise UsageError("Say what to forget: a run's id, --caller, --tenant or --before.")
     with _reading(args) as session:
         if args.run and session.run(session.agent.runner.get(args.run)).status == "running":
             raise UsageError(f"Run {args.run} is still running. Let it end, or resume it first.")
-        count = session.run(session.agent.forget(args.run, caller=args.caller, before=before))
+        whose = {"caller": args.caller, "tenant": args.tenant}
+        count = session.run(session.agent.forget(args.run, **whose, before=before))
     if args.json:
         print_json({"forgotten": count})
     else:

@@ -7,7 +7,7 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from callsheet.journal.codec import decode, decode_name, decode_step
+from callsheet.journal.codec import decode, decode_name, decode_owner, decode_step
 from callsheet.journal.connection import Connection, Row, marks
 from callsheet.journal.memory_book import book_of
 from callsheet.journal.writes import SqlBook, named
@@ -26,7 +26,7 @@ def fill_ledger(db: Connection) -> None:
     for page in _pages(db):
         for seq, parent, caller, thread in page:
             if thread and thread.startswith(MCP_THREAD) and _is_direct(db, seq):
-                conversation = named(decode_name(caller), decode_name(thread))
+                conversation = named(decode_owner(caller), decode_name(thread))
             else:
                 conversation = conversations.get(parent) or seq
             conversations[seq] = conversation

@@ -15,6 +15,7 @@ from msgspec import Struct, to_builtins
 from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.ledger import Standing
 from callsheet.messages import Usage
+from callsheet.owner import Owner
 from callsheet.steps import Status, Step, Write
 
 log = logging.getLogger("callsheet.journal")
@@ -54,6 +55,7 @@ class Summary(Struct, frozen=True):
     question: str  # the start of its last prompt
     agent: str
     caller: str | None
+    tenant: str | None
     thread: str | None
     opened: float
     updated: float
@@ -62,6 +64,10 @@ class Summary(Struct, frozen=True):
     usage: Usage
     for_client: bool  # whether it waits for a client's own tool, and not for a person
     cursor: str  # pass it as `before` for the runs after this one in the list
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.caller, self.tenant)
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         yield from to_builtins(self).items()  # As for `Run`.
@@ -81,8 +87,8 @@ class ToolStats(Struct, frozen=True):
     name: str
     calls: int
     errors: int  # invalid, failed or unknown
-    mean_seconds: float
-    max_seconds: float
+    mean_seconds: float | None  # None if no call was timed
+    max_seconds: float | None
 
 
 class Draft(NamedTuple):
@@ -177,7 +183,11 @@ class Journal(ABC):
 
 
 class Store(Journal):
-    """A journal that holds many runs, and outlives them."""
+    """A journal that holds many runs, and outlives them.
+
+    As filters, `caller` and `tenant` together name one `Owner`, so a `caller` alone is one with
+    no tenant. A `tenant` alone is all of its callers.
+    """
 
     lasts = True
 
@@ -187,6 +197,7 @@ class Store(Journal):
         *,
         status: Status | None = None,
         caller: str | None = None,
+        tenant: str | None = None,
         thread: str | None = None,
         unknown: bool = False,
         for_person: bool = False,
@@ -200,7 +211,7 @@ class Store(Journal):
 
     @abstractmethod
     async def threads(
-        self, caller: str, *, before: str | None = None, limit: int = 50
+        self, owner: Owner, *, before: str | None = None, limit: int = 50
     ) -> list[Thread]:
         """A page of a caller's threads, the one with the newest turn first."""
 
@@ -222,24 +233,33 @@ class Store(Journal):
         return free
 
     @abstractmethod
-    async def latest(self, caller: str | None, thread: str) -> str | None:
-        """The id of the last turn in that caller's thread. Here None is the caller with no id."""
+    async def latest(self, owner: Owner | None, thread: str) -> str | None:
+        """The id of the last turn in that owner's thread."""
 
     @abstractmethod
-    async def last_call(self, caller: str, conversation: str) -> LastCall: ...
+    async def last_call(self, owner: Owner, conversation: str) -> LastCall: ...
 
     @abstractmethod
-    async def tool_stats(self, *, caller: str | None = None, runs: int = 1000) -> list[ToolStats]:
+    async def tool_stats(
+        self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000
+    ) -> list[ToolStats]:
         """Figures for each tool over the newest runs."""
 
     @abstractmethod
     async def forget(
-        self, *, id: str | None = None, caller: str | None = None, before: float | None = None
+        self,
+        *,
+        id: str | None = None,
+        caller: str | None = None,
+        tenant: str | None = None,
+        before: float | None = None,
+        spare_unknown: bool = False,
     ) -> int:
         """Delete the runs that match every filter, but none that is running. Returns how many.
 
         `before` is compared with the time of a run's last step. It spares runs that wait or have
-        an unknown call that nobody has checked. One filter at least is needed.
+        an unknown call that nobody has checked, and `spare_unknown` spares only the latter.
+        One filter at least is needed.
         """
 
     @abstractmethod

@@ -12,6 +12,7 @@ import msgspec
 from callsheet.errors import JournalError
 from callsheet.jsontext import encode
 from callsheet.messages import Declarations
+from callsheet.owner import Owner
 from callsheet.steps import VERSION, Opened, Step
 
 KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Step))
@@ -32,6 +33,23 @@ def decode_name(name: bytes) -> str: ...
 def decode_name(name: bytes | None) -> str | None: ...
 def decode_name(name: bytes | None) -> str | None:
     return None if name is None else name.decode(errors="surrogatepass")
+
+
+def encode_owner(owner: Owner) -> bytes | None:
+    """The column `caller`. It holds the tenant too, so no query or index by caller can omit that.
+
+    The byte between the two is in no UTF-8 text, so no id alone can be mistaken for such a pair.
+    """
+    if owner.id is None or owner.tenant is None:
+        return encode_name(owner.id)
+    return encode_name(owner.tenant) + b"\xff" + encode_name(owner.id)
+
+
+def decode_owner(stored: bytes | None) -> Owner:
+    if stored is None:
+        return Owner(None)
+    tenant, _, id = stored.rpartition(b"\xff")
+    return Owner(decode_name(id), decode_name(tenant) or None)
 
 
 def lock_number(run: str) -> int:

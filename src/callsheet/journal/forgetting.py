@@ -11,12 +11,12 @@ from callsheet.journal.connection import Connection, marks
 from callsheet.journal.writes import CONVERSATION
 
 
-def forget(db: Connection, runs: Sequence[int], *, spare_unsettled: bool) -> int:
+def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_unknown: bool) -> int:
     """Forget the runs with these numbers, but none that is running by now.
 
-    With `spare_unsettled`, a run also stays if it waits or has an unknown call that nobody checked.
+    A run that waits can be spared too, and so can one with an unknown call that nobody checked.
     """
-    settled = " AND status <> 'waiting' AND unknown = 0" if spare_unsettled else ""
+    settled = " AND status <> 'waiting'" * spare_waiting + " AND unknown = 0" * spare_unknown
     with db.transaction(alone=True):
         rows = db.query(
             f"SELECT seq, {CONVERSATION} FROM callsheet_runs WHERE seq IN ({marks(runs)})"
@@ -26,7 +26,8 @@ def forget(db: Connection, runs: Sequence[int], *, spare_unsettled: bool) -> int
         db.each("DELETE FROM callsheet_steps WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each(  # The new id is not UTF-8, so no run can have it.
             "UPDATE callsheet_runs SET id = ?, status = 'forgotten', caller = NULL, thread = NULL,"
-            " tally = NULL, declarations = '', steps = 0, unknown = 0, notable = 0 WHERE seq = ?",
+            " tenant = NULL, tally = NULL, declarations = '', steps = 0, unknown = 0, notable = 0"
+            " WHERE seq = ?",
             [(b"\xff%d" % seq, seq) for seq, _ in rows],
         )
         over = [(one,) for one in {row[1] for row in rows} if not _has_a_run(db, one)]

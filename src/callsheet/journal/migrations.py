@@ -54,6 +54,16 @@ MIGRATIONS = {
         WHERE caller IS NOT NULL AND for_person = 1;
     CREATE INDEX callsheet_by_caller_threaded ON callsheet_runs (caller, seq)
         WHERE caller IS NOT NULL AND thread IS NOT NULL;
+    ALTER TABLE callsheet_runs ADD COLUMN tenant {bytes};
+    CREATE INDEX callsheet_by_tenant ON callsheet_runs (tenant, seq) WHERE tenant IS NOT NULL;
+    CREATE INDEX callsheet_by_tenant_status ON callsheet_runs (tenant, status, seq)
+        WHERE tenant IS NOT NULL;
+    CREATE INDEX callsheet_by_tenant_thread ON callsheet_runs (tenant, thread, seq)
+        WHERE tenant IS NOT NULL AND thread IS NOT NULL;
+    CREATE INDEX callsheet_by_tenant_unknown ON callsheet_runs (tenant, seq)
+        WHERE tenant IS NOT NULL AND unknown > 0;
+    CREATE INDEX callsheet_by_tenant_person ON callsheet_runs (tenant, seq)
+        WHERE tenant IS NOT NULL AND for_person = 1;
     CREATE INDEX callsheet_by_conversation ON callsheet_runs (conversation, turn)
         WHERE conversation IS NOT NULL;
     CREATE TABLE callsheet_writes (

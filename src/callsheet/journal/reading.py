@@ -1,18 +1,25 @@
 """The SQL that reads a journal. No query costs more as other runs pile up."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal.base import Summary, ToolStats
-from callsheet.journal.codec import decode, decode_name, decode_step, encode_name
+from callsheet.journal.base import Summary
+from callsheet.journal.codec import (
+    decode,
+    decode_name,
+    decode_owner,
+    decode_step,
+    encode_name,
+    encode_owner,
+)
 from callsheet.journal.connection import Connection, Row, marks
 from callsheet.journal.writing import Tally
 from callsheet.messages import Declaration, Declarations
-from callsheet.steps import Opened, Replied, Result, Step
+from callsheet.owner import Owner
+from callsheet.steps import Opened, Step
 
 Known = dict[str, Declarations]  # those decoded lately, by digest
 KNOWN = 64
@@ -87,13 +94,13 @@ def counts(db: Connection, runs: Sequence[str]) -> Iterator[tuple[str, int]]:
         yield from ((decode_name(run), count) for run, count in rows)
 
 
-def latest(db: Connection, caller: str | None, thread: str) -> str | None:
-    owner = [] if caller is None else [encode_name(caller)]
+def latest(db: Connection, owner: Owner, thread: str) -> str | None:
+    caller = [] if owner.id is None else [encode_owner(owner)]
     rows = db.query(
         "SELECT id FROM callsheet_runs WHERE thread = ?"
-        f" AND COALESCE(caller, '') = {marks(owner) or repr('')} ORDER BY turn DESC LIMIT 1",
+        f" AND COALESCE(caller, '') = {marks(caller) or repr('')} ORDER BY turn DESC LIMIT 1",
         encode_name(thread),
-        *owner,
+        *caller,
     )
     return decode_name(rows[0][0]) if rows else None
 
@@ -106,6 +113,7 @@ def newest(
     below: int = LAST,
     id: str | None = None,
     caller: str | None = None,
+    tenant: str | None = None,
     thread: str | None = None,
     status: str | None = None,
     unknown: bool = False,
@@ -113,8 +121,9 @@ def newest(
     idle_since: float | None = None,
 ) -> list[Row]:
     """Columns of the newest runs that pass every filter."""
-    if wrong := [name for name in (id, caller, thread) if not isinstance(name, str | None)]:
-        raise UsageError(f"An id, a caller or a thread is text, not {wrong[0]!r:.60}.")
+    if wrong := [name for name in (id, caller, tenant, thread) if not isinstance(name, str | None)]:
+        raise UsageError(f"An id, a caller, a tenant or a thread is text, not {wrong[0]!r:.60}.")
+    whose = "_caller" if caller is not None else "_tenant" if tenant is not None else ""
     # SQLite keeps no statistics and Postgres's come late, so each is led to the filter that passes
     # the fewest runs: one by a hint, and the other by an expression that no index has.
     indexes = {
@@ -127,7 +136,8 @@ def newest(
     tests = {
         "seq < ?": below,
         "id = ?": encode_name(id),
-        "caller = ?": encode_name(caller),
+        "caller = ?": encode_owner(Owner(caller, tenant)),
+        "tenant = ?": encode_name(tenant) if whose == "_tenant" else None,
         "thread = ?": encode_name(thread),
         "status = ?" if rarest == "_status" else "status || '' = ?": status,
         "updated < ?": idle_since,
@@ -135,7 +145,7 @@ def newest(
     tests = {test: value for test, value in tests.items() if value is not None}
     where = " AND ".join([*tests, "unknown > 0" if unknown else "status || '' <> 'forgotten'"])
     where += " AND for_person = 1" if for_person else ""
-    index = ("" if caller is None else "_caller") + rarest
+    index = whose + rarest
     hint = db.by_index.format(f"callsheet_by{index}") if index and id is None else ""
     return db.query(
         f"SELECT {columns} FROM callsheet_runs {hint} WHERE {where} ORDER BY seq DESC LIMIT ?",
@@ -150,12 +160,14 @@ SUMMARY = "seq, id, status, caller, thread, updated, unknown, tally"
 def summary(row: Row) -> Summary:
     seq, run, status, caller, thread, updated, unknown, stored = row
     tally: Tally = decode(stored, Tally)
+    owner = decode_owner(caller)
     return Summary(
         id=decode_name(run),
         status=status,
         question=tally.question,
         agent=tally.agent,
-        caller=decode_name(caller),
+        caller=owner.id,
+        tenant=owner.tenant,
         thread=decode_name(thread),
         opened=tally.opened,
         updated=updated,
@@ -183,34 +195,3 @@ def position(cursor: str | None) -> int:
     if not re.fullmatch(r"[0-9]{1,18}", str(cursor)):
         raise UsageError(f"`before` must be the cursor of a listed run, not {cursor!r:.60}.")
     return int(cursor)
-
-
-def tool_stats(db: Connection, caller: str | None, runs: int) -> list[ToolStats]:
-    errors: dict[str, list[bool]] = defaultdict(list)
-    seconds: dict[str, list[float]] = defaultdict(list)
-    for name, result in _results(db, [seq for (seq,) in newest(db, "seq", runs, caller=caller)]):
-        errors[name].append(result.outcome in ("invalid", "failed", "unknown"))
-        if result.began is not None:  # A call that never ran says nothing of the tool's speed.
-            seconds[name].append(result.seconds)
-    return [
-        ToolStats(name, len(failed), sum(failed), sum(times) / len(times), max(times))
-        for name, failed in sorted(errors.items())
-        for times in [seconds[name] or [0.0]]
-    ]
-
-
-def _results(db: Connection, runs: list[int]) -> Iterator[tuple[str, Result]]:
-    """Each result with its tool's name, holding only a few runs in memory at a time."""
-    for start in range(0, len(runs), 50):
-        page = runs[start : start + 50]
-        names: dict[tuple[str, str], str] = {}
-        for (body,) in db.query(
-            f"SELECT body FROM callsheet_steps WHERE run IN ({marks(page)}) AND n > 0"
-            " ORDER BY run, n",
-            *page,
-        ):
-            step = decode_step(body)
-            if isinstance(step, Replied):
-                names.update({(step.run, call.id): call.name for call in step.reply.calls})
-            elif isinstance(step, Result) and (name := names.get((step.run, step.call))):
-                yield name, step

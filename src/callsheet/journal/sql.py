@@ -13,10 +13,11 @@ from typing import Any, Generic, get_args
 from weakref import WeakSet
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import forgetting, reading, threads, writes, writing
+from callsheet.journal import figures, forgetting, reading, threads, writes, writing
 from callsheet.journal.base import LastCall, Store, Summary, Thread, ToolStats
 from callsheet.journal.ledger import Standing
 from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
+from callsheet.owner import Owner
 from callsheet.steps import Status, Step, Write
 
 SMALL = 16_384  # the most bytes of steps that may be committed on an event loop
@@ -83,8 +84,8 @@ class SqlStore(Store, Generic[C]):
     async def standing(self, run: str, write: Write) -> Standing:
         return await self._ask(lambda db: writes.standing(db, run, write))
 
-    async def last_call(self, caller: str, conversation: str) -> LastCall:
-        return await self._ask(lambda db: writes.last_call(db, caller, conversation))
+    async def last_call(self, owner: Owner, conversation: str) -> LastCall:
+        return await self._ask(lambda db: writes.last_call(db, owner, conversation))
 
     async def _write(self, work: Work[C], item: object, is_small: bool) -> None:
         if is_small and self.commit_at_once(work, item):
@@ -129,6 +130,7 @@ class SqlStore(Store, Generic[C]):
         *,
         status: Status | None = None,
         caller: str | None = None,
+        tenant: str | None = None,
         thread: str | None = None,
         unknown: bool = False,
         for_person: bool = False,
@@ -144,6 +146,7 @@ class SqlStore(Store, Generic[C]):
             below=reading.position(before),
             status=status,
             caller=caller,
+            tenant=tenant,
             thread=thread,
             unknown=unknown,
             for_person=for_person,
@@ -151,35 +154,52 @@ class SqlStore(Store, Generic[C]):
         return await self._ask(lambda db: [reading.summary(row) for row in page(db)])
 
     async def threads(
-        self, caller: str, *, before: str | None = None, limit: int = 50
+        self, owner: Owner, *, before: str | None = None, limit: int = 50
     ) -> list[Thread]:
-        page = partial(threads.rows, caller=caller, below=reading.position(before), limit=limit)
+        page = partial(threads.rows, owner=owner, below=reading.position(before), limit=limit)
         return await self._ask(lambda db: [threads.line(row) for row in page(db)])
 
     async def marked(self, mark: str, limit: int) -> list[Summary]:
         return await self._ask(lambda db: reading.marked(db, mark, limit))
 
-    async def latest(self, caller: str | None, thread: str) -> str | None:
-        return await self._ask(lambda db: reading.latest(db, caller, thread))
+    async def latest(self, owner: Owner | None, thread: str) -> str | None:
+        return await self._ask(lambda db: reading.latest(db, owner or Owner(None), thread))
 
-    async def tool_stats(self, *, caller: str | None = None, runs: int = 1000) -> list[ToolStats]:
-        return await self._ask(lambda db: reading.tool_stats(db, caller, runs))
+    async def tool_stats(
+        self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000
+    ) -> list[ToolStats]:
+        return await self._ask(lambda db: figures.tool_stats(db, caller, tenant, runs))
 
     async def forget(
-        self, *, id: str | None = None, caller: str | None = None, before: float | None = None
+        self,
+        *,
+        id: str | None = None,
+        caller: str | None = None,
+        tenant: str | None = None,
+        before: float | None = None,
+        spare_unknown: bool = False,
     ) -> int:
-        if id is None and caller is None and before is None:
-            raise UsageError("Say which runs to forget: give an id, a caller or a time.")
+        if id is None and caller is None and tenant is None and before is None:
+            raise UsageError("Say which runs to forget: give an id, a caller, a tenant or a time.")
         if before is not None and not (type(before) in (int, float) and math.isfinite(before)):
             raise UsageError(f"before= takes a datetime, a date or Unix time, not {before!r:.60}.")
         page = partial(
-            reading.newest, columns="seq", limit=200, id=id, caller=caller, idle_since=before
+            reading.newest,
+            columns="seq",
+            limit=200,
+            id=id,
+            caller=caller,
+            tenant=tenant,
+            idle_since=before,
+        )
+        is_by_age = before is not None
+        forget = partial(
+            forgetting.forget, spare_waiting=is_by_age, spare_unknown=is_by_age or spare_unknown
         )
         forgotten, below = 0, reading.LAST
         # A page at a time, so that running runs get their turn to append.
         while runs := [seq for (seq,) in await self._ask(partial(page, below=below))]:
-            forget = partial(forgetting.forget, runs=runs, spare_unsettled=before is not None)
-            forgotten += await self.writer.do(forget)
+            forgotten += await self.writer.do(partial(forget, runs=runs))
             below = runs[-1]
         await self.writer.do(partial(self.scrub, deleted=forgotten))
         return forgotten

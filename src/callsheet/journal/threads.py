@@ -1,12 +1,13 @@
 """The SQL that lists a caller's threads. Its cost grows with their turns, and no others."""
 
 from callsheet.journal.base import Thread
-from callsheet.journal.codec import decode, decode_name, encode_name
+from callsheet.journal.codec import decode, decode_name, encode_owner
 from callsheet.journal.connection import Connection, Row
 from callsheet.journal.writing import Tally
+from callsheet.owner import Owner
 
 
-def rows(db: Connection, caller: str, below: int, limit: int) -> list[Row]:
+def rows(db: Connection, owner: Owner, below: int, limit: int) -> list[Row]:
     """Each thread's last run, with its first one's tally and the status of any that is not over."""
     turns = (
         f"FROM callsheet_runs AS turn {db.by_index.format('callsheet_by_caller_thread')}"
@@ -19,7 +20,7 @@ def rows(db: Connection, caller: str, below: int, limit: int) -> list[Row]:
         f" FROM callsheet_runs AS last {db.by_index.format('callsheet_by_caller_threaded')}"
         " WHERE caller = ? AND thread IS NOT NULL AND seq < ?"
         f" AND seq = (SELECT MAX(turn.seq) {turns}) ORDER BY seq DESC LIMIT ?",
-        encode_name(caller),
+        encode_owner(owner),
         below,
         limit,
     )

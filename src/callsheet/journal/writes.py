@@ -11,6 +11,7 @@ from callsheet.journal.base import LastCall
 from callsheet.journal.codec import decode_name, encode_name, lock_number
 from callsheet.journal.connection import Connection, marks
 from callsheet.journal.ledger import OPEN, Entry, Place, Standing
+from callsheet.owner import Owner
 from callsheet.steps import Step, Write
 
 ENTRY = "run, call, digest, address, state, begun, changed"
@@ -19,9 +20,9 @@ CONVERSATION = "COALESCE(conversation, seq)"
 PAGE = 8
 
 
-def named(caller: str | None, name: str) -> int:
+def named(owner: Owner, name: str) -> int:
     """The number of a conversation that has a name. It is below 0, where no run's number is."""
-    return -lock_number(repr((caller, name)))
+    return -lock_number(repr((*owner.names, name)))
 
 
 class SqlBook:
@@ -125,8 +126,8 @@ def give(db: Connection, runs: list[str]) -> list[None]:
     return [None] * len(runs)
 
 
-def last_call(db: Connection, caller: str, name: str) -> LastCall:
-    book = SqlBook(db, conversation := named(caller, name))
+def last_call(db: Connection, owner: Owner, name: str) -> LastCall:
+    book = SqlBook(db, conversation := named(owner, name))
     clock = book.clock()
     sql = "SELECT seq FROM callsheet_runs WHERE conversation = ? ORDER BY turn DESC LIMIT 1"
     if not (rows := db.query(sql, conversation)):

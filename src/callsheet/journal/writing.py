@@ -8,7 +8,7 @@ from msgspec import Struct
 from callsheet.errors import JournalError, RunNotFound, UsageError
 from callsheet.journal import ledger
 from callsheet.journal.base import Conflict, Stale
-from callsheet.journal.codec import decode, encode_name, encode_step
+from callsheet.journal.codec import decode, encode_name, encode_owner, encode_step
 from callsheet.journal.connection import Connection, Row, marks
 from callsheet.journal.writes import CONVERSATION, SqlBook, find, named
 from callsheet.jsontext import encode
@@ -49,11 +49,15 @@ class Append(NamedTuple):
                 raise UsageError("Append neighbouring steps of one run, whose step 0 is `opened`.")
         if isinstance(first, Opened):
             for what, name, most in (
-                ("run's id", first.run, NAME_BYTES),
-                ("thread's name", first.thread, NAME_BYTES),
-                ("caller's id", first.caller, CALLER_BYTES),
+                ("run's id", encode_name(first.run), NAME_BYTES),
+                ("thread's name", encode_name(first.thread), NAME_BYTES),
+                (
+                    "tenant and caller's id" if first.tenant else "caller's id",
+                    encode_owner(first.owner),
+                    CALLER_BYTES,
+                ),
             ):
-                if name and len(encode_name(name)) > most:
+                if name and len(name) > most:
                     raise UsageError(f"A {what} may have up to {most} bytes. Shorten it.")
         bodies = list(map(encode_step, steps))
         if max(map(len, bodies)) > STEP_BYTES:
@@ -194,11 +198,13 @@ def _open(db: Connection, openings: Collection[Opened]) -> None:
             )
     db.each(
         "INSERT INTO callsheet_runs"
-        " (id, caller, thread, turn, kept, unheard, declarations, parent, conversation, asked)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        " (caller, id, tenant, thread, turn, kept, unheard, declarations,"
+        " parent, conversation, asked)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
         [
             (
-                *map(encode_name, (step.run, step.caller, step.thread)),
+                encode_owner(step.owner),
+                *map(encode_name, (step.run, step.tenant, step.thread)),
                 *(step.turn, step.kept, step.unheard, step.declarations.digest),
                 *_place(db, step),
             )
@@ -216,7 +222,7 @@ def _place(db: Connection, opened: Opened) -> tuple[int | None, int | None, int]
     if opened.parent is not None and (found := find(db, opened.parent)):
         parent, conversation = found
     elif opened.conversation is not None:
-        conversation = named(opened.caller, opened.conversation)
+        conversation = named(opened.owner, opened.conversation)
     return parent, conversation, 0 if conversation is None else SqlBook(db, conversation).clock()
 
 

@@ -33,9 +33,9 @@ class Placement:
         id, source = self._source(after)
         lineage = await source.lineage(id)
         parent = lineage[-1][0] if lineage else None
-        if not isinstance(parent, Opened):
+        if not isinstance(parent, Opened) or opened.tenant not in (None, parent.tenant):
             raise not_found(id)
-        if parent.caller != opened.caller:
+        if parent.owner != opened.owner:
             raise not_found(id, " for this caller. Pass the caller= that it was started with")
         steps = len(after.steps if isinstance(after, Run) else lineage[-1])
         past = Past.after(lineage, steps, runs.limits.history_chars)
@@ -61,7 +61,7 @@ class Placement:
     async def _last_turn(self) -> str | None:
         """The thread's latest run, once it has stopped."""
         runs, opened = self._runs, self._opened
-        while id := await runs.store.latest(opened.caller, opened.thread or ""):
+        while id := await runs.store.latest(opened.owner, opened.thread or ""):
             state = State(await runs.store.read(id) or [opened])
             if self._answered is None:
                 self._answered = state.opened.turn + (state.status != "running")

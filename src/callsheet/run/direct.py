@@ -34,9 +34,10 @@ async def call(
     if not checked or (not (tool := checked.tool).approval and (tool.read_only or tool.idempotent)):
         return await runs.start_calls(Reply(calls=[asked]), caller=caller, events=events), False
     name = "mcp:" + digest_of(f"{place}\n{tool.name}", tool.shown(checked.parsed))
-    async with _queues.setdefault((asyncio.get_running_loop(), caller.id, name), asyncio.Lock()):
+    queue = asyncio.get_running_loop(), caller.owner, name
+    async with _queues.setdefault(queue, asyncio.Lock()):
         while True:
-            last = await runs.store.last_call(caller.id, name)
+            last = await runs.store.last_call(caller.owner, name)
             steps = await runs.store.read(last.run) if last.run else []
             if steps and not last.told and _outlived_its_request(State(steps)):
                 return await runs.join(steps[0].run, events=events), True

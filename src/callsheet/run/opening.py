@@ -131,7 +131,8 @@ async def start_calls(
 def _sign(runs: "Runs", opened: Opened, caller: Caller | None) -> None:
     opened.agent, opened.at = runs.name, time.time()
     if caller:
-        opened.caller, opened.scopes = caller.id, tuple(sorted(caller.scopes))
+        opened.caller, opened.tenant = caller.owner
+        opened.scopes, opened.keyed = tuple(sorted(caller.scopes)), caller.keyed
 
 
 async def _instructions(runs: "Runs", context: Context[Any]) -> str:

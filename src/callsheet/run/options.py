@@ -41,7 +41,7 @@ def read_choice(choice: str | None, toolbox: Toolbox, caller: Caller | None) -> 
 def check_same_run(opened: Opened, wanted: Opened, system: str) -> None:
     """A known id must come with the request that it was first given with."""
     for what, same in (
-        ("caller", opened.caller == wanted.caller),
+        ("caller", opened.owner == wanted.owner),
         ("agent", opened.agent == wanted.agent),
         ("question", same_question(opened.question, wanted.question)),
         ("system text", opened.instructions.endswith(system)),

@@ -24,6 +24,7 @@ from callsheet.run.parts import Parts
 from callsheet.run.past import Past
 from callsheet.run.plans import Handover, Plan
 from callsheet.run.policies.repeats import update_whys
+from callsheet.run.revocation import Revoked, unless_revoked
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
@@ -35,6 +36,7 @@ from callsheet.steps import Ended, Noted, Opened, Step
 class Runs(Parts):
     observers: list[Observer] = field(default_factory=list)
     handover: Handover | None = None  # if set, other processes drive, and this one only follows
+    revoked: Revoked | None = None  # asked whenever a stored run is taken up again
     handles: set[Handle] = field(default_factory=set)
 
     start = opening.start  # a question
@@ -74,7 +76,7 @@ class Runs(Parts):
     async def decide(self, run: Run[Any] | str, decisions: Decisions) -> Run[Any]:
         """Only store the decisions. Whichever process has the run's tools can then go on."""
         log, past = await self.load(run)
-        await log.amend(decisions.steps)
+        await log.amend(unless_revoked(self.revoked, decisions.steps))
         return Run(log.journal, log.state, past, self.shape_for(log.state.opened))
 
     async def watch(self, run: Run[Any] | str, since: int = 0) -> Handle:
@@ -107,7 +109,7 @@ class Runs(Parts):
         """See a run through, and drive it if nobody does."""
         log, past = await self.load(run)
         setup, since = await self.setup_for(log.state.opened), log.stored if events else None
-        return self.launch(log, past, setup, self._driving(log.state.opened), since)
+        return await self.go_on(log, past, setup, lambda state: [], since)
 
     async def outlast(self, run: Run[Any] | str) -> Handle:
         """Follow a run until it stops. If its driver is gone, cancel it."""
@@ -189,7 +191,7 @@ class Runs(Parts):
         """Add the steps that continue a stored run, and see it through."""
         stopped = log.state.status != "running"
         try:
-            await log.amend(steps)
+            await log.amend(unless_revoked(self.revoked, steps))
         except asyncio.CancelledError:
             if stopped and self.journal:
                 spawn(self.abandon(log.state.id))

@@ -70,7 +70,10 @@ class State:
 
     @property
     def caller(self) -> Caller | None:
-        return Caller(self.opened.caller, self.opened.scopes) if self.opened.caller else None
+        opened = self.opened
+        if not opened.caller:
+            return None
+        return Caller(opened.caller, opened.scopes, tenant=opened.tenant, keyed=opened.keyed)
 
     @property
     def was_left(self) -> bool:

@@ -58,6 +58,10 @@ class Run(Generic[T]):
         return self.state.opened.caller
 
     @property
+    def tenant(self) -> str | None:
+        return self.state.opened.tenant
+
+    @property
     def thread(self) -> str | None:
         return self.state.opened.thread
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
+from callsheet.owner import Owner
 from callsheet.server.problems import Problem, busy
 
 QUEUE_SECONDS = 30
@@ -46,9 +47,9 @@ class Rates:
     """A token bucket for each caller, which holds a minute's worth of runs."""
 
     def __init__(self) -> None:
-        self._buckets: OrderedDict[str, tuple[float, float]] = OrderedDict()
+        self._buckets: OrderedDict[Owner, tuple[float, float]] = OrderedDict()
 
-    def spend(self, caller: str, rate: float) -> None:
+    def spend(self, caller: Owner, rate: float) -> None:
         now, most = time.monotonic(), max(rate, 1)
         tokens, then = self._buckets.get(caller, (most, now))
         tokens = min(most, tokens + (now - then) * rate / 60)
@@ -60,6 +61,6 @@ class Rates:
         if len(self._buckets) > CALLERS:
             self._buckets.popitem(last=False)
 
-    def refund(self, caller: str) -> None:
+    def refund(self, caller: Owner) -> None:
         if bucket := self._buckets.get(caller):
             self._buckets[caller] = bucket[0] + 1, bucket[1]

@@ -157,6 +157,9 @@ async def _document(request: Request) -> Response:
 
 
 async def _metrics(visit: Visit) -> Response:
+    if visit.caller.tenant:
+        message = "The metrics count every tenant's runs. Read them with a key that has no tenant."
+        raise problems.Problem(403, "forbidden", message)
     if not visit.caller.has("metrics") and not visit.caller.has("admin"):
         raise problems.forbidden("Reading the metrics", "metrics")
     return Response(visit.service.telemetry.exposition(), media_type="text/plain; version=0.0.4")

@@ -21,6 +21,8 @@ from callsheet.context import Caller
 from callsheet.errors import UsageError
 from callsheet.journal.home import HOME, make_folder
 from callsheet.journal.lockfile import LockFile
+from callsheet.owner import Owner
+from callsheet.steps import Opened
 
 if TYPE_CHECKING:
     from starlette.requests import Request
@@ -33,11 +35,20 @@ Word = Annotated[str, Meta(pattern=r"\A\S(.*\S)?\Z")]
 Where = str | os.PathLike[str] | None
 
 
-class Key(Struct, frozen=True, forbid_unknown_fields=True):
+class Key(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     name: Word
     sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
     scopes: tuple[Word, ...] = ()
     rate: Annotated[float, Meta(gt=0)] | None = None  # runs a minute
+    tenant: Word | None = None
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(self.name, self.tenant)
+
+    @property
+    def caller(self) -> Caller:
+        return Caller(self.name, self.scopes, tenant=self.tenant, keyed=True)
 
 
 def keys_file(path: Where = None) -> Path:
@@ -57,31 +68,42 @@ def list_keys(path: Where = None) -> list[Key]:
 
 
 def add_key(
-    name: str, scopes: Iterable[str] = (), rate: float | None = None, path: Where = None
+    name: str,
+    scopes: Iterable[str] = (),
+    rate: float | None = None,
+    path: Where = None,
+    *,
+    tenant: str | None = None,
 ) -> str:
     """Make a key for the caller with that name. This is the only time that it can be seen."""
-    scopes = tuple(sorted(Caller(name, scopes).scopes))
-    for word in (name, *scopes):
+    caller = Caller(name, scopes, tenant=tenant)
+    scopes = tuple(sorted(caller.scopes))
+    for word in (name, *scopes, *([tenant] if tenant else [])):
         if not 0 < len(word) <= 200 or not word.isprintable() or word != word.strip():
-            raise UsageError(f"A name or scope is 1 to 200 visible characters, not {word!r:.60}.")
-    if name == OWNER.id:
+            raise UsageError(
+                f"A name, scope or tenant is 1 to 200 visible characters, not {word!r:.60}."
+            )
+    if caller.owner == OWNER.owner:
         raise UsageError(f"The name {name!r} belongs to the single key. Choose another.")
     if rate is not None and not 0 < rate < math.inf:
         raise UsageError(f"A rate is a number of runs a minute above 0, not {rate}.")
     secret = _new_secret()
     with _editing(keys_file(path)) as keys:
-        if any(key.name == name for key in keys):
+        if any(key.owner == caller.owner for key in keys):
             raise UsageError(f"{name!r} has a key already. Remove it first, to replace it.")
-        keys.append(Key(name, _hash(secret.encode()), scopes, rate))
+        keys.append(Key(name, _hash(secret.encode()), scopes, rate, tenant))
     return secret
 
 
-def remove_key(name: str, path: Where = None) -> None:
-    file = keys_file(path)
-    if all(key.name != name for key in list_keys(file)):
-        raise UsageError(f"{file} has no key named {name!r:.60}.")
+def remove_key(name: str, path: Where = None, *, tenant: str | None = None) -> None:
+    file, owner = keys_file(path), Owner(name, tenant)
+    namesakes = [key.owner for key in list_keys(file) if key.name == name]
+    if owner not in namesakes:
+        where = f" in the tenant {tenant!r:.60}" if tenant else " with no tenant" * bool(namesakes)
+        advice = " `callsheet keys list` shows what to give as --tenant." * bool(namesakes)
+        raise UsageError(f"{file} has no key named {name!r:.60}{where}.{advice}")
     with _editing(file) as keys:
-        keys[:] = [key for key in keys if key.name != name]
+        keys[:] = [key for key in keys if key.owner != owner]
 
 
 def own_key() -> str:
@@ -103,7 +125,7 @@ class Keys:
         self._single = _hash(single.encode()) if single else None
         self._version: tuple[int, ...] | None = None
         self._callers: dict[str, Caller] = {}
-        self._rates: dict[str, float | None] = {}
+        self._by_owner: dict[Owner, Key] = {}
         self._refresh()
 
     @property
@@ -121,7 +143,18 @@ class Keys:
         return self._callers.get(digest)
 
     def rate(self, caller: Caller) -> float | None:
-        return self._rates.get(caller.id)
+        key = self._by_owner.get(caller.owner)
+        return key.rate if key else None
+
+    def revoked(self, opened: Opened) -> str | None:
+        """Why a run that a named key started may not go on, if that key is not what it was."""
+        if not opened.keyed:
+            return None
+        self._refresh()
+        if not (key := self._by_owner.get(opened.owner)):
+            return f"The key of its caller, {opened.caller!r}, has been removed."
+        lost = [scope for scope in opened.scopes if not key.caller.has(scope)]
+        return f"Its caller, {key.name!r}, no longer has the scope {lost[0]!r}." if lost else None
 
     def _refresh(self) -> None:
         """A file that can't be read raises each time, so a key that it revokes never works."""
@@ -131,8 +164,8 @@ class Keys:
             version = status.st_ino, status.st_mtime_ns, status.st_size
         if version != self._version:
             keys = list_keys(self.file)
-            self._callers = {key.sha256: Caller(key.name, key.scopes) for key in keys}
-            self._rates = {key.name: key.rate for key in keys}
+            self._callers = {key.sha256: key.caller for key in keys}
+            self._by_owner = {key.owner: key for key in keys}
             self._version = version
 
 

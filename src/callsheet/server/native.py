@@ -16,7 +16,7 @@ from callsheet.run import Decisions, Handle, Run
 from callsheet.server import problems, shapes
 from callsheet.server.bodies import fitted
 from callsheet.server.problems import Problem, forbidden, invalid
-from callsheet.server.rights import commands, lost_scope, sees_all
+from callsheet.server.rights import commands, lost_scope, operates, reach
 from callsheet.server.service import check_tools
 from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
 from callsheet.server.sse import EventStream, data_frame
@@ -86,11 +86,12 @@ async def resume(visit: Visit) -> ASGIApp:
 
 async def list_runs(visit: Visit) -> ASGIApp:
     """List runs, newest first."""
-    query, caller = _query(visit, RunsQuery), visit.caller
-    if not sees_all(caller):
-        if query.caller not in (None, caller.id):
-            raise forbidden("Listing another caller's runs", "admin")
-        query.caller = caller.id
+    query, within = _query(visit, RunsQuery), reach(visit.caller)
+    if within.caller and query.caller not in (None, within.caller):
+        raise forbidden("Listing another caller's runs", "admin")
+    if any(within) and query.tenant not in (None, within.tenant):
+        return reply(shapes.Runs([], None))  # Another tenant looks like one that has no runs.
+    query.caller, query.tenant = within.caller or query.caller, within.tenant or query.tenant
     found = await visit.service.runner.store.runs(**asdict(replace(query, limit=query.limit + 1)))
     return reply(shapes.Runs(*_page(found, query.limit)))
 
@@ -98,7 +99,7 @@ async def list_runs(visit: Visit) -> ASGIApp:
 async def list_threads(visit: Visit) -> ASGIApp:
     """List the caller's own threads, the one with the newest turn first."""
     query, store = _query(visit, shapes.PageQuery), visit.service.runner.store
-    found = await store.threads(visit.caller.id, before=query.before, limit=query.limit + 1)
+    found = await store.threads(visit.caller.owner, before=query.before, limit=query.limit + 1)
     return reply(shapes.Threads(*_page(found, query.limit)))
 
 
@@ -111,6 +112,7 @@ async def read_run(visit: Visit) -> ASGIApp:
         "question": prompts[-1] if prompts else "",
         "agent": opened.agent,
         "caller": opened.caller,
+        "tenant": opened.tenant,
         "thread": opened.thread,
         "parent": opened.parent,
         "opened": opened.at,
@@ -155,8 +157,11 @@ async def cancel_run(visit: Visit) -> ASGIApp:
 
 async def delete_run(visit: Visit) -> ASGIApp:
     """Delete a run that is not running."""
-    run = await _find(visit, "Deleting")
-    if not await visit.service.runner.store.forget(id=run.id):
+    run, store = await _find(visit, "Deleting"), visit.service.runner.store
+    spare_unknown = not visit.caller.has("admin")
+    if not await store.forget(id=run.id, spare_unknown=spare_unknown):
+        if spare_unknown and (await _find(visit)).status != "running":
+            raise forbidden("Deleting a run with an unknown call that nobody has checked", "admin")
         raise Problem(409, "running", "The run is running. Cancel it first.", run={"id": run.id})
     return Response(status_code=204)
 
@@ -165,8 +170,7 @@ async def list_tools(visit: Visit) -> ASGIApp:
     """List the tools as the model sees them for this caller, with figures from recent runs."""
     runner, caller = visit.service.runner, visit.caller
     await runner.toolbox.open()
-    whose = None if sees_all(caller) else caller.id
-    stats = {one.name: one for one in await runner.store.tool_stats(caller=whose)}
+    stats = {one.name: one for one in await runner.store.tool_stats(**reach(caller)._asdict())}
     tools = [
         shapes.ToolInfo(
             tool.name,
@@ -189,7 +193,11 @@ async def me(visit: Visit) -> ASGIApp:
     model, rate = service.runner.model, service.rate_of(caller)
     name = model.name if model else None
     keepalive = service.settings.keepalive_seconds
-    return reply(shapes.Me(caller.id, sorted(caller.scopes), rate, service.name, name, keepalive))
+    return reply(
+        shapes.Me(
+            caller.id, caller.tenant, sorted(caller.scopes), rate, service.name, name, keepalive
+        )
+    )
 
 
 class Operation(NamedTuple):
@@ -308,7 +316,7 @@ def _frame(kind: str, data: Json, n: int | None = None) -> bytes:
 
 def _for_caller(visit: Visit, step: Step) -> Step:
     """The instructions are the operator's, and may hold what a caller must not read."""
-    if isinstance(step, Opened | Noted) and step.instructions and not visit.caller.has("admin"):
+    if isinstance(step, Opened | Noted) and step.instructions and not operates(visit.caller):
         return replace(step, instructions="")
     return step
 

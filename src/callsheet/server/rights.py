@@ -1,22 +1,46 @@
 """Which runs a caller may see and steer."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from callsheet.context import Caller
+from callsheet.owner import Owner
 from callsheet.run import Run
 
 
-def sees_all(caller: Caller) -> bool:
-    return caller.has("admin") or caller.has("approve")
+class Reach(NamedTuple):
+    """The runs that exist for a caller, as the filters of the journal's lists and figures."""
+
+    caller: str | None  # None is every caller
+    tenant: str | None  # with no `caller`, None is every tenant
+
+    def covers(self, owner: Owner) -> bool:
+        if self.caller is not None:
+            return owner == Owner(self.caller, self.tenant)
+        return self.tenant in (None, owner.tenant)
+
+
+def reach(caller: Caller) -> Reach:
+    """Every route finds and lists runs within this, so no scope leads out of a tenant."""
+    oversees = caller.has("admin") or caller.has("approve")
+    return Reach(None if oversees else caller.id, caller.tenant)
+
+
+def operates(caller: Caller) -> bool:
+    """Whether the caller is an admin of the whole service, and not of one tenant."""
+    return caller.tenant is None and caller.has("admin")
+
+
+def owns(caller: Caller, run: Run[Any]) -> bool:
+    return run.opened.owner == caller.owner
 
 
 def commands(caller: Caller, run: Run[Any]) -> bool:
     """Whether the caller may continue, cancel, export or delete the run."""
-    return run.caller == caller.id or caller.has("admin")
+    return owns(caller, run) or (caller.has("admin") and reach(caller).covers(run.opened.owner))
 
 
 def lost_scope(caller: Caller, run: Run[Any]) -> str | None:
     """A run keeps its first scopes, so an owner who has lost one may not steer it any more."""
-    if run.caller != caller.id:
+    if not owns(caller, run):
         return None
     return next((scope for scope in run.opened.scopes if not caller.has(scope)), None)

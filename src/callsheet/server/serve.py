@@ -18,13 +18,13 @@ from types import FrameType
 from typing import Any, Unpack
 
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from callsheet.agent import Agent
 from callsheet.errors import ModelError, UsageError
 from callsheet.server import telemetry
 from callsheet.server.app import App, create_app
+from callsheet.server.connection import BoundedConnection
 from callsheet.server.keys import OWN_KEY_FILE, Keys, Where, own_key
 from callsheet.server.logs import log_to_stderr
 from callsheet.server.problems import log
@@ -32,7 +32,6 @@ from callsheet.server.service import Service, default_journal
 from callsheet.server.settings import Options, Settings
 
 Extra = Callable[[Agent[Any]], AbstractAsyncContextManager[object]]
-HEAD_BYTES = 500_000
 LAST_WRITE_SECONDS = 35  # After the drain, a write that has started may use up its timeout.
 
 
@@ -64,7 +63,7 @@ def serve(
             factory=True,
             workers=workers,
             lifespan="on",
-            http=_BoundedHead,
+            http=BoundedConnection,
             ws="none",
             log_config=None,
             access_log=False,
@@ -103,27 +102,6 @@ class _Worker:
             app.lifespans.append(partial(self.extra, agent))
         app.lifespans.append(partial(_draining_on_signal, app.service))
         return app
-
-
-class _BoundedHead(HttpToolsProtocol):
-    """httptools keeps a request's headers whatever their size, before any key is checked."""
-
-    _head: int | None = None  # bytes so far, while the headers last
-
-    def on_message_begin(self) -> None:
-        self._head = 0
-        super().on_message_begin()
-
-    def on_headers_complete(self) -> None:
-        self._head = None
-        super().on_headers_complete()
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self._head is not None:
-            self._head += len(data)
-            if self._head > HEAD_BYTES:
-                self.send_400_response("The request's headers are too large.")
 
 
 async def _check(agent: Agent[Any], keep_open: bool) -> None:
@@ -190,8 +168,10 @@ def allow_many_connections() -> None:
 def _announce(listener: socket.socket, made_key: str | None) -> None:
     host, port = listener.getsockname()[:2]
     print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
-    if made_key:
+    if made_key and sys.stdout.isatty():
         print(f"Key: {made_key}  (kept in {OWN_KEY_FILE})", flush=True)
+    elif made_key:  # Any other output is likely to be kept as a log, which many can read.
+        print(f"The key is in {OWN_KEY_FILE.absolute()}", flush=True)
 
 
 def _warn_of_keys(agent: Agent[Any], made_key: str | None) -> None:

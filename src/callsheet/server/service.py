@@ -8,7 +8,8 @@ import asyncio
 import dataclasses
 import inspect
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from starlette.concurrency import run_in_threadpool
@@ -23,7 +24,7 @@ from callsheet.run import Decisions, Handle, Run, Runs, not_found
 from callsheet.server.admission import Pool, Rates
 from callsheet.server.keys import Keys
 from callsheet.server.problems import STOPPING, Problem, busy, log
-from callsheet.server.rights import sees_all
+from callsheet.server.rights import reach
 from callsheet.server.settings import Settings
 from callsheet.server.telemetry import Telemetry
 from callsheet.tools.toolbox import Toolbox
@@ -46,6 +47,15 @@ async def check_tools(runner: Runs, run: Run[Any], decisions: Decisions | None =
         )
 
 
+@contextmanager
+def _checking_callers() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:  # Ours to mend, not the caller's.
+        log.error("Callers can't be checked: %s", error)
+        raise busy("The server can't check keys just now. See its log.") from None
+
+
 class Service:
     def __init__(self, agent: Agent[Any], auth: Auth, settings: Settings) -> None:
         self.agent, self.settings = agent, settings
@@ -61,6 +71,8 @@ class Service:
         self._journal = agent.runner.journal or open_store(default_journal())
         self._no_tools = Toolbox(())
         agent.runner.observers.append(self.telemetry.observe)
+        if isinstance(auth, Keys):
+            agent.runner.revoked = _checking_callers()(auth.revoked)
 
     @property
     def runner(self) -> Runs:
@@ -82,28 +94,27 @@ class Service:
 
     async def identify(self, request: Request) -> Caller:
         """The request's caller, or 401."""
-        try:
+        with _checking_callers():
             if self._auth_is_async:
                 caller = self._auth(request)
             else:  # It may well ask a database.
                 caller = await run_in_threadpool(self._auth, request)
             if inspect.isawaitable(caller):
                 caller = await caller
-        except UsageError as error:  # Ours to mend, not the caller's.
-            log.error("Callers can't be checked: %s", error)
-            raise busy("The server can't check keys just now. See its log.") from None
         if caller is None:
             message = "Send a valid key, as `Authorization: Bearer KEY`."
             raise Problem(401, "unauthorized", message, headers={"www-authenticate": "Bearer"})
         if not isinstance(caller, Caller):
             raise TypeError(f"auth must return a Caller or None, not {type(caller).__name__}.")
         request.scope["callsheet"]["caller"] = caller.id
+        if caller.tenant:
+            request.scope["callsheet"]["tenant"] = caller.tenant
         return caller
 
     async def find(self, caller: Caller, id: str) -> Run[Any]:
         """A run that the caller may read. Another's looks just like one that doesn't exist."""
         run = await self.runner.get(id)
-        if run.caller != caller.id and not sees_all(caller):
+        if not reach(caller).covers(run.opened.owner):
             raise not_found(id)
         return run
 
@@ -114,12 +125,12 @@ class Service:
     async def admit(self, caller: Caller | None, begin: Callable[[], Awaitable[Handle]]) -> Handle:
         """Begin a run within the caller's rate and the pool, where it stays until it stops."""
         if caller and (rate := self.rate_of(caller)):
-            self._rates.spend(caller.id, rate)
+            self._rates.spend(caller.owner, rate)
         try:
             await self.pool.enter(self.telemetry.queued.track_inprogress)
         except Problem:
             if caller:
-                self._rates.refund(caller.id)
+                self._rates.refund(caller.owner)
             raise
         try:
             if self.draining:

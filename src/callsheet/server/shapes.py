@@ -62,6 +62,7 @@ class RunsQuery(PageQuery):
     status: Status | None = None
     thread: Name | None = None
     caller: Name | None = None
+    tenant: Annotated[Name | None, Meta(description="The default is your own.")] = None
     unknown: Annotated[bool, Meta(description="Only runs with an unchecked unknown call.")] = False
     for_person: Annotated[bool, Meta(description="Only runs that wait for a person.")] = False
 
@@ -102,6 +103,7 @@ class RunDetail(Run, kw_only=True):
     question: str
     agent: str
     caller: str | None
+    tenant: str | None
     thread: str | None
     parent: str | None
     opened: float
@@ -141,6 +143,7 @@ class Tools(Struct):
 
 class Me(Struct):
     id: str
+    tenant: str | None
     scopes: list[str]
     rate: float | None
     agent: str

@@ -67,6 +67,7 @@ class Telemetry:
             fields = {
                 "run": state.id,
                 "caller": state.opened.caller,
+                "tenant": state.opened.tenant,
                 "status": step.status,
                 "failure": step.failure,
                 "calls": len(state.calls),
@@ -96,8 +97,8 @@ class Telemetry:
         if any(name == theirs.name for theirs in state.opened.client_tools):
             tool = "(client)"
         self._calls(tool, step.outcome).inc()
-        if ran:
-            self._tools(tool).observe(step.seconds)
+        if step.latency is not None:
+            self._tools(tool).observe(step.latency)
         if step.outcome == "unknown":
             fields = {"run": state.id, "call": step.call, "tool": tool}
             log.warning("unknown outcome", extra={"fields": fields})

@@ -15,6 +15,7 @@ from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.run import Handle, Run
 from callsheet.server import bodies, problems
 from callsheet.server.problems import Problem
+from callsheet.server.rights import owns
 from callsheet.server.service import Service
 
 T = TypeVar("T")
@@ -45,7 +46,7 @@ class Visit:
         """The run that the `Idempotency-Key` names. No other caller's key leads to it."""
         if not (key := self.request.headers.get("idempotency-key")):
             return None
-        return "k" + hashlib.sha256(encode([self.caller.id, key])).hexdigest()[:24]
+        return "k" + hashlib.sha256(encode([*self.caller.owner.names, key])).hexdigest()[:24]
 
     def link(self, id: str) -> str:
         """The run's page in the console."""
@@ -55,7 +56,7 @@ class Visit:
 
     def describe(self, run: Run[Any]) -> Json:
         """The run for the response. Once that is sent, its owner counts as given its answer."""
-        if run.caller == self.caller.id and not run.opened.direct and self.request.method != "HEAD":
+        if owns(self.caller, run) and not run.opened.direct and self.request.method != "HEAD":
             self.answered = run
         data = run.as_dict()
         if run.status == "waiting":

@@ -1,0 +1,18 @@
+"""Whose a run is. Two tenants may each have a caller `ann`, so an id alone names nobody.
+
+Whatever is compared, stored, hashed or counted for each caller uses an `Owner`.
+"""
+
+from typing import NamedTuple
+
+
+class Owner(NamedTuple):
+    """The owner of a run that was started with no caller has no id."""
+
+    id: str | None
+    tenant: str | None = None
+
+    @property
+    def names(self) -> tuple[str | None, ...]:
+        """What to put in a digest. With no tenant it is the id alone, as in stored digests."""
+        return self if self.tenant else (self.id,)
