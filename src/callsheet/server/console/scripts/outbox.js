@@ -6,7 +6,7 @@ import { ApiError, pause, query, read, readEvents, readText, runPath } from "./a
 import { isStopping, openingOf, settlementOf } from "./calls.js";
 import { parse, stringify } from "./json.js";
 import { restoreDraft, tab } from "./saved.js";
-import { meet, session } from "./session.js";
+import { meet, owns, session } from "./session.js";
 import { readRun, refreshAll } from "./store.js";
 import { offerStream } from "./stream.js";
 import { redraw } from "./view.js";
@@ -137,7 +137,7 @@ async function goOn(id, decisions) {
 /** The server is silent while a question is queued. Sending it again would only queue it twice. */
 async function awaitTurn(intent, signal) {
   const running = query({ caller: session.me.id, thread: intent.thread, status: "running" });
-  const isAhead = ({ id }) => id !== intent.run;
+  const isAhead = (run) => owns(run) && run.id !== intent.run;
   while ((await read(`runs?${running}`, { signal })).runs.some(isAhead)) {
     intent.trouble = null;
     save();
@@ -159,8 +159,8 @@ const KINDS = {
       intent.run = named.run_id;
       save();
     } else {
-      await awaitTurn(intent, signal);
       if (await readRun(intent.run)) return;
+      await awaitTurn(intent, signal);
     }
     const body = { question, thread, stream: true, background: true, resume: false };
     await checkPerson();

@@ -24,8 +24,9 @@ export function signOut() {
 /** The server says who we are. That can be someone new, as when a host's cookie has changed. */
 export function meet(me) {
   const known = tab.get("person");
-  if (known && known !== me.id) return startAfresh({ keepKey: true });
-  tab.set("person", me.id);
+  const person = JSON.stringify([me.id, me.tenant ?? null]);
+  if (known && known !== person) return startAfresh({ keepKey: true });
+  tab.set("person", person);
   Object.assign(session, { me, refused: false });
 }
 
@@ -57,4 +58,7 @@ if (!tab.get("person")) tab.set("key", tab.get("key") ?? device.get("key"));
 
 export const may = (scope) => session.me.scopes.includes(scope) || session.me.scopes.includes("*");
 
-export const commands = (run) => run.caller === session.me.id || may("admin");
+/** Two tenants may each have a caller of one name. */
+export const owns = (run) => run.caller === session.me.id && run.tenant === session.me.tenant;
+
+export const commands = (run) => owns(run) || may("admin");

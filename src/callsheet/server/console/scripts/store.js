@@ -126,18 +126,18 @@ export function useList(name, filters, seconds) {
 }
 
 /**
- * The copies of runs, by id. `listed` has their lines in a list that is kept fresh. A listed run
- * that has ended is read again only when its line changes. One that waits is read regardless, since
- * why its call waits can change with no new step. `idleSeconds` is for unlisted runs that need nobody.
+ * The copies of runs, by id. One that needs a person is read at the usual pace, since why its call
+ * waits can change with no new step. One that is over is read again when its line in `listed`, a
+ * list that is kept fresh, has changed. With no line there, it is read every `idleSeconds`.
  */
 export function useRuns(ids, listed = [], idleSeconds = USUAL_SECONDS) {
   const found = useCopies(ids.map(runPath), ({ data: run, gone }) => {
     if (gone) return Infinity;
-    if (!run || run.status === "waiting") return USUAL_SECONDS;
-    if (run.status === "running") return 1;
+    if (run?.status === "running") return 1;
+    if (!run || run.status === "waiting" || run.calls.some(isUnchecked)) return USUAL_SECONDS;
     const line = listed.find(({ id }) => id === run.id);
-    if (line) return Number(line.updated) === Number(run.updated) ? Infinity : 0;
-    return run.calls.some(isUnchecked) ? USUAL_SECONDS : idleSeconds;
+    if (!line) return idleSeconds;
+    return Number(line.updated) === Number(run.updated) ? Infinity : 0;
   });
   return new Map(ids.map((id, at) => [id, found[at]]));
 }

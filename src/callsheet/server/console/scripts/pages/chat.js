@@ -5,7 +5,7 @@ import { t } from "../language.js";
 import { ask, randomName, stop, unconfirmed, withdraw } from "../outbox.js";
 import { isBeingStopped } from "../outcomes.js";
 import { useDraft } from "../saved.js";
-import { session } from "../session.js";
+import { owns, session } from "../session.js";
 import { useCopy, useList, useRuns } from "../store.js";
 import { h, icon, useRef, useState } from "../view.js";
 import { button, chatLink, empty, isSend, missing } from "../widgets.js";
@@ -44,7 +44,7 @@ function Conversation({ thread }) {
   const list = useList("runs", { caller: session.me.id, thread, limit: PAGE });
   const intents = unconfirmed().filter((intent) => intent.thread === thread);
   const [sent, setSent] = useState(0);
-  const copies = useRuns(useTurns(list.items, intents), list.items);
+  const copies = useRuns(useTurns(list.items.filter(owns), intents), list.items);
   const runs = [...copies.values()].map(({ data }) => data).filter(Boolean);
   const unopened = intents.filter(({ run }) => !copies.get(run)?.data);
   const running = runs.filter(({ status }) => status === "running");

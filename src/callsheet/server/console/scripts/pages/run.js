@@ -8,7 +8,7 @@ import { stringify } from "../json.js";
 import { duration, moment, number, t } from "../language.js";
 import { stop } from "../outbox.js";
 import { answerOf, endNotice, isBeingStopped } from "../outcomes.js";
-import { commands, session } from "../session.js";
+import { commands, owns } from "../session.js";
 import { useRun } from "../store.js";
 import { useStream } from "../stream.js";
 import { fold, h, icon } from "../view.js";
@@ -50,7 +50,7 @@ function top(run) {
     action("download", t("Export"), () => download(run.id)),
     run.status !== "running" && iconButton("trash-2", t("Delete"), () => remove(run.id)),
   ];
-  const inChat = run.thread && run.question && run.caller === session.me.id;
+  const inChat = run.thread && run.question && owns(run);
   return h(
     "header.run-top",
     h(
