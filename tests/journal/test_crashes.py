@@ -44,8 +44,8 @@ async def test_kills_at_random_moments(agent, store, ledger, tmp_path):
     acknowledged = tmp_path / "acknowledged"
     append = store.append
 
-    async def append_and_say_so(steps, sync=False):
-        await append(steps, sync=sync)
+    async def append_and_say_so(steps, **options):
+        await append(steps, **options)
         for step in steps:
             note(acknowledged, f"{step.run} {step.n} {step.at!r}")
         appended.release()
@@ -94,8 +94,8 @@ async def test_a_crash_between_every_two_steps(agent, store, ledger, late):
     assert len({type(step) for step in whole.steps}) == 9
     append = store.append
 
-    async def append_or_die(count, steps, sync=False):
-        await append([step for step in steps if step.n < count], sync=sync)
+    async def append_or_die(count, steps, **options):
+        await append([step for step in steps if step.n < count], **options)
         if steps[-1].n >= (count if late else count - 1):
             os.kill(os.getpid(), signal.SIGKILL)
 
