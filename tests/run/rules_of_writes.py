@@ -43,11 +43,11 @@ class Rules:
         self.writes.append(Write(what, turn))
         return self.writes[-1]
 
-    def verdict(self, write):
+    def verdict(self, write, approved):
         """The row of the table that decides the write, and the earlier write that it is about."""
         turn = write.turn
         same = [one for one in self.writes if one.what == write.what and one is not write]
-        for one in same:
+        for one in [] if approved else same:  # An approved write keeps its place.
             if one.state == "waits" or (one.state == "queued" and one.turn.opened < turn.opened):
                 return "pending", one
         made = [one for one in same if one.state in ("done", "doubted")]
@@ -68,6 +68,6 @@ class Rules:
         return any(
             when > write.began and not set(owners).isdisjoint([told, *told.ancestors()])
             for told in turn.ancestors()
-            if told.answered < turn.opened  # The question can't be about an answer that came later.
             for when in told.given
+            if when < turn.opened or (told is turn.parent and told.answered < turn.opened)
         )

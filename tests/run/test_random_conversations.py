@@ -153,7 +153,7 @@ class Conversation:
         one.status = "running"
         while one.open:
             write = one.open[0]
-            row, earlier = self.rules.verdict(write)
+            row, earlier = self.rules.verdict(write, write is approved)
             self.rows[row] += 1
             self.story[-1] += f" ({row})"
             asks = row in ("doubted", "meanwhile") or write.what[0] != "pay"

@@ -242,10 +242,17 @@ def _is_ancestor(book: Book, other: Place, asker: Place) -> bool:
 
 
 def _was_heard(book: Book, asker: Place, first_turn: int, ended: int) -> bool:
-    """Whether the answer of an ancestor from `first_turn` on was given after the clock `ended`."""
+    """Whether the answer of an ancestor from `first_turn` on was given after the clock `ended`,
+    and before the asker's question.
+
+    A server records an answer just after sending it, and the next question can come sooner. So the
+    parent's answer need only have existed by then, which `unheard` says.
+    """
     place = asker
     while place.turn > first_turn and place.parent is not None:
         place = book.place(place.parent)
-        if place.turn < asker.turn - asker.unheard and book.given(place.number) > ended:
+        given = book.given(place.number)
+        in_time = given <= asker.asked or place.number == asker.parent
+        if given > ended and in_time and place.turn < asker.turn - asker.unheard:
             return True
     return False
