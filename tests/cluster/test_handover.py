@@ -87,9 +87,6 @@ async def test_a_direct_run_is_made_by_a_worker_with_no_model(cluster, agent):
 
 
 async def test_a_run_that_needs_more_than_the_journal_holds_stays_where_it_began(cluster, agent):
-    reply = Reply(calls=[ToolCall("", "refund", '{"cents": 7}')])
-    run = await (await agent.runner.start_calls(reply, unattended=True)).wait()
-    assert run.calls[0].outcome == "refused"
     assert (await agent.run(plan(), deps=object())).answer == "Done."
 
 

@@ -140,7 +140,8 @@ class Conversation:
         what = self.chance.choice(WRITES)
         one.asked_for[what] += 1
         if one.asked_for[what] > 2 or one.asked_for.total() > 4:  # Stay within the limits on loops.
-            return await self.answer(one)
+            await self.answer(one)
+            return
         reply = [("sign", self.rules.now()), what] if self.chance.random() < 0.2 else [what]
         self.story[-1] += f" {reply}"
         one.open = [self.rules.propose(one.turn, what) for what in reply]
@@ -224,7 +225,6 @@ class Conversation:
         finding = self.chance.choice(["happened", "not_happened"])
         self.story[-1] += f" {finding}"
         write.state = "doubted" if finding == "happened" else "void"
-        one.outcomes[place] = None
         await self.move(one, self.resume(one, **{finding: [one.run.calls[place].id]}))
 
     async def forget(self, one):
@@ -247,7 +247,8 @@ class Conversation:
             assert one.run.status == one.status
         outcomes = [call.outcome for call in one.run.calls]
         assert len(outcomes) == len(one.outcomes) + len(one.open)
-        assert all(want in (got, None) for want, got in zip(one.outcomes, outcomes)), outcomes
+        for expected, outcome in zip(one.outcomes, outcomes, strict=False):
+            assert expected in (outcome, None)
 
 
 @pytest.fixture(params=["sqlite", "postgres", "no journal"])

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 
 from callsheet.cli.loading import load_agent
-from callsheet.cli.session import Session, conclude
+from callsheet.cli.session import CALLER, Session, conclude
 from callsheet.cli.terminal import FAILED, note
 from callsheet.context import Caller
 from callsheet.errors import UsageError
@@ -54,7 +54,7 @@ def chat(args: Namespace) -> int:
 
 def _caller(args: Namespace) -> Caller:
     """Whoever runs the file could call its functions anyway, so they have every scope."""
-    return Caller("cli", args.scope or ["*"], tenant=args.tenant)
+    return Caller(CALLER, args.scope or ["*"], tenant=args.tenant)
 
 
 def _read_stdin() -> str:

@@ -18,6 +18,8 @@ from callsheet.journal.memory import Memory
 from callsheet.jsontext import encode
 from callsheet.run import Decisions, Handle, Question, Run, failures
 
+CALLER = "cli"  # the owner of the runs that the command line starts
+
 
 class Session:
     """It works on the background loop, which goes on while a person types."""
@@ -69,7 +71,7 @@ class Session:
                 raise
         if typed and not quiet and run.status == "done":  # Only now is it known to be valid.
             print_json(run.as_dict()["answer"])
-        if run.caller is None:  # A run with a caller is someone else's, who has yet to hear.
+        if run.caller in (None, CALLER):  # Any other run is someone else's, who has yet to hear.
             self.run(self.agent.runner.give(run))
         return run
 

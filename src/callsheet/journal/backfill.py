@@ -23,17 +23,23 @@ def fill_ledger(db: Connection) -> None:
     conversations: dict[int, int] = {}  # by run
     members: dict[int, list[int]] = defaultdict(list)
     with_writes: set[int] = set()
+    last_turns: dict[tuple[bytes | None, bytes], int] = {}  # by caller and thread
     for page in _pages(db):
+        orphans = []
         for seq, parent, caller, thread in page:
             if thread and thread.startswith(MCP_THREAD) and _is_direct(db, seq):
                 conversation = named(decode_owner(caller), decode_name(thread))
             else:
+                # Forgetting used to cut a thread in two. The turns around the gap are joined again.
+                if parent and parent not in conversations:
+                    parent = last_turns.get((caller, thread))
+                    orphans.append((parent, seq))
+                if thread is not None:
+                    last_turns[caller, thread] = seq
                 conversation = conversations.get(parent) or seq
             conversations[seq] = conversation
             members[conversation].append(seq)
-        # A run whose parent was forgotten starts a conversation, and must not point at its number.
-        orphans = [(seq,) for seq, parent, _, _ in page if parent and parent not in conversations]
-        db.each("UPDATE callsheet_runs SET parent = NULL WHERE seq = ?", orphans)
+        db.each("UPDATE callsheet_runs SET parent = ? WHERE seq = ?", orphans)
         db.each(
             "UPDATE callsheet_runs SET conversation = ? WHERE seq = ?",
             [(conversations[seq], seq) for seq, *_ in page if conversations[seq] != seq],

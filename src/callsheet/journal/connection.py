@@ -30,6 +30,10 @@ class Connection(ABC):
         """Commit on leaving. With `alone`, no other transaction of the journal runs meanwhile."""
 
     @abstractmethod
+    def without_time_limits(self) -> AbstractContextManager[None]:
+        """In this block, wait for as long as a lock or a statement takes."""
+
+    @abstractmethod
     def has_table(self, name: str) -> bool: ...
 
     @abstractmethod

@@ -1,7 +1,9 @@
 """The tables, as numbered migrations for both databases. A released one is never edited."""
 
 from callsheet.errors import JournalError
+from callsheet.journal.base import log
 from callsheet.journal.connection import Connection
+from callsheet.journal.worker import excused
 
 MIGRATIONS = {
     1: """
@@ -97,8 +99,19 @@ def applied(db: Connection, name: str) -> int:
 
 
 def migrate(db: Connection, name: str) -> None:
-    if applied(db, name) == max(MIGRATIONS):
-        return
+    """An upgrade takes longer as a journal grows, so no time limit applies to it or to a process
+    that waits for it. A limit would undo the upgrade at each try, and the journal would never open.
+    """
+    found = applied(db, name)
+    if found == 0:
+        _apply(db, name)
+    elif found < max(MIGRATIONS):
+        log.warning("Upgrading the journal %s. If it is large, this takes a while.", name)
+        with excused(), db.without_time_limits():
+            _apply(db, name)
+
+
+def _apply(db: Connection, name: str) -> None:
     with db.transaction(alone=True):
         # Asked again, since another process may have migrated while this one waited.
         found = applied(db, name)

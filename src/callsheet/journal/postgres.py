@@ -100,6 +100,13 @@ class PostgresConnection(Connection):
                 " been recorded. Resume the run when Postgres is back."
             ) from error
 
+    @contextmanager
+    def without_time_limits(self) -> Iterator[None]:
+        """Only a process that has frozen is idle for ten minutes. Another then takes its place."""
+        self.query("SET statement_timeout = 0; SET idle_in_transaction_session_timeout = '10min'")
+        yield  # After an error, the connection is closed.
+        self.query(SETTINGS)
+
     def exclude(self, conversations: Collection[int]) -> None:
         """Every process locks in the same order. Two that share a key only wait for each other."""
         if keys := sorted({number % 2**31 for number in conversations}):

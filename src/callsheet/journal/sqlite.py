@@ -1,5 +1,6 @@
 """The journal as one SQLite file in WAL mode, which the processes of one machine may share."""
 
+import math
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -83,6 +84,15 @@ class SqliteConnection(Connection):
             self.raw.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
             self.raw.execute(f"PRAGMA wal_autocheckpoint = {0 if hurried else 1000}")
             self.hurried = hurried
+
+    @contextmanager
+    def without_time_limits(self) -> Iterator[None]:
+        assert isinstance(self.gate, Gate), "A journal in memory is never upgraded."
+        self.gate.patience = math.inf
+        try:
+            yield
+        finally:
+            self.gate.patience = BUSY
 
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))

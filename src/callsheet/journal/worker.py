@@ -9,9 +9,9 @@ import math
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 from queue import Empty, SimpleQueue
@@ -30,6 +30,7 @@ CROWD = 16  # Among more workers it leaves at once: a program may make an agent 
 GROUP = 500
 
 _living: set[object] = set()
+_thread = threading.local()  # In a worker's thread, `worker` is that worker.
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +38,7 @@ class Request:
     work: Callable[[Any, list[Any]], Sequence[Any]]  # gives a result or an exception for each item
     item: Any
     future: asyncio.Future[Any]
+    timer: asyncio.TimerHandle = field(init=False)
     expired: bool = False
     outcome: Any = None
 
@@ -71,6 +73,7 @@ class Worker(Generic[C]):
         self._alive = threading.Lock()  # held while there is a thread
         self._began = math.inf  # when the connection was given its present work
         self._stuck = False
+        self.excused_until = -math.inf  # Time before this doesn't count against any request.
         _living.discard(self)
 
     async def do(self, work: Callable[[C], T]) -> T:
@@ -83,13 +86,13 @@ class Worker(Generic[C]):
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
         request = Request(work, item, future)
-        timer = loop.call_later(PATIENCE, self._expire, request)
+        request.timer = loop.call_later(PATIENCE, self._expire, request)
         self._queue.put(request)
         self.wake()
         try:
             return await future
         finally:
-            timer.cancel()
+            request.timer.cancel()
 
     def wake(self) -> None:
         if self._alive.acquire(blocking=False):
@@ -113,6 +116,9 @@ class Worker(Generic[C]):
                 await self.together(_leave, None)
 
     def _expire(self, request: Request) -> None:
+        if time.monotonic() < self.excused_until + PATIENCE:
+            request.timer = request.future.get_loop().call_later(PATIENCE, self._expire, request)
+            return
         request.expired = True
         if (db := self.connection) and time.monotonic() - self._began > PATIENCE / 2:
             self._stuck = True
@@ -127,6 +133,7 @@ class Worker(Generic[C]):
 
     def _live(self) -> None:
         _living.add(self)
+        _thread.worker = self
         seconds = self.chore.seconds if self.chore else 0.1
         used = due = now = time.monotonic()
         while now - used < (IDLE if self.connection and len(_living) <= CROWD else seconds):
@@ -200,6 +207,17 @@ class Worker(Generic[C]):
             finally:
                 self._began = math.inf
         return self._attempt(work, repeats - 1)
+
+
+@contextmanager
+def excused() -> Iterator[None]:
+    """Keep the requests of this thread's worker from expiring, however long the block takes."""
+    worker: Worker[Any] = _thread.worker
+    worker.excused_until = math.inf
+    try:
+        yield
+    finally:
+        worker.excused_until = time.monotonic()
 
 
 def _leave(db: Connection, items: list[None]) -> list[None]:
