@@ -11,6 +11,7 @@ from functools import partial
 import pytest
 
 from callsheet import Agent, tool
+from callsheet.owner import Owner
 from callsheet.steps import Decided, Opened
 from callsheet.testing import Script, call
 from tests.journal.samples import FORK, process, together, until
@@ -162,5 +163,5 @@ async def test_eight_processes_take_turns_in_one_thread(agent, store, journal_ur
         await Agent(Script("Hi"), journal=journal_url).run(str(number), thread="chat")
 
     together(8, speak)
-    messages = (await agent.get(await store.latest(None, "chat"))).messages
+    messages = (await agent.get(await store.latest(Owner(None), "chat"))).messages
     assert sorted(message["content"] for message in messages[::2]) == list("01234567")

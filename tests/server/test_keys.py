@@ -66,3 +66,13 @@ def test_the_file_counts_as_it_is_now():
 def test_an_app_is_never_open_to_all():
     with pytest.raises(UsageError, match="always wants a key"):
         create_app(Agent(Script()))
+
+
+@pytest.mark.parametrize("tenant", ["", " shop", "a\\nb"])
+def test_a_tenant_that_was_mistyped_in_the_file_is_named_and_reaches_nothing(tenant):
+    headers = {"Authorization": f"Bearer {add_key('ann', ['admin'], tenant='shop')}"}
+    client = TestClient(create_app(Agent(Script())), headers=headers)
+    keys_file().write_text(keys_file().read_text().replace('"shop"', f'"{tenant}"'))
+    assert client.get("/api/runs").status_code == 503
+    with pytest.raises(UsageError, match="is empty, has a line break or has spaces around it"):
+        add_key("bob")

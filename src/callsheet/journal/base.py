@@ -233,7 +233,7 @@ class Store(Journal):
         return free
 
     @abstractmethod
-    async def latest(self, owner: Owner | None, thread: str) -> str | None:
+    async def latest(self, owner: Owner, thread: str) -> str | None:
         """The id of the last turn in that owner's thread."""
 
     @abstractmethod

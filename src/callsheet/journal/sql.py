@@ -162,8 +162,8 @@ class SqlStore(Store, Generic[C]):
     async def marked(self, mark: str, limit: int) -> list[Summary]:
         return await self._ask(lambda db: reading.marked(db, mark, limit))
 
-    async def latest(self, owner: Owner | None, thread: str) -> str | None:
-        return await self._ask(lambda db: reading.latest(db, owner or Owner(None), thread))
+    async def latest(self, owner: Owner, thread: str) -> str | None:
+        return await self._ask(lambda db: reading.latest(db, owner, thread))
 
     async def tool_stats(
         self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000

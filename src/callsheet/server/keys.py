@@ -7,6 +7,7 @@ nothing through timing.
 import hashlib
 import math
 import os
+import re
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -31,16 +32,20 @@ KEYS_FILE = HOME / "keys.json"
 OWN_KEY_FILE = HOME / "key"
 LOCK_SECONDS = 30
 OWNER = Caller("owner", "*")  # Whoever holds the single key.
-Word = Annotated[str, Meta(pattern=r"\A\S(.*\S)?\Z")]
 Where = str | os.PathLike[str] | None
 
 
 class Key(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    name: Word
+    name: str
     sha256: Annotated[str, Meta(pattern="^[0-9a-f]{64}$")]
-    scopes: tuple[Word, ...] = ()
+    scopes: tuple[str, ...] = ()
     rate: Annotated[float, Meta(gt=0)] | None = None  # runs a minute
-    tenant: Word | None = None
+    tenant: str | None = None
+
+    def __post_init__(self) -> None:
+        for word in (self.name, *self.scopes, self.tenant):
+            if word is not None and not re.fullmatch(r"\S(.*\S)?", word):
+                raise ValueError(f"{word!r:.60} is empty, has a line break or has spaces around it")
 
     @property
     def owner(self) -> Owner:
