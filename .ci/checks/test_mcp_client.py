@@ -16,6 +16,18 @@ from callsheet.tools.mcp.config import configured
 SHARED = Path(__file__).parents[3] / "shared"
 CONFIGS = SHARED / "samples" / "mcp-configs"
 LOOPBACK = f"--require {SHARED / 'mcp-conformance' / 'loopback.cjs'}"
+AUTH = [
+    "auth/metadata-default",
+    *(f"auth/metadata-var{number}" for number in (1, 2, 3)),
+    "auth/basic-cimd",
+    "auth/pre-registration",
+    "auth/scope-from-www-authenticate",
+    "auth/scope-from-scopes-supported",
+    "auth/scope-omitted-when-undefined",
+    "auth/scope-step-up",
+    "auth/scope-retry-limit",
+    *(f"auth/token-endpoint-auth-{method}" for method in ("basic", "post", "none")),
+]
 SCENARIOS = {
     "2026-07-28": [
         "tools_call",
@@ -25,8 +37,9 @@ SCENARIOS = {
         "http-invalid-tool-headers",
         "json-schema-ref-no-deref",
         "json-schema-2020-12-preservation",
+        *AUTH,
     ],
-    "2025-11-25": ["initialize", "tools_call"],
+    "2025-11-25": ["initialize", "tools_call", *AUTH, "auth/client-credentials-basic"],
 }
 
 

@@ -62,15 +62,15 @@ class Registry:
         self, protocol: str = "openai-chat", *, caller: Caller | None = None
     ) -> list[Json]:
         """The value for a request's `tools`."""
-        if not self._toolbox.ready:
-            wait_for(self._toolbox.open())
+        toolbox = self._toolbox
+        tools = wait_for(self.declared(caller)) if toolbox.sources else toolbox.declarations(caller)
         wire, target = speaker(protocol)
-        return wire.declare(self._toolbox.declarations(caller), target)
+        return wire.declare(tools, target)
 
-    async def declared(self, caller: Caller | None = None) -> Declarations:
+    async def declared(self, caller: Caller | None = None, deps: Any = None) -> Declarations:
         """The tools as `Model.ask` takes them."""
-        await self._toolbox.open()
-        return self._toolbox.declarations(caller)
+        deps = self._runs.deps if deps is None else deps
+        return (await self._toolbox.for_caller(caller, deps)).declarations(caller)
 
     async def execute(
         self, name: str, arguments_text: str, *, caller: Caller | None = None, deps: Any = None
@@ -85,7 +85,7 @@ class Registry:
         self, response: Any, *, caller: Caller | None = None, deps: Any = None
     ) -> list[Json]:
         """Run a response's calls. Gives the messages to append: its turn, then every result."""
-        tools = await self.declared(caller)
+        tools = await self.declared(caller, deps)
         wire, target, reply = await read_response(response, tools, list(self._recent))
         messages = messages_of(await self._run(reply, caller, deps))
         self._recent += messages[1:]

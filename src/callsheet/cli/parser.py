@@ -57,6 +57,13 @@ def _tools(parser: Parser) -> None:
     parser.of_sources("--openapi", "SOURCE", "also use an OpenAPI document: a file or a URL")
     parser.of_sources("--include", "PATTERN", "take only these tools from the source before it")
     parser.of_sources("--header", "'NAME: VALUE'", "send this header to that source's server")
+    parser.add_argument(
+        "--login",
+        action="append_const",
+        const=("--login", ""),
+        dest="sources",
+        help="sign in to that MCP server in a browser, if it asks",
+    )
     parser.of_sources("--api-url", "URL", "the server of that OpenAPI document")
 
 

@@ -5,7 +5,9 @@ import re
 from collections import defaultdict
 from typing import Any
 
+from callsheet import extras
 from callsheet.errors import UsageError
+from callsheet.journal.home import HOME, make_folder
 from callsheet.tools.source import Source
 
 SOURCES = ("--mcp", "--openapi")
@@ -54,6 +56,8 @@ def _source(given: defaultdict[str, list[str]]) -> Source:
         "include": given["--include"] or None,
     }
     if given["--openapi"]:
+        if given["--login"]:
+            raise UsageError("Put --login after the --mcp that it is for.")
         from callsheet.tools.openapi import openapi
 
         return openapi(given["--openapi"][0], base_url=[None, *given["--api-url"]][-1], **options)
@@ -61,4 +65,10 @@ def _source(given: defaultdict[str, list[str]]) -> Source:
         raise UsageError("Put --api-url after the --openapi that it is for.")
     from callsheet.tools.mcp import mcp
 
+    if given["--login"]:
+        extras.require("mcp", "--login")
+        from callsheet.tools.mcp.oauth import browser_login
+
+        make_folder(HOME)
+        options["auth"] = browser_login(HOME.absolute())
     return mcp(given["--mcp"][0], **options)

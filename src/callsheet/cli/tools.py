@@ -15,8 +15,8 @@ EVERYONE = Caller("cli", ["*"])
 
 def show(args: Namespace) -> int:
     with Session(load_tools(args)) as session:
-        toolbox = session.agent.runner.toolbox
-        session.run(toolbox.open())
+        runner = session.agent.runner
+        toolbox = session.run(runner.toolbox.for_caller(EVERYONE, runner.deps))
         each = toolbox.unfolded
     pairs = zip(each.declarations(EVERYONE).tools, each.visible(EVERYONE), strict=True)
     entries = [_entry(*pair) for pair in pairs]

@@ -59,7 +59,7 @@ async def start(
     if runs.model is None:
         raise UsageError('There is no model. Give one, as in Agent("deepseek:deepseek-flash").')
     system, messages = read_question(question)
-    setup = await runs.setup(output, deps, client_tools, streamed or events)
+    setup = await runs.setup(output, deps, client_tools, streamed or events, caller)
     needs: list[Literal["deps", "output"]] = []
     if deps is not None and deps is not runs.deps:
         needs.append("deps")
@@ -112,7 +112,7 @@ async def start_calls(
 
     `after` names a conversation and its last call. If another has followed, this raises `Stale`.
     """
-    setup = replace(await runs.setup(deps=deps), model=None, shape=None)
+    setup = replace(await runs.setup(deps=deps, caller=caller), model=None, shape=None)
     opened = Opened(
         run=new_run_id(), question=[], declarations=NO_TOOLS, limits=runs.limits, direct=True
     )

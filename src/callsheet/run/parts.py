@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from callsheet.context import Context
+from callsheet.context import Caller, Context
 from callsheet.errors import UsageError
 from callsheet.journal.base import Store
 from callsheet.limits import Limits
@@ -16,6 +16,7 @@ from callsheet.run.output import same_output, shape_of
 from callsheet.run.policies import POLICIES
 from callsheet.run.policies.proposal import Policy
 from callsheet.run.setup import Invoke, Middleware, Setup, invoke
+from callsheet.run.state import State
 from callsheet.run.telling import OnWaiting
 from callsheet.steps import Opened
 from callsheet.tools.client import WithClientTools
@@ -52,14 +53,15 @@ class Parts:
         deps: Any = None,
         client_tools: Sequence[Declaration] = (),
         streamed: bool = False,
+        caller: Caller | None = None,
     ) -> Setup:
         """The setup of a new run. An `output` or `deps` that is not None replaces the agent's."""
-        await self.toolbox.open()
-        toolbox = self.toolbox.snapshot()  # A source's changed list counts from the next run.
+        deps = self.deps if deps is None else deps
+        # A source's changed list counts from the next run.
+        toolbox = await self.toolbox.for_caller(caller, deps)
         if client_tools:
             toolbox = WithClientTools(toolbox, client_tools)
         shape = self.shape if output is None else shape_of(output)
-        deps = self.deps if deps is None else deps
         return Setup(
             self.model,
             toolbox,
@@ -87,7 +89,8 @@ class Parts:
                 "journal does not hold. Pass the same to resume(). Nothing was changed."
             )
         streamed = opened.streamed if streamed is None else streamed
-        setup = await self.setup(output, deps, opened.client_tools, streamed)
+        caller = State([opened]).caller
+        setup = await self.setup(output, deps, opened.client_tools, streamed, caller)
         shape = self.shape_for(opened) if output is None else setup.shape
         if output is not None and not same_output(shape.schema if shape else None, opened.output):
             raise UsageError(f"Run {opened.run} was started with another output type.")

@@ -55,8 +55,7 @@ class Offer:
     place: str = ""  # tells these tools from others of the same names in one journal
 
     async def server(self) -> Server[Any]:
-        await self.runner.toolbox.open()
-        toolbox = self.runner.toolbox.unfolded
+        toolbox = (await self.runner.toolbox.for_caller(self.caller, self.runner.deps)).unfolded
         self.runner = replace(self.runner, toolbox=toolbox)
         declared = toolbox.declarations(self.caller).by_name
         return Server(

@@ -169,7 +169,7 @@ async def delete_run(visit: Visit) -> ASGIApp:
 async def list_tools(visit: Visit) -> ASGIApp:
     """List the tools as the model sees them for this caller, with figures from recent runs."""
     runner, caller = visit.service.runner, visit.caller
-    await runner.toolbox.open()
+    toolbox = await runner.toolbox.for_caller(caller, runner.deps)
     stats = {one.name: one for one in await runner.store.tool_stats(**reach(caller)._asdict())}
     tools = [
         shapes.ToolInfo(
@@ -182,9 +182,9 @@ async def list_tools(visit: Visit) -> ASGIApp:
             tool.scope,
             stats.get(tool.name),
         )
-        for tool in runner.toolbox.visible(caller)
+        for tool in toolbox.visible(caller)
     ]
-    return reply(shapes.Tools(tools, runner.toolbox.declarations(caller).tools))
+    return reply(shapes.Tools(tools, toolbox.declarations(caller).tools))
 
 
 async def me(visit: Visit) -> ASGIApp:

@@ -5,10 +5,10 @@ import concurrent.futures
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
-from callsheet.context import Caller
+from callsheet.context import Caller, Context
 from callsheet.errors import UsageError
 from callsheet.messages import Declarations, ToolCall
 from callsheet.tools.menu import Checked, Entry, Menu, by_both_names
@@ -19,6 +19,7 @@ from callsheet.tools.tool import Tool
 
 ToolLike = Callable[..., Any] | Tool | Source
 SEARCH_ABOVE = 60
+_MAX_PERSONAL = 256  # catalogues with one caller's own tools that are kept for their next run
 _NO_SCOPES: frozenset[str] = frozenset()
 log = logging.getLogger("callsheet")
 
@@ -28,6 +29,7 @@ class _Catalogue:
 
     def __init__(self, tools: dict[str, Tool], search_above: int) -> None:
         self.tools = tools
+        self.plus = lru_cache(_MAX_PERSONAL)(self._plus)
         self._search_above = search_above
         self._menus: dict[frozenset[str], Menu] = {}
 
@@ -56,6 +58,14 @@ class _Catalogue:
     @cached_property
     def unfolded(self) -> "Toolbox":
         return Toolbox(self.tools.values(), search_above=len(self.tools))
+
+    def _plus(self, personal: tuple[Tool, ...]) -> "_Catalogue":
+        """These tools and one caller's own, which never take the name of another."""
+        tools = dict(self.tools)
+        for tool in personal:
+            if tools.setdefault(tool.name, tool) is not tool:
+                log.warning("Skipped a caller's tool %r: Another tool has the name.", tool.name)
+        return _Catalogue(tools, self._search_above)
 
     def menu(self, caller: Caller | None) -> Menu:
         held = caller.scopes if caller else _NO_SCOPES
@@ -159,12 +169,19 @@ class Toolbox:
                         tools[tool.name] = tool
             self._catalogue = _Catalogue(tools, self._search_above)
 
-    def snapshot(self) -> "Toolbox":
-        """The tools as they are now, for a run that must not see its sources' later changes."""
+    async def for_caller(self, caller: Caller | None, deps: Any = None) -> "Toolbox":
+        """Open the sources, and give the tools as they are now, with those of the caller's logins.
+
+        The result does not see the sources' later changes.
+        """
         if not self.sources:
             return self
+        await self.open()
         frozen = Toolbox(search_above=self._search_above)
         frozen._catalogue = self._catalogue
+        if personal := [source for source in self.sources if source.personal]:
+            given = await _all([source.open_for(Context(deps, caller)) for source in personal])
+            frozen._catalogue = frozen._catalogue.plus(tuple(t for tools in given for t in tools))
         return frozen
 
     async def close(self) -> None:

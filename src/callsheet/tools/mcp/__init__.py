@@ -8,7 +8,10 @@ from callsheet.tools.remote.credentials import Headers
 from callsheet.tools.remote.source import Approval
 
 if TYPE_CHECKING:
+    from httpx2 import Auth
+
     from callsheet.tools.mcp.config import Target
+    from callsheet.tools.mcp.oauth import AuthFunction
     from callsheet.tools.mcp.source import MCPSource
 
 
@@ -18,6 +21,7 @@ def mcp(
     include: str | Iterable[str] | None = None,
     prefix: str | None = None,
     headers: Headers | None = None,
+    auth: "Auth | AuthFunction | None" = None,
     approval: Approval = "writes",
     scope: str | None = None,
     repeatable: bool | str | Iterable[str] = False,
@@ -29,6 +33,8 @@ def mcp(
         include: Names or glob patterns.
         prefix: Put before every name, to keep two sources apart.
         headers: Credentials for a URL, or a function of the context that gives them.
+        auth: An OAuth object of the MCP SDK, such as `BrowserAuth`, or a function of the context
+            that gives the caller's. With a function, the tools are listed for each caller.
         approval: Which calls wait for a person: "writes", "all", "none", or a function of any of
             `ctx`, `name`, `arguments` and `read_only`.
         scope: What a caller needs to see and call these tools.
@@ -42,6 +48,7 @@ def mcp(
     return MCPSource(
         source,
         trust,
+        auth,
         include=include,
         prefix=prefix,
         headers=headers,

@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from mcp import Client, MCPError
+from mcp.client.oauth import AuthorizationRequiredError, BrowserAuth, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, CallToolResult, PingRequest, Result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -26,11 +27,12 @@ from callsheet.headers import hide
 from callsheet.jsontext import Json
 from callsheet.tools.mcp.config import Server
 from callsheet.tools.mcp.keepalive import KeepAlive
-from callsheet.tools.mcp.transport import note_statuses, transport
+from callsheet.tools.mcp.transport import Identity, note_statuses, transport
 from callsheet.tools.remote.credentials import secrets_in
 from callsheet.tools.remote.source import MAX_TOOLS, OutcomeUnknown
 
 START_SECONDS = 60  # `npx` and `uvx` may have to download the server first.
+LOGIN_SECONDS = 300  # The SDK gives a person this long to sign in.
 PROBE_SECONDS = 3
 MIN_FRESH_SECONDS = 30  # Most servers give their list a `ttlMs` of 0.
 
@@ -50,22 +52,34 @@ class Session:
 
 
 class Connection:
-    def __init__(self, server: Server, headers: dict[str, str], outdated: threading.Event) -> None:
+    def __init__(
+        self,
+        server: Server,
+        headers: dict[str, str],
+        outdated: threading.Event,
+        auth: httpx2.Auth | None = None,
+    ) -> None:
         """`outdated` is set whenever the server's list of tools may have changed."""
         self._server = server
         self._outdated = outdated
-        self._headers = server.headers | headers
+        headers = server.headers | headers
+        if "authorization" in server.headers:  # A config's entry that has a key keeps using it.
+            auth = None
         address = urlsplit(server.url)
         settings = {
             **server.env,
             **dict(parse_qsl(address.query)),
             "password": address.password or "",
         }
-        self.secrets = secrets_in(self._headers, settings)
+        self._identity = Identity(headers, auth, secrets_in(headers, settings))
         self.deadlines: list[float] = []  # of the calls under way
         self._kept: KeepAlive[Session] | None = None
         self._in_doubt = False
         self._checking = asyncio.Lock()
+
+    @property
+    def secrets(self) -> list[str]:
+        return self._identity.secrets
 
     async def close(self) -> None:
         if self._kept:
@@ -80,7 +94,7 @@ class Connection:
                 if not (self._kept and self._kept.alive):
                     if self._kept:  # The server may have been upgraded since the last session.
                         self._outdated.set()
-                    connecting = _connect(self._server, self._headers, self._outdated)
+                    connecting = _connect(self._server, self._identity, self._outdated)
                     self._kept = KeepAlive(connecting, owner=self)
                 self._in_doubt, kept = False, self._kept
             return await kept.value()
@@ -124,6 +138,7 @@ class Connection:
                 or (
                     isinstance(error, MCPError) and error.code in (INVALID_PARAMS, METHOD_NOT_FOUND)
                 )
+                or (isinstance(error, OAuthError) and 200 not in statuses)
                 or (bool(statuses) and 400 <= statuses[-1] < 500)
             ) and not (isinstance(error, ConnectionClosedError) and 200 in statuses)
             why = hide(_explain(error, statuses), self.secrets)
@@ -150,7 +165,7 @@ class Connection:
                     await session.client.session.send_discover(session.client.protocol_version)
                 else:
                     await session.client.session.send_request(PingRequest(), Result)
-        except (TimeoutError, ConnectionClosedError):
+        except (TimeoutError, ConnectionClosedError, OAuthError):
             return False
         except (MCPError, ValueError):  # Even a server that doesn't know the question has answered.
             return max(statuses, default=0) < 400
@@ -159,7 +174,7 @@ class Connection:
 
 @asynccontextmanager
 async def _connect(
-    server: Server, headers: dict[str, str], outdated: threading.Event
+    server: Server, identity: Identity, outdated: threading.Event
 ) -> AsyncIterator[Session]:
     session = Session()
 
@@ -173,18 +188,22 @@ async def _connect(
         return {**result, "tools": shown}
 
     session.client = Client(
-        transport(server, headers, session.ended, outdated),
+        transport(server, identity, session.ended, outdated),
         middleware=[keep_listing],
         validate_tool_results=False,
     )
     statuses = note_statuses()
+    seconds = START_SECONDS + (LOGIN_SECONDS if isinstance(identity.auth, BrowserAuth) else 0)
     try:
-        async with asyncio.timeout(START_SECONDS) as starting, session.client:
+        async with asyncio.timeout(seconds) as starting, session.client:
             await _list_tools(session, outdated)
             starting.reschedule(None)
             yield session
     except Exception as error:
-        raise UsageError(f"{server!r} can't be used. {_explain(error, statuses)}") from None
+        why = _explain(error, statuses)
+        if 401 in statuses and not (identity.auth or identity.headers):
+            why += " To sign in, pass --login on the command line, or auth= to mcp()."
+        raise UsageError(f"{server!r} can't be used. {why}") from None
     finally:
         if session.listening:
             session.listening.cancel()
@@ -243,6 +262,10 @@ def _explain(error: BaseException, statuses: list[int]) -> str:
         error = error.exceptions[0]
     if isinstance(error, httpx2.HTTPStatusError):  # Its message holds the whole URL.
         return f"HTTP {error.response.status_code}."
+    if isinstance(error, AuthorizationRequiredError):
+        return f"The user has to sign in to it. {error}."
+    if isinstance(error, OAuthError):
+        return f"Signing in failed. {error}."
     if isinstance(error, TimeoutError):
         return f"It did not answer in {START_SECONDS} s."
     if isinstance(error, OSError) and error.filename:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,9 +17,11 @@ from callsheet.tools.mcp.config import Server, Target, configured, single
 from callsheet.tools.mcp.content import content_of
 from callsheet.tools.mcp.listing import Listing
 from callsheet.tools.remote.source import Draft, Function, Offer, RemoteSource
+from callsheet.tools.tool import Tool
 
 if TYPE_CHECKING:
     from callsheet.tools.mcp.connection import Connection
+    from callsheet.tools.mcp.oauth import Logins
 
 _MAX_CONNECTIONS = 64
 PATIENCE = 3  # seconds that a run waits for a new list; a slower one serves a later run
@@ -27,7 +30,7 @@ PATIENCE = 3  # seconds that a run waits for a new list; a slower one serves a l
 class MCPSource(RemoteSource):
     """`listed` holds each tool's entry as its server sent it, by its name before `prefix`."""
 
-    def __init__(self, target: Target, trust: bool, **options: Any) -> None:
+    def __init__(self, target: Target, trust: bool, auth: Any = None, **options: Any) -> None:
         self._server = single(target)
         self._config: Any = target
         label = repr(self._server) if self._server else "config"
@@ -41,6 +44,26 @@ class MCPSource(RemoteSource):
         # use, so its first idle connection is the one to drop.
         self._connections: dict[tuple[Any, ...], Connection] = {}
         super().__init__(f"mcp({label!r})", **options)
+        self._auth = auth
+        self._logins: Logins | None = None
+        if auth is not None:
+            from callsheet.tools.mcp import oauth
+
+            oauth.check_auth(self._label, auth, self._server)
+            if callable(auth):
+                self.personal = True
+                make = partial(MCPSource, target, trust, **options)
+                self._logins = oauth.Logins(self._label, auth, make)
+
+    async def open(self) -> Sequence[Tool]:
+        return () if self.personal else await super().open()
+
+    async def open_for(self, ctx: Context) -> Sequence[Tool]:
+        source = self._logins and await self._logins.source_for(ctx)
+        return await source.open() if source else ()
+
+    def outdates(self, tools: Sequence[Tool]) -> bool:
+        return not self.personal and super().outdates(tools)
 
     async def close(self) -> None:
         async def close_all() -> None:
@@ -49,6 +72,8 @@ class MCPSource(RemoteSource):
             await asyncio.gather(*(connection.close() for connection in self._connections.values()))
 
         await in_background(close_all())
+        if self._logins:
+            await self._logins.close()
 
     def _may_have_changed(self) -> bool:
         return any(listing.is_new or listing.is_due for listing in self._listings)
@@ -130,7 +155,7 @@ class MCPSource(RemoteSource):
             idle = [k for k, c in self._connections.items() if k[2] and not c.deadlines]
             if len(idle) >= _MAX_CONNECTIONS:
                 del self._connections[idle[0]]  # It closes once nothing refers to it.
-            connection = Connection(listing.server, headers, listing.outdated)
+            connection = Connection(listing.server, headers, listing.outdated, self._auth)
         self._connections[key] = connection
         return connection
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +19,7 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from callsheet.headers import spellings
 from callsheet.proxy import proxy_for
 from callsheet.tools.mcp.config import Server
 from callsheet.tools.mcp.surrogates import CODEC, Mender
@@ -30,6 +32,27 @@ _INHERITED = re.compile(
     re.I,
 )
 _statuses: ContextVar[list[int]] = ContextVar("statuses")
+_KEPT_TOKENS = 8  # A result may quote a token that has been renewed since.
+
+
+@dataclass
+class Identity:
+    """What a connection signs its requests with, and the secrets that must not come back."""
+
+    headers: dict[str, str]
+    auth: httpx2.Auth | None
+    fixed_secrets: list[str]
+    _tokens: list[str] = field(default_factory=list)
+
+    @property
+    def secrets(self) -> list[str]:
+        return spellings(self._tokens) + self.fixed_secrets
+
+    async def note_token(self, request: httpx2.Request) -> None:
+        """An auth object gets and renews tokens by itself, so they are learned as they are sent."""
+        token = request.headers.get("authorization")
+        if self.auth and token and token not in self._tokens:
+            self._tokens = [token, *self._tokens][:_KEPT_TOKENS]
 
 
 def note_statuses() -> list[int]:
@@ -44,7 +67,7 @@ def note_statuses() -> list[int]:
 
 @asynccontextmanager
 async def transport(
-    server: Server, headers: dict[str, str], ended: asyncio.Event, outdated: threading.Event
+    server: Server, identity: Identity, ended: asyncio.Event, outdated: threading.Event
 ) -> AsyncIterator[Any]:
     """`ended` is set when the server hangs up, so that no later call is sent to a dead session.
 
@@ -52,7 +75,7 @@ async def transport(
     task, which could be after the call that caused the change has returned.
     """
     async with AsyncExitStack() as stack:
-        streams = _stdio(server) if server.command else await _http(server, headers, stack)
+        streams = _stdio(server) if server.command else await _http(server, identity, stack)
         incoming, outgoing = await stack.enter_async_context(streams)
         relayed, received = anyio.create_memory_object_stream[Any]()
 
@@ -91,15 +114,16 @@ def _stdio(server: Server) -> Any:
     return stdio_client(parameters, sys.__stderr__ or sys.stderr)
 
 
-async def _http(server: Server, headers: dict[str, str], stack: AsyncExitStack) -> Any:
+async def _http(server: Server, identity: Identity, stack: AsyncExitStack) -> Any:
     address = urlsplit(server.url)
     http = httpx2.AsyncClient(
-        headers={"accept-encoding": "identity"} | headers,
+        headers={"accept-encoding": "identity"} | identity.headers,
+        auth=identity.auth,
         timeout=httpx2.Timeout(None, connect=10),
         transport=httpx2.AsyncHTTPTransport(
             proxy=proxy_for(address), limits=httpx2.Limits(max_connections=None)
         ),
-        event_hooks={"response": [_on_response]},
+        event_hooks={"request": [identity.note_token], "response": [_on_response]},
     )
     if server.type == "sse" or (not server.type and address.path.endswith("/sse")):
         return sse_client(
