@@ -364,3 +364,8 @@ async def test_an_answer_is_given_when_the_program_gets_it(stored, door):
     await agent.runs()  # A list holds no answer.
     given = door not in ("nobody", "an unread stream")
     assert outcomes(await stored.turn(PAY, "Done.", thread="t")) == ["ok" if given else "skipped"]
+
+
+async def test_an_outdated_skip_does_not_show_the_old_result_as_new(plain):
+    skipped = (await plain.turn(PAY, ON, PAY, "Done.")).calls[2]
+    assert 'run_again with {"tool": "pay"}' in skipped.result and "Receipt" not in skipped.result

@@ -28,10 +28,16 @@ def is_outdated(state: State, earlier: CallState) -> bool:
 
 
 def advice(drive: Drive, tool: str) -> str:
+    """The text of an outdated skip.
+
+    It doesn't quote the earlier result, which a small model would report as the present state.
+    Nor does it urge the call: told that this was its next step, a stuck model asked to pay twice.
+    """
     name = free_name(drive.setup.toolbox, NAME)
     return (
-        "That result may be out of date, since another call has changed something. Only if the "
-        f'user\'s request needs this call a second time, call {name} with {{"tool": "{tool}"}}. '
+        f"{tool} was not run this time: the same call was made earlier, and its result may be out "
+        f'of date. If the user asked for it a second time, call {name} with {{"tool": "{tool}"}} '
+        "now. Otherwise answer the user."
     )
 
 

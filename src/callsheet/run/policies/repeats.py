@@ -29,6 +29,7 @@ FATES = {
     "confirmed": "A person confirmed that it took effect, so this would be a second time.",
     "done": "It took effect, so this would be a second time.",
 }
+NOT_REPEATED = "Nothing was repeated, and the user can ask again."
 _hinted: WeakSet[Tool] = WeakSet()
 
 
@@ -91,21 +92,21 @@ async def update_whys(journal: Journal, state: State) -> None:
 
 
 async def _skip(proposal: Proposal, last: Same) -> Refuse:
-    drive, name = proposal.drive, proposal.call.name
+    """The words say what to do, and end with the result. Told what not to call, a small model
+    apologises for a failure, though the write was made."""
+    drive = proposal.drive
     hint(proposal.tool)
     earlier = await _earlier_call(proposal, last)
     outdated = last.own and earlier is not None and run_again.is_outdated(drive.state, earlier)
-    if last.state == "started":
-        known = "The same call is already under way, and its outcome is not known yet."
+    if outdated:
+        text = run_again.advice(drive, proposal.call.name)
+    elif last.state == "started":
+        text = f"[The same call is under way, and its outcome is not known yet. {NOT_REPEATED}]"
     elif earlier and earlier.latest:
-        known = f"The same call was already made, and gave this result: {earlier.latest.text}"
+        notice = f"[The same call was already made. {NOT_REPEATED} Go on from its result:]"
+        text = f"{notice}\n{earlier.latest.text}"
     else:
-        known = "The same call was already made, in a turn that has been deleted."
-    advice = run_again.advice(drive, name) if outdated else ""
-    text = (
-        f"{known}\n[Nothing was repeated. {advice}Do not call {name} with these arguments again: "
-        "go on, or answer the user. If the user wants it done once more, they can ask again.]"
-    )
+        text = f"[The same call was already made, in a turn that has been deleted. {NOT_REPEATED}]"
     return Refuse("skipped", text, Ref(last.run, last.call), outdated)
 
 
