@@ -248,7 +248,9 @@ async def test_a_run_counts_every_billed_attempt_however_it_ends(provider, tmp_p
             run = await agent.run("Hi")
         except RunFailed as failure:
             run = failure.run
+        [listed], stored = await agent.runs(), await agent.get(run.id)
     assert run.status == ("done" if end == "done" else "failed")
+    assert listed.usage == run.usage and stored.usage_by_model == run.usage_by_model
     tokens = {name: usage.total_tokens for name, usage in run.usage_by_model.items()}
     assert tokens == {"glm:m": 15, "qwen:m": 15 if end == "timeout" else 30}
     assert run.usage.total_tokens == sum(tokens.values())
