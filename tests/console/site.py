@@ -21,6 +21,7 @@ CALLERS = {
     "owner-key": Caller("owner", ["*"]),
     "ann-key": Caller("ann"),
     "clerk-key": Caller("ann", ["approve"]),
+    "other-ann-key": Caller("ann", tenant="acme"),
     "manager-key": Caller("manager", ["approve"]),
 }
 

@@ -2,7 +2,9 @@
 
 from playwright.async_api import expect
 
-from tests.console.person import ask, button, in_browser, sign_in
+from callsheet.testing import call
+from tests.console.person import ask, button, in_browser, link, sign_in
+from tests.server.harness import Client
 
 pytestmark = in_browser
 
@@ -54,3 +56,19 @@ async def test_a_question_is_not_sent_under_someone_elses_cookie(site, page):
     await expect(page.locator(".account .name")).to_have_text("manager")
     await expect(page.get_by_label("Question")).to_have_value("")
     assert "secret" not in page.url and not site.owner.runs()
+
+
+async def test_a_caller_of_the_same_name_in_a_tenant_is_someone_else(site, page):
+    site.ask("Ours.", "Hi.", thread="t")
+    site.script(call("pay", account=1, amount=5))
+    with Client(site.url, "other-ann-key") as other:
+        run = other.ask("Theirs.", thread="t").json()
+    await sign_in(page, f"/#/runs/{run['id']}", "clerk-key")
+    await expect(page.locator(".grounds")).to_contain_text("ann (acme)")
+    await expect(page.locator(".actions button")).to_have_count(0)
+    await link(page, "ann (acme)").click()
+    await expect(page.locator("a.run-row .question")).to_have_text(["Theirs."])
+    await page.locator(".segments").get_by_text("Waiting").click()
+    await expect(page.get_by_label("Tenant")).to_have_value("acme")
+    await page.goto("/#/chat/t")
+    await expect(page.locator(".said")).to_have_text(["Ours."])

@@ -27,8 +27,8 @@ export default {
   "Sign in": "登录",
   "Stay signed in on this device": "在此设备上保持登录",
   "That key was not accepted.": "密钥无效。",
-  "Use the key that the server printed, or the one that you were given.":
-    "请输入服务启动时显示的密钥，或分配给你的密钥。",
+  "Use the key that you were given, or the server's own from .callsheet/key.":
+    "请输入分配给你的密钥，或服务保存在 .callsheet/key 中的密钥。",
 
   // Statuses and outcomes
   "Cancelled": "已取消",
@@ -133,6 +133,7 @@ export default {
   "Older": "更早",
   "Started": "开始时间",
   "Status": "状态",
+  "Tenant": "租户",
   "Thread": "会话",
   "Tokens": "Token",
   "Elapsed": "历时",

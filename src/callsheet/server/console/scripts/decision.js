@@ -10,7 +10,7 @@ import { may } from "./session.js";
 import { Place, SteadyButton, useKept } from "./steady.js";
 import { fold, h, icon, useLayoutEffect, useRef } from "./view.js";
 import { badge, button, isSend, runLink, when, working } from "./widgets.js";
-import { sentences, verdictOf, whyOf } from "./wording.js";
+import { callerOf, sentences, verdictOf, whyOf } from "./wording.js";
 
 /** The ids of a run's calls that have a card: those that are open, or were while we looked. */
 export const useCarded = (run) =>
@@ -47,7 +47,7 @@ function Card({ run, call, full }) {
     h(
       "dl.grounds",
       h("dt", t("Asked by")),
-      h("dd", h("strong", reveal(run.caller ?? t("Nobody signed in"))), " · ", when(since)),
+      h("dd", h("strong", reveal(callerOf(run) ?? t("Nobody signed in"))), " · ", when(since)),
       full && run.question && [h("dt", t("Question")), h("dd.asked", inPieces(run.question))],
       h("dt", unknown ? t("What to check") : opening ? t("Why it waits") : t("Why it waited")),
       h("dd", unknown ? check : whyOf(opening ?? call)),

@@ -7,6 +7,7 @@ import { device, tab } from "./saved.js";
 import { session, signOut } from "./session.js";
 import { h, icon, redraw } from "./view.js";
 import { button, iconButton } from "./widgets.js";
+import { callerOf } from "./wording.js";
 
 export const brand = () =>
   h("span.brand", h("img", { src: "console/logo.svg", alt: "" }), "callsheet");
@@ -59,7 +60,11 @@ export function Sidebar({ section }) {
     h(
       "div.account",
       h("span.avatar", [...me.id][0]),
-      h("span.name", { title: me.scopes.join(", ") }, me.id),
+      h(
+        "span.name",
+        { title: me.scopes.join(", ") },
+        callerOf({ caller: me.id, tenant: me.tenant }),
+      ),
       tab.get("key") && iconButton("log-out", t("Sign out"), signOut),
     ),
   );

@@ -5,6 +5,9 @@ import { t } from "./language.js";
 
 export const sentences = (...parts) => parts.filter(Boolean).join(" · ");
 
+/** A caller's name, with its tenant if it has one. */
+export const callerOf = ({ caller, tenant }) => (tenant ? `${caller} (${tenant})` : caller);
+
 /** Why a call waits. The server joins sentences, and those that we know are translated. */
 export function whyOf({ why }) {
   const translate = (sentence) => {

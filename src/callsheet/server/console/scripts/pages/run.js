@@ -2,17 +2,19 @@
 
 import { returnLink } from "../address.js";
 import { query, readText, runPath } from "../api.js";
+import { isUnchecked } from "../calls.js";
 import { placedCard, useCarded } from "../decision.js";
 import { block, verbatim } from "../exact.js";
 import { stringify } from "../json.js";
 import { duration, moment, number, t } from "../language.js";
 import { stop } from "../outbox.js";
 import { answerOf, endNotice, isBeingStopped } from "../outcomes.js";
-import { commands, owns } from "../session.js";
+import { commands, may, owns } from "../session.js";
 import { useRun } from "../store.js";
 import { useStream } from "../stream.js";
 import { fold, h, icon } from "../view.js";
 import { badge, button, chatLink, facts, iconButton, labelled, missing } from "../widgets.js";
+import { callerOf } from "../wording.js";
 import { clockOf, Timeline } from "./timeline.js";
 
 const TITLE_CHARS = 160;
@@ -42,13 +44,14 @@ function top(run) {
     letters.length > TITLE_CHARS ? `${letters.slice(0, TITLE_CHARS).join("")}…` : run.question;
   const action = (symbol, label, work) =>
     button(".small", [icon(symbol), h("span", label)], work, { "aria-label": label });
+  const mayDelete = run.status !== "running" && (may("admin") || !run.calls.some(isUnchecked));
   const actions = commands(run) && [
     ["running", "waiting"].includes(run.status) &&
       (isBeingStopped(run)
         ? action("loader-circle", t("Stopping…"), () => {})
         : action("square", t("Stop"), () => stop(run))),
     action("download", t("Export"), () => download(run.id)),
-    run.status !== "running" && iconButton("trash-2", t("Delete"), () => remove(run.id)),
+    mayDelete && iconButton("trash-2", t("Delete"), () => remove(run.id)),
   ];
   const inChat = run.thread && run.question && owns(run);
   return h(
@@ -71,7 +74,7 @@ function top(run) {
 
 function figures(run) {
   const filtered = (filters, text) => text && h("a", { href: `#/runs?${query(filters)}` }, text);
-  const { caller, thread, usage } = run;
+  const { tenant, caller, thread, usage } = run;
   const tokens = t("{input} in · {output} out", {
     input: number(usage.input_tokens),
     output: number(usage.output_tokens),
@@ -80,8 +83,8 @@ function figures(run) {
     [t("Started"), moment(run.opened)],
     [t("Working time"), duration(clockOf(run).total)],
     [t("Tokens"), !run.steps[0].direct && tokens],
-    [t("Caller"), filtered({ caller }, caller)],
-    [t("Thread"), filtered({ caller, thread }, thread)],
+    [t("Caller"), filtered({ tenant, caller }, callerOf(run))],
+    [t("Thread"), filtered({ tenant, caller, thread }, thread)],
   ]);
 }
 

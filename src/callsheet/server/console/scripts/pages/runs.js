@@ -6,13 +6,14 @@ import { may } from "../session.js";
 import { useList } from "../store.js";
 import { h, icon, useLayoutEffect, useState } from "../view.js";
 import { badge, empty, heading, isSend, lookOf, missing, runLink, when } from "../widgets.js";
+import { callerOf } from "../wording.js";
 
 const STATUSES = ["running", "waiting", "done", "failed", "cancelled"];
 const linkTo = (filters) => `#/runs?${encode(filters)}`;
 
 export function RunsPage({ query }) {
-  const { status, unknown, caller, thread, before } = query;
-  const filters = { status, unknown, caller, thread };
+  const { status, unknown, tenant, caller, thread, before } = query;
+  const filters = { status, unknown, tenant, caller, thread };
   const { copy, items } = useList("runs", { ...filters, before });
   const next = copy.data?.next;
   const seesAll = may("admin") || may("approve");
@@ -41,13 +42,14 @@ export function RunsPage({ query }) {
 
 /** What is typed in a field goes along with whichever filter is set next. */
 function Filters({ filters, seesAll }) {
-  const { status, unknown, caller = "", thread = "" } = filters;
-  const [typed, setTyped] = useState({ caller, thread });
-  useLayoutEffect(() => setTyped({ caller, thread }), [caller, thread]);
+  const { status, unknown, tenant = "", caller = "", thread = "" } = filters;
+  const [typed, setTyped] = useState({ tenant, caller, thread });
+  useLayoutEffect(() => setTyped({ tenant, caller, thread }), [tenant, caller, thread]);
   const link = (changes) =>
     linkTo({
       status,
       unknown,
+      tenant: typed.tenant.trim(),
       caller: typed.caller.trim(),
       thread: typed.thread.trim(),
       ...changes,
@@ -83,7 +85,12 @@ function Filters({ filters, seesAll }) {
       STATUSES.map((name) => choice(name, lookOf(name).label, { status: name })),
       choice("unknown", t("Unknown outcome"), { unknown: true }),
     ),
-    h("div.fields", seesAll && field("caller", t("Caller")), field("thread", t("Thread"))),
+    h(
+      "div.fields",
+      tenant && field("tenant", t("Tenant")),
+      seesAll && field("caller", t("Caller")),
+      field("thread", t("Thread")),
+    ),
   );
 }
 
@@ -127,7 +134,7 @@ function row(run) {
       h("span", run.question || t("A direct call")),
       run.unknown > 0 && badge("unknown"),
     ),
-    h("span.muted", run.caller ?? "–"),
+    h("span.muted", callerOf(run) ?? "–"),
     h("span.muted", number(run.calls)),
     h("span.muted", number(run.usage.input_tokens + run.usage.output_tokens)),
     h("span.muted", run.status === "running" ? "–" : duration(run.updated - run.opened)),

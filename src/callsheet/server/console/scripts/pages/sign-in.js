@@ -40,7 +40,10 @@ export function SignInPage({ start }) {
       h(
         "div",
         h("h1", t("Sign in")),
-        h("p.muted", t("Use the key that the server printed, or the one that you were given.")),
+        h(
+          "p.muted",
+          t("Use the key that you were given, or the server's own from .callsheet/key."),
+        ),
       ),
       h("div.field", h("label", { for: "key" }, t("API key")), field, wrong),
       h(

@@ -64,8 +64,8 @@ function card(tool) {
     facts([
       [t("Calls"), number(calls)],
       [t("Errors"), errors ? h("span.wrong", rate) : rate || "–"],
-      [t("Mean"), calls ? duration(mean) : "–"],
-      [t("Slowest"), calls ? duration(most) : "–"],
+      [t("Mean"), mean == null ? "–" : duration(mean)],
+      [t("Slowest"), most == null ? "–" : duration(most)],
     ]),
   ];
   const details = () =>
