@@ -18,6 +18,7 @@ FAULTS = [
     (fail(429, WORDS), "limiting requests", "限流"),
     (fail(503, WORDS), "having trouble (status 503)", "出现故障"),
     (broken(WORDS), "server did not answer", "没有响应"),
+    (ModelError(WORDS, "timeout"), "did not answer in time", "响应超时"),
     (fail(400, WORDS), "rejected the request (status 400)", "拒绝了请求"),
 ]
 

@@ -235,6 +235,7 @@ export default {
   "Resume it to go on with a new allowance.": "继续运行会重新计算额度。",
   "Resume it to have the model try again.": "继续运行可以让模型再试一次。",
   "Start a new chat, or ask a shorter question.": "请新建对话，或缩短问题。",
+  "The model did not answer in time": "模型响应超时",
   "The model has no usable key": "模型没有可用的密钥",
   "The model has said nothing for {seconds} s. You can wait, or stop the run.":
     "模型已有 {seconds} 秒没有响应。你可以继续等待，或停止运行。",

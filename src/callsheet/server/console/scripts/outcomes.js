@@ -62,7 +62,7 @@ export function endNotice(run) {
     );
   if (run.status === "cancelled")
     return notice("plain", t("The run was stopped."), writesMade(run), action);
-  const [title, advice] = failureOf(run.error);
+  const [title, advice] = failureOf(run.error, run.stopped_by);
   return notice("bad", title, [h("p", advice), writesMade(run)], action);
 }
 

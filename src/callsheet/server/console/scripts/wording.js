@@ -60,7 +60,7 @@ function fateOf(run, call) {
 }
 
 /** A failed run's `[what happened, what to do]`, from its error. No provider's words are in it. */
-export function failureOf({ type, message, retryable }) {
+export function failureOf({ type, message, retryable }, stoppedBy) {
   // Journals keep the provider's status only in the message, as in "(status 402)".
   const status = Number(/\(status (\d+)\)/.exec(message)?.[1] ?? 0);
   if (type === "auth" && !status)
@@ -69,6 +69,8 @@ export function failureOf({ type, message, retryable }) {
       t("Whoever runs this server must set the provider's API key. The server's log names it."),
     ];
   if (type === "provider") return providerFailure(status, retryable);
+  if (type === "timeout" && !stoppedBy)
+    return [t("The model did not answer in time"), t("Wait a little, then resume the run.")];
   const failures = {
     auth: [
       t("The provider refused its key"),

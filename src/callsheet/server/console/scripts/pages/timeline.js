@@ -185,9 +185,11 @@ function unansweredRow(run, round, end) {
   };
 }
 
-function endRow({ n, at, status, failure, message, retryable }) {
+function endRow({ n, at, status, failure, message, retryable, stopped_by: stoppedBy }) {
   const look = lookOf(status);
-  const [name] = failure ? failureOf({ type: failure, message, retryable }) : [look.label];
+  const [name] = failure
+    ? failureOf({ type: failure, message, retryable }, stoppedBy)
+    : [look.label];
   const details = failure && (() => h("div.call-details", verbatim(message)));
   return { key: n, ...look, name, began: at, details };
 }
