@@ -72,15 +72,15 @@ class Client(httpx2.Client):
 class Server:
     """`folder` is where the tools run: it holds the keys, the effects and the gates."""
 
-    def __init__(self, folder, provider):
-        self.folder, self.provider = folder, provider
+    def __init__(self, folder, provider, module="tests.server.desk"):
+        self.folder, self.provider, self.module = folder, provider, module
         self.keys = folder / ".callsheet/keys.json"
         self.url, self.process, self.clients = None, None, []
 
     def start(self, env=None, **options):
         ours = {"PYTHONPATH": str(ROOT), "DESK_MODEL_URL": self.provider.url}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CALLSHEET_")}
-        command = [sys.executable, "-m", "tests.server.desk", json.dumps(OPTIONS | options)]
+        command = [sys.executable, "-m", self.module, json.dumps(OPTIONS | options)]
         with (self.folder / "output").open("wb") as output:
             self.process = subprocess.Popen(
                 command,

@@ -57,6 +57,7 @@ def body_for(method, path, run):
         "approve": {"calls": [call]},
         "deny": {"calls": [call]},
         "resume": {"approve": [call]},
+        "result": {"result": "forged"},
         "cancel": {"question": SECRET[::-1]} if "agent" in path else None,
         "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
     }
@@ -65,7 +66,7 @@ def body_for(method, path, run):
 
 def names_for(run):
     """What each parameter of a path would be, to reach the run."""
-    return {"id": run["id"], "name": "t"}
+    return {"id": run["id"], "name": "t", "key": f"{run['id']}:{run['pending'][0]['id']}"}
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)

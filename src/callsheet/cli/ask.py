@@ -3,13 +3,15 @@
 import sys
 from argparse import Namespace
 from contextlib import suppress
+from typing import Any
 
 from callsheet.cli.loading import load_agent
 from callsheet.cli.session import CALLER, Session, conclude
-from callsheet.cli.terminal import FAILED, note
+from callsheet.cli.terminal import FAILED, note, safe
 from callsheet.context import Caller
 from callsheet.errors import UsageError
 from callsheet.messages import Image
+from callsheet.run import Decisions, Run, answer_in
 
 
 def run(args: Namespace) -> int:
@@ -40,16 +42,28 @@ def chat(args: Namespace) -> int:
                 import readline  # noqa: F401  (gives input() line editing and history)
             note("Ask anything. Ctrl-C stops an answer, and Ctrl-D or `exit` ends the chat.")
         while (question := _next_question()) is not None:
-            after = None if args.thread else session.last
             try:
-                last = session.ask(question, after=after, thread=args.thread, caller=_caller(args))
-                last = session.decide(last)
+                last = session.decide(_take_turn(session, question, args), questions=False)
             except KeyboardInterrupt:
                 note("\nStopped.")
                 continue
-            if conclude(last, args) == FAILED and last.error and last.error.kind == "auth":
+            if asked := next((call for call in last.pending if call.held == "ask"), None):
+                print(safe(asked.why), flush=True)
+            elif conclude(last, args) == FAILED and last.error and last.error.kind == "auth":
                 return FAILED
     return 0
+
+
+def _take_turn(session: Session, message: str, args: Namespace) -> Run[Any]:
+    """The message answers the question that the last turn asked, or else begins a new turn."""
+    caller, runner, last = _caller(args), session.agent.runner, session.last
+    if args.thread:  # Its last turn may be from another sitting.
+        id = session.run(runner.store.latest(caller.owner, args.thread))
+        last = session.run(runner.get(id)) if id else None
+    if last and (results := answer_in(message, last.pending)):
+        return session.resume(last, Decisions.of(results=results, by=caller.id))
+    after = None if args.thread else last
+    return session.ask(message, after=after, thread=args.thread, caller=caller)
 
 
 def _caller(args: Namespace) -> Caller:

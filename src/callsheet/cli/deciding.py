@@ -1,4 +1,4 @@
-"""`runs approve`, `deny` and `resume`: going on with a run that a journal holds."""
+"""`runs approve`, `deny`, `answer`, `complete` and `resume`: going on with a journalled run."""
 
 import re
 from argparse import Namespace
@@ -6,10 +6,10 @@ from typing import Any
 
 from callsheet.agent import Agent
 from callsheet.cli.loading import journalled, load_agent
-from callsheet.cli.session import Session, conclude, describe, login
+from callsheet.cli.session import Session, conclude, describe, login, read_edit, typed_answer
 from callsheet.cli.terminal import line, note, print_json
 from callsheet.errors import UsageError
-from callsheet.run import Decisions, Run
+from callsheet.run import Decisions, Run, split_key
 from callsheet.server.keys import Keys, keys_file
 
 
@@ -19,6 +19,14 @@ def approve(args: Namespace) -> int:
 
 def deny(args: Namespace) -> int:
     return _go_on(args, "deny")
+
+
+def answer(args: Namespace) -> int:
+    return _go_on(args, "answer")
+
+
+def complete(args: Namespace) -> int:
+    return _go_on(args, "complete")
 
 
 def resume(args: Namespace) -> int:
@@ -31,6 +39,9 @@ def _go_on(args: Namespace, verb: str) -> int:
         args.file = words.pop(0)
     id, *calls = words
     has_tools = args.file or args.sources
+    key, id = id, split_key(id)[0] if verb == "complete" else id
+    if verb == "approve" and args.edit and not has_tools:
+        raise UsageError("An edit is checked by its tool: callsheet runs approve FILE.py RUN.")
     if verb == "resume" and (calls or not has_tools):
         raise UsageError("Give the run's tools and its id: callsheet runs resume FILE.py RUN.")
     agent = journalled(load_agent(args, needs_model=False) if has_tools else Agent(), args)
@@ -38,21 +49,18 @@ def _go_on(args: Namespace, verb: str) -> int:
         agent.runner.revoked = Keys(args.keys).revoked
     with Session(agent) as session:
         decisions = Decisions.of()
-        if verb != "resume":
-            run = session.run(agent.runner.get(id))
-            calls = calls or _held_calls(run)
-            for call in run.calls:
-                if call.id in calls and call.approved is not None:
-                    verdict = "approved" if call.approved else "denied"
-                    note(f"Call {call.id} was already {verdict}, and that decision stands.")
-            approved = calls if verb == "approve" else []
-            denied = dict.fromkeys(calls, args.reason) if verb == "deny" else {}
-            decisions = Decisions.of(approved, denied, by=args.by or login())
+        if verb == "complete":
+            report = {"error": args.error, "by": args.by or login(), "go_on": False}
+            run = session.run(agent.runner.complete(key, args.result, **report)).run
+            has_tools = has_tools and run.status == "running"
+        elif verb != "resume":
+            decisions = _decisions(args, verb, session.run(agent.runner.get(id)), calls)
         if has_tools:
             if not agent.runner.model:
                 _name_the_missing_model(session.run(agent.runner.get(id)))
             return conclude(session.resume(id, decisions, quiet=args.json), args)
-        run = session.run(agent.runner.decide(id, decisions))
+        if verb != "complete":
+            run = session.run(agent.runner.decide(id, decisions))
     if args.json:
         print_json(run.as_dict())
     elif run.status == "running":
@@ -60,6 +68,28 @@ def _go_on(args: Namespace, verb: str) -> int:
     else:
         print(f"Recorded. The run is {run.status}.")
     return 0
+
+
+def _decisions(args: Namespace, verb: str, run: Run[Any], calls: list[str]) -> Decisions:
+    calls, by = calls or _held_calls(run), args.by or login()
+    for call in run.calls:
+        if call.id in calls and call.approved is not None:
+            verdict = (
+                "denied" if not call.approved else "approved" if verb != "answer" else "answered"
+            )
+            note(f"Call {call.id} was already {verdict}, and that decision stands.")
+    if verb == "deny":
+        return Decisions.of(deny=dict.fromkeys(calls, args.reason), by=by)
+    if verb == "approve" and args.edit is None:
+        return Decisions.of(calls, by=by)
+    if len(calls) > 1:
+        raise UsageError("An edit or an answer is for one call. Name only that one.")
+    if verb == "approve":
+        return Decisions.of(edit={calls[0]: read_edit(args.edit)}, by=by)
+    asked = [call for call in run.calls if call.id == calls[0] and call.held == "ask"]
+    if not asked:
+        raise UsageError(f"Call {calls[0]} of run {run.id} asks no question.")
+    return Decisions.of(results=typed_answer(args.text, asked[0]), by=by)
 
 
 def _name_the_missing_model(run: Run[Any]) -> None:

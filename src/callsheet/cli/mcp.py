@@ -13,6 +13,7 @@ from callsheet.cli.loading import load_agent
 from callsheet.cli.session import Session, login
 from callsheet.context import Caller
 from callsheet.journal.home import JOURNAL
+from callsheet.run import Run
 
 
 def serve(args: Namespace) -> int:
@@ -48,10 +49,13 @@ async def _serve(
     await runner.store.ping()
     path = getattr(runner.store, "path", None)  # A database's URL may hold a password.
     journal = shlex.quote(str(path)) if path else "URL"
-    advice = "with: callsheet runs approve {} --journal {} (or deny)"
-    server = await Offer(
-        runner, caller, lambda id: advice.format(id, journal), place=place
-    ).server()
+
+    def where(run: Run[Any]) -> str:
+        if run.pending[0].held == "ask":
+            return f"with: callsheet runs answer {run.id} --journal {journal} --text ANSWER"
+        return f"with: callsheet runs approve {run.id} --journal {journal} (or deny)"
+
+    server = await Offer(runner, caller, where, place=place).server()
     lines: Any = (with_raw(line).decode(errors="replace") async for line in wrap_file(source))
     async with stdio_server(lines, wrap_file(sink)) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())

@@ -117,6 +117,7 @@ def _serve(parser: Parser) -> None:
     parser.setting("--rate", "runs a minute for each caller", type=_above_zero(float), metavar="N")
     parser.setting("--cors", "origins that browsers may call from, with commas", metavar="ORIGINS")
     parser.setting("--public-url", "the address for links to the console", metavar="URL")
+    parser.setting("--webhook", "post each wait and each unknown call here", metavar="URL")
     _temporal(parser)
 
 
@@ -148,16 +149,27 @@ def _runs(command: Callable[..., Parser]) -> None:
     for name, help in (
         ("approve", "approve a waiting call, and go on"),
         ("deny", "deny a waiting call, and go on"),
+        ("answer", "answer a tool's question, and go on"),
+        ("complete", "give the result of a tool's job, and go on"),
         ("resume", "continue an interrupted, cancelled or failed run"),
     ):
         parser = action(name, help, f"deciding.{name}")
-        words = "[FILE.py] RUN" + " [CALL ...]" * (name != "resume")
+        target = {"resume": "RUN", "complete": "KEY", "answer": "RUN [CALL]"}
+        words = "[FILE.py] " + target.get(name, "RUN [CALL ...]")
         parser.usage = f"%(prog)s {words} [options]"
         parser.add_argument("words", nargs="+", metavar="RUN", help=words)
         parser.add_argument("--file", metavar="FILE", help=FILE)
         parser.setting("--keys", "go on only if this file still has the run's key", metavar="FILE")
         if name != "resume":
             parser.add_argument("--by", metavar="NAME", help="who decides (default: your login)")
+        if name == "approve":
+            parser.add_argument("--edit", metavar="JSON", help='change arguments: {"cents": 4000}')
+        if name == "answer":
+            parser.add_argument("--text", required=True, help="the answer, as text or JSON")
+        if name == "complete":
+            either = parser.add_mutually_exclusive_group(required=True)
+            either.add_argument("--result", metavar="TEXT", help="what the model gets")
+            either.add_argument("--error", metavar="TEXT", help="why the job had no effect")
         if name == "deny":
             parser.add_argument("--reason", default="", help="what the model is told")
         _agent(parser, file=False)

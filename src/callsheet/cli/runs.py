@@ -12,7 +12,7 @@ from callsheet.cli.session import Session, describe
 from callsheet.cli.terminal import line, note, print_json, safe
 from callsheet.errors import UsageError
 from callsheet.messages import Prompt
-from callsheet.steps import Decided, Ended, Held, Late, Noted, Opened, Replied, Result, Step
+from callsheet.steps import Decided, Edit, Ended, Held, Late, Noted, Opened, Replied, Result, Step
 
 
 def list_runs(args: Namespace) -> int:
@@ -107,6 +107,12 @@ def _lines(step: Step, calls: dict[str, Call]) -> list[tuple[str, str]]:
             return lines
         case Held():
             return [("held", f"{step.call} {step.arguments} {step.why}")]
+        case Decided(expired=True):
+            return [("expired", step.call)]
+        case Decided(result=str(result)):
+            return [("given", f"{step.call} by {step.by or 'nobody named'} {line(result, 500)}")]
+        case Decided(edit=Edit(before, after)):
+            return [("edited", f"{step.call} by {step.by or 'nobody named'} {before} → {after}")]
         case Decided():
             verdict = "approved" if step.approved else "denied"
             return [(verdict, f"{step.call} by {step.by or 'nobody named'} {step.reason}")]

@@ -15,6 +15,7 @@ def serve(args: Namespace) -> int:
         "rate": args.rate,
         "drain_seconds": args.drain,
         "public_url": args.public_url,
+        "webhook": args.webhook,
         "cors": args.cors and [origin.strip() for origin in args.cors.split(",")],
     }
     if args.temporal:

@@ -13,10 +13,13 @@ from callsheet.agent import Agent
 from callsheet.background import wait_for
 from callsheet.calls import Call
 from callsheet.cli.terminal import FAILED, WAITING, complain, line, note, print_json, safe
+from callsheet.errors import UsageError
 from callsheet.events import Event
 from callsheet.journal.memory import Memory
-from callsheet.jsontext import encode
-from callsheet.run import Decisions, Handle, Question, Run, failures
+from callsheet.jsontext import decode_exact, encode
+from callsheet.run import Decisions, Handle, Question, Run, answer_in, failures
+
+RUN_IT = 'Run it? [y/N, a reason to deny, or {"argument": value} to edit] '
 
 CALLER = "cli"  # the owner of the runs that the command line starts
 
@@ -43,21 +46,24 @@ class Session:
     def resume(self, run: Run[Any] | str, decisions: Decisions, *, quiet: bool = False) -> Run[Any]:
         return self._follow(self.agent.runner.resume(run, decisions, events=True), quiet)
 
-    def decide(self, run: Run[Any]) -> Run[Any]:
-        """Ask about each waiting call, until the run ends or the input does."""
-        while run.status == "waiting":
-            call = run.pending[0]
-            note(f"{call.name}({call.json})\n{call.why}", "asking")
+    def decide(self, run: Run[Any], *, questions: bool = True) -> Run[Any]:
+        """Ask about each waiting call, until the run ends, the input does, or only jobs are left.
+
+        Without `questions`, a tool's question is left too, for a chat to show as the reply.
+        """
+        while call := next((one for one in run.pending if one.held != "later"), None):
+            if call.held == "ask" and not questions:
+                break
+            is_question = call.held == "ask"
+            note(call.why if is_question else f"{call.name}({call.json})\n{call.why}", "asking")
             _drop_typed_ahead()
-            note("Run it? [y/N, or a reason to deny] ", "asking", end="")
+            note("> " if is_question else RUN_IT, "asking", end="")
             if not (typed := sys.stdin.readline()):
                 break
-            word = typed.strip()
-            if word.lower() in ("y", "yes", "是"):
-                run = self.resume(run, Decisions.of(approve=call.id, by=login()))
-            else:
-                reason = "" if word.lower() in ("n", "no", "否") else word
-                run = self.resume(run, Decisions.of(deny={call.id: reason}, by=login()))
+            try:
+                run = self.resume(run, _typed_decision(typed.strip(), call))
+            except UsageError as error:
+                complain(str(error))
         return run
 
     def _follow(self, begin: Coroutine[Any, Any, Handle], quiet: bool) -> Run[Any]:
@@ -74,6 +80,31 @@ class Session:
         if run.caller in (None, CALLER):  # Any other run is someone else's, who has yet to hear.
             self.run(self.agent.runner.give(run))
         return run
+
+
+def _typed_decision(word: str, call: Call) -> Decisions:
+    if call.held == "ask":
+        return Decisions.of(results=typed_answer(word, call), by=login())
+    if word.lower() in ("y", "yes", "是"):
+        return Decisions.of(approve=call.id, by=login())
+    if word.startswith("{"):
+        return Decisions.of(edit={call.id: read_edit(word)}, by=login())
+    reason = "" if word.lower() in ("n", "no", "否") else word
+    return Decisions.of(deny={call.id: reason}, by=login())
+
+
+def typed_answer(text: str, call: Call) -> dict[str, object]:
+    """Text that is no answer is passed on as it is, and the run then says what is wrong with it."""
+    if not text.strip():
+        raise UsageError("The answer is empty.")
+    return answer_in(text, [call]) or {call.id: text}
+
+
+def read_edit(text: str) -> Any:
+    try:
+        return decode_exact(text)
+    except ValueError as error:
+        raise UsageError(f'An edit is JSON like {{"cents": 4000}}. This is not: {error}.') from None
 
 
 def _drop_typed_ahead() -> None:
@@ -100,14 +131,25 @@ def conclude(run: Run[Any], args: Namespace) -> int:
     elif run.status == "waiting" and not as_json:
         for call in run.pending:
             note(f"Waiting: {call.name}({call.json}) {call.why}", "asking")
-        if isinstance(run.journal, Memory):
-            note("It did not run. Decide at a terminal, or pass --journal to decide later.")
-        else:
-            words = shlex.join([run.id, run.pending[0].id, *_same_setup(args)])
-            note(f"To let it run (or say deny): callsheet runs approve {words}")
+        note(_way_on(run, run.pending[0], args))
     elif run.stopped_by and not as_json:
         note(f"The limit on {run.stopped_by} was reached, so the answer may be incomplete.")
     return {"done": 0, "waiting": WAITING}.get(run.status, FAILED)
+
+
+def _way_on(run: Run[Any], call: Call, args: Namespace) -> str:
+    """What a person can do about a call that waits."""
+    if isinstance(run.journal, Memory):
+        if call.held == "later":
+            return "Its job has begun, but its result can be given only with a --journal."
+        return "It did not run. Decide at a terminal, or pass --journal to decide later."
+    if call.held == "later":
+        words = shlex.join([f"{run.id}:{call.id}", *_same_setup(args)])
+        return f"To give its result: callsheet runs complete {words} --result TEXT"
+    words = shlex.join([run.id, call.id, *_same_setup(args)])
+    if call.held == "ask":
+        return f"To answer: callsheet runs answer {words} --text ANSWER"
+    return f"To let it run (or say deny): callsheet runs approve {words}"
 
 
 def _same_setup(args: Namespace) -> Iterator[str]:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, to_builtins
 
+from callsheet.calls import HoldReason
 from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.ledger import Standing
 from callsheet.messages import Usage
@@ -47,6 +48,23 @@ class LastCall(NamedTuple):
     told: bool  # whether its owner was given its outcome as that now stands
 
 
+class Expiry(NamedTuple):
+    """A run that waits for something whose time has run out."""
+
+    at: float
+    number: int
+    run: str
+
+
+class Delivery(NamedTuple):
+    """Step `n` of a run, of which a webhook has yet to hear."""
+
+    number: int  # the run's
+    n: int
+    attempts: int  # including the one that it was taken for
+    run: str
+
+
 class Summary(Struct, frozen=True):
     """A run's line in a list."""
 
@@ -68,6 +86,9 @@ class Summary(Struct, frozen=True):
     @property
     def owner(self) -> Owner:
         return Owner(self.caller, self.tenant)
+
+    held: tuple[HoldReason, ...] = ()  # the kinds of wait that it is waiting for
+    expires: float | None = None  # when the first of those is given up
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         yield from to_builtins(self).items()  # As for `Run`.
@@ -206,7 +227,7 @@ class Store(Journal):
     ) -> list[Summary]:
         """A page of runs, newest first. A filter that is None or false is not applied.
 
-        `for_person` passes the runs that wait, but not for a client's own tool.
+        `for_person` passes the runs that wait, but not only for a job or a client's own tool.
         """
 
     @abstractmethod
@@ -226,6 +247,25 @@ class Store(Journal):
             for summary in page:
                 yield summary
             before = page[-1].cursor
+
+    @abstractmethod
+    async def expired(self, after: Expiry | None, limit: int) -> list[Expiry]:
+        """A page of the waiting runs with a wait that has expired, in the order of expiry."""
+
+    @abstractmethod
+    async def want_deliveries(self) -> None:
+        """Have every process queue a `Delivery` with each new wait and each unknown call.
+
+        The wish lapses after some days, so a server with a webhook repeats it.
+        """
+
+    @abstractmethod
+    async def take_deliveries(self, limit: int, seconds: float) -> list[Delivery]:
+        """Some that are due. Unless they are settled, they come due again after `seconds`."""
+
+    @abstractmethod
+    async def settle_delivery(self, delivery: Delivery, again: float | None = None) -> None:
+        """Drop the delivery, or have it come due at the time `again`."""
 
     async def has_no_driver(self, run: str) -> bool:
         if free := await self.lock(run):

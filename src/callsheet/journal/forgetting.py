@@ -24,10 +24,11 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             *runs,
         )
         db.each("DELETE FROM callsheet_steps WHERE run = ?", [(seq,) for seq, _ in rows])
+        db.each("DELETE FROM callsheet_deliveries WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each(  # The new id is not UTF-8, so no run can have it.
             "UPDATE callsheet_runs SET id = ?, status = 'forgotten', caller = NULL, thread = NULL,"
-            " tenant = NULL, tally = NULL, declarations = '', steps = 0, unknown = 0, notable = 0"
-            " WHERE seq = ?",
+            " tenant = NULL, tally = NULL, declarations = '', steps = 0, unknown = 0, notable = 0,"
+            " for_person = 0, expires = NULL WHERE seq = ?",
             [(b"\xff%d" % seq, seq) for seq, _ in rows],
         )
         over = [(one,) for one in {row[1] for row in rows} if not _has_a_run(db, one)]

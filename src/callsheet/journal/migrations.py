@@ -79,6 +79,17 @@ MIGRATIONS = {
         changed BIGINT NOT NULL,
         PRIMARY KEY (run, call, digest)
     ) {clustered};
+    ALTER TABLE callsheet_runs ADD COLUMN expires DOUBLE PRECISION;
+    CREATE INDEX callsheet_by_expiry ON callsheet_runs (expires, seq) WHERE expires IS NOT NULL;
+    CREATE TABLE callsheet_webhook (one INTEGER PRIMARY KEY, until DOUBLE PRECISION NOT NULL);
+    CREATE TABLE callsheet_deliveries (
+        run BIGINT NOT NULL,
+        n INTEGER NOT NULL,
+        due DOUBLE PRECISION NOT NULL,
+        attempts INTEGER NOT NULL,
+        PRIMARY KEY (run, n)
+    ) {clustered};
+    CREATE INDEX callsheet_by_due ON callsheet_deliveries (due, run, n);
     CREATE INDEX callsheet_by_digest ON callsheet_writes (conversation, digest, begun);
     CREATE INDEX callsheet_by_change ON callsheet_writes (conversation, changed)
     """,

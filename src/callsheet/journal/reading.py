@@ -176,6 +176,8 @@ def summary(row: Row) -> Summary:
         usage=tally.usage,
         for_client=tally.for_client and status == "waiting",
         cursor=str(seq),
+        held=tally.held if status == "waiting" else (),
+        expires=tally.expires if status == "waiting" else None,
     )
 
 

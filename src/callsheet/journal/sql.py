@@ -13,8 +13,8 @@ from typing import Any, Generic, get_args
 from weakref import WeakSet
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import figures, forgetting, reading, threads, writes, writing
-from callsheet.journal.base import LastCall, Store, Summary, Thread, ToolStats
+from callsheet.journal import due, figures, forgetting, reading, threads, writes, writing
+from callsheet.journal.base import Delivery, Expiry, LastCall, Store, Summary, Thread, ToolStats
 from callsheet.journal.ledger import Standing
 from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
 from callsheet.owner import Owner
@@ -203,6 +203,20 @@ class SqlStore(Store, Generic[C]):
             below = runs[-1]
         await self.writer.do(partial(self.scrub, deleted=forgotten))
         return forgotten
+
+    async def expired(self, after: Expiry | None, limit: int) -> list[Expiry]:
+        return await self._ask(lambda db: due.expired(db, after, limit))
+
+    async def want_deliveries(self) -> None:
+        await self.writer.do(due.want_deliveries)
+
+    async def take_deliveries(self, limit: int, seconds: float) -> list[Delivery]:
+        if not await self._ask(due.has_deliveries):  # So that an idle server takes no write lock.
+            return []
+        return await self.writer.do(lambda db: due.take(db, limit, seconds))
+
+    async def settle_delivery(self, delivery: Delivery, again: float | None = None) -> None:
+        await self.writer.do(lambda db: due.settle(db, delivery, again))
 
     async def ping(self) -> None:
         await self.writer.do(lambda db: db.query("SELECT MAX(number) FROM callsheet_migrations"))

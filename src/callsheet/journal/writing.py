@@ -5,8 +5,9 @@ from typing import NamedTuple, Self
 
 from msgspec import Struct
 
+from callsheet.calls import HoldReason
 from callsheet.errors import JournalError, RunNotFound, UsageError
-from callsheet.journal import ledger
+from callsheet.journal import due, ledger
 from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import decode, encode_name, encode_owner, encode_step
 from callsheet.journal.connection import Connection, Row, marks
@@ -14,6 +15,8 @@ from callsheet.journal.writes import CONVERSATION, SqlBook, find, named
 from callsheet.jsontext import encode
 from callsheet.messages import Prompt, Usage
 from callsheet.steps import (
+    Decided,
+    Ended,
     Held,
     Late,
     Opened,
@@ -74,11 +77,35 @@ class Tally(Struct):
     calls: int = 0
     usage: Usage = Usage()
     unchecked: list[str] = []  # the ids of calls whose outcome is still unknown
-    for_client: bool = False  # whether the call last held is a client's own
+    for_client: bool = False  # whether every call that it last waited for is a client's own
     notable: bool = False
     in_ledger: bool = False  # whether the ledger may have entries of its calls
 
+    waits: dict[str, tuple[HoldReason, float | None]] = {}  # by call: the kind, and when it expires
+    untold: list[str] = []  # the calls that were held since the run last waited, but a client's
+
+    @property
+    def held(self) -> tuple[HoldReason, ...]:
+        return tuple(dict.fromkeys(reason for reason, _ in self.waits.values()))
+
+    @property
+    def for_person(self) -> bool:
+        """A run that was stored before `waits` has only `for_client` to go by."""
+        return bool(set(self.held) - {"client", "later"}) if self.waits else not self.for_client
+
+    @property
+    def expires(self) -> float | None:
+        return min((at for _, at in self.waits.values() if at is not None), default=None)
+
+    def is_news(self, step: Step) -> bool:
+        """Whether someone should be told of the step, which has yet to be added."""
+        if isinstance(step, Ended):
+            return step.status == "waiting" and any(call in self.waits for call in self.untold)
+        return isinstance(step, Result) and step.outcome == "unknown"
+
     def add(self, step: Step) -> None:
+        if self.waits and isinstance(step, Decided | Result):
+            self.waits.pop(step.call, None)
         self.notable = self.notable or is_notable(step)
         self.in_ledger = self.in_ledger or ledger.enters(step)
         for spent in spending(step):
@@ -91,7 +118,10 @@ class Tally(Struct):
             case Replied():
                 self.calls += len(step.reply.calls)
             case Held():
-                self.for_client = step.reason == "client"
+                self.waits[step.call] = step.reason, step.expires
+                self.untold += [] if step.reason == "client" else [step.call]
+            case Ended(status="waiting") if self.waits:
+                self.for_client, self.untold = self.held == ("client",), []
             case Result(outcome="unknown"):
                 self.unchecked.append(step.call)
             case Late() if step.outcome != "unknown" or step.by is not None:
@@ -108,9 +138,11 @@ class RunRow(Struct):
     tally: Tally
 
     @property
-    def standing(self) -> tuple[Status, int]:
-        """The columns `status` and `for_person`."""
-        return self.status, int(self.status == "waiting" and not self.tally.for_client)
+    def standing(self) -> tuple[Status, int, float | None]:
+        """The columns `status`, `for_person` and `expires`."""
+        if self.status != "waiting":
+            return self.status, 0, None
+        return self.status, int(self.tally.for_person), self.tally.expires
 
 
 def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
@@ -122,6 +154,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     bodies: list[Row] = []
     tallies: list[Row] = []
     statuses: list[Row] = []
+    news: list[Row] = []
     for one in appends:
         row = rows.get(one.run)
         if row is None or row.steps != one.steps[0].n:
@@ -132,6 +165,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             continue
         before, tally = row.standing, row.tally
         for step, body in zip(one.steps, one.bodies, strict=True):
+            if tally.is_news(step):
+                news.append((row.seq, step.n))
             row.status = status_after(step, row.status)
             tally.add(step)
             bodies.append((row.seq, step.n, body))
@@ -147,7 +182,10 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         " WHERE seq = ?",
         tallies,
     )
-    db.each("UPDATE callsheet_runs SET status = ?, for_person = ? WHERE seq = ?", statuses)
+    db.each(
+        "UPDATE callsheet_runs SET status = ?, for_person = ?, expires = ? WHERE seq = ?", statuses
+    )
+    due.queue(db, news)
     unopened = [(row.seq,) for row in rows.values() if not row.steps]
     db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
     return refusals

@@ -8,7 +8,7 @@ from callsheet.run.answers import answer_in
 from callsheet.run.call_state import NOT_RUN, UNDER_WAY, WAITING
 from callsheet.run.completion import split_key
 from callsheet.run.decisions import Decisions
-from callsheet.run.fit import Misfit
+from callsheet.run.fit import Misfit, misfit
 from callsheet.run.handle import Handle
 from callsheet.run.log import not_found
 from callsheet.run.loop import failures
@@ -33,6 +33,7 @@ __all__ = [
     "State",
     "answer_in",
     "failures",
+    "misfit",
     "new_run_id",
     "not_found",
     "same_question",

@@ -35,16 +35,19 @@ async def complete(
     by: str | None = None,
     output: Any = None,
     deps: Any = None,
-    events: bool = False,
+    go_on: bool = True,
 ) -> Handle:
-    """Store the job's result, and go on with the run if it was waiting for that."""
+    """Store the job's result, and go on with the run if it was waiting for that.
+
+    Without `go_on`, that is left to whichever process has the run's tools.
+    """
     if error is not None and (result is not None or not isinstance(error, str)):
         raise UsageError("Give a job's result, or error= as text, and not both.")
     run, id = split_key(key)
     log, past = await runs.load(run)
     if id not in log.state.calls:
         raise RunNotFound(f"There is no call {key!r:.100}.")
-    opened, since = log.state.opened, log.stored if events else None
+    opened = log.state.opened
     outcome: Outcome = "ok" if error is None else "failed"
     value = result if error is None else error or "The job failed."
     text = render(value, opened.limits.result_chars)[0]
@@ -52,12 +55,11 @@ async def complete(
     def steps(state: State) -> list[Step]:
         return _steps(state.calls[id], outcome, text, by)
 
-    if not _goes_on(log.state, id):
+    if not (go_on and _goes_on(log.state, id)):
         await log.amend(steps)
-        if not _goes_on(log.state, id):  # Else the call was held just before the step was stored.
-            return runs.look_at(log, past, since)
-    setup = await runs.setup_for(opened, output, deps, opened.streamed or events)
-    return await runs.go_on(log, past, setup, steps, since)
+        if not (go_on and _goes_on(log.state, id)):  # The call may have been held just now.
+            return runs.look_at(log, past)
+    return await runs.go_on(log, past, await runs.setup_for(opened, output, deps), steps, None)
 
 
 def _goes_on(state: State, id: str) -> bool:

@@ -78,7 +78,7 @@ class Decisions:
         Deciding twice decides nothing anew, but does retry a run that a passing fault has ended.
         """
         now = time.time()
-        expired = [Decided(c.id, False, expired=True) for c in state.open.values() if c.is_due(now)]
+        expired = _expired(state, now)
         if not self.ids:
             return [*going_on(state), *expired]
         steps = [step for id in self.ids if (step := self._step(state, id, now))]
@@ -151,6 +151,16 @@ class Decisions:
             return Late(call.id, "ok", self.happened[id] or "It happened.", self.by)
         text = f"It did not happen. {self.not_happened[id]}".strip()
         return Late(call.id, "failed", text, self.by)
+
+
+def expiries(state: State) -> list[Step]:
+    """What ends the waits that have expired. Unlike a resume, it continues no stopped run."""
+    return [*_expired(state, time.time())] if state.status in ("running", "waiting") else []
+
+
+def _expired(state: State, now: float) -> list[Decided]:
+    due = (call for call in state.open.values() if call.is_due(now))
+    return [Decided(call.id, False, expired=True) for call in due]
 
 
 def is_final(state: State) -> bool:

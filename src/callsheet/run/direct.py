@@ -17,6 +17,7 @@ from callsheet.run.handle import Handle
 from callsheet.run.log import Log
 from callsheet.run.state import State
 from callsheet.steps import Noted, Step, digest_of
+from callsheet.tools.tool import Tool
 
 if TYPE_CHECKING:
     from callsheet.run.runs import Runs
@@ -31,7 +32,7 @@ async def call(
     """A new run of the call, or an earlier one whose outcome the client has yet to hear, and
     whether it is such an earlier one. `place` tells these tools from others of the same names."""
     checked = runs.toolbox.check(copy(asked), caller)
-    if not checked or (not (tool := checked.tool).approval and (tool.read_only or tool.idempotent)):
+    if not checked or _starts_afresh(tool := checked.tool):
         return await runs.start_calls(Reply(calls=[asked]), caller=caller, events=events), False
     name = "mcp:" + digest_of(f"{place}\n{tool.name}", tool.shown(checked.parsed))
     queue = asyncio.get_running_loop(), caller.owner, name
@@ -49,6 +50,11 @@ async def call(
                 return await runs.start_calls(
                     reply, caller=caller, events=events, after=after
                 ), False
+
+
+def _starts_afresh(tool: Tool) -> bool:
+    """Whether no earlier call of the tool can matter: it is safe to repeat, and never waits."""
+    return (tool.read_only or tool.idempotent) and not tool.approval and not tool.returns_a_wait
 
 
 def _outlived_its_request(state: State) -> bool:

@@ -13,7 +13,7 @@ from typing import Any
 from callsheet.errors import CallsheetError, JournalError, UsageError
 from callsheet.journal.memory import Memory
 from callsheet.run import completion, direct, opening, plans
-from callsheet.run.decisions import Decisions
+from callsheet.run.decisions import Decisions, expiries
 from callsheet.run.drive import logger
 from callsheet.run.edits import checked_edit
 from callsheet.run.fit import Misfit, misfit
@@ -78,6 +78,11 @@ class Runs(Parts):
         log, past = await self.load(run)
         await log.amend(unless_revoked(self.revoked, decisions.steps))
         return Run(log.journal, log.state, past, self.shape_for(log.state.opened))
+
+    async def expire(self, run: Run[Any] | str) -> Handle:
+        """Give up the run's waits that have expired, and go on with it."""
+        log, past = await self.load(run)
+        return await self.go_on(log, past, await self.setup_for(log.state.opened), expiries, None)
 
     async def watch(self, run: Run[Any] | str, since: int = 0) -> Handle:
         log, past = await self.load(run)
@@ -234,9 +239,9 @@ class Runs(Parts):
         handle.task.add_done_callback(lambda _: self.handles.discard(handle))
         return handle
 
-    def look_at(self, log: Log, past: Past, since: int | None = None) -> Handle:
+    def look_at(self, log: Log, past: Past) -> Handle:
         """A handle that gives the run as it stands, even if it is running."""
-        return self._follow(log, past, plans.look, since)
+        return self._follow(log, past, plans.look)
 
     def handover_for(self, opened: Opened) -> Handover | None:
         """A run that rests on something the journal does not hold stays in this process."""

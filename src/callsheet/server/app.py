@@ -22,6 +22,7 @@ from callsheet.errors import UsageError
 from callsheet.server import console, native, problems
 from callsheet.server.chat import routes as chat
 from callsheet.server.document import document
+from callsheet.server.expiry import ExpirySweep
 from callsheet.server.keys import Keys
 from callsheet.server.recovery import Recovery
 from callsheet.server.service import Auth, Service
@@ -53,6 +54,10 @@ class App:
         self.service = service
         # Entered in order at the start, and left after the runs have drained.
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        if url := service.settings.webhook:
+            from callsheet.server.webhook import Webhook
+
+            self.lifespans.append(Webhook(service, url).delivering)
         self._mcp: Handler | None = None
         self.router = Router(self._routes(), redirect_slashes=False, lifespan=self.lifespan)
         self._entry: ASGIApp = self._serve
@@ -89,11 +94,13 @@ class App:
             for lifespan in self.lifespans:
                 await stack.enter_async_context(lifespan())
             service.draining = None
-            sweeper = asyncio.create_task(Recovery(service).keep_sweeping())
+            sweeps = Recovery(service), ExpirySweep(service)
+            sweepers = [asyncio.create_task(sweep.keep_sweeping()) for sweep in sweeps]
             try:
                 yield
             finally:
-                sweeper.cancel()
+                for sweeper in sweepers:
+                    sweeper.cancel()
                 await service.drain()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 
-from callsheet.jsontext import Json, is_deeper
+from callsheet.jsontext import Json, decode_exact, is_deeper
 from callsheet.server.problems import Problem, invalid
 
 T = TypeVar("T")
@@ -35,9 +35,10 @@ async def receive(request: Request, most: int) -> bytes:
     raise Problem(413, "too_large", f"The body is larger than {most:,} bytes.")
 
 
-def parse(body: bytes) -> object:
+def parse(body: bytes, exact: bool = False) -> object:
+    """With `exact`, a number whose digits a float would lose becomes a `Decimal`."""
     try:
-        data = _decode(body.decode())
+        data = (_decode_exact if exact else _decode)(body.decode())
     except ValueError as error:
         raise invalid(f"The body is not valid JSON: {error!s:.200}.") from None
     except RecursionError:
@@ -67,8 +68,16 @@ def _finite(digits: str) -> float:
     return number
 
 
+def _exact(digits: str) -> object:
+    _finite(digits)
+    return decode_exact(digits)
+
+
 # The quicker parsers refuse a lone surrogate. JavaScript sends one when it cuts an emoji in two,
 # and a chat with that in its history could never go on.
 _decode = json.JSONDecoder(
     object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite
+).decode
+_decode_exact = json.JSONDecoder(
+    object_pairs_hook=_object, parse_float=_exact, parse_constant=_finite
 ).decode

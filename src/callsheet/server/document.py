@@ -1,5 +1,6 @@
 """The OpenAPI document of the native API, made from its table of operations."""
 
+import re
 from functools import cache
 from importlib.metadata import version
 from typing import Any
@@ -52,7 +53,8 @@ def document() -> Json:
 
 def _operation(one: Operation, json: dict[Any, Json], schemas: Json) -> Json:
     name = one.handler.__name__
-    parameters = [{"name": "id", "in": "path", "required": True} | TEXT] if "{" in one.path else []
+    in_path = re.findall(r"\{(\w+)", one.path)
+    parameters = [{"name": key, "in": "path", "required": True} | TEXT for key in in_path]
     if name in HEADERS:
         parameters.append({"name": HEADERS[name], "in": "header"} | TEXT)
     content = json.get(one.gives, EVENTS if one.handler is watch_run else None)

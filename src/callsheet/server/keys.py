@@ -10,7 +10,7 @@ import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -113,10 +113,15 @@ def remove_key(name: str, path: Where = None, *, tenant: str | None = None) -> N
 
 def own_key() -> str:
     """The key of a server that was given none. It is made once, and kept."""
-    with _locked(OWN_KEY_FILE):
-        if not OWN_KEY_FILE.exists() or not OWN_KEY_FILE.read_bytes().strip():
-            _write(OWN_KEY_FILE, f"{_new_secret()}\n".encode())
-        return OWN_KEY_FILE.read_text("utf-8-sig").strip()
+    return kept_secret(OWN_KEY_FILE, _new_secret)
+
+
+def kept_secret(file: Path, make: Callable[[], str]) -> str:
+    """What the file holds. Of the processes that find it missing, one makes it."""
+    with _locked(file):
+        if not file.exists() or not file.read_bytes().strip():
+            _write(file, f"{make()}\n".encode())
+        return file.read_text("utf-8-sig").strip()
 
 
 class Keys:

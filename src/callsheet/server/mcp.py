@@ -50,7 +50,7 @@ class Offer:
 
     runner: Runs
     caller: Caller
-    where: Callable[[str], str]  # from a run's id to where a person decides
+    where: Callable[[Run[Any]], str]  # where a person decides or answers a run that waits
     admit: Callable[[Callable[[], Awaitable[Handle]]], Awaitable[Handle]] = lambda begin: begin()
     place: str = ""  # tells these tools from others of the same names in one journal
 
@@ -126,10 +126,7 @@ class Offer:
         [call] = run.calls
         outcome, text = call.late_outcome or call.outcome, call.late or call.result or ""
         if state.status == "waiting":
-            text = (
-                f"{call.name} has not run: it waits for a person. {call.why} Tell the user to "
-                f"decide {self.where(run.id)}\nAfter that, make the same call for its outcome."
-            )
+            text = self._waiting(run)
         elif outcome is None:
             text = f"{call.name} gave no result: its run ended as {state.status}."
         images = [image for one in state.calls.values() for image in one.message().images]
@@ -137,13 +134,26 @@ class Offer:
         about = {"callsheet/run": run.id, "callsheet/outcome": outcome or state.status}
         return {"content": content, "isError": outcome != "ok", "_meta": about}
 
+    def _waiting(self, run: Run[Any]) -> str:
+        [call], where = run.pending, self.where(run)
+        if call.held == "later":
+            text = f"{call.name} has begun, and has no result yet. {call.why} Tell the user so."
+        elif call.held == "ask":
+            text = f"{call.name} asks the user: {call.why}\nTell the user to answer {where}"
+        else:
+            text = f"{call.name} has not run: it waits for a person. {call.why} "
+            text += f"Tell the user to decide {where}"
+        if run.opened.conversation is None:  # The same call again would start the tool again.
+            return f"{text}\nIts outcome will be kept with run {run.id}. Do not repeat the call."
+        return f"{text}\nAfter that, make the same call for its outcome."
+
 
 async def respond(visit: Visit) -> ASGIApp:
     """`POST /mcp`. Nothing outlives the request, so any worker serves it, with no lifespan."""
     _check_origin(visit)
     body = [with_raw(await visit.receive())]
     admit = partial(visit.admit, tied=False)
-    offer = Offer(visit.service.runner, visit.caller, lambda id: f"at {visit.link(id)}", admit)
+    offer = Offer(visit.service.runner, visit.caller, lambda run: f"at {visit.link(run.id)}", admit)
     most = len(body[0]) + visit.service.settings.body_bytes  # Our own limit has been applied.
     transport = StreamableHTTPSessionManager(
         await offer.server(), stateless=True, max_request_body_size=most

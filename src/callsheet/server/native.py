@@ -1,6 +1,9 @@
 """The native API: ask, and list, read, watch, decide, cancel and delete runs."""
 
+import dataclasses
 from collections.abc import AsyncIterator
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import asdict, replace
@@ -8,16 +11,17 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from callsheet import exports
+from callsheet.errors import RunNotFound, UsageError
 from callsheet.events import CallEvent, EndEvent, ResultEvent
 from callsheet.journal.base import Summary, Thread
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
-from callsheet.run import Decisions, Handle, Run
+from callsheet.run import Decisions, Handle, Run, split_key
 from callsheet.server import problems, shapes
 from callsheet.server.bodies import fitted
 from callsheet.server.problems import Problem, forbidden, invalid
-from callsheet.server.rights import commands, lost_scope, operates, reach
-from callsheet.server.service import check_tools
+from callsheet.server.rights import Reach, check_decider, commands, lost_scope, operates, reach
+from callsheet.server.service import can_drive, check_tools
 from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
 from callsheet.server.sse import EventStream, data_frame
 from callsheet.server.visit import Handler, Visit, reply
@@ -77,11 +81,34 @@ async def deny(visit: Visit) -> ASGIApp:
 
 async def resume(visit: Visit) -> ASGIApp:
     """Decide any calls at once. With no decision, continue a failed or cancelled run."""
-    body = await visit.read(Resume)
+    body = await visit.read(Resume, exact=True)
+    findings = body.happened, body.not_happened
     decisions = Decisions.of(
-        body.approve, body.deny, body.results, visit.caller.id, body.happened, body.not_happened
+        body.approve, body.deny, body.results, visit.caller.id, *findings, body.edit
     )
     return await _go_on(visit, decisions, body)
+
+
+async def complete_call(visit: Visit) -> ASGIApp:
+    """Give the result of a job that a tool started, by the tool's `ctx.key`, and go on."""
+    caller, service, key = visit.caller, visit.service, visit.request.path_params["key"]
+    if not caller.has("complete"):
+        raise forbidden("Giving a job's result", "complete")
+    body = await visit.read(shapes.Completion, exact=True)
+    if body.error is None and b'"result"' not in visit.body:
+        raise invalid('Send {"result": ...}, or {"error": "..."} if the job failed.')
+    run = await _find_job(visit, key)
+    runner = service.runner_named(run.opened.agent)
+    # A job reports once, so its result is stored even if only another program can go on with it.
+    go_on = await can_drive(runner, run)
+    handle = await visit.admit(
+        lambda: runner.complete(key, body.result, error=body.error, by=caller.id, go_on=go_on),
+        tied=False,
+    )
+    run = handle.run if body.background else await visit.stopped(handle)
+    may_read = reach(caller).covers(run.opened.owner)
+    shown = visit.describe(run) if may_read else shapes.Receipt(run.id, run.status)
+    return reply(shown, 200 if run.status == "done" else 202)
 
 
 async def list_runs(visit: Visit) -> ASGIApp:
@@ -217,6 +244,9 @@ OPERATIONS = [
     Operation("GET", "/api/tools", list_tools, None, shapes.Tools),
     Operation("GET", "/api/threads", list_threads, shapes.PageQuery, shapes.Threads),
     Operation("GET", "/api/runs", list_runs, RunsQuery, shapes.Runs),
+    Operation(
+        "POST", "/api/calls/{key:path}/result", complete_call, shapes.Completion, shapes.Receipt
+    ),
     Operation("GET", f"{RUN}/events", watch_run, EventsQuery),
     Operation("GET", f"{RUN}/export", export_run, None, exports.Export),
     Operation("POST", f"{RUN}/approve", approve, Approve, shapes.Run),
@@ -253,17 +283,22 @@ async def _find(visit: Visit, deed: str = "") -> Run[Any]:
     return run
 
 
+async def _find_job(visit: Visit, key: str) -> Run[Any]:
+    """The run of the call with that key. The scope `complete` spans its holder's tenant."""
+    with suppress(UsageError):
+        id, call = split_key(key)
+        run = await visit.service.runner.get(id)
+        if call in run.state.calls and Reach(None, visit.caller.tenant).covers(run.opened.owner):
+            return run
+    raise RunNotFound(f"There is no call {key!r:.100}.")
+
+
 async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
     run = await _find(visit, "" if decisions.ids else "Continuing")
     if scope := lost_scope(visit.caller, run):
         raise forbidden("Going on with this run", scope)
-    calls = {call.id: call for call in run.calls}
-    for id in decisions.ids:
-        if id in calls and calls[id].held == "client":
-            if not commands(visit.caller, run):
-                raise forbidden("Answering for another caller's own tool", "admin")
-        elif not visit.caller.has("approve"):
-            raise forbidden("Deciding a call", "approve")
+    authorize = partial(check_decider, visit.caller, run, decisions)
+    decisions = dataclasses.replace(decisions, authorize=authorize)
     runner = visit.service.runner_named(run.opened.agent)
     if not runner.handover and not decisions.only_checks:
         await check_tools(runner, run, decisions)

@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple
 
+from callsheet.calls import Call
 from callsheet.context import Caller
 from callsheet.owner import Owner
-from callsheet.run import Run
+from callsheet.run import Decisions, Run
+from callsheet.server.problems import forbidden
 
 
 class Reach(NamedTuple):
@@ -37,6 +39,21 @@ def owns(caller: Caller, run: Run[Any]) -> bool:
 def commands(caller: Caller, run: Run[Any]) -> bool:
     """Whether the caller may continue, cancel, export or delete the run."""
     return owns(caller, run) or (caller.has("admin") and reach(caller).covers(run.opened.owner))
+
+
+def check_decider(caller: Caller, run: Run[Any], decisions: Decisions, call: Call | None) -> None:
+    """Raise unless the caller may decide this call of the run, as the decisions do."""
+    held = call.held if call and call.id not in decisions.approve else None
+    if held in ("client", "ask") or (call and call.held == "client"):
+        if not commands(caller, run):
+            raise forbidden("Answering for another caller", "admin")
+    elif call and held == "later" and call.id in decisions.results:
+        if not caller.has("complete"):
+            raise forbidden("Giving a job's result", "complete")
+    elif call or not commands(caller, run):  # An owner who mistyped an id is told so.
+        for scope in filter(None, ("approve", call.approver if call else None)):
+            if not caller.has(scope):
+                raise forbidden("Deciding this call", scope)
 
 
 def lost_scope(caller: Caller, run: Run[Any]) -> str | None:

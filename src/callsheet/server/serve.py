@@ -16,12 +16,14 @@ from functools import partial
 from multiprocessing.process import BaseProcess
 from types import FrameType
 from typing import Any, Unpack
+from urllib.parse import urlsplit
 
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from callsheet.agent import Agent
 from callsheet.errors import ModelError, UsageError
+from callsheet.proxy import proxy_for
 from callsheet.server import telemetry
 from callsheet.server.app import App, create_app
 from callsheet.server.connection import BoundedConnection
@@ -51,11 +53,13 @@ def serve(
         raise UsageError(f"workers must be at least 1, not {workers}.")
     with _listen(host, port) as listener:
         made_key = None if Keys(keys).configured else own_key()
-        worker = _Worker(load, keys, made_key, lifespan_extra, options)
+        worker = _Worker(load, keys, made_key, lifespan_extra, options, _url_of(listener))
         agent = worker.agent()
         if workers > 1 and getattr(agent.runner.store, "name", "") == ":memory:":
             raise UsageError("Workers can't share a journal in memory. Give it a file.")
         asyncio.run(_check(agent, keep_open=workers == 1))
+        if settings.webhook:
+            _prepare_webhook(settings.webhook)
         log_to_stderr()
         allow_many_connections()
         config = uvicorn.Config(
@@ -89,6 +93,7 @@ class _Worker:
     made_key: str | None
     extra: Extra | None
     options: Options
+    url: str
 
     def agent(self) -> Agent[Any]:
         agent = self.load()
@@ -98,6 +103,7 @@ class _Worker:
         agent = agent or self.agent()
         log_to_stderr()
         app = create_app(agent, Keys(self.keys, self.made_key), **self.options)
+        app.service.own_url = self.url
         if self.extra:
             app.lifespans.append(partial(self.extra, agent))
         app.lifespans.append(partial(_draining_on_signal, app.service))
@@ -165,9 +171,23 @@ def allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
 
 
-def _announce(listener: socket.socket, made_key: str | None) -> None:
+def _url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def _prepare_webhook(url: str) -> None:
+    """Meet a bad secret or proxy here, and say where the receiver's secret is."""
+    from callsheet.server import webhook
+
+    webhook.signing_key()
+    proxy_for(urlsplit(url))
+    if not os.environ.get("CALLSHEET_WEBHOOK_SECRET", "").strip():
+        print(f"The webhook's secret is in {webhook.SECRET_FILE.absolute()}", flush=True)
+
+
+def _announce(listener: socket.socket, made_key: str | None) -> None:
+    print(f"Serving on {_url_of(listener)}", flush=True)
     if made_key and sys.stdout.isatty():
         print(f"Key: {made_key}  (kept in {OWN_KEY_FILE})", flush=True)
     elif made_key:  # Any other output is likely to be kept as a log, which many can read.

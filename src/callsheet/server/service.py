@@ -20,7 +20,7 @@ from callsheet.context import Caller
 from callsheet.errors import Suspended, UsageError
 from callsheet.journal.home import JOURNAL
 from callsheet.journal.stores import open_store
-from callsheet.run import Decisions, Handle, Run, Runs, not_found
+from callsheet.run import Decisions, Handle, Run, Runs, misfit, not_found
 from callsheet.server.admission import Pool, Rates
 from callsheet.server.keys import Keys
 from callsheet.server.problems import STOPPING, Problem, busy, log
@@ -56,6 +56,16 @@ def _checking_callers() -> Iterator[None]:
         raise busy("The server can't check keys just now. See its log.") from None
 
 
+async def can_drive(runner: Runs, run: Run[Any]) -> bool:
+    """Whether this server, or its cluster, can go on with a run once that stops waiting."""
+    try:
+        tools = (await runner.setup_for(run.opened)).toolbox
+    except UsageError:
+        return False
+    fault = None if runner.handover else misfit(run.state, tools)
+    return fault is None or (fault.usable and fault.related)
+
+
 class Service:
     def __init__(self, agent: Agent[Any], auth: Auth, settings: Settings) -> None:
         self.agent, self.settings = agent, settings
@@ -65,6 +75,7 @@ class Service:
         self.watchers = Pool(WATCHERS)
         self.telemetry = Telemetry()
         self.draining: asyncio.Task[None] | None = None
+        self.own_url = ""  # where `serve` listens, for links that no request leads to
         self._auth = auth
         self._auth_is_async = any(map(inspect.iscoroutinefunction, (auth, type(auth).__call__)))
         self._rates = Rates()

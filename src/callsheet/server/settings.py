@@ -18,6 +18,7 @@ class Options(TypedDict, total=False):
     keepalive_seconds: float
     drain_seconds: float
     public_url: str | None
+    webhook: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +33,7 @@ class Settings:
     keepalive_seconds: float = 10
     drain_seconds: float = 20
     public_url: str | None = None  # where people reach the service, for links
+    webhook: str | None = None  # the URL that is told of each wait and each unknown call
 
     def __post_init__(self) -> None:
         least = {"pool": 1, "queue": 0, "body_bytes": 1, "drain_seconds": 0}
@@ -47,3 +49,5 @@ class Settings:
                 raise UsageError(f"cors takes origins like https://app.example, not {origin!r}.")
         if self.public_url and not re.fullmatch(r"https?://[^\s?#]+", self.public_url):
             raise UsageError(f"public_url must be like https://host, not {self.public_url!r}.")
+        if self.webhook and not re.fullmatch(r"https?://[^\s/?#]+\S*", self.webhook):
+            raise UsageError("webhook must be a URL like https://host/path.")  # It may hold a key.

@@ -48,7 +48,10 @@ Findings = Annotated[
 class Resume(Delivery, kw_only=True):
     approve: list[Name] | None = None
     deny: Annotated[dict[str, str | None] | None, Meta(description="Reasons, by call id.")] = None
-    results: Annotated[Json | None, Meta(description="Results, by call id.")] = None
+    edit: Annotated[
+        dict[str, Json] | None, Meta(description="Arguments to change and approve, by call id.")
+    ] = None
+    results: Annotated[Json | None, Meta(description="Answers or results, by call id.")] = None
     happened: Findings = None
     not_happened: Findings = None
 
@@ -56,6 +59,19 @@ class Resume(Delivery, kw_only=True):
 class PageQuery(Struct, forbid_unknown_fields=True):
     before: Annotated[Name | None, Meta(description="The `next` of the page before.")] = None
     limit: Annotated[int, Meta(ge=1, le=200)] = 50
+
+
+class Completion(Struct, kw_only=True, forbid_unknown_fields=True):
+    result: Annotated[Any, Meta(description="What the model gets as the call's result.")] = None
+    error: Annotated[str | None, Meta(description="The job failed, and had no effect.")] = None
+    background: Annotated[bool | None, Meta(description="Answer once it is stored.")] = None
+
+
+class Receipt(Struct):
+    """The job's run. A caller who may read that run gets all of its fields."""
+
+    id: str
+    status: Status
 
 
 class RunsQuery(PageQuery):

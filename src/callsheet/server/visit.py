@@ -39,8 +39,8 @@ class Visit:
         self.body = await bodies.receive(self.request, self.service.settings.body_bytes)
         return self.body
 
-    async def read(self, shape: type[T]) -> T:
-        return bodies.fitted("body", bodies.parse(await self.receive()), shape)
+    async def read(self, shape: type[T], *, exact: bool = False) -> T:
+        return bodies.fitted("body", bodies.parse(await self.receive(), exact), shape)
 
     def keyed_id(self) -> str | None:
         """The run that the `Idempotency-Key` names. No other caller's key leads to it."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Un
 
 from typing_extensions import ParamSpec, TypeVar
 
+from callsheet.calls import Wait
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
@@ -146,6 +147,11 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.parameters.get('properties', ()))})>"
+
+    @property
+    def returns_a_wait(self) -> bool:
+        """Whether its return type names `Ask` or `Later`."""
+        return any(issubclass(kind, Wait) for kind in self._returns.declared.classes)
 
     def check(self, text: str) -> Parsed | Invalid:
         """Check the arguments of a call that is known to be whole."""

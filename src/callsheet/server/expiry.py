@@ -1,0 +1,59 @@
+"""Gives up the waits whose time has run out, and goes on with their runs."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from callsheet.errors import JournalError, RunNotFound
+from callsheet.journal.base import Expiry
+from callsheet.run import Decisions
+from callsheet.server.problems import Problem, log
+from callsheet.server.service import Service, check_tools
+
+SWEEP_SECONDS = 1
+RETRY_SECONDS = 60
+PAGE = 100
+
+
+class ExpirySweep:
+    """It reads on from where it stopped, so it passes over the runs of other programs, which it
+    can't drive, without having to remember them. Now and then it starts from the top again."""
+
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._last_passed: Expiry | None = None
+        self._retry_at = 0.0
+
+    async def keep_sweeping(self) -> None:
+        while not self._service.draining:
+            try:
+                with suppress(Problem):  # The next sweep may find room in the pool.
+                    await self._sweep()
+            except JournalError as error:
+                log.error("The journal failed: %s", error)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _sweep(self) -> None:
+        if time.monotonic() > self._retry_at:
+            self._last_passed, self._retry_at = None, time.monotonic() + RETRY_SECONDS
+        after = self._last_passed
+        while page := await self._service.runner.store.expired(after, PAGE):
+            for after in page:
+                try:
+                    with suppress(RunNotFound):
+                        await self._expire(after.run)
+                except (Problem, JournalError):
+                    raise
+                except Exception as error:
+                    self._last_passed = after
+                    fields = {"run": after.run, "why": str(error)}
+                    log.warning("expiry left to the run's own program", extra={"fields": fields})
+
+    async def _expire(self, id: str) -> None:
+        service = self._service
+        run = await service.runner.get(id)
+        runner = service.runner_named(run.opened.agent)
+        if not runner.handover:
+            await check_tools(runner, run, Decisions.of())
+        await service.admit(None, lambda: runner.expire(id))
+        log.info("wait expired", extra={"fields": {"run": id}})
