@@ -369,3 +369,12 @@ async def test_an_answer_is_given_when_the_program_gets_it(stored, door):
 async def test_an_outdated_skip_does_not_show_the_old_result_as_new(plain):
     skipped = (await plain.turn(PAY, ON, PAY, "Done.")).calls[2]
     assert 'run_again with {"tool": "pay"}' in skipped.result and "Receipt" not in skipped.result
+
+
+async def test_the_answer_of_any_ancestor_that_skipped_a_write_counts(desk):
+    hello = await desk.turn("Hello.")
+    await desk.turn(PAY, fail(400), after=hello)
+    older = await desk.turn(REFUND, after=hello)
+    newer = await desk.turn(PAY, fail(400), after=older)
+    await desk.resume(older, PAY, "It was paid.", approve=older.pending)
+    assert outcomes(await desk.turn(PAY, "Paid again.", after=newer)) == ["ok"]

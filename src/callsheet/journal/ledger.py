@@ -212,8 +212,8 @@ def standing(book: Book, number: int, write: Write) -> Standing:
 
 def _same(book: Book, asker: Place, entry: Entry, owners: Sequence[Entry] = ()) -> Same:
     place, own = book.place(entry.run), entry.run == asker.number
-    # The oldest owner comes first, since the most answers have followed it.
-    places = (book.place(owner.run) for owner in reversed(owners))
+    # The owner at the earliest turn comes first, since the most answers follow it.
+    places = sorted((book.place(owner.run) for owner in owners), key=lambda one: one.turn)
     ancestor = next((one for one in places if _is_ancestor(book, one, asker)), None)
     return Same(
         run=place.id,
