@@ -7,6 +7,10 @@ from tests.provider import Provider
 
 pytest_plugins = ["tests.postgres"]
 
+# No chain of credentials may look for a cloud's metadata address, here or in a child process.
+os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
 from callsheet.errors import ModelError, UsageError
+from callsheet.models import clouds
 from callsheet.models.vendors import VENDORS, Vendor
 
 _ENDPOINTS = ("/chat/completions", "/responses", "/messages")
@@ -25,17 +26,24 @@ def parse_url(text: str, source: str) -> SplitResult:
 
 def base_of(vendor: Vendor, given: SplitResult | None) -> SplitResult:
     url = given or _from_variable(vendor)
-    if url is None and not vendor.base_url:
+    url = url or urlsplit(vendor.base_url or clouds.default_url(vendor.cloud))
+    if not url.netloc:
+        host = "services.ai" if vendor.protocol == "anthropic" else "openai"
         raise UsageError(
-            f"{vendor.name} needs your own address, such as https://NAME.openai.azure.com/openai/v1."
+            f"{vendor.name} needs your own address, such as https://NAME.{host}.azure.com."
             f" Pass base_url= or set {vendor.url_variable}."
         )
-    url = url or urlsplit(vendor.base_url)
     path = url.path.rstrip("/")
     for endpoint in _ENDPOINTS:
         path = path.removesuffix(endpoint)
     # These vendors' own SDKs take a base URL without the version, so users write both forms.
-    if vendor.protocol == "anthropic" and not path.endswith("/v1"):
+    if vendor.cloud == "bedrock":
+        path = clouds.bedrock_path(path, vendor.protocol)
+    elif vendor.cloud == "vertex":
+        path = clouds.vertex_path(url, path, vendor.protocol)
+    elif not path and vendor.cloud == "azure" and vendor.protocol == "anthropic":
+        path = "/anthropic/v1"
+    elif vendor.protocol == "anthropic" and not path.endswith("/v1"):
         path += "/v1"
     elif not path and vendor.key_header == "api-key":
         path = "/openai/v1"
@@ -55,20 +63,32 @@ def origin(url: SplitResult) -> str:
     return f"{url.scheme}://{url.netloc.lower()}"
 
 
-def key_for(vendor: Vendor, url: SplitResult, required: bool) -> str | None:
-    """The key in the vendor's variable, if `url` is an address of that vendor."""
-    official = origin(url) in {
+def _is_official(vendor: Vendor, url: SplitResult) -> bool:
+    if vendor.cloud:
+        return clouds.is_own(vendor.cloud, url)
+    return origin(url) in {
         origin(urlsplit(row.base_url))
         for row in VENDORS.values()
         if set(row.key_variables) & set(vendor.key_variables)
     }
-    configured = None if official else _from_variable(vendor)
-    if not official and (configured is None or origin(configured) != origin(url)):
+
+
+def is_trusted(vendor: Vendor, url: SplitResult) -> bool:
+    """Whether a credential from the environment may go to `url`."""
+    if _is_official(vendor, url):
+        return True
+    configured = _from_variable(vendor)
+    return configured is not None and origin(configured) == origin(url)
+
+
+def key_for(vendor: Vendor, url: SplitResult, required: bool) -> str | None:
+    """The key in the vendor's variable, if `url` is an address of that vendor."""
+    if not is_trusted(vendor, url):
         return None
     for variable in vendor.key_variables:
         if key := os.environ.get(variable, "").strip():
             return key
-    if required and (vendor.needs_key or (official and url.scheme == "https")):
+    if required and (vendor.needs_key or (_is_official(vendor, url) and url.scheme == "https")):
         other = "" if vendor.needs_key else " For a server of your own, give its base URL."
         variables = " or ".join(vendor.key_variables)
         raise ModelError(f"There is no key. Set {variables}, or pass api_key=.{other}", "auth")

@@ -13,7 +13,7 @@ def with_extra(body: Json, extra: Json) -> Json:
     Its `tools` and `include` are added to ours. To replace them would take away the agent's own
     tools, and the reasoning that has to go back to the model.
     """
-    merged = _overlaid(body, extra)
+    merged = overlaid(body, extra)
     for name in ("tools", "include"):
         if name in body and isinstance(theirs := extra.get(name), list | tuple):
             merged[name] = _joined(body[name], list(theirs))
@@ -27,13 +27,13 @@ def _joined(ours: Raw | list[Any], theirs: list[Any]) -> Raw | list[Any]:
     return Raw(bytes(ours)[:-1] + b"," + encode_for_wire(theirs)[1:]) if theirs else ours
 
 
-def _overlaid(body: Json, extra: Json) -> Json:
+def overlaid(body: Json, extra: Json) -> Json:
     merged = dict(body)
     for name, value in extra.items():
         if value is None:
             merged.pop(name, None)
         elif isinstance(value, dict) and isinstance(body.get(name), dict):
-            merged[name] = _overlaid(body[name], value)
+            merged[name] = overlaid(body[name], value)
         else:
             merged[name] = value
     return merged

@@ -13,7 +13,7 @@ from callsheet.messages import Declarations, Message, Reply, Request
 from callsheet.models.leaks import recovering_leaks
 from callsheet.models.protocols import speaker
 from callsheet.models.protocols.base import Protocol, Target
-from callsheet.models.vendors import VENDORS
+from callsheet.models.vendors import vendor_of
 
 MARKS = {  # A field that only that protocol's responses have.
     "choices": "openai-chat",
@@ -31,7 +31,7 @@ async def read_response(
     """The reply in an SDK's object, a dict or a `Reply`, and how to write messages after it."""
     if isinstance(response, Reply):
         wire, target = speaker("openai-chat")
-        vendor = VENDORS.get(response.model.partition(":")[0])
+        vendor = vendor_of(response.model)
         if vendor and vendor.protocol == "openai-chat":
             target = Target(vendor)
         return wire, target, replace(response, calls=[replace(call) for call in response.calls])

@@ -9,21 +9,20 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import SplitResult
 
 import aiohttp
-from yarl import URL
 
 from callsheet import pool
 from callsheet.errors import ModelError
 from callsheet.events import Sink
-from callsheet.headers import hide, spellings
+from callsheet.headers import hide
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request
-from callsheet.models import address
+from callsheet.models.access import Access, Ticket
 from callsheet.models.billing import waste
+from callsheet.models.credentials import KeyFunction
 from callsheet.models.faults import broken, retold
 from callsheet.models.protocols import protocol_named
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.receiving import read_up_to, receive
-from callsheet.proxy import proxy_for
 
 ERROR_BYTES = 2**16
 
@@ -35,7 +34,7 @@ class Endpoint:
         self,
         target: Target,
         base_url: SplitResult | None,
-        api_key: str | None,
+        api_key: str | KeyFunction | None,
         headers: Mapping[str, str],
         extra: Json,
         wait: float,
@@ -43,37 +42,30 @@ class Endpoint:
     ) -> None:
         """`wait` is the seconds until a reply or its first event, and `stall` between events."""
         self._wait, self._stall = wait, stall
-        vendor = target.vendor
-        base = address.base_of(vendor, base_url)
-        signed = any("auth" in name or "key" in name for name in headers)
-        key = address.key_for(vendor, base, not signed) if api_key is None else api_key.strip()
-        if key and not (key.isascii() and key.isprintable()):
-            raise ModelError("The key holds a character that no key has. Copy it again.", "auth")
-        self._protocol: Protocol = protocol_named(vendor.protocol)
-        self._urls = [_url(base, self._protocol.path(target, stream)) for stream in (False, True)]
-        given = {"Content-Type": "application/json", **self._protocol.headers(target, key or None)}
-        self._headers = {name.title(): value for name, value in (*given.items(), *headers.items())}
-        self._proxy = proxy_for(base)
+        self._protocol: Protocol = protocol_named(target.vendor.protocol)
+        self._access = Access(self._protocol, target, base_url, api_key, headers)
+        self._origin, self._proxy = self._access.origin, self._access.proxy
         self._extra = extra
-        self._origin = address.origin(base)
-        self._secrets = spellings(filter(None, (key, self._proxy, base.query, *headers.values())))
-        variables = " or ".join(vendor.key_variables)
-        self._key_advice = "Check the key." if api_key else f"Check {variables}."
-        if not key:
-            self._key_advice = (
-                f"No key was sent, since {variables} goes only to the vendor's own address. "
-                f"Pass api_key=, or set the key and {vendor.url_variable or 'no base URL'}."
-            )
 
     async def send(self, request: Request, target: Target, sink: Sink | None) -> Reply:
         data = self._encoded(request, target, sink is not None)
+        ticket = await self._access.current()
+        try:
+            return await self._post(data, ticket, target, sink)
+        except ModelError as error:
+            changing = self._access.changing
+            if not (error.status == 401 and changing and changing.refused(ticket.credential)):
+                raise
+        return await self._post(data, await self._access.current(), target, sink)
+
+    async def _post(self, data: bytes, ticket: Ticket, target: Target, sink: Sink | None) -> Reply:
         try:
             with await pool.current() as session:
                 async with asyncio.timeout(self._wait) as limit:
                     response = await session.post(
-                        self._urls[sink is not None],
+                        ticket.urls[sink is not None],
                         data=data if len(data) < 2**20 else io.BytesIO(data),
-                        headers=self._headers,
+                        headers=ticket.headers,
                         proxy=self._proxy,
                         allow_redirects=False,
                     )
@@ -99,7 +91,7 @@ class Endpoint:
             failure = ModelError(message, retryable=not final)
         except RecursionError:
             failure = broken("The reply is nested too deeply.")
-        raise retold(failure, hide(str(failure), self._secrets))
+        raise retold(failure, hide(str(failure), ticket.secrets))
 
     async def _read(
         self,
@@ -116,9 +108,9 @@ class Endpoint:
             raise
 
     def _encoded(self, request: Request, target: Target, stream: bool) -> bytes:
-        body = self._protocol.body(request, target, stream)
+        body = target.with_reasoning(self._protocol.body(request, target, stream))
         return encode_for_wire(
-            self._protocol.with_extra(body, self._extra) if self._extra else body
+            self._protocol.with_extra(body, self._extra, target) if self._extra else body
         )
 
     async def _refusal(self, response: aiohttp.ClientResponse) -> ModelError:
@@ -137,17 +129,11 @@ class Endpoint:
         if (verdict := response.headers.get("x-should-retry")) in ("true", "false"):
             error.retryable = verdict == "true" and error.kind != "refused"
         if error.kind == "auth":
-            return retold(error, f"{error} ({self._key_advice})")
+            return retold(error, f"{error} ({self._access.advice})")
         if status == 404:
             where = self._origin + response.url.path
             return retold(error, f"{error} (Check the model's name, and that {where} is right.)")
         return error
-
-
-def _url(base: SplitResult, path: str) -> URL:
-    path, _, query = path.partition("?")
-    query = "&".join(filter(None, (base.query, query)))
-    return URL(base._replace(path=base.path + path, query=query).geturl())
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -5,7 +5,7 @@ import logging
 import random
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from callsheet.errors import ModelError, UsageError
 from callsheet.events import Delta, ResetEvent, Sink
@@ -19,8 +19,12 @@ from callsheet.models.nudging import ends_in_result, nudged
 from callsheet.models.options import check_number, checked_extra, split_name
 from callsheet.models.pace import Pace
 from callsheet.models.protocols.base import Target
+from callsheet.models.reasoning import Reasoning, ways_to_ask
 from callsheet.models.route import Route
 from callsheet.models.vendors import PROVIDER_NAMES
+
+if TYPE_CHECKING:
+    from callsheet.models.credentials import KeyFunction
 
 log = logging.getLogger("callsheet")
 CALLING = ("auto", "native", "react")
@@ -62,18 +66,19 @@ class Model:
         name: str,
         *,
         base_url: str | None = None,
-        api_key: str | None = None,
+        api_key: "str | KeyFunction | None" = None,
         calling: Literal["auto", "native", "react"] = "auto",
         fallback: "Model | str | Sequence[Model | str] | None" = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        reasoning: Reasoning | None = None,
         min_confidence: float | None = None,
         rpm: float | None = None,
         retries: int = 3,
         extra: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        vendor, model = split_name(name)
+        self.name, vendor, model = split_name(name)
         if calling not in CALLING:
             raise UsageError(
                 f"Model: calling must be one of {', '.join(CALLING)}, not {calling!r}."
@@ -88,10 +93,11 @@ class Model:
                 f"Model: {vendor.name} gives no token probabilities for calls, so min_confidence "
                 "would protect nothing. Use approval= on the tools that need it."
             )
-        for option, value in (("base_url", base_url), ("api_key", api_key)):
-            if not isinstance(value, str | None):
-                raise UsageError(f"Model: {option} must be text, not {type(value).__name__}.")
-        self.name = f"{vendor.name}:{model}" if model else vendor.name
+        if not isinstance(base_url, str | None):
+            raise UsageError(f"Model: base_url must be text, not {type(base_url).__name__}.")
+        if not (isinstance(api_key, str | None) or callable(api_key)):
+            kind = type(api_key).__name__
+            raise UsageError(f"Model: api_key must be text or a function, not {kind}.")
         self.calling = calling
         self.retries = retries
         others: Any = fallback if isinstance(fallback, list | tuple) else [fallback]
@@ -107,7 +113,8 @@ class Model:
 
             self._local = Embedded(model, self._extra)
             min_confidence = MIN_CONFIDENCE if min_confidence is None else min_confidence
-        self._target = Target(vendor, model, temperature, max_tokens, min_confidence or None)
+        ways = ways_to_ask(vendor, model, reasoning, max_tokens)
+        self._target = Target(vendor, model, temperature, max_tokens, min_confidence or None, ways)
         self._route: Route | None = None  # made on first use, when the key is read
 
     def __repr__(self) -> str:

@@ -6,14 +6,16 @@ from typing import Any
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json, encode
-from callsheet.models.vendors import VENDORS, Vendor
+from callsheet.models.vendors import VENDORS, Vendor, vendor_of
 
 
-def split_name(name: object) -> tuple[Vendor, str]:
+def split_name(name: object) -> tuple[str, Vendor, str]:
+    """The name without stray spaces, the row that serves it, and the vendor's name for it."""
     if not isinstance(name, str):
         raise UsageError(f'A model is a Model or text like "vendor:name", not {name!r}.')
     vendor, _, model = (part.strip() for part in name.partition(":"))
-    if vendor not in VENDORS:
+    tidy = f"{vendor}:{model}" if model else vendor
+    if (row := vendor_of(tidy)) is None:
         from difflib import get_close_matches
 
         close = get_close_matches(vendor.lower(), VENDORS, 1)
@@ -24,7 +26,7 @@ def split_name(name: object) -> tuple[Vendor, str]:
         )
     if not model and vendor != "local":
         raise UsageError(f'{name!r} names no model. Write "{vendor}:NAME".')
-    return VENDORS[vendor], model
+    return tidy, row, model
 
 
 def check_number(

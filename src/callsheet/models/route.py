@@ -19,7 +19,13 @@ from callsheet.models.faults import NoToolSupport, retold
 from callsheet.models.nudging import with_earlier_nudges
 from callsheet.models.pace import Pace
 from callsheet.models.protocols.base import Send, Target
-from callsheet.models.stepdown import AS_GIVEN, Loosening, looser, without_feature
+from callsheet.models.stepdown import (
+    AS_GIVEN,
+    Loosening,
+    looser,
+    refuses_reasoning,
+    without_feature,
+)
 from callsheet.models.streaming import nobody
 
 log = logging.getLogger("callsheet")
@@ -57,6 +63,8 @@ class Route:
             except ModelError as error:
                 if (vendor := without_feature(target.vendor, request, error)) != target.vendor:
                     self._retarget(replace(target, vendor=vendor))
+                elif len(target.reasoning) > 1 and refuses_reasoning(error):
+                    self._retarget(replace(target, reasoning=target.reasoning[1:]))
                 elif (step := looser(loosening, vendor, request, error)) != loosening:
                     loosening = step
                 else:

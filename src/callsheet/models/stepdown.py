@@ -16,6 +16,13 @@ from callsheet.models.vendors import Vendor
 
 _ABOUT_CHOICE = r"tool[_ ]?choice|forced tool"
 _ABOUT_OUTPUT = r"response_?format|output_config|text\.format|json_?object|json mode"
+_ABOUT_REASONING = (
+    r"thinking[\W_]*(type|adaptive|enabled|disabled|between|level|budget|config)|effort"
+    r"|(adaptive|enable|disable|support)[ _]thinking|budget_tokens|reasoning is mandatory"
+    r"|(parameter|argument|field|property|name)s?\W+(supplied\W+)?(reasoning|thinking)\b"
+    r"|\b(reasoning|thinking)\W+(is |mode )?(not supported|unsupported|cannot be|can't be)"
+    r"|budget (of )?\d+ is invalid|unsupported value: .(none|minimal)\b"
+)
 _ABOUT_TOOLS = r"\bfunction\b|\btools?\b"
 _ABOUT_SCHEMAS = rf"{_ABOUT_OUTPUT}|schema|structured output|too complex|grammar|\bstrict\b|regex"
 
@@ -84,6 +91,14 @@ def without_feature(vendor: Vendor, request: Request, error: ModelError) -> Vend
     if "max_completion_tokens" in words and "unsupported" in words:
         return replace(vendor, max_tokens_field="max_completion_tokens")
     return vendor
+
+
+def refuses_reasoning(error: ModelError) -> bool:
+    """Whether the error is about the setting, and not about thinking that was sent back."""
+    words = _complaint(error)
+    return bool(re.search(_ABOUT_REASONING, words)) and not re.search(
+        r"signature|\bblocks?\b", words
+    )
 
 
 def _complaint(error: ModelError) -> str:

@@ -1,5 +1,7 @@
 """The vendor table: where each vendor is, which protocol it speaks, and how it departs from it."""
 
+import re
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
@@ -18,6 +20,8 @@ class Vendor(Struct, frozen=True):
     url_variable: str = ""
     needs_key: bool = True
     key_header: str = ""  # a header that takes the bare key, in place of bearer auth
+    cloud: Literal["", "bedrock", "vertex", "azure"] = ""  # whose hosts and logins it has
+    other_rows: tuple[tuple[str, str], ...] = ()  # a pattern of models, and the row that has them
 
     choices: tuple[Choice, ...] = ("none", "required", "named")  # the tool_choice that it obeys
     prose_first: bool = False  # lets a model that must call write prose first, as long as it likes
@@ -30,6 +34,7 @@ class Vendor(Struct, frozen=True):
     binds_thinking: bool = False  # refuses its thinking back once anything before it has changed
 
     # Chat Completions only.
+    reasoning: Literal["effort", "nested", "switch", "qwen", "template"] = "effort"
     max_tokens_field: str = "max_tokens"
     stream_usage: bool = True  # takes stream_options
     asks_parallel: bool = False  # makes one call a reply unless it is sent parallel_tool_calls
@@ -53,6 +58,16 @@ _OPENAI = _hosted(
     protocol="openai-responses",
     schema_output="with tools",
 )
+_ANTHROPIC = _hosted(
+    "anthropic",
+    "https://api.anthropic.com/v1",
+    "ANTHROPIC",
+    protocol="anthropic",
+    schema_output="with tools",
+    json_mode=False,
+    answer_tool=False,  # Taking that call out of the turn would void its thinking.
+    binds_thinking=True,
+)
 _GEMINI = Vendor(
     "gemini",
     "gemini",
@@ -71,6 +86,7 @@ _QWEN = _hosted(
     strict=False,
     dialect="inline",
     asks_parallel=True,
+    reasoning="qwen",
 )
 _KIMI = _hosted(
     "kimi",
@@ -79,6 +95,7 @@ _KIMI = _hosted(
     choices=("none",),
     schema_output="never",
     dialect="kimi",
+    reasoning="switch",
     needs_reasoning=True,
 )
 _GLM = _hosted(
@@ -90,6 +107,7 @@ _GLM = _hosted(
     strict=False,
     dialect="inline",
     tool_stream=r"glm-(4\.[67]|5(\.\d+)?)",
+    reasoning="switch",
 )
 _OLLAMA = _hosted(
     "ollama",
@@ -100,19 +118,25 @@ _OLLAMA = _hosted(
     strict=False,
     dialect="inline",
 )
+_BEDROCK = {
+    "cloud": "bedrock",
+    "base_url": "",
+    "key_variables": ("AWS_BEARER_TOKEN_BEDROCK",),
+    "url_variable": "AWS_BEDROCK_BASE_URL",
+}
+_BEDROCK_CHAT = replace(
+    Vendor("bedrock-chat", max_tokens_field="max_completion_tokens"), **_BEDROCK
+)
+_VERTEX = {
+    "cloud": "vertex",
+    "base_url": "",
+    "key_variables": (),
+    "url_variable": "GOOGLE_VERTEX_BASE_URL",
+}
 
 _ROWS = (
     _OPENAI,
-    _hosted(
-        "anthropic",
-        "https://api.anthropic.com/v1",
-        "ANTHROPIC",
-        protocol="anthropic",
-        schema_output="with tools",
-        json_mode=False,
-        answer_tool=False,  # Taking that call out of the turn would void its thinking.
-        binds_thinking=True,
-    ),
+    _ANTHROPIC,
     _GEMINI,
     _hosted(
         "deepseek",
@@ -121,6 +145,7 @@ _ROWS = (
         choices=("none",),
         schema_output="never",
         strict=False,  # Only its /beta address enforces that.
+        reasoning="switch",
         needs_reasoning=True,
     ),
     _QWEN,
@@ -145,7 +170,7 @@ _ROWS = (
         refuses_reasoning_content=True,
     ),
     _hosted("groq", "https://api.groq.com/openai/v1", "GROQ", refuses_reasoning_content=True),
-    _hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER"),
+    _hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER", reasoning="nested"),
     _hosted("xai", "https://api.x.ai/v1", "XAI"),
     # Responses, because OpenAI's newer models refuse tools with reasoning on Chat Completions.
     _hosted(
@@ -153,6 +178,7 @@ _ROWS = (
         "",
         "AZURE_OPENAI",
         protocol="openai-responses",
+        cloud="azure",
         key_header="api-key",
         schema_output="with tools",
     ),
@@ -160,10 +186,29 @@ _ROWS = (
         "azure-chat",
         "",
         "AZURE_OPENAI",
+        cloud="azure",
         key_header="api-key",
         schema_output="with tools",
         max_tokens_field="max_completion_tokens",
     ),
+    replace(
+        _ANTHROPIC,
+        name="azure-claude",
+        cloud="azure",
+        base_url="",
+        key_variables=("ANTHROPIC_FOUNDRY_API_KEY",),
+        url_variable="ANTHROPIC_FOUNDRY_BASE_URL",
+    ),
+    replace(
+        _BEDROCK_CHAT,
+        name="bedrock",
+        other_rows=((r"claude", "bedrock-claude"), (r"openai\.gpt-\d", "bedrock-responses")),
+    ),
+    _BEDROCK_CHAT,
+    replace(_ANTHROPIC, name="bedrock-claude", **_BEDROCK),
+    replace(_OPENAI, name="bedrock-responses", **_BEDROCK),
+    replace(_GEMINI, name="vertex", other_rows=((r"claude", "vertex-claude"),), **_VERTEX),
+    replace(_ANTHROPIC, name="vertex-claude", **_VERTEX),
     replace(
         _GEMINI,
         name="gemini-chat",
@@ -182,7 +227,7 @@ _ROWS = (
         needs_key=True,
         schema_output="never",
     ),
-    _hosted("vllm", "http://localhost:8000/v1", "VLLM", needs_key=False),
+    _hosted("vllm", "http://localhost:8000/v1", "VLLM", needs_key=False, reasoning="template"),
     # llama.cpp reads a named choice as "auto", and under "none" lets calls out as text.
     _hosted(
         "llamacpp",
@@ -191,6 +236,7 @@ _ROWS = (
         needs_key=False,
         choices=("required",),
         prose_first=True,
+        reasoning="template",
     ),
     _hosted(
         "lmstudio",
@@ -204,15 +250,32 @@ _ROWS = (
         _OPENAI, name="openai-chat", protocol="openai-chat", needs_key=False, schema_output="alone"
     ),
     replace(_OPENAI, name="openai-responses", needs_key=False, schema_output="alone"),
-    Vendor("local", needs_key=False, choices=("required",)),
+    Vendor("local", needs_key=False, choices=("required",), reasoning="template"),
 )
 VENDORS = {row.name: row for row in _ROWS}
+
+
+@lru_cache(maxsize=256)
+def vendor_of(name: str) -> Vendor | None:
+    """The row for `vendor:model`. On a cloud, the model's name decides the protocol."""
+    prefix, _, model = name.partition(":")
+    vendor = VENDORS.get(prefix)
+    for pattern, other in vendor.other_rows if vendor else ():
+        if re.search(pattern, model):
+            return VENDORS[other]
+    return vendor
+
 
 # The names that OpenTelemetry's GenAI conventions give to providers, where they differ from ours.
 # A provider's regions and protocols share one name.
 PROVIDER_NAMES = {
     "azure": "azure.ai.openai",
     "azure-chat": "azure.ai.openai",
+    "azure-claude": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "bedrock-chat": "aws.bedrock",
+    "bedrock-claude": "aws.bedrock",
+    "bedrock-responses": "aws.bedrock",
     "gemini": "gcp.gemini",
     "gemini-chat": "gcp.gemini",
     "glm-cn": "glm",
@@ -223,5 +286,7 @@ PROVIDER_NAMES = {
     "openai-chat": "openai",
     "openai-responses": "openai",
     "qwen-cn": "qwen",
+    "vertex": "gcp.vertex_ai",
+    "vertex-claude": "gcp.vertex_ai",
     "xai": "x_ai",
 }

@@ -82,7 +82,7 @@ class Embedded:
         }
         if body.pop("logprobs", False):
             body["n_probs"] = 1  # The same, but llama.cpp allows it in a stream with tools.
-        return with_extra(body, self._extra)
+        return with_extra(target.with_reasoning(body), self._extra)
 
 
 async def _streamed(engine: "Engine", body: Json, target: Target, sink: Sink) -> Reply | None:

@@ -1,6 +1,7 @@
 """Anthropic Messages. Thinking blocks go back untouched, and every request asks for caching."""
 
 from collections.abc import Sequence
+from urllib.parse import quote
 
 from msgspec import Raw
 
@@ -17,12 +18,14 @@ from callsheet.messages import (
     ToolCall,
     ToolResult,
 )
-from callsheet.models.protocols import dialects, turns
+from callsheet.models.protocols import anthropic_hosted, dialects, turns
 from callsheet.models.protocols.anthropic_reply import AnthropicReader, anthropic_error
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.protocols.reader import Reader
 
 VERSION = "2023-06-01"  # The later one refuses `temperature` on every model.
+VERTEX_VERSION = "2026-10-21"  # Anthropic's SDK sends this one to Vertex.
+VERTEX_SAMPLING_VERSION = "vertex-2023-10-16"  # It takes `temperature`, `top_p` and `top_k`.
 MAX_TOKENS = 16_384  # The field is required, and thinking counts against it.
 STRICT_CAPS = (20, 24, 16)  # for a request: tools, optional parameters, union-typed parameters
 _NOTHING: tuple[int, ...] = (0, 0, 0)
@@ -32,10 +35,14 @@ _THINKING = ("thinking", "redacted_thinking")
 
 class Anthropic(Protocol):
     def path(self, target: Target, stream: bool) -> str:
+        if target.vendor.cloud == "vertex":
+            verb = "streamRawPredict" if stream else "rawPredict"
+            return f"/publishers/anthropic/models/{quote(target.name, safe='@')}:{verb}"
         return "/messages"
 
     def headers(self, target: Target, key: str | None) -> dict[str, str]:
-        return {"anthropic-version": VERSION} | ({"x-api-key": key} if key else {})
+        version = {} if target.vendor.cloud == "vertex" else {"anthropic-version": VERSION}
+        return version | ({"x-api-key": key} if key else {})
 
     def declare(self, tools: Declarations, target: Target) -> list[Json]:
         return _declare(tools)[0]
@@ -75,7 +82,20 @@ class Anthropic(Protocol):
             body["temperature"] = target.temperature
         if stream:
             body["stream"] = True
+        if container := anthropic_hosted.container_of(history, target):
+            body["container"] = container
+        if target.vendor.cloud == "vertex":  # It has the model in the URL.
+            del body["model"]
+            sampled = target.temperature is not None
+            body["anthropic_version"] = VERTEX_SAMPLING_VERSION if sampled else VERTEX_VERSION
         return body
+
+    def with_extra(self, body: Json, extra: Json, target: Target) -> Json:
+        if "anthropic_version" in body and extra.keys() & {"temperature", "top_p", "top_k"}:
+            body = body | {"anthropic_version": VERTEX_SAMPLING_VERSION}
+        if "container" in body and isinstance(extra.get("container"), dict):
+            body = body | {"container": {"id": body["container"]}}  # The user's lists skills.
+        return super().with_extra(body, extra, target)
 
     def reader(self, sink: Sink | None, target: Target | None = None) -> Reader:
         return AnthropicReader(sink)
@@ -118,7 +138,8 @@ def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool
             if message.failed:
                 blocks[0]["is_error"] = True
         else:
-            role, blocks = "assistant", _assistant(message, target, n < stale, ids, exact)
+            kept = anthropic_hosted.blocks_to_send(messages, n, target)
+            role, blocks = "assistant", _assistant(message, kept, n < stale, ids, exact)
         if rendered and rendered[-1]["role"] == role:
             rendered[-1]["content"] += blocks
         elif blocks:
@@ -127,10 +148,9 @@ def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool
 
 
 def _assistant(
-    reply: Reply, target: Target, stale: bool, ids: turns.Ids, exact: bool
+    reply: Reply, kept: list[Json | None], stale: bool, ids: turns.Ids, exact: bool
 ) -> list[Json]:
     blocks: list[Json] = []
-    kept = turns.own_blocks(reply, target)
     for block in turns.lay_out(reply, kept, _words, _text(reply.text)):
         if isinstance(block, ToolCall):
             use = {"type": "tool_use", "id": ids.of_call(block.wire_id), "name": block.wire_name}

@@ -41,6 +41,7 @@ class _Delta(Struct, gc=False):
     content: Any = None  # This and the next are the fields of a compaction block.
     encrypted_content: str | None = None
     stop_reason: str | None = None
+    container: Json | None = None
 
 
 class _Details(Struct, gc=False):
@@ -58,6 +59,7 @@ class _Usage(Struct, gc=False):
 class _Message(Struct, gc=False):
     content: list[Raw] | None = None
     stop_reason: str | None = None
+    container: Json | None = None
     usage: _Usage | None = None
     error: Any = None
 
@@ -96,6 +98,7 @@ class AnthropicReader(Reader):
         self._drafts: list[_Draft] = []
         self._at: dict[int, _Draft] = {}
         self._reason = ""
+        self._container: Json | None = None
         self._usage = _Usage()
 
     def take_whole(self, body: bytes) -> None:
@@ -122,6 +125,7 @@ class AnthropicReader(Reader):
             self._start(event.message)
         elif kind == "message_delta":
             self._reason = (delta and delta.stop_reason) or self._reason
+            self._container = (delta and delta.container) or self._container
             self._count(event.usage)
         elif kind == "message_stop":
             self.ended = True
@@ -131,7 +135,7 @@ class AnthropicReader(Reader):
     def _start(self, message: _Message) -> None:
         for raw in message.content or ():
             self._open(raw).closed = True
-        self._reason = message.stop_reason or ""
+        self._reason, self._container = message.stop_reason or "", message.container
         self._count(message.usage)
 
     def _open(self, raw: Raw) -> _Draft:
@@ -187,6 +191,8 @@ class AnthropicReader(Reader):
             elif body:  # a tool that the server ran
                 block["input"] = turns.as_object(body, exact=False)
             kept.append(block)
+        if self._container:  # This is no block, but later requests must name it.
+            kept.append(turns.present(self._container) | {"type": "container"})
         reasoning = "\n\n".join(filter(None, thoughts))
         return turns.turn("".join(texts), calls, reasoning, finish, self.usage(), kept)
 

@@ -9,10 +9,10 @@ from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Declarations, Message, Reply, Request
-from callsheet.models.extra import with_extra
+from callsheet.models.extra import overlaid, with_extra
 from callsheet.models.faults import read_error
 from callsheet.models.protocols.reader import Reader
-from callsheet.models.vendors import Vendor
+from callsheet.models.vendors import Vendor, vendor_of
 
 # One attempt at one turn, streamed if there is a sink. It raises ModelError. Leak recovery, ReAct
 # and typed answers each wrap a Send, and HTTP or the embedded model is the innermost.
@@ -27,10 +27,15 @@ class Target(Struct, frozen=True):
     temperature: float | None = None
     max_tokens: int | None = None
     min_confidence: float | None = None  # if set, ask for token probabilities
+    reasoning: tuple[Json, ...] = ()  # the ways to ask for it that the server has not refused
 
     def wrote(self, reply: Reply) -> bool:
         """Whether the reply's opaque state means something to this vendor."""
-        return reply.model.partition(":")[0] == self.vendor.name
+        writer = vendor_of(reply.model)
+        return writer is not None and writer.name == self.vendor.name
+
+    def with_reasoning(self, body: Json) -> Json:
+        return overlaid(body, self.reasoning[0]) if self.reasoning else body
 
 
 class Protocol(ABC):
@@ -56,7 +61,7 @@ class Protocol(ABC):
     def body(self, request: Request, target: Target, stream: bool) -> Json:
         """The whole request. Its `tool_choice` and `output` are ones that the vendor accepts."""
 
-    def with_extra(self, body: Json, extra: Json) -> Json:
+    def with_extra(self, body: Json, extra: Json, target: Target) -> Json:
         """The body with the user's own fields laid over it."""
         return with_extra(body, extra)
 

@@ -30,7 +30,8 @@ _BEFORE_3 = re.compile(r"gemini-[12]\b")
 
 class Gemini(Protocol):
     def path(self, target: Target, stream: bool) -> str:
-        name = target.name if "/" in target.name else f"models/{target.name}"
+        folder = "publishers/google/models" if target.vendor.cloud == "vertex" else "models"
+        name = target.name if "/" in target.name else f"{folder}/{target.name}"
         return f"/{quote(name)}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
 
     def headers(self, target: Target, key: str | None) -> dict[str, str]:
@@ -70,12 +71,13 @@ class Gemini(Protocol):
             config["maxOutputTokens"] = target.max_tokens
         return body | {"generationConfig": config} if config else body
 
-    def with_extra(self, body: Json, extra: Json) -> Json:
-        if "tools" in body and extra.get("tools"):
+    def with_extra(self, body: Json, extra: Json, target: Target) -> Json:
+        if "tools" in body and extra.get("tools") and not _BEFORE_3.search(target.name):
             # Without this flag, Gemini refuses its own tools beside function declarations.
+            # Older models refuse the flag itself.
             config = body.get("toolConfig", {}) | {"includeServerSideToolInvocations": True}
             body = body | {"toolConfig": config}
-        return super().with_extra(body, extra)
+        return super().with_extra(body, extra, target)
 
     def reader(self, sink: Sink | None, target: Target | None = None) -> Reader:
         return GeminiReader(sink)
@@ -113,13 +115,18 @@ def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool
 
 def _result(result: ToolResult, id: str, target: Target, pictures: list[Json]) -> Json:
     response = {"error" if result.failed else "output": result.text}
-    answer: Json = {"id": id, "name": result.wire_name, "response": response}
+    answer: Json = _named(id, result.wire_name, target) | {"response": response}
     if images := list(map(_image, result.images)):
         if _BEFORE_3.search(target.name) or any("fileData" in image for image in images):
             pictures += [{"text": f"Images from call {id}:"}, *images]
         else:
             answer["parts"] = images
     return {"functionResponse": answer}
+
+
+def _named(id: str, name: str, target: Target) -> Json:
+    """Vertex refuses a call's id, and pairs calls with results by their order."""
+    return {"name": name} if target.vendor.cloud == "vertex" else {"id": id, "name": name}
 
 
 def _image(image: Image) -> Json:
@@ -136,7 +143,7 @@ def _model(reply: Reply, target: Target, stale: bool, ids: turns.Ids, exact: boo
     parts: list[Json] = []
     for part in turns.lay_out(reply, kept, _words, {"text": reply.text}):
         if isinstance(part, ToolCall):
-            call = {"id": ids.of_call(part.wire_id), "name": part.wire_name}
+            call = _named(ids.of_call(part.wire_id), part.wire_name, target)
             state = (kept and part.opaque) or ({} if signed else {SIGNATURE: NO_SIGNATURE})
             parts.append(
                 {"functionCall": call | {"args": turns.as_object(part.arguments, exact)}, **state}

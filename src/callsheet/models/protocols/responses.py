@@ -21,7 +21,7 @@ from callsheet.models.protocols.responses_reply import ResponsesReader, answer_o
 
 # Encrypted reasoning comes unasked from OpenAI, but not from every host of these models. Models
 # that don't reason may refuse the request for it.
-_REASONS = re.compile(r"(^|/)(gpt-[5-9]|o\d|codex|grok)(?!.*-chat)")
+_REASONS = re.compile(r"(^|[/.])(gpt-[5-9]|o\d|codex|grok)(?!.*-chat)")
 
 
 class Responses(Protocol):

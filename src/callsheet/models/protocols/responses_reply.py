@@ -45,6 +45,8 @@ class _Item(Struct, gc=False):
     call_id: str | None = None
     name: str | None = None
     arguments: Raw = turns.NULL
+    namespace: str | None = None
+    caller: Json | None = None  # the hosted program that made a call
 
 
 class _Details(Struct, gc=False):
@@ -178,7 +180,8 @@ class ResponsesReader(Reader):
             item = output.item
             if item.type == "function_call":
                 raw = output.arguments or "".join(self._fragments.get((item.id, item.call_id), ()))
-                state = {"id": item.id} if item.id else None
+                marks = {"id": item.id or None, "namespace": item.namespace, "caller": item.caller}
+                state = turns.present(marks) or None
                 calls.append(ToolCall(item.call_id or "", item.name or "", raw, opaque=state))
                 calls[-1].cut = not output.done
             elif item.type == "reasoning":
