@@ -27,17 +27,19 @@ def is_outdated(state: State, earlier: CallState) -> bool:
     return False
 
 
-def advice(drive: Drive, tool: str) -> str:
+def advice(drive: Drive, tool: str, result: str) -> str:
     """The text of an outdated skip.
 
-    It doesn't quote the earlier result, which a small model would report as the present state.
-    Nor does it urge the call: told that this was its next step, a stuck model asked to pay twice.
+    The warning comes after the result, since a small model takes what it read last for the present
+    state. It doesn't urge the call: told that this was its next step, a stuck model asked to pay
+    twice.
     """
     name = free_name(drive.setup.toolbox, NAME)
     return (
-        f"{tool} was not run this time: the same call was made earlier, and its result may be out "
-        f'of date. If the user asked for it a second time, call {name} with {{"tool": "{tool}"}} '
-        "now. Otherwise answer the user."
+        f"The same call was made earlier, and at that time gave: {result}\n"
+        f"{tool} was not run this time, and that old result may be out of date. If the user asked "
+        f'for it a second time, call {name} with {{"tool": "{tool}"}} now. '
+        "Otherwise answer the user."
     )
 
 

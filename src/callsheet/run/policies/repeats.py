@@ -98,8 +98,8 @@ async def _skip(proposal: Proposal, last: Same) -> Refuse:
     hint(proposal.tool)
     earlier = await _earlier_call(proposal, last)
     outdated = last.own and earlier is not None and run_again.is_outdated(drive.state, earlier)
-    if outdated:
-        text = run_again.advice(drive, proposal.call.name)
+    if outdated and earlier and earlier.latest:
+        text = run_again.advice(drive, proposal.call.name, earlier.latest.text)
     elif last.state == "started":
         text = f"[The same call is under way, and its outcome is not known yet. {NOT_REPEATED}]"
     elif earlier and earlier.latest:
