@@ -58,6 +58,7 @@ class RunOptions(TypedDict, total=False):
     caller: Caller | None
     deps: Any
     tool_choice: str | None
+    detached: bool
 
 
 class ResumeOptions(TypedDict, total=False):

@@ -37,6 +37,40 @@ def digest_of(name: str, shown: str) -> str:
     return hashlib.sha256(f"{name}\n{shown}".encode(errors="surrogatepass")).hexdigest()[:32]
 
 
+def key_of(*texts: str) -> str:
+    """A digest by which the journal finds a run."""
+    joined = "".join(f"{len(text)} {text}" for text in texts)
+    return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:24]
+
+
+def answer_key(question: str, text: str) -> str:
+    """The key of a question's key and its answer. Only the last line counts, since a stream puts
+    the earlier replies ahead of the answer."""
+    return key_of(question, "".join(text.rstrip().rpartition("\n")[2].split()))
+
+
+class Fingerprint(Struct, frozen=True, omit_defaults=True):
+    """Digests of the messages that a run was asked with, which it may store only the end of."""
+
+    audience: str  # of the agent, the caller, the end user and the chat id
+    system: str
+    question: str  # of the audience and the last user message
+    history: str  # of the audience and every message up to that one
+    rest: str = ""  # of the messages after that one, if there were any
+    chars: int = 0  # how much text those held, without white space
+    results: int = 0  # and how many results
+    turns: int = 0  # how many stored turns the messages held
+    continues: bool = False  # whether they ended with an answer of ours, as after Continue
+
+
+class Mark(Struct, frozen=True):
+    """Says which server is serving a request that has no `Idempotency-Key`."""
+
+    key: str  # of the request
+    server: str
+    serial: int
+
+
 class Stamp(Struct, tag_field="kind", tag=str.lower, kw_only=True):
     """What every step has. All but `v` are set when it is appended."""
 
@@ -74,6 +108,12 @@ class Opened(Stamp, kw_only=True):
     conversation: str | None = None  # Runs of one caller with the same name share a ledger.
     tenant: str | None = None
     keyed: bool = False  # as in `Caller`
+    fingerprint: Fingerprint | None = None
+    mark: Mark | None = None
+    reach: int | None = None  # If set, the model may learn only of so many of the nearest turns.
+    lookalikes: tuple[str, ...] = ()  # runs of other conversations, which this may really continue
+    repeat_of: tuple[str, ...] = ()  # runs that this may repeat, so that their writes are skipped
+    retry_of: tuple[str, ...] = ()  # runs that this may retry; if one has written, writes wait
 
     @property
     def owner(self) -> Owner:

@@ -126,7 +126,7 @@ def test_only_the_json_that_passed_is_sent(sdk, script, stream):
     [
         {"messages": []},
         {"n": 2},
-        {"tools": [{"type": "function", "function": {"name": "ship"}}]},
+        {"tools": [{"type": "function", "function": {"name": "a b"}}]},
         {"tools": [{"type": "web_search"}]},
         {"tool_choice": {"type": "function", "function": {"name": "audit"}}},
         {"response_format": {"type": "xml"}},
@@ -260,14 +260,14 @@ def test_the_next_turn_learns_what_a_person_decided(server, ann, sdk, script):
 
     def told():
         chat(sdk, messages=history)
-        return server.provider.requests[-1]["messages"][-2]["content"]
+        return json.dumps(server.provider.requests[-1]["messages"])
 
     assert "waiting for a person" in told()
     run = first.model_extra["callsheet"]
     server.client().post(
         f"/api/runs/{run['id']}/approve", json={"calls": [run["pending"][0]["id"]]}
     )
-    assert told() == f"refunded 5 for {ann.name}"
+    assert f"refunded 5 for {ann.name}" in told()
 
 
 @both_ways
@@ -369,15 +369,15 @@ def test_a_retry_joins_a_recovered_run_that_now_waits(own_server, provider):
     assert len(client.runs()) == 1
 
 
-def test_asking_the_same_twice_is_two_runs_even_past_a_refusal(server, script):
+def test_the_retry_of_a_refused_request_never_gets_an_earlier_ones_answer(server, script):
     script(*[calls(SHIP), says("Sent.")] * 2)
     caller = server.caller(rate=1)
     body = {"json": {"messages": ASK}, "url": "/v1/chat/completions"}
     first, retry = ({"x-stainless-retry-count": n} for n in "01")
     assert [caller.post(**body, headers=first).status_code for _ in range(2)] == [200, 429]
     server.lift_rate(caller)
-    assert caller.post(**body, headers=retry).status_code == 200
-    assert server.effects == ["ship tea"] * 2
+    assert caller.post(**body, headers=retry).json()["callsheet"]["status"] == "waiting"
+    assert (server.effects, len(caller.runs())) == (["ship tea"], 2)
 
 
 def test_a_retried_reply_repeats_no_text(sdk, script):

@@ -54,14 +54,14 @@ def test_lists_threads_and_idempotency_keys_are_each_callers_own(server, ann, wa
 
 
 def test_an_sdk_retry_never_joins_anothers_run(server, ann, script):
-    script(says("For Ann."), says("For Bob."))
+    script(says("For Ann."), says("For Bob."), says("For Ann again."))
     said = [
         client.post(
             "/v1/chat/completions", json={"messages": ASK}, headers={"x-stainless-retry-count": n}
         ).json()["choices"][0]["message"]["content"]
         for client, n in ((ann, "0"), (server.caller(), "1"), (ann, "1"))
     ]
-    assert said == ["For Ann.", "For Bob.", "For Ann."]
+    assert said == ["For Ann.", "For Bob.", "For Ann again."]
 
 
 def with_result(client, id):

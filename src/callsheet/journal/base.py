@@ -17,7 +17,7 @@ from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.ledger import Standing
 from callsheet.messages import Usage
 from callsheet.owner import Owner
-from callsheet.steps import Status, Step, Write
+from callsheet.steps import Mark, Status, Step, Write
 
 log = logging.getLogger("callsheet.journal")
 
@@ -63,6 +63,27 @@ class Delivery(NamedTuple):
     n: int
     attempts: int  # including the one that it was taken for
     run: str
+
+
+class Candidate(NamedTuple):
+    """A run that some messages may belong to."""
+
+    number: int  # A run that opened later has a higher one.
+    run: str
+    conversation: int
+    unanswered: bool  # whether it came from a request that has been sent no answer
+
+
+class Alike(NamedTuple):
+    """An earlier request with the same key as a new one."""
+
+    run: str
+    status: Status
+    updated: float  # the time of the run's last step
+    delivered: float  # the time when its answer was sent, or 0
+    server: str  # the server that marked it, or "" once that has let go
+    serial: int
+    in_ledger: bool  # whether its model has asked for a write
 
 
 class Summary(Struct, frozen=True):
@@ -237,8 +258,36 @@ class Store(Journal):
         """A page of a caller's threads, the one with the newest turn first."""
 
     @abstractmethod
-    async def marked(self, mark: str, limit: int) -> list[Summary]:
-        """The runs whose ids start with `mark`, from the last id down."""
+    async def keyed(self, key: str) -> list[Candidate]:
+        """The newest runs that a digest of some messages leads to."""
+
+    @abstractmethod
+    async def named(self, runs: Sequence[str]) -> list[Candidate]:
+        """Those of these runs that exist."""
+
+    @abstractmethod
+    async def waiting_beside(self, owner: Owner, parent: str | None, name: str | None) -> list[str]:
+        """The waiting runs at a later turn than `parent`, or else all in the named conversation."""
+
+    @abstractmethod
+    async def alike(self, mark: Mark, answered_since: float | None) -> list[Alike]:
+        """The unanswered requests with the mark's key, and those answered since a time."""
+
+    @abstractmethod
+    async def take_over(self, mark: Mark, earlier: Sequence[Alike]) -> str | None:
+        """Put the mark on the first of these requests that nobody serves, and give its run."""
+
+    @abstractmethod
+    async def release(self, mark: Mark, delivered: bool) -> None:
+        """End a mark, unless it was taken over, and say whether the answer was sent."""
+
+    @abstractmethod
+    async def beat(self, server: str) -> None:
+        """Make a server's marks count for a few seconds more, or until this process ends."""
+
+    @abstractmethod
+    async def retire(self, server: str) -> None:
+        """End all of a server's marks."""
 
     async def running(self) -> AsyncIterator[Summary]:
         """Every run that is running, newest first."""

@@ -1,5 +1,6 @@
 """The little that the shared SQL needs from a database."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
@@ -42,6 +43,14 @@ class Connection(ABC):
     @abstractmethod
     def interrupt(self) -> None:
         """From another thread, make the statement in progress fail."""
+
+    def now(self) -> float:
+        """The time on a clock that every process of the journal shares."""
+        return time.time()
+
+    def is_held(self, lock: str) -> bool:
+        """Within a transaction, whether a living process has that lock of `Journal.lock`."""
+        return True
 
     def exclude(self, conversations: Collection[int]) -> None:  # noqa: B027
         """Keep other transactions from these conversations' ledgers until this one ends."""

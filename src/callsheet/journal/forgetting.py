@@ -23,7 +23,8 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             f" AND status NOT IN ('running', 'forgotten'){settled}",
             *runs,
         )
-        db.each("DELETE FROM callsheet_steps WHERE run = ?", [(seq,) for seq, _ in rows])
+        for table in ("callsheet_steps", "callsheet_keys", "callsheet_requests"):
+            db.each(f"DELETE FROM {table} WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each("DELETE FROM callsheet_deliveries WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each(  # The new id is not UTF-8, so no run can have it.
             "UPDATE callsheet_runs SET id = ?, status = 'forgotten', caller = NULL, thread = NULL,"

@@ -68,6 +68,21 @@ MIGRATIONS = {
         WHERE tenant IS NOT NULL AND for_person = 1;
     CREATE INDEX callsheet_by_conversation ON callsheet_runs (conversation, turn)
         WHERE conversation IS NOT NULL;
+    CREATE TABLE callsheet_keys (
+        key TEXT NOT NULL,
+        run BIGINT NOT NULL,
+        PRIMARY KEY (key, run)
+    ) {clustered};
+    CREATE INDEX callsheet_keys_by_run ON callsheet_keys (run);
+    CREATE TABLE callsheet_requests (
+        run BIGINT PRIMARY KEY,
+        key TEXT NOT NULL,
+        server TEXT NOT NULL,
+        serial BIGINT NOT NULL,
+        delivered DOUBLE PRECISION NOT NULL DEFAULT 0
+    ) {clustered};
+    CREATE INDEX callsheet_requests_by_key ON callsheet_requests (key, delivered, server, serial);
+    CREATE TABLE callsheet_servers (id TEXT PRIMARY KEY, beat DOUBLE PRECISION NOT NULL);
     CREATE TABLE callsheet_writes (
         run BIGINT NOT NULL,
         call TEXT NOT NULL,

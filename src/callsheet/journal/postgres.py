@@ -114,6 +114,13 @@ class PostgresConnection(Connection):
                 f"SELECT pg_advisory_xact_lock({LEDGERS}, key) FROM unnest(?::int[]) key", keys
             )
 
+    def now(self) -> float:
+        return float(self.query("SELECT EXTRACT(EPOCH FROM clock_timestamp())::float8")[0][0])
+
+    def is_held(self, lock: str) -> bool:
+        """The try is a shared one, so two processes that ask at once don't mislead each other."""
+        return not self._advise("pg_try_advisory_xact_lock_shared", [lock])[0]
+
     def has_table(self, name: str) -> bool:
         # Not to_regclass, whose cache may miss a table that another process has just made.
         where = "relname = ? AND nspname = ANY(current_schemas(false))"

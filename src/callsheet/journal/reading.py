@@ -181,16 +181,6 @@ def summary(row: Row) -> Summary:
     )
 
 
-def marked(db: Connection, mark: str, limit: int) -> list[Summary]:
-    rows = db.query(
-        f"SELECT {SUMMARY} FROM callsheet_runs WHERE id >= ? AND id < ? ORDER BY id DESC LIMIT ?",
-        encode_name(mark),
-        encode_name(mark) + b"\xff",
-        limit,
-    )
-    return list(map(summary, rows))
-
-
 def position(cursor: str | None) -> int:
     if cursor is None:
         return LAST

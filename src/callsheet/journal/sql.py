@@ -13,12 +13,22 @@ from typing import Any, Generic, get_args
 from weakref import WeakSet
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import due, figures, forgetting, reading, threads, writes, writing
-from callsheet.journal.base import Delivery, Expiry, LastCall, Store, Summary, Thread, ToolStats
+from callsheet.journal import due, figures, forgetting, keys, reading, threads, writes, writing
+from callsheet.journal.base import (
+    Alike,
+    Candidate,
+    Delivery,
+    Expiry,
+    LastCall,
+    Store,
+    Summary,
+    Thread,
+    ToolStats,
+)
 from callsheet.journal.ledger import Standing
 from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
 from callsheet.owner import Owner
-from callsheet.steps import Status, Step, Write
+from callsheet.steps import Mark, Status, Step, Write
 
 SMALL = 16_384  # the most bytes of steps that may be committed on an event loop
 Work = Callable[[C, list[Any]], Sequence[Exception | None]]  # It may refuse each of its items.
@@ -32,6 +42,7 @@ class SqlStore(Store, Generic[C]):
         self.writer = Worker(self.connect, self.explain, writer_chore)
         self.reader = Worker(self.connect, self.explain)
         self.workers = [self.reader, self.writer]
+        self.servers: set[str] = set()  # those whose locks this process holds
         self._left = self._landed = 0
         with _forking:
             _stores.add(self)
@@ -58,7 +69,7 @@ class SqlStore(Store, Generic[C]):
 
     def after_fork(self) -> None:
         """Called in the child, which must share nothing with its parent."""
-        self.listeners = {}
+        self.listeners, self.servers = {}, set()
         for worker in self.workers:
             worker.reset()
 
@@ -159,8 +170,33 @@ class SqlStore(Store, Generic[C]):
         page = partial(threads.rows, owner=owner, below=reading.position(before), limit=limit)
         return await self._ask(lambda db: [threads.line(row) for row in page(db)])
 
-    async def marked(self, mark: str, limit: int) -> list[Summary]:
-        return await self._ask(lambda db: reading.marked(db, mark, limit))
+    async def keyed(self, key: str) -> list[Candidate]:
+        return await self._ask(lambda db: keys.candidates(db, key))
+
+    async def named(self, runs: Sequence[str]) -> list[Candidate]:
+        return [one for run in runs for one in await self._ask(partial(keys.candidate, run=run))]
+
+    async def waiting_beside(self, owner: Owner, parent: str | None, name: str | None) -> list[str]:
+        return await self._ask(lambda db: keys.waiting_beside(db, owner, parent, name))
+
+    async def alike(self, mark: Mark, answered_since: float | None) -> list[Alike]:
+        return await self._ask(lambda db: keys.alike(db, mark, answered_since))
+
+    async def take_over(self, mark: Mark, earlier: Sequence[Alike]) -> str | None:
+        return await self.writer.do(lambda db: keys.take_over(db, mark, earlier))
+
+    async def release(self, mark: Mark, delivered: bool) -> None:
+        # An unanswered request may have been cancelled in mid-commit, which this must not overtake.
+        await self._write(keys.release, (mark, delivered), is_small=delivered)
+
+    async def beat(self, server: str) -> None:
+        if server not in self.servers and await self.lock(keys.server_lock(server)):
+            self.servers.add(server)
+        await self.writer.do(lambda db: keys.beat(db, server))
+
+    async def retire(self, server: str) -> None:
+        self.servers.discard(server)
+        await self.unlock(keys.server_lock(server))
 
     async def latest(self, owner: Owner, thread: str) -> str | None:
         return await self._ask(lambda db: reading.latest(db, owner, thread))

@@ -94,6 +94,14 @@ class SqliteConnection(Connection):
         finally:
             self.gate.patience = BUSY
 
+    def is_held(self, lock: str) -> bool:
+        """The transaction keeps out any other process that asks, whose try would look the same."""
+        if not isinstance(self.gate, Gate):
+            return True
+        if is_free := self.gate.locks.take(number := lock_number(lock)):
+            self.gate.locks.release(number)
+        return not is_free
+
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", name))
 
@@ -165,7 +173,8 @@ class SqliteStore(SqlStore[SqliteConnection]):
         """
         self._appends += 1
         quick = self._appends % TURNS > 1
-        if not quick or len(self._held) > 1 or not self.writer.busy.acquire(blocking=False):
+        is_lone = len(self._held) - len(self.servers) <= 1
+        if not quick or not is_lone or not self.writer.busy.acquire(blocking=False):
             return False
         try:
             if (db := self.writer.connection) is None:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple, Self
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from callsheet.calls import HoldReason
 from callsheet.errors import JournalError, RunNotFound, UsageError
@@ -11,6 +12,7 @@ from callsheet.journal import due, ledger
 from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import decode, encode_name, encode_owner, encode_step
 from callsheet.journal.connection import Connection, Row, marks
+from callsheet.journal.keys import keys_of
 from callsheet.journal.writes import CONVERSATION, SqlBook, find, named
 from callsheet.jsontext import encode
 from callsheet.messages import Prompt, Usage
@@ -103,6 +105,8 @@ class Tally(Struct):
             return step.status == "waiting" and any(call in self.waits for call in self.untold)
         return isinstance(step, Result) and step.outcome == "unknown"
 
+    key: str = ""  # of its question
+
     def add(self, step: Step) -> None:
         if self.waits and isinstance(step, Decided | Result):
             self.waits.pop(step.call, None)
@@ -115,6 +119,7 @@ class Tally(Struct):
                 prompts = (one.text for one in reversed(step.question) if isinstance(one, Prompt))
                 self.question = next(prompts, "")[:QUESTION_CHARS]
                 self.agent, self.opened = step.agent, step.at
+                self.key = step.fingerprint.question if step.fingerprint else ""
             case Replied():
                 self.calls += len(step.reply.calls)
             case Held():
@@ -154,6 +159,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     bodies: list[Row] = []
     tallies: list[Row] = []
     statuses: list[Row] = []
+    keys: list[Row] = []
+    requests: list[Row] = []
     news: list[Row] = []
     for one in appends:
         row = rows.get(one.run)
@@ -170,6 +177,9 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             row.status = status_after(step, row.status)
             tally.add(step)
             bodies.append((row.seq, step.n, body))
+            keys += [(key, row.seq) for key in keys_of(step, tally.key)]
+            if isinstance(step, Opened) and step.mark:
+                requests.append((row.seq, *astuple(step.mark)))
         row.steps = step.n + 1  # The group may hold more for this run.
         counts = len(tally.unchecked), int(tally.notable)
         tallies.append((row.steps, step.at, *counts, encode(tally), row.seq))
@@ -177,6 +187,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             statuses.append((*row.standing, row.seq))
         refusals.append(None)
     db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
+    db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", keys)
+    db.each("INSERT INTO callsheet_requests VALUES (?, ?, ?, ?, 0)", requests)
     db.each(
         "UPDATE callsheet_runs SET steps = ?, updated = ?, unknown = ?, notable = ?, tally = ?"
         " WHERE seq = ?",

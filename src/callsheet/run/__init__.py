@@ -5,39 +5,35 @@ To follow a call from there, read `loop.py`, then `dispatch.py`, then `attempt.p
 """
 
 from callsheet.run.answers import answer_in
-from callsheet.run.call_state import NOT_RUN, UNDER_WAY, WAITING
 from callsheet.run.completion import split_key
 from callsheet.run.decisions import Decisions
 from callsheet.run.fit import Misfit, misfit
 from callsheet.run.handle import Handle
 from callsheet.run.log import not_found
 from callsheet.run.loop import failures
-from callsheet.run.opening import new_run_id
-from callsheet.run.output import shape_of
-from callsheet.run.question import Question, same_question
+from callsheet.run.matching import Match
+from callsheet.run.question import Question, read_question
 from callsheet.run.runs import Runs
 from callsheet.run.state import State
+from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
 from callsheet.run.view import Run
 
 __all__ = [
-    "NOT_RUN",
-    "UNDER_WAY",
-    "WAITING",
     "Decisions",
     "Handle",
+    "Match",
     "Misfit",
     "Question",
     "Run",
     "Runs",
     "State",
+    "Supplied",
     "answer_in",
     "failures",
     "misfit",
-    "new_run_id",
     "not_found",
-    "same_question",
-    "shape_of",
+    "read_question",
     "spawn",
     "split_key",
 ]

@@ -43,7 +43,7 @@ class Placement:
         opened.turn, opened.kept = parent.turn + 1, len(past.shown)
         has_no_answer = past.turns[-1].now.status != "done"
         waited_for = opened.turn - self._answered if self._answered is not None else 0
-        opened.unheard = max(waited_for, int(has_no_answer))
+        opened.unheard = max(waited_for, int(has_no_answer), opened.unheard)
         if isinstance(source, Memory):
             return source.next_turn(), past
         return runs.journal or Memory(await source.lineage(id, whole=True)), past

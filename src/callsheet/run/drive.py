@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
 
+from callsheet.calls import Call
 from callsheet.context import Context
 from callsheet.errors import ModelError
 from callsheet.events import Delta, ProgressEvent
@@ -35,6 +36,7 @@ class Drive:
         self.checked: dict[str, Checked] = {}  # the last reply's calls, so as not to check twice
         self.wire_ids = past.wire_ids(log.state)
         self.is_alone = log.state.is_alone  # True until another run shows up in the ledger
+        self.borrowed: list[Call] = []  # the calls of a conversation that looks like this one
         self.asked = False
         self.said: list[Delta] = []  # of the reply being written, for watchers who come late
         self.answer: Parsed | None = None
@@ -78,7 +80,7 @@ class Drive:
             run,
             f"{run}:{call}",
             time.time() + seconds,
-            lambda: self.past.calls(self.state, before=call),
+            lambda: self.borrowed + self.past.calls(self.state, before=call),
             partial(self._report, call),
         )
 

@@ -19,6 +19,7 @@ from callsheet.run.drive import Drive
 from callsheet.run.history import messages_of
 from callsheet.run.intake import offer_tools, take_in
 from callsheet.run.log import Superseded
+from callsheet.run.lookalikes import borrowed_calls
 from callsheet.run.output import judge, out_of
 from callsheet.steps import Ended, Noted
 from callsheet.tools.shape import Parsed
@@ -41,6 +42,8 @@ async def advance(drive: Drive) -> None:
     log = drive.log
     offer_tools(drive)
     recover(drive)
+    if log.state.opened.lookalikes:
+        drive.borrowed = await borrowed_calls(log.journal, log.state.opened)
     while log.state.status == "running":
         state = log.state
         move = state.next_move()

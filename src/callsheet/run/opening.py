@@ -13,16 +13,19 @@ from callsheet.context import Caller, Context
 from callsheet.errors import IdTaken, UsageError
 from callsheet.journal.base import LastCall
 from callsheet.journal.memory import Memory
-from callsheet.messages import NO_TOOLS, Declaration, Reply
+from callsheet.messages import NO_TOOLS, Declaration, Message, Reply
+from callsheet.owner import Owner
 from callsheet.run.conversation import Placement
 from callsheet.run.decisions import going_on, is_final
 from callsheet.run.handle import Handle
 from callsheet.run.intake import take_in_direct
 from callsheet.run.log import Log
+from callsheet.run.matching import Found, Match
 from callsheet.run.options import check_options, check_same_run, read_choice
 from callsheet.run.past import Past
 from callsheet.run.question import Question, read_question
 from callsheet.run.state import State
+from callsheet.run.supplied import Fit, Supplied
 from callsheet.run.view import Run
 from callsheet.steps import Ended, Opened, Step
 from callsheet.tools.functions import is_async
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 
 async def start(
     runs: "Runs",
-    question: Question,
+    question: Question | Match,
     *,
     after: Run[Any] | str | None = None,
     thread: str | None = None,
@@ -48,9 +51,11 @@ async def start(
     events: bool = False,
     resume: bool = True,
     cancelled: bool = False,
+    detached: bool = False,
 ) -> Handle:
     """Open a run, or join the one with that id. On return its first step is stored.
 
+    Messages continue the conversation that they match, unless the run is `detached`.
     `streamed` has the model stream, for watchers. `events` also keeps them for the `Handle`.
     Without `resume`, joining a run that failed or was cancelled leaves it so. With `cancelled`, the
     run is stopped before it begins, or is cancelled if it has begun.
@@ -58,7 +63,13 @@ async def start(
     check_options(after, thread, id, caller)
     if runs.model is None:
         raise UsageError('There is no model. Give one, as in Agent("deepseek:deepseek-flash").')
-    system, messages = read_question(question)
+    match: Match | None
+    if isinstance(question, Match):
+        match, system, messages = question, question.supplied.system, question.supplied.messages
+    else:
+        system, messages = read_question(question)
+        may_continue = not detached and after is None and thread is None
+        match = await _match(runs, system, messages, caller, may_continue)
     setup = await runs.setup(output, deps, client_tools, streamed or events, caller)
     needs: list[Literal["deps", "output"]] = []
     if deps is not None and deps is not runs.deps:
@@ -79,8 +90,11 @@ async def start(
         thread=thread,
     )
     _sign(runs, opened, caller)
+    if match:
+        match.apply(opened)
+        after = await _parent(runs, match.last) if match.last else after
     since = 0 if events else None
-    join = partial(_join, runs, opened, system, output, deps, since, resume)
+    join = partial(_join, runs, opened, system, messages, output, deps, since, resume)
     if cancelled:
         join = partial(runs.cancel, opened.run)
     if id is not None and await runs.store.read(id):
@@ -128,6 +142,23 @@ async def start_calls(
     return handle
 
 
+async def _match(
+    runs: "Runs", system: str, messages: list[Message], caller: Caller | None, may_continue: bool
+) -> Match | None:
+    if not runs.journal:
+        return None
+    owner = caller.owner if caller else Owner(None)
+    supplied = Supplied(system, messages, agent=runs.name, owner=owner)
+    return await runs.match(supplied) if may_continue else Match.of(supplied)
+
+
+async def _parent(runs: "Runs", last: Found) -> str:
+    """A history that holds an answer shows that it arrived, even if its server then died."""
+    if last.fit == Fit.WHOLE and last.candidate.unanswered and last.state.answers_for_writes:
+        await runs.store.give(last.state.id)
+    return last.state.id
+
+
 def _sign(runs: "Runs", opened: Opened, caller: Caller | None) -> None:
     opened.agent, opened.at = runs.name, time.time()
     if caller:
@@ -150,6 +181,7 @@ async def _join(
     runs: "Runs",
     wanted: Opened,
     system: str,
+    messages: list[Message],
     output: Any,
     deps: Any,
     since: int | None,
@@ -157,7 +189,7 @@ async def _join(
 ) -> Handle:
     log, past = await runs.load(wanted.run)
     opened = log.state.opened
-    check_same_run(opened, wanted, system)
+    check_same_run(opened, wanted, system, messages)
     if log.state.status in ("done", "waiting"):  # Only going on needs the run's own deps.
         opened = replace(opened, needs=())
     elif "*" not in wanted.scopes and (lost := set(opened.scopes) - set(wanted.scopes)):

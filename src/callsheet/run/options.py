@@ -2,10 +2,11 @@
 
 from callsheet.context import Caller
 from callsheet.errors import IdTaken, UsageError
+from callsheet.messages import Message
 from callsheet.run.output import same_output
 from callsheet.run.question import same_question
 from callsheet.run.view import Run
-from callsheet.steps import Opened
+from callsheet.steps import Opened, key_of
 from callsheet.tools.toolbox import Toolbox
 
 NAME_CHARS = 512
@@ -38,13 +39,26 @@ def read_choice(choice: str | None, toolbox: Toolbox, caller: Caller | None) -> 
     raise UsageError(f"tool_choice can't be {choice!r:.60}. It may be: {choices}.")
 
 
-def check_same_run(opened: Opened, wanted: Opened, system: str) -> None:
+def has_system(opened: Opened, system: str) -> bool:
+    """Whether the run was asked with this system text. A run of 0.2 has only its instructions."""
+    asked = opened.fingerprint
+    return asked.system == key_of(system) if asked else opened.instructions.endswith(system)
+
+
+def _has_messages(opened: Opened, wanted: Opened, messages: list[Message]) -> bool:
+    old, new = opened.fingerprint, wanted.fingerprint
+    if old and new:
+        return (old.history, old.rest) == (new.history, new.rest)
+    return same_question(opened.question, messages)
+
+
+def check_same_run(opened: Opened, wanted: Opened, system: str, messages: list[Message]) -> None:
     """A known id must come with the request that it was first given with."""
     for what, same in (
         ("caller", opened.owner == wanted.owner),
         ("agent", opened.agent == wanted.agent),
-        ("question", same_question(opened.question, wanted.question)),
-        ("system text", opened.instructions.endswith(system)),
+        ("question", _has_messages(opened, wanted, messages)),
+        ("system text", has_system(opened, system)),
         ("set of client tools", opened.client_tools == wanted.client_tools),
         ("tool_choice", opened.tool_choice == wanted.tool_choice),
         ("thread", opened.thread == wanted.thread),

@@ -4,7 +4,7 @@ Whatever starts, continues or follows a run gives a `Handle`.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,14 +12,17 @@ from typing import Any
 
 from callsheet.errors import CallsheetError, JournalError, UsageError
 from callsheet.journal.memory import Memory
-from callsheet.run import completion, direct, opening, plans
+from callsheet.messages import Declaration
+from callsheet.run import completion, direct, edited_turns, matching, opening, plans
 from callsheet.run.decisions import Decisions, expiries
 from callsheet.run.drive import logger
 from callsheet.run.edits import checked_edit
 from callsheet.run.fit import Misfit, misfit
 from callsheet.run.handle import Handle
 from callsheet.run.log import Log, Observer, not_found
-from callsheet.run.options import checked_name
+from callsheet.run.matching import Match
+from callsheet.run.options import checked_name, has_system
+from callsheet.run.output import shape_of
 from callsheet.run.parts import Parts
 from callsheet.run.past import Past
 from callsheet.run.plans import Handover, Plan
@@ -27,6 +30,7 @@ from callsheet.run.policies.repeats import update_whys
 from callsheet.run.revocation import Revoked, unless_revoked
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
+from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
 from callsheet.run.view import Run
 from callsheet.steps import Ended, Noted, Opened, Step
@@ -43,6 +47,7 @@ class Runs(Parts):
     start_calls = opening.start_calls  # calls that came from outside, with no model
     call = direct.call  # one such call, from a client that asks again to learn its outcome
     hang_up = direct.hang_up
+    withdraw_edited = edited_turns.withdraw_edited  # the waiting calls of a message's old wording
     complete = completion.complete  # the result of a job, for a call that returned `Later`
 
     async def resume(
@@ -72,6 +77,21 @@ class Runs(Parts):
                 )
         decisions = await _with_checked_edits(decisions, log, setup)
         return await self.go_on(log, past, setup, decisions.steps, since)
+
+    async def match(
+        self, supplied: Supplied, named: Sequence[str] = (), before: int | None = None
+    ) -> Match:
+        """Find the stored turn that a history continues. `start` takes the result."""
+        return await matching.match(self.store, supplied, named, before)
+
+    def was_asked_with(
+        self, run: Run[Any], system: str, client_tools: Sequence[Declaration], output: Any
+    ) -> bool:
+        """Whether a run of this agent's began with these settings."""
+        opened, shape = run.opened, self.shape if output is None else shape_of(output)
+        wanted = self.name, tuple(client_tools), shape.schema if shape else None
+        is_same = wanted == (opened.agent, opened.client_tools, opened.output)
+        return is_same and has_system(opened, system)
 
     async def decide(self, run: Run[Any] | str, decisions: Decisions) -> Run[Any]:
         """Only store the decisions. Whichever process has the run's tools can then go on."""

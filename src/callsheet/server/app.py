@@ -89,6 +89,7 @@ class App:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(service.runner.store.close)
             await stack.enter_async_context(service.agent)
+            stack.push_async_callback(service.marks.close)
             await service.runner.store.ping()
             await service.runner.toolbox.open()
             for lifespan in self.lifespans:

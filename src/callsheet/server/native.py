@@ -1,7 +1,6 @@
 """The native API: ask, and list, read, watch, decide, cancel and delete runs."""
 
-import dataclasses
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -16,11 +15,11 @@ from callsheet.events import CallEvent, EndEvent, ResultEvent
 from callsheet.journal.base import Summary, Thread
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
-from callsheet.run import Decisions, Handle, Run, split_key
-from callsheet.server import problems, shapes
+from callsheet.run import Decisions, Handle, Match, Run, read_question, split_key
+from callsheet.server import problems, retries, shapes
 from callsheet.server.bodies import fitted
 from callsheet.server.problems import Problem, forbidden, invalid
-from callsheet.server.rights import Reach, check_decider, commands, lost_scope, operates, reach
+from callsheet.server.rights import Reach, authorized, commands, operates, reach
 from callsheet.server.service import can_drive, check_tools
 from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
 from callsheet.server.sse import EventStream, data_frame
@@ -34,20 +33,27 @@ Line = TypeVar("Line", Summary, Thread)
 async def ask(visit: Visit) -> ASGIApp:
     """Run the agent on a question."""
     body = await visit.read(Ask)
-    handle = await visit.admit(
-        lambda: visit.service.runner.start(
-            body.question,
+    runner = visit.service.runner
+    supplied = visit.supplied(runner, *read_question(body.question), body.user)
+
+    def start(match: Match, id: str | None) -> Awaitable[Handle]:
+        return runner.start(
+            match,
             thread=body.thread,
-            id=visit.keyed_id(),
+            id=id,
             caller=visit.caller,
             output=body.schema,
             tool_choice=body.tool_choice,
             streamed=bool(body.background),
             events=bool(body.stream),
             resume=body.resume is not False,
-        ),
-        tied=not body.background,
-    )
+        )
+
+    async def begin() -> Handle:
+        match = Match.of(supplied) if body.thread else await runner.match(supplied)
+        return await retries.start_or_join(visit, runner.store, match, partial(start, match))
+
+    handle = await visit.admit(begin, tied=not body.background)
     return await _deliver(visit, handle, body)
 
 
@@ -295,10 +301,7 @@ async def _find_job(visit: Visit, key: str) -> Run[Any]:
 
 async def _go_on(visit: Visit, decisions: Decisions, how: Delivery) -> ASGIApp:
     run = await _find(visit, "" if decisions.ids else "Continuing")
-    if scope := lost_scope(visit.caller, run):
-        raise forbidden("Going on with this run", scope)
-    authorize = partial(check_decider, visit.caller, run, decisions)
-    decisions = dataclasses.replace(decisions, authorize=authorize)
+    decisions = authorized(visit.caller, run, decisions)
     runner = visit.service.runner_named(run.opened.agent)
     if not runner.handover and not decisions.only_checks:
         await check_tools(runner, run, decisions)

@@ -1,5 +1,7 @@
 """Which runs a caller may see and steer."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from callsheet.calls import Call
@@ -61,3 +63,10 @@ def lost_scope(caller: Caller, run: Run[Any]) -> str | None:
     if not owns(caller, run):
         return None
     return next((scope for scope in run.opened.scopes if not caller.has(scope)), None)
+
+
+def authorized(caller: Caller, run: Run[Any], decisions: Decisions) -> Decisions:
+    """The decisions, each of which now raises 403 if it is not this caller's to make."""
+    if scope := lost_scope(caller, run):
+        raise forbidden("Going on with this run", scope)
+    return replace(decisions, authorize=partial(check_decider, caller, run, decisions))

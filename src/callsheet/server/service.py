@@ -23,6 +23,7 @@ from callsheet.journal.stores import open_store
 from callsheet.run import Decisions, Handle, Run, Runs, misfit, not_found
 from callsheet.server.admission import Pool, Rates
 from callsheet.server.keys import Keys
+from callsheet.server.marks import Marks
 from callsheet.server.problems import STOPPING, Problem, busy, log
 from callsheet.server.rights import reach
 from callsheet.server.settings import Settings
@@ -74,6 +75,7 @@ class Service:
         self.pool = Pool(settings.pool, settings.queue)
         self.watchers = Pool(WATCHERS)
         self.telemetry = Telemetry()
+        self.marks = Marks()
         self.draining: asyncio.Task[None] | None = None
         self.own_url = ""  # where `serve` listens, for links that no request leads to
         self._auth = auth

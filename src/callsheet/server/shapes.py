@@ -22,6 +22,7 @@ class Delivery(Struct, kw_only=True, forbid_unknown_fields=True):
 class Ask(Delivery, kw_only=True):
     question: Annotated[str | list[Json], Meta(description="Text, or Chat Completions messages.")]
     thread: Annotated[Name | None, Meta(description="Your name for the conversation.")] = None
+    user: Annotated[Name | None, Meta(description="The end user, if many share the key.")] = None
     schema: Annotated[Json | None, Meta(description="A JSON Schema for the answer.")] = None
     tool_choice: Annotated[Name | None, Meta(description="auto, none, required or a tool.")] = None
     resume: Annotated[bool | None, Meta(description="False: a retry revives no run.")] = None

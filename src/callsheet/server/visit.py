@@ -11,12 +11,16 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from callsheet.context import Caller
+from callsheet.journal.base import Store
 from callsheet.jsontext import Json, encode, encode_for_wire
-from callsheet.run import Handle, Run
+from callsheet.messages import Message
+from callsheet.run import Handle, Run, Runs, Supplied
 from callsheet.server import bodies, problems
+from callsheet.server.marks import Lease
 from callsheet.server.problems import Problem
 from callsheet.server.rights import owns
 from callsheet.server.service import Service
+from callsheet.steps import Mark
 
 T = TypeVar("T")
 
@@ -34,6 +38,7 @@ class Visit:
         self.handle: Handle | None = None  # is left when the visit ends
         self.answered: Run[Any] | None = None  # the caller's own run, once the response holds it
         self._listener: asyncio.Task[None] | None = None
+        self._mark: tuple[Lease, Mark] | None = None
 
     async def receive(self) -> bytes:
         self.body = await bodies.receive(self.request, self.service.settings.body_bytes)
@@ -47,6 +52,37 @@ class Visit:
         if not (key := self.request.headers.get("idempotency-key")):
             return None
         return "k" + hashlib.sha256(encode([*self.caller.owner.names, key])).hexdigest()[:24]
+
+    def supplied(
+        self,
+        runner: Runs,
+        system: str,
+        messages: list[Message],
+        user: str | None = None,
+        chat: str | None = None,
+    ) -> Supplied:
+        """The request's messages, with the end user and the chat that its body or headers name."""
+        headers = self.request.headers
+        return Supplied(
+            system,
+            messages,
+            agent=runner.name,
+            owner=self.caller.owner,
+            user=user or headers.get("x-openwebui-user-id"),
+            chat=chat or headers.get("x-openwebui-chat-id"),
+        )
+
+    async def mark(self, store: Store, key: str) -> Mark:
+        """A mark which says that this request is being served, until the visit ends."""
+        self.unmark(delivered=False)
+        lease = self.service.marks.lease(store)
+        self._mark = lease, await lease.mark(key)
+        return self._mark[1]
+
+    def unmark(self, *, delivered: bool) -> None:
+        if self._mark:
+            (lease, mark), self._mark = self._mark, None
+            lease.release(mark, delivered)
 
     def link(self, id: str) -> str:
         """The run's page in the console."""
@@ -127,6 +163,7 @@ class Endpoint:
                 raise
         finally:
             visit.stop_listening()
+            visit.unmark(delivered=was_sent and visit.answered is not None)
         if was_sent and visit.answered:
             await self._service.runner.give(visit.answered)
         if visit.handle:

@@ -18,10 +18,9 @@ class WithClientTools(Extended):
     """An open toolbox, and tools that a client runs itself, which are only declared and checked."""
 
     def __init__(self, base: Toolbox, declared: Sequence[Declaration]) -> None:
-        super().__init__(base, _client_tools(declared))
+        """A tool with the name of one of ours is dropped: a chat UI's user can't rename it."""
         taken = taken_names(base)
-        if clash := next((name for name in self.tools if name in taken), None):
-            raise UsageError(f"The tool name {clash!r} is taken. Give yours another.")
+        super().__init__(base, _client_tools([one for one in declared if one.name not in taken]))
 
     def is_client(self, name: str) -> bool:
         return name in self.tools

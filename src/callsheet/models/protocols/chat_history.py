@@ -144,8 +144,10 @@ def _call(item: Any, where: str, ids: set[str]) -> tuple[str, ToolCall]:
     return given, ToolCall(wire_id, legal, raw, opaque=opaque, name=name, arguments=arguments)
 
 
-def read_declarations(tools: Sequence[Any] | None) -> Declarations:
-    """The `tools` of a Chat Completions request."""
+def read_declarations(
+    tools: Sequence[Any] | None, legal: re.Pattern[str] = TOOL_NAME
+) -> Declarations:
+    """The `tools` of a Chat Completions request, whose names must be `legal`."""
     if not tools:
         return NO_TOOLS
     form = '{"type": "function", "function": {"name": ..., "parameters": {...}}}'
@@ -160,7 +162,7 @@ def read_declarations(tools: Sequence[Any] | None) -> Declarations:
                 description, strict = str(rest.get("description") or ""), bool(rest.get("strict"))
             case _:
                 raise UsageError(f"tools[{n}] must be {form}. Put plain functions in a Registry.")
-        if not TOOL_NAME.fullmatch(name) or name in declared:
+        if not legal.fullmatch(name) or name in declared:
             raise UsageError(
                 f"tools[{n}]: {name[:80]!r} must be a name of its own, of up to 64 letters, "
                 "digits, _ and -, that starts with a letter or _."

@@ -5,7 +5,7 @@ is none, the call waits for every `Wait` that was returned and that no approval 
 """
 
 from callsheet.calls import Wait
-from callsheet.run.policies import approval, limits, order, repeats
+from callsheet.run.policies import approval, limits, lookalikes, order, repeats
 from callsheet.run.policies.proposal import Policy, Proposal, Refuse
 from callsheet.steps import Held, Result
 
@@ -13,6 +13,7 @@ POLICIES: tuple[Policy, ...] = (
     limits.within_limits,
     order.after_success,
     repeats.not_a_repeat,
+    lookalikes.not_a_copy,
     approval.run_by_client,
     approval.model_was_sure,
     approval.approved,

@@ -4,26 +4,30 @@ A call that we ran is never sent as `tool_calls`, since clients would run it aga
 reported in an extra field, `callsheet`.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from callsheet.events import CallEvent, ReasoningEvent, ResetEvent, TextEvent
 from callsheet.jsontext import Json, encode_for_wire
-from callsheet.messages import Usage
-from callsheet.run import Handle, Run
-from callsheet.server import problems
-from callsheet.server.chat import client_calls
+from callsheet.run import Run
+from callsheet.server import client_calls, problems
 from callsheet.server.chat.transcript import Transcript
+from callsheet.server.exchange import Exchange
 from callsheet.server.problems import Problem
 from callsheet.server.sse import data_frame
 from callsheet.server.visit import Visit
 
+# aiohttp, with which Open WebUI reads a stream, gives up on a line of more than 128 KB.
+PIECE_CHARS = 8000
+REPORT_BYTES = 60_000
+
 
 class Completion:
-    """The reply to one request. `spent` is the usage that earlier replies reported for the run."""
+    """The reply to one request."""
 
-    def __init__(self, visit: Visit, handle: Handle, model: str, spent: Usage) -> None:
-        self._visit, self._handle, self._spent = visit, handle, spent
+    def __init__(self, visit: Visit, exchange: Exchange) -> None:
+        handle, model = exchange.handle, exchange.model
+        self._visit, self._handle, self._spent = visit, handle, exchange.spent
         opened = handle.run.opened
         self._typed = opened.output is not None
         self._head = {"id": f"chatcmpl-{handle.id}", "created": int(opened.at), "model": model}
@@ -31,7 +35,7 @@ class Completion:
 
     async def whole(self) -> Json:
         run = await self._visit.outcome(self._handle)
-        calls = client_calls.outgoing(run)
+        calls = _tool_calls(run)
         content = "\n\n".join(filter(None, (self._said(run), self._notice(run))))
         message = self._role | {"content": content or None, "refusal": None}
         if calls:
@@ -49,9 +53,9 @@ class Completion:
                 # A typed answer may yet be corrected, so it is sent only once it has passed.
                 if isinstance(event, TextEvent) and not self._typed:
                     if text := transcript.add(event.text):
-                        yield self._chunk({"content": text})
+                        yield self._text("content", text)
                 elif isinstance(event, ReasoningEvent) and not transcript.retelling:
-                    yield self._chunk({"reasoning_content": event.text})
+                    yield self._text("reasoning_content", event.text)
                 elif isinstance(event, ResetEvent):
                     transcript.reset()
                 elif isinstance(event, CallEvent):
@@ -60,11 +64,12 @@ class Completion:
             raise problems.interrupted(self._handle.id, error) from None
         run = await self._visit.outcome(self._handle)
         if text := self._rest(run, transcript) + transcript.paragraph(self._notice(run)):
-            yield self._chunk({"content": text})
-        calls = client_calls.outgoing(run)
+            yield self._text("content", text)
+        calls = _tool_calls(run)
         for index, call in enumerate(calls):
-            yield self._chunk({"tool_calls": [{"index": index} | call]})
-        yield self._chunk({}, _finish(calls), callsheet=self._visit.describe(run))
+            for delta in _call_deltas(call):
+                yield self._chunk({"tool_calls": [{"index": index} | delta]})
+        yield self._chunk({}, _finish(calls), callsheet=_shortened(self._visit.describe(run)))
         if with_usage:
             yield data_frame(self._head | {"choices": [], "usage": self._usage(run)})
         yield b"data: [DONE]\n\n"
@@ -104,10 +109,45 @@ class Completion:
             "completion_tokens_details": {"reasoning_tokens": reasoning},
         }
 
+    def _text(self, field: str, text: str) -> bytes:
+        if len(text) <= PIECE_CHARS:
+            return self._chunk({field: text})
+        return b"".join(self._chunk({field: piece}) for piece in _pieces(text))
+
     def _chunk(self, delta: Json, finish: str | None = None, **extra: Json) -> bytes:
         choice = {"index": 0, "delta": self._role | delta, "finish_reason": finish}
         self._role = {}
         return data_frame({**self._head, "choices": [choice], **extra})
+
+
+def _tool_calls(run: Run[Any]) -> list[Json]:
+    return [
+        {
+            "id": client_calls.issued_id(run, call),
+            "type": "function",
+            "function": {"name": call.name, "arguments": call.json},
+        }
+        for call in client_calls.outgoing(run)
+    ]
+
+
+def _call_deltas(call: Json) -> Iterator[Json]:
+    first, *rest = _pieces(call["function"]["arguments"])
+    yield call | {"function": call["function"] | {"arguments": first}}
+    for piece in rest:
+        yield {"function": {"arguments": piece}}
+
+
+def _pieces(text: str) -> list[str]:
+    return [text[start : start + PIECE_CHARS] for start in range(0, len(text), PIECE_CHARS)]
+
+
+def _shortened(report: Json) -> Json:
+    """The run's report, without its long fields if it would make the line too long."""
+    if len(encode_for_wire(report)) <= REPORT_BYTES:
+        return report
+    fitting = {k: v for k, v in report.items() if len(encode_for_wire(v)) <= REPORT_BYTES // 4}
+    return fitting | {"left_out": sorted(report.keys() - fitting.keys())}
 
 
 def _finish(calls: list[Json]) -> str:

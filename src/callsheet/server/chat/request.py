@@ -1,13 +1,18 @@
 """What callsheet reads of a Chat Completions request. Sampling is the served model's to set."""
 
+import re
 from typing import Any, Literal
 
 from msgspec import Struct
 
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration
-from callsheet.models.protocols.chat_history import read_declarations
+from callsheet.models.protocols.chat_history import read_declarations, read_messages
+from callsheet.server.exchange import Inquiry
 from callsheet.server.problems import invalid
+
+# OpenAI takes a name that starts with a digit. The model is told a name that every vendor takes.
+CLIENT_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class ChatRequest(Struct):
@@ -20,12 +25,34 @@ class ChatRequest(Struct):
     response_format: Json | None = None
     n: Literal[1] | None = None
     functions: Any = None
+    user: str | None = None
+    safety_identifier: str | None = None
+
+    def inquiry(self) -> Inquiry:
+        system, messages = read_messages(self._with_a_question())
+        return Inquiry(
+            messages,
+            system,
+            self.model,
+            stream=bool(self.stream),
+            user=self.user or self.safety_identifier,
+            client_tools=self.client_tools,
+            tool_choice=self.choice,
+            output=self.output,
+            hides_regenerate=bool(self.stream),  # Chat UIs stream, and programs mostly don't.
+        )
+
+    def _with_a_question(self) -> list[Json]:
+        """Some clients send nothing but system text, which no vendor but OpenAI takes."""
+        if any(message.get("role") not in ("system", "developer") for message in self.messages):
+            return self.messages
+        return [*self.messages[:-1], *(last | {"role": "user"} for last in self.messages[-1:])]
 
     @property
     def client_tools(self) -> tuple[Declaration, ...]:
         if self.functions:
             raise invalid("`functions` is not supported. Send `tools`.")
-        return read_declarations(self.tools).tools
+        return read_declarations(self.tools, CLIENT_TOOL_NAME).tools
 
     @property
     def choice(self) -> str | None:

@@ -1,0 +1,200 @@
+"""A history that a client supplies, and how it compares with a stored turn. There is no I/O here.
+
+A history is cut into `Part`s, each a user's message with all that followed it. Clients trim and
+join answers, so those are compared without white space. `matching.py` does the searching.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from itertools import accumulate
+
+from callsheet.jsonrepair import Unreadable, read
+from callsheet.jsontext import decode_exact, encode_for_wire
+from callsheet.messages import Message, Prompt, Reply, ToolResult
+from callsheet.owner import Owner
+from callsheet.run.call_state import CallState
+from callsheet.run.state import State
+from callsheet.steps import Fingerprint, Held, Noted, Opened, Replied, answer_key, key_of
+from callsheet.tools.results import render
+
+
+class Fit(IntEnum):
+    """How much of a stored turn a history holds."""
+
+    NONE = 0
+    START = 1  # its question, and perhaps the start of its answer
+    PAUSE = 2  # all up to where it waited
+    WHOLE = 3
+
+
+@dataclass(slots=True)
+class Part:
+    start: int  # its place among the messages
+    prompt: str | None  # None if the history begins in the middle of a turn
+    replies: list[str] = field(default_factory=list)
+    results: list[ToolResult] = field(default_factory=list)
+
+    @property
+    def said(self) -> str:
+        return _squeeze("".join(self.replies))
+
+    def digest(self, chars: int | None = None, results: int | None = None) -> str:
+        """A digest of what followed the prompt, or of the start of that."""
+        texts = (result.text.strip() for result in self.results[:results])
+        return key_of(self.said[:chars], *texts)
+
+
+def parts_of(messages: Sequence[Message]) -> list[Part]:
+    parts: list[Part] = []
+    for place, message in enumerate(messages):
+        if isinstance(message, Prompt):
+            words = [message.text.strip(), *(image.url for image in message.images)]
+            parts.append(Part(place, "\0".join(words)))
+            continue
+        if not parts:
+            parts.append(Part(place, None))
+        if isinstance(message, Reply):
+            parts[-1].replies.append(message.text)
+        else:
+            parts[-1].results.append(message)
+    return parts
+
+
+class Supplied:
+    """The messages of a request, and whose they are. Only that audience's runs can match them."""
+
+    def __init__(
+        self,
+        system: str,
+        messages: list[Message],
+        *,
+        agent: str,
+        owner: Owner,
+        user: str | None = None,
+        chat: str | None = None,
+    ) -> None:
+        self.system, self.messages, self.parts = system, messages, parts_of(messages)
+        self.owner, self.is_anonymous = owner, not user and not chat
+        self.audience = key_of(agent, owner.id or "", owner.tenant or "", user or "", chat or "")
+        self.conversation = f"chat {self.audience}" if chat else None
+        # For each part, a digest of all that came before it.
+        self._before = list(accumulate(self.parts[:-1], _chained, initial=self.audience))
+
+    def shares_audience(self, opened: Opened) -> bool:
+        """A run from before fingerprints has no end user and no chat."""
+        asked = opened.fingerprint
+        return asked.audience == self.audience if asked else opened.owner == self.owner
+
+    def question_key(self, at: int) -> str:
+        return key_of(self.audience, self.parts[at].prompt or "")
+
+    def history_key(self, at: int) -> str:
+        """A digest of the history up to that part's prompt."""
+        return key_of(self._before[at], self.parts[at].prompt or "")
+
+    def answer_key(self, at: int) -> str:
+        return answer_key(self.question_key(at), "\n".join(self.parts[at].replies))
+
+    def fingerprint(self, turns: int = 0, continues: bool = False) -> Fingerprint:
+        last = self.parts[-1]
+        return Fingerprint(
+            audience=self.audience,
+            system=key_of(self.system),
+            question=self.question_key(-1),
+            history=self.history_key(-1),
+            rest=last.digest() if last.replies or last.results else "",
+            chars=len(last.said),
+            results=len(last.results),
+            turns=turns,
+            continues=continues,
+        )
+
+
+def _chained(before: str, part: Part) -> str:
+    return key_of(before, part.prompt or "", part.digest())
+
+
+def notes_of(state: State) -> set[str | None]:
+    """What callsheet said in the user's place during a run. `Run.messages` holds these too."""
+    return {step.text.strip() for step in state.steps if isinstance(step, Noted) and step.text}
+
+
+def fit(state: State, parts: Sequence[Part]) -> Fit:
+    """How well what followed a run's question fits its steps. `parts` begins with that question."""
+    replies = [text for part in parts for text in part.replies]
+    results = [result for part in parts for result in part.results]
+    lines = [line for text in replies for line in text.splitlines()]
+    said = _squeeze("".join(line for line in lines if not _links_to(line, state)))
+    if (asked := state.opened.fingerprint) and asked.rest:  # The run began in mid-answer.
+        if parts[0].digest(asked.chars, asked.results) != asked.rest:
+            return Fit.NONE
+        said, results = said[asked.chars :], results[asked.results :]
+    if not all(_is_ours(state, result) for result in results):
+        return Fit.NONE
+    words, ends = list(_words(state)), {0}
+    is_whole = False
+    for forms in words:  # A client is shown every reply of a stream, but else only the last.
+        reached = {end + len(form) for end in ends for form in forms if said.startswith(form, end)}
+        ends |= reached
+        is_whole = len(said) in reached
+    if is_whole and state.status == "done":
+        return Fit.WHOLE
+    if len(said) in ends and (results or any(_links_to(line, state) for line in lines)):
+        return Fit.PAUSE
+    if not said or (len(said) in ends and state.status != "done"):
+        return Fit.START
+    if not state.opened.streamed:
+        return Fit.NONE
+    # The reply that a stream was cut off in is not stored, so nothing can contradict its start.
+    was_cut = state.status in ("running", "failed", "cancelled") or _was_resumed(state)
+    rests = [said[end:] for end in ends]
+    begins = any(form.startswith(rest) for forms in words for form in forms for rest in rests)
+    return Fit.START if was_cut or begins else Fit.NONE
+
+
+def call_of(state: State, wire_id: str) -> CallState | None:
+    """The call that a client knows by this id, which is the model's own or one that we issued."""
+    if wire_id.startswith(issued := f"call_{state.id}_"):
+        return state.calls.get(wire_id.removeprefix(issued))
+    return next((call for call in state.calls.values() if call.asked.wire_id == wire_id), None)
+
+
+def _is_ours(state: State, result: ToolResult) -> bool:
+    if (call := call_of(state, result.wire_id)) is None:
+        return False
+    if call.result is None or (call.holds and call.holds[-1].reason != "client"):
+        return True  # The client may have seen it before it had its result.
+    shown = render(result.text, state.opened.limits.result_chars)[0]
+    return call.result.text.strip() in (result.text.strip(), shown.strip())
+
+
+def _words(state: State) -> Iterable[list[str]]:
+    """Each text of the run that a client may have been shown, in every form that it may take."""
+    for step in state.steps:
+        if isinstance(step, Held):
+            yield [_squeeze(step.why)]
+        elif isinstance(step, Replied):
+            forms = [step.reply.text]
+            if state.opened.output is not None and not step.reply.calls:
+                forms += _as_json(step.reply.text)
+            yield [_squeeze(form) for form in forms]
+
+
+def _as_json(text: str) -> list[str]:
+    try:
+        return [encode_for_wire(decode_exact(read(text)[0])).decode()]
+    except (Unreadable, ValueError):
+        return []
+
+
+def _links_to(line: str, state: State) -> bool:
+    return f"/#/runs/{state.id}" in line
+
+
+def _was_resumed(state: State) -> bool:
+    return any(isinstance(step, Noted) and step.why == "resumed" for step in state.steps)
+
+
+def _squeeze(text: str) -> str:
+    return "".join(text.split())

@@ -1,0 +1,206 @@
+"""One request from a chat client, whatever its protocol: which run it starts or goes on with.
+
+A protocol is a decoder, which makes an `Inquiry`, and an encoder, which tells the `Exchange`'s run.
+Between the two, `begin` does all that does not depend on the wire:
+
+1. Decisions that the request carries are applied to the calls that still wait for them.
+2. Results of the client's own tools go on with the run that asked for them.
+3. Anything else is a new turn of the conversation that the history matches, unless it is a retry.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from callsheet.errors import RunNotFound
+from callsheet.jsontext import Json
+from callsheet.messages import Declaration, Message, Prompt, Usage
+from callsheet.run import Decisions, Handle, Match, Run, Runs, Supplied
+from callsheet.server import background_requests, client_calls, retries
+from callsheet.server.problems import invalid
+from callsheet.server.rights import authorized, lost_scope, owns
+from callsheet.server.service import check_tools
+from callsheet.server.visit import Visit
+
+
+class Verdict(NamedTuple):
+    approved: bool
+    reason: str = ""
+
+
+@dataclass
+class Inquiry:
+    """A decoded request. Calls that we made keep the ids of `client_calls.issued_id`."""
+
+    messages: list[Message]
+    system: str = ""
+    model: str | None = None
+    stream: bool = False
+    user: str | None = None  # the end user, if the body names one
+    chat: str | None = None  # the protocol's own id of the conversation
+    after: str | None = None  # a run that the protocol names in place of sending the history
+    named: Sequence[str] = ()  # runs that the history names in ids of the protocol's own
+    client_tools: tuple[Declaration, ...] = ()
+    tool_choice: str | None = None
+    output: Json | None = None
+    verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by issued id, oldest first
+    hides_regenerate: bool = False  # whether a Regenerate is sent as a plain repeat of the request
+
+
+class Exchange(NamedTuple):
+    handle: Handle
+    model: str  # the name of what answers
+    before: Run[Any] | None = None  # the run as earlier responses left it, if this one goes on
+
+    @property
+    def spent(self) -> Usage:
+        """The usage that earlier responses have reported."""
+        return self.before.usage if self.before else Usage()
+
+
+async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
+    """Start or continue the request's run. Hanging up cancels it, unless it is another caller's."""
+    service = visit.service
+    is_background = background_requests.is_background(inquiry.system, inquiry.messages)
+    # Many clients have a model's name built in, so any other name means the agent.
+    is_plain = inquiry.model != service.name and (inquiry.model or "").endswith("-plain")
+    name = service.plain_name if is_plain or is_background else service.name
+    runner = service.runner_named(name)
+    visit.listen()
+    if exchange := await _decide(visit, runner, inquiry, name):
+        return exchange
+    if not inquiry.messages:
+        raise invalid("The request has no message, and no decision on a call that waits.")
+    supplied = visit.supplied(runner, inquiry.system, inquiry.messages, inquiry.user, inquiry.chat)
+    if is_background:
+        supplied.conversation = None
+        return Exchange(await _start(visit, runner, inquiry, Match.of(supplied)), name)
+    named = [*client_calls.named_runs(inquiry.messages), *inquiry.named]
+    match = Match.of(supplied) if inquiry.after else await runner.match(supplied, named)
+    paused = await client_calls.paused_run(runner, supplied, inquiry.messages)
+    if paused and _goes_on_with(visit, runner, inquiry, match, paused):
+        results = client_calls.new_results(paused, inquiry.messages)
+        decisions = Decisions.of(results=results, by=visit.caller.id)
+        return Exchange(await _resume(visit, runner, inquiry, paused, decisions), name, paused)
+    if paused and not inquiry.after and _is_replaced(paused, match):
+        match = await _in_place_of(runner, paused, supplied, named)
+    return Exchange(await _start(visit, runner, inquiry, match), name)
+
+
+async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Exchange | None:
+    """Apply the verdicts on the run that was asked about last. Older ones change nothing.
+
+    Unless a new question follows them, that run is the one to tell, whoever decided first.
+    """
+    asked_about = [ours for id in inquiry.verdicts if (ours := client_calls.read_id(id))]
+    if not asked_about:
+        return None
+    try:
+        run = await visit.service.find(visit.caller, asked_about[-1][0])
+    except RunNotFound:
+        return None
+    pending = {client_calls.issued_id(run, call): call.id for call in run.pending}
+    verdicts = {pending[id]: one for id, one in inquiry.verdicts.items() if id in pending}
+    decisions = Decisions.of(
+        approve=[id for id, one in verdicts.items() if one.approved],
+        deny={id: one.reason for id, one in verdicts.items() if not one.approved},
+        results=client_calls.new_results(run, inquiry.messages),
+        by=visit.caller.id,
+    )
+    last = inquiry.messages[-1] if inquiry.messages else None
+    named = [*client_calls.named_runs(inquiry.messages), *inquiry.named]
+    has_moved_on = isinstance(last, Prompt) or named[-1:] not in ([], [run.id])
+    if has_moved_on and not verdicts:
+        return None
+    decisions = authorized(visit.caller, run, decisions)
+    if not runner.handover:
+        await check_tools(runner, run, decisions)
+    handle = await _resume(visit, runner, inquiry, run, decisions)
+    if not has_moved_on:
+        return Exchange(handle, name, run)
+    await visit.stopped(handle)
+    return None
+
+
+def _goes_on_with(
+    visit: Visit, runner: Runs, inquiry: Inquiry, match: Match, run: Run[Any]
+) -> bool:
+    """Whether the request is the run's own, with nothing added but results of its calls."""
+    if inquiry.after:
+        is_same = inquiry.after == run.id
+    else:
+        is_same = match.last is not None and match.last.state.id == run.id and not match.question
+    if not is_same or not client_calls.ends_with_results(inquiry.messages):
+        return False
+    if run.status in ("failed", "cancelled") and client_calls.new_results(run, inquiry.messages):
+        return False
+    choice = inquiry.tool_choice
+    return (
+        choice != "none"
+        and choice in (None, "auto", run.opened.tool_choice)
+        and not lost_scope(visit.caller, run)
+        and runner.was_asked_with(run, inquiry.system, inquiry.client_tools, inquiry.output)
+    )
+
+
+def _is_replaced(run: Run[Any], match: Match) -> bool:
+    """Whether the new run takes the place of the one that called the client's tools."""
+    if match.last is None:
+        return True
+    if match.last.state.id != run.id:
+        return bool(client_calls.named_runs(match.question))
+    has_new_results = bool(client_calls.new_results(run, match.supplied.messages))
+    is_continue = not client_calls.ends_with_results(match.supplied.messages)
+    return has_new_results or not (match.question or is_continue)
+
+
+async def _in_place_of(
+    runner: Runs, run: Run[Any], supplied: Supplied, named: Sequence[str]
+) -> Match:
+    """The match of a new run that begins where this one did, and is shown all that it has done."""
+    match = await runner.match(supplied, named, client_calls.part_of(supplied, run.id))
+    match.question = await client_calls.restored(runner, supplied, match.question)
+    if run.state.writes and (match.last is None or run.opened.parent is None):
+        match.repeat_of.append(run.id)
+    match.replaces = run.id if client_calls.outgoing(run) else None
+    return match
+
+
+async def _resume(
+    visit: Visit, runner: Runs, inquiry: Inquiry, run: Run[Any], decisions: Decisions
+) -> Handle:
+    async def go_on() -> Handle:
+        is_retry = run.status == "failed" and owns(visit.caller, run)
+        if decisions.ids or is_retry:
+            return await runner.resume(run.id, decisions, events=inquiry.stream)
+        return await runner.join(run.id, events=inquiry.stream)
+
+    return await visit.admit(go_on, tied=owns(visit.caller, run))
+
+
+async def _start(visit: Visit, runner: Runs, inquiry: Inquiry, match: Match) -> Handle:
+    async def start(id: str | None) -> Handle:
+        if match.replaces:
+            await (await runner.cancel(match.replaces)).wait()  # Its results go to the new run.
+        elif id is None and not inquiry.after:
+            await runner.withdraw_edited(match)
+        return await runner.start(
+            match,
+            id=id,
+            after=inquiry.after,
+            caller=visit.caller,
+            output=inquiry.output,
+            tool_choice=inquiry.tool_choice,
+            client_tools=inquiry.client_tools,
+            events=inquiry.stream,
+        )
+
+    # With a chat id or one match, a Regenerate is a sibling, and the ledger knows of its writes.
+    is_placed = match.last is not None or match.supplied.conversation is not None
+    may_regenerate = inquiry.hides_regenerate and not is_placed
+    return await visit.admit(
+        lambda: retries.start_or_join(
+            visit, runner.store, match, start, may_regenerate=may_regenerate
+        ),
+        tied=True,
+    )

@@ -1,0 +1,72 @@
+"""Which run a request belongs to. docs/openai-clients.md gives the rule.
+
+With an `Idempotency-Key`, the key names the run. Without one, the request is compared with the
+earlier ones that are alike: the same caller, end user, chat, route and body.
+"""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Callable
+
+from callsheet.errors import IdTaken
+from callsheet.journal.base import Alike, Store
+from callsheet.run import Handle, Match
+from callsheet.server.visit import Visit
+from callsheet.steps import Mark, key_of
+
+HEADER = "x-stainless-retry-count"
+COUNTED_SECONDS = 660  # The official SDKs give up on an attempt after 600 s, and try again.
+UNCOUNTED_SECONDS = 60  # Vercel's AI SDK tries again after 2 s and after 6.
+REGENERATE_SECONDS = 600
+HANGUP_SECONDS = 0.1  # A retry can overtake the news that its first attempt's client has left.
+
+Start = Callable[[str | None], Awaitable[Handle]]  # opens a run, or joins the one with that id
+
+
+async def start_or_join(
+    visit: Visit, store: Store, match: Match, start: Start, *, may_regenerate: bool = False
+) -> Handle:
+    """Join the run of an alike request that got no answer, or start one that knows of the others.
+
+    `may_regenerate` says that a chat UI's Regenerate would look just like this request.
+    """
+    if id := visit.keyed_id():
+        return await start(id)
+    count = visit.request.headers.get(HEADER, "")
+    is_retry = count.isdecimal() and bool(count.strip("0"))
+    window = COUNTED_SECONDS if is_retry else UNCOUNTED_SECONDS
+    remembered = COUNTED_SECONDS if is_retry else REGENERATE_SECONDS if may_regenerate else 0
+    body = hashlib.sha256(visit.body).hexdigest()
+    key = key_of(match.supplied.audience, visit.request.scope["path"], body)
+    mark = await visit.mark(store, key)
+    for is_last_look in (False, True):
+        alike = await store.alike(mark, time.time() - remembered if remembered else None)
+        alike = [one for one in alike if one.delivered or _is_recent(one, window)]
+        if id := await _take_over(store, mark, alike, is_retry):
+            try:
+                return await start(id)
+            except IdTaken:  # The caller has lost a scope since, so that run is out of its reach.
+                mark, is_retry = await visit.mark(store, key), True
+                break
+        if is_last_look or not any(one.in_ledger and not one.delivered for one in alike):
+            break
+        await asyncio.sleep(HANGUP_SECONDS)
+    if is_retry:
+        match.retry_of += [one.run for one in alike if one.in_ledger or one.status == "running"]
+    elif may_regenerate:  # An answer is marked as delivered only a moment after it was sent.
+        match.repeat_of += [one.run for one in alike if one.in_ledger and one.status != "running"]
+    match.mark = mark
+    return await start(None)
+
+
+def _is_recent(one: Alike, seconds: float) -> bool:
+    return one.status == "running" or time.time() - one.updated < seconds
+
+
+async def _take_over(store: Store, mark: Mark, alike: list[Alike], is_retry: bool) -> str | None:
+    """The run of an unanswered request that nobody serves any more. It now has our mark."""
+    unanswered = [one for one in alike if not one.delivered and one.server != mark.server]
+    # Whoever asks again after a failure that changed nothing wants a new try, unless it's an SDK.
+    joinable = [one for one in unanswered if is_retry or one.status != "failed" or one.in_ledger]
+    return await store.take_over(mark, joinable) if joinable else None
