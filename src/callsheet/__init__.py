@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         UsageError,
     )
     from callsheet.events import Event
+    from callsheet.files import File
     from callsheet.limits import Limits
     from callsheet.messages import Image, Reply, Usage
     from callsheet.models.model import Model
@@ -37,6 +38,7 @@ _HOMES = {
     "CallsheetError": "errors",
     "Context": "context",
     "Event": "events",
+    "File": "files",
     "Image": "messages",
     "JournalError": "errors",
     "Later": "tools.waits",
@@ -67,6 +69,7 @@ __all__ = [
     "CallsheetError",
     "Context",
     "Event",
+    "File",
     "Image",
     "JournalError",
     "Later",

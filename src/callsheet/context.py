@@ -8,6 +8,7 @@ from typing_extensions import TypeVar
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
+from callsheet.files import File
 from callsheet.owner import Owner
 
 D = TypeVar("D", default=Any)
@@ -65,11 +66,17 @@ class Context(Generic[D]):
     deadline: float = float("inf")
     _calls: Callable[[], Sequence[Call]] = field(default=tuple, repr=False)
     _report: Callable[[str, float | None, float | None], None] = field(default=_ignore, repr=False)
+    _files: Callable[[], Sequence[File]] = field(default=tuple, repr=False)
 
     @property
     def calls(self) -> Sequence[Call]:
         """The conversation's earlier calls, oldest first."""
         return self._calls()
+
+    @property
+    def files(self) -> Sequence[File]:
+        """The files of the conversation's questions and results so far, oldest first."""
+        return self._files()
 
     def progress(self, message: str, done: float | None = None, total: float | None = None) -> None:
         """Send a `progress` event to whoever follows the run. Any thread may call it."""

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from callsheet.errors import UsageError
+from callsheet.files import File
 from callsheet.jsontext import Json, encode
 
 Finish = Literal["stop", "cut", "refused", "paused"]
@@ -127,6 +129,7 @@ class Prompt(Struct, tag_field="type", tag="prompt"):
 
     text: str
     images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
 
 
 class Reply(Struct, tag_field="type", tag="reply"):
@@ -153,9 +156,25 @@ class ToolResult(Struct, tag_field="type", tag="result"):
     text: str
     failed: bool = False
     images: tuple[Image, ...] = ()
+    files: tuple[File, ...] = ()
 
 
 Message = Prompt | Reply | ToolResult
+
+
+def has_files(messages: Iterable[Message]) -> bool:
+    return any(not isinstance(message, Reply) and message.files for message in messages)
+
+
+def with_texts(message: Prompt | ToolResult) -> Prompt | ToolResult:
+    """The message with the content of its text files in its own text, which any model can read."""
+    texts = [
+        f'[The file "{file.name}" begins.]\n{file.text}\n[The file "{file.name}" ends.]'
+        for file in message.files
+        if file.text is not None
+    ]
+    others = tuple(file for file in message.files if file.text is None)
+    return replace(message, text="\n\n".join(filter(None, (message.text, *texts))), files=others)
 
 
 class Request(Struct):

@@ -13,6 +13,7 @@ from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.limits import Limits
 from callsheet.messages import Declarations, Message, Prompt, Reply, ToolCall
+from callsheet.models.attachments import as_taken
 from callsheet.models.foreign import read_response
 from callsheet.models.protocols import speaker
 from callsheet.run import Runs
@@ -91,7 +92,7 @@ class Registry:
         self._recent += messages[1:]
         if reply.correction:
             messages = [*messages, Prompt(reply.correction)]
-        return wire.render(messages, target)
+        return wire.render(as_taken(messages, target.vendor.takes_pdf), target)
 
     def execute_sync(
         self, name: str, arguments_text: str, *, caller: Caller | None = None, deps: Any = None

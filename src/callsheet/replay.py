@@ -138,7 +138,7 @@ async def _recorded_result(
     if (result := call.result) and result.outcome in ("ok", "failed"):
         text = result.text.removeprefix(call.preface)
         if result.outcome == "ok":
-            return text
+            return [text, *result.files] if result.files else text
         raise (Doubtful if result.doubted else ToolError)(text)
     raise asyncio.CancelledError  # As if it was cut off: a write is then `unknown`.
 

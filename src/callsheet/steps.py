@@ -4,12 +4,15 @@ As JSON they are the journal's format (docs/journal-format.md), so a field is ne
 """
 
 import hashlib
-from typing import ClassVar, Literal
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from callsheet.calls import HoldReason, Outcome
 from callsheet.errors import FailureKind
+from callsheet.files import File
 from callsheet.jsontext import Json
 from callsheet.limits import Limits
 from callsheet.messages import Declaration, Declarations, Image, Message, Reply, Spent
@@ -163,6 +166,7 @@ class Decided(Stamp):
     edit: Edit | None = None
     expired: bool = False  # Nobody decided in time.
     outcome: Outcome | None = None  # set only for a job's result: `ok` or `failed`
+    files: tuple[File, ...] = ()  # those of `result`
 
 
 class Started(Stamp):
@@ -184,6 +188,7 @@ class Result(Stamp):
     doubted: bool = False  # a write that `failed`, and may have had an effect all the same
     about: Ref | None = None  # the same write, for which this one was skipped or refused
     outdated: bool = False  # whether that write's result may be out of date, as in on, off, on
+    files: tuple[File, ...] = ()
 
     @property
     def latency(self) -> float | None:
@@ -202,6 +207,7 @@ class Late(Stamp):
     text: str
     by: str | None = None
     own: bool = False  # whether the tool itself reported it
+    files: tuple[File, ...] = ()
 
 
 class Noted(Stamp):
@@ -245,6 +251,26 @@ def spending(step: Step) -> tuple[Spent, ...]:
     if isinstance(step, Replied):
         return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage))
     return step.wasted if isinstance(step, Ended) else ()
+
+
+def files_in(step: Step) -> tuple[File, ...]:
+    if type(step) is Opened:
+        return tuple(f for one in step.question if not isinstance(one, Reply) for f in one.files)
+    return getattr(step, "files", ())
+
+
+def with_files(step: Step, change: Callable[[File], File]) -> Step:
+    """The step with each of its files changed. A step that has none is not copied."""
+
+    def changed(holder: Any) -> Any:
+        files = getattr(holder, "files", ())
+        return replace(holder, files=tuple(map(change, files))) if files else holder
+
+    if not files_in(step):
+        return step
+    if isinstance(step, Opened):
+        return replace(step, question=list(map(changed, step.question)))
+    return cast(Step, changed(step))
 
 
 def is_notable(step: Step) -> bool:

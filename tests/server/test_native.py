@@ -281,7 +281,11 @@ def test_a_caller_learns_who_it_is_and_what_it_may_call(server, ann, script):
     script(LOOK, says("Yes."))
     ann.ask()
     me = {"id": ann.name, "scopes": [], "rate": None, "agent": "desk", "model": "openai-chat:test"}
-    assert ann.get("/api/me").json() == me | {"tenant": None, "keepalive_seconds": 1}
+    assert ann.get("/api/me").json() == me | {
+        "tenant": None,
+        "keepalive_seconds": 1,
+        "body_bytes": 200_000,
+    }
     listed = ann.get("/api/tools").json()
     tools = {tool["name"]: tool for tool in listed["tools"]}
     sent = [tool["function"]["name"] for tool in server.provider.requests[0]["tools"]]

@@ -66,7 +66,8 @@ def body_for(method, path, run):
 
 def names_for(run):
     """What each parameter of a path would be, to reach the run."""
-    return {"id": run["id"], "name": "t", "key": f"{run['id']}:{run['pending'][0]['id']}"}
+    key = f"{run['id']}:{run['pending'][0]['id']}"
+    return {"id": run["id"], "name": "t", "key": key, "digest": "0" * 64}
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)

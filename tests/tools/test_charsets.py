@@ -4,7 +4,7 @@ import pytest
 import webencodings
 
 from callsheet import Registry, openapi
-from callsheet.tools.charsets import decode
+from callsheet.charsets import decode
 from tests.provider import Raw
 from tests.tools.service import Service
 

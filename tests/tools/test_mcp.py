@@ -140,7 +140,8 @@ async def test_images_and_progress_reach_the_run():
     assert [(e.message, e.done, e.total) for e in events if e.type == "progress"] == [("one", 1, 2)]
     media = model.requests[1].messages[-2]
     assert media.images == (Image.from_bytes(b"hi"),)
-    assert all(text in media.text for text in ("Look.", "audio/wav", "A note.", "note://2"))
+    assert all(text in media.text for text in ("Look.", "A note.", "note://2"))
+    assert [(file.media_type, file.data) for file in media.files] == [("audio/wav", b"hi")]
 
 
 async def test_a_server_that_dies_in_a_write_is_restarted_and_the_write_is_not_resent(tmp_path):

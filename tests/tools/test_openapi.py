@@ -307,7 +307,7 @@ def test_a_bad_option_is_refused_at_once(options, message):
             "ok",
             "北",
         ),
-        ("get", Raw(b"\0\1"), "ok", "2 bytes"),
+        ("get", Raw(b"\0\1"), "ok", 'is in "x"'),
         ("get", Raw(b"down", 503), "failed", "down"),
         ("get", Raw(b"x" * 17 * 2**20), "failed", "over 16 MB"),
         ("get", Raw(b"[1", drop=True), "failed", "broke off"),

@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from callsheet.cli.loading import load_agent
+from callsheet.cli.saving import save_files
 from callsheet.cli.session import CALLER, Session, conclude
 from callsheet.cli.terminal import FAILED, note, safe
 from callsheet.context import Caller
 from callsheet.errors import UsageError
+from callsheet.files import File
 from callsheet.messages import Image
 from callsheet.run import Decisions, Run, answer_in
 
@@ -21,7 +23,8 @@ def run(args: Namespace) -> int:
         raise UsageError('Give a file and one question, in quotes: callsheet run FILE.py "...".')
     with Session(load_agent(args)) as session:
         text = _read_stdin() if words == ["-"] else str(words[0])
-        question: list[str | Image] = [text, *map(Image.from_file, args.image)]
+        question: list[str | Image | File] = [text, *map(Image.from_file, args.image)]
+        question += map(File.from_file, args.attached)
         ended = session.ask(
             question,
             quiet=args.json,
@@ -32,6 +35,7 @@ def run(args: Namespace) -> int:
         )
         if sys.stdin and sys.stdin.isatty() and not args.json:
             ended = session.decide(ended)
+    save_files(ended.files, args.save)
     return conclude(ended, args)
 
 

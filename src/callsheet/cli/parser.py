@@ -212,6 +212,14 @@ def parse(argv: Sequence[str] | None) -> Namespace:
     run.add_argument("--id", help="return or continue the run with this id (needs a journal)")
     run.add_argument("--tool-choice", metavar="CHOICE", help="none, required or a tool's name")
     run.many("--image", "FILE", "add a picture to the question")
+    attached: dict[str, Any] = {
+        "dest": "attached",
+        "action": "append",
+        "default": [],
+        "metavar": "PATH",
+    }
+    run.add_argument("--file", help="add a PDF or a text file to the question", **attached)
+    run.add_argument("--save", metavar="FOLDER", help="save the files that tools return here")
     _conversation(run)
     _agent(run, file=False)
 

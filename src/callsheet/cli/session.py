@@ -157,7 +157,9 @@ def _same_setup(args: Namespace) -> Iterator[str]:
     names = ("file", "model", "base_url", "output", "journal")
     flags = [(f"--{name.replace('_', '-')}", getattr(args, name)) for name in names]
     for flag, value in (*flags, *args.sources):
-        if value:
+        if flag == "--login":
+            yield flag
+        elif value:
             is_secret = flag == "--header" or re.search("://.*[@?]", value)
             yield from (flag, "..." if is_secret else value)
 

@@ -10,10 +10,11 @@ from typing import Any, cast, get_args, overload
 import msgspec
 
 from callsheet.errors import JournalError
+from callsheet.files import File
 from callsheet.jsontext import encode
 from callsheet.messages import Declarations
 from callsheet.owner import Owner
-from callsheet.steps import VERSION, Opened, Step
+from callsheet.steps import VERSION, Opened, Step, with_files
 
 KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Step))
 _decode_step = msgspec.json.Decoder(Step).decode
@@ -58,7 +59,8 @@ def lock_number(run: str) -> int:
 
 
 def encode_step(step: Step) -> bytes:
-    """Of an `Opened` step's declarations only the digest is kept. They are stored once, apart."""
+    """Of declarations and files only the digest is kept. They are stored once, apart."""
+    step = with_files(step, File.without_data)
     if isinstance(step, Opened):
         digest_only = Declarations((), step.declarations.digest)
         return encode(msgspec.structs.replace(step, declarations=digest_only))

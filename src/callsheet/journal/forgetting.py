@@ -7,6 +7,7 @@ run of their conversation.
 
 from collections.abc import Sequence
 
+from callsheet.journal import files
 from callsheet.journal.connection import Connection, marks
 from callsheet.journal.writes import CONVERSATION
 
@@ -23,6 +24,7 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             f" AND status NOT IN ('running', 'forgotten'){settled}",
             *runs,
         )
+        files.forget(db, [seq for seq, _ in rows])
         for table in ("callsheet_steps", "callsheet_keys", "callsheet_requests"):
             db.each(f"DELETE FROM {table} WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each("DELETE FROM callsheet_deliveries WHERE run = ?", [(seq,) for seq, _ in rows])

@@ -83,6 +83,20 @@ MIGRATIONS = {
     ) {clustered};
     CREATE INDEX callsheet_requests_by_key ON callsheet_requests (key, delivered, server, serial);
     CREATE TABLE callsheet_servers (id TEXT PRIMARY KEY, beat DOUBLE PRECISION NOT NULL);
+    CREATE TABLE callsheet_files (
+        owner {bytes} NOT NULL,
+        digest TEXT NOT NULL,
+        start BIGINT NOT NULL,
+        body {bytes} NOT NULL,
+        PRIMARY KEY (owner, digest, start)
+    );
+    CREATE TABLE callsheet_file_uses (
+        run BIGINT NOT NULL,
+        owner {bytes} NOT NULL,
+        digest TEXT NOT NULL,
+        PRIMARY KEY (run, digest)
+    ) {clustered};
+    CREATE INDEX callsheet_by_file ON callsheet_file_uses (owner, digest);
     CREATE TABLE callsheet_writes (
         run BIGINT NOT NULL,
         call TEXT NOT NULL,

@@ -6,6 +6,7 @@ from itertools import groupby
 from operator import itemgetter
 
 from callsheet.errors import JournalError, UsageError
+from callsheet.journal import files
 from callsheet.journal.base import Summary
 from callsheet.journal.codec import (
     decode,
@@ -83,7 +84,7 @@ def _whole(db: Connection, known: Known, body: bytes) -> Step:
                 del known[next(iter(known))]
             known[digest] = Declarations(decode(rows[0][0], tuple[Declaration, ...]), digest)
         step.declarations = known[digest]
-    return step
+    return files.filled(db, step)
 
 
 def counts(db: Connection, runs: Sequence[str]) -> Iterator[tuple[str, int]]:

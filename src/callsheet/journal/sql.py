@@ -87,7 +87,8 @@ class SqlStore(Store, Generic[C]):
     ) -> None:
         if steps:
             one = writing.Append.of(steps, sync, basis)
-            await self._write(self._commit, one, not sync and sum(map(len, one.bodies)) < SMALL)
+            is_small = not (sync or one.files) and sum(map(len, one.bodies)) < SMALL
+            await self._write(self._commit, one, is_small)
 
     async def give(self, run: str) -> None:
         await self._write(writes.give, run, is_small=True)

@@ -8,7 +8,8 @@ from msgspec.structs import astuple
 
 from callsheet.calls import HoldReason
 from callsheet.errors import JournalError, RunNotFound, UsageError
-from callsheet.journal import due, ledger
+from callsheet.files import File
+from callsheet.journal import due, files, ledger
 from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import decode, encode_name, encode_owner, encode_step
 from callsheet.journal.connection import Connection, Row, marks
@@ -26,6 +27,7 @@ from callsheet.steps import (
     Result,
     Status,
     Step,
+    files_in,
     is_notable,
     spending,
     status_after,
@@ -45,6 +47,7 @@ class Append(NamedTuple):
     bodies: list[bytes]
     sync: bool
     basis: int | None
+    files: list[File]
 
     @classmethod
     def of(cls, steps: Sequence[Step], sync: bool, basis: int | None) -> Self:
@@ -67,7 +70,8 @@ class Append(NamedTuple):
         bodies = list(map(encode_step, steps))
         if max(map(len, bodies)) > STEP_BYTES:
             raise JournalError(f"A step is over the journal's limit of {STEP_BYTES >> 20} MB.")
-        return cls(encode_name(first.run), tuple(steps), bodies, sync, basis)
+        carried = [file for step in steps for file in files_in(step)]
+        return cls(encode_name(first.run), tuple(steps), bodies, sync, basis, carried)
 
 
 class Tally(Struct):
@@ -159,6 +163,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     bodies: list[Row] = []
     tallies: list[Row] = []
     statuses: list[Row] = []
+    carried: list[tuple[int, File]] = []
     keys: list[Row] = []
     requests: list[Row] = []
     news: list[Row] = []
@@ -180,6 +185,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             keys += [(key, row.seq) for key in keys_of(step, tally.key)]
             if isinstance(step, Opened) and step.mark:
                 requests.append((row.seq, *astuple(step.mark)))
+        carried += [(row.seq, file) for file in one.files]
         row.steps = step.n + 1  # The group may hold more for this run.
         counts = len(tally.unchecked), int(tally.notable)
         tallies.append((row.steps, step.at, *counts, encode(tally), row.seq))
@@ -187,6 +193,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             statuses.append((*row.standing, row.seq))
         refusals.append(None)
     db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
+    if carried:
+        files.store(db, carried)
     db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", keys)
     db.each("INSERT INTO callsheet_requests VALUES (?, ?, ?, ?, 0)", requests)
     db.each(

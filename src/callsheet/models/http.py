@@ -15,8 +15,9 @@ from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.headers import hide
 from callsheet.jsontext import Json, encode_for_wire
-from callsheet.messages import Reply, Request
+from callsheet.messages import Reply, Request, has_files
 from callsheet.models.access import Access, Ticket
+from callsheet.models.attachments import Splice, SplicedBody
 from callsheet.models.billing import waste
 from callsheet.models.credentials import KeyFunction
 from callsheet.models.faults import broken, retold
@@ -48,7 +49,12 @@ class Endpoint:
         self._extra = extra
 
     async def send(self, request: Request, target: Target, sink: Sink | None) -> Reply:
-        data = self._encoded(request, target, sink is not None)
+        data: bytes | SplicedBody
+        if has_files(request.messages):
+            splice = Splice(request)
+            data = splice.into(self._encoded(splice.request, target, sink is not None))
+        else:
+            data = self._encoded(request, target, sink is not None)
         ticket = await self._access.current()
         try:
             return await self._post(data, ticket, target, sink)
@@ -58,14 +64,22 @@ class Endpoint:
                 raise
         return await self._post(data, await self._access.current(), target, sink)
 
-    async def _post(self, data: bytes, ticket: Ticket, target: Target, sink: Sink | None) -> Reply:
+    async def _post(
+        self, data: bytes | SplicedBody, ticket: Ticket, target: Target, sink: Sink | None
+    ) -> Reply:
+        body: object = data
+        headers = ticket.headers
+        if isinstance(data, SplicedBody):  # Without a length it is chunked, which some refuse.
+            headers = {**headers, "Content-Length": str(len(data))}
+        elif len(data) >= 2**20:
+            body = io.BytesIO(data)
         try:
             with await pool.current() as session:
                 async with asyncio.timeout(self._wait) as limit:
                     response = await session.post(
                         ticket.urls[sink is not None],
-                        data=data if len(data) < 2**20 else io.BytesIO(data),
-                        headers=ticket.headers,
+                        data=body,
+                        headers=headers,
                         proxy=self._proxy,
                         allow_redirects=False,
                     )

@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json, encode
-from callsheet.messages import Reply, Request
+from callsheet.messages import Reply, Request, has_files
+from callsheet.models.attachments import as_taken
 from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
 from callsheet.models.nudging import with_earlier_nudges
@@ -47,6 +48,9 @@ class Route:
     async def send(self, request: Request, sink: Sink | None) -> Reply:
         """One attempt. A server that refuses a feature or a schema is asked again without it."""
         request = with_earlier_nudges(request)
+        if has_files(request.messages):
+            messages = as_taken(request.messages, self._target.vendor.takes_pdf)
+            request = replace(request, messages=messages)
         known = self._loosened.get(_schemas_of(request), AS_GIVEN) if self._loosened else AS_GIVEN
         loosening = known
         while True:

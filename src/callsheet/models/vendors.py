@@ -31,6 +31,7 @@ class Vendor(Struct, frozen=True):
     strict: bool = True  # takes `strict` on a tool
     dialect: Literal["", "inline", "kimi"] = ""  # "inline" can't follow a $ref, and nor can Kimi
     streams_only: bool = False
+    takes_pdf: bool = True
     binds_thinking: bool = False  # refuses its thinking back once anything before it has changed
 
     # Chat Completions only.
@@ -87,6 +88,7 @@ _QWEN = _hosted(
     dialect="inline",
     asks_parallel=True,
     reasoning="qwen",
+    takes_pdf=False,
 )
 _KIMI = _hosted(
     "kimi",
@@ -95,6 +97,7 @@ _KIMI = _hosted(
     choices=("none",),
     schema_output="never",
     dialect="kimi",
+    takes_pdf=False,
     reasoning="switch",
     needs_reasoning=True,
 )
@@ -107,12 +110,14 @@ _GLM = _hosted(
     strict=False,
     dialect="inline",
     tool_stream=r"glm-(4\.[67]|5(\.\d+)?)",
+    takes_pdf=False,
     reasoning="switch",
 )
 _OLLAMA = _hosted(
     "ollama",
     "http://localhost:11434/v1",
     "OLLAMA",
+    takes_pdf=False,
     needs_key=False,
     choices=(),
     strict=False,
@@ -142,6 +147,7 @@ _ROWS = (
         "deepseek",
         "https://api.deepseek.com",
         "DEEPSEEK",
+        takes_pdf=False,
         choices=("none",),
         schema_output="never",
         strict=False,  # Only its /beta address enforces that.
@@ -169,7 +175,13 @@ _ROWS = (
         user_after_tool=False,
         refuses_reasoning_content=True,
     ),
-    _hosted("groq", "https://api.groq.com/openai/v1", "GROQ", refuses_reasoning_content=True),
+    _hosted(
+        "groq",
+        "https://api.groq.com/openai/v1",
+        "GROQ",
+        takes_pdf=False,
+        refuses_reasoning_content=True,
+    ),
     _hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER", reasoning="nested"),
     _hosted("xai", "https://api.x.ai/v1", "XAI"),
     # Responses, because OpenAI's newer models refuse tools with reasoning on Chat Completions.
@@ -227,12 +239,20 @@ _ROWS = (
         needs_key=True,
         schema_output="never",
     ),
-    _hosted("vllm", "http://localhost:8000/v1", "VLLM", needs_key=False, reasoning="template"),
+    _hosted(
+        "vllm",
+        "http://localhost:8000/v1",
+        "VLLM",
+        takes_pdf=False,
+        needs_key=False,
+        reasoning="template",
+    ),
     # llama.cpp reads a named choice as "auto", and under "none" lets calls out as text.
     _hosted(
         "llamacpp",
         "http://localhost:8080/v1",
         "LLAMACPP",
+        takes_pdf=False,
         needs_key=False,
         choices=("required",),
         prose_first=True,
@@ -242,6 +262,7 @@ _ROWS = (
         "lmstudio",
         "http://localhost:1234/v1",
         "LMSTUDIO",
+        takes_pdf=False,
         needs_key=False,
         choices=("none", "required"),
         json_mode=False,
@@ -250,7 +271,7 @@ _ROWS = (
         _OPENAI, name="openai-chat", protocol="openai-chat", needs_key=False, schema_output="alone"
     ),
     replace(_OPENAI, name="openai-responses", needs_key=False, schema_output="alone"),
-    Vendor("local", needs_key=False, choices=("required",), reasoning="template"),
+    Vendor("local", takes_pdf=False, needs_key=False, choices=("required",), reasoning="template"),
 )
 VENDORS = {row.name: row for row in _ROWS}
 

@@ -18,7 +18,7 @@ from callsheet.run.policies.proposal import Proposal
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
 from callsheet.steps import Held, Late, Result
-from callsheet.tools.results import render
+from callsheet.tools.results import files_of, render
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
 
@@ -55,7 +55,9 @@ class Attempt:
         """Gives the first ending, which is the timeout's if that came before the tool's own."""
         name, limit = self._call.name, self._drive.limits.result_chars
         try:
-            result = self._ending("ok", *render(await self._proceed(0), limit))
+            value = await self._proceed(0)
+            result = self._ending("ok", *render(value, limit))
+            result.files = files_of(value)
         except ToolError as error:
             result = self._ending("failed", render(str(error) or f"{name} failed.", limit)[0])
         except BaseException as error:  # A tool's SystemExit or CancelledError ends it alone.
@@ -129,7 +131,8 @@ class Attempt:
             call = state.calls[result.call]
             is_known = call.late is not None and call.late.outcome == result.outcome
             is_news = call.outcome == "unknown" and not is_known
-            return [Late(call.id, result.outcome, result.text, own=True)] if is_news else []
+            news = Late(call.id, result.outcome, result.text, own=True, files=result.files)
+            return [news] if is_news else []
 
         ours = self._drive.log
         try:

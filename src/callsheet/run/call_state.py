@@ -99,7 +99,8 @@ class CallState(Struct):
         else:
             text = f"A person denied {self.name}, so it did not run."
         reason = f" The reason: {decision.reason}" if decision.reason else ""
-        return Result(self.id, outcome, self.preface + text + reason, began=hold.began)
+        text = self.preface + text + reason
+        return Result(self.id, outcome, text, began=hold.began, files=decision.files)
 
     def hold(self, step: Held) -> None:
         self.holds, self.why = (*self.holds, step), step.why
@@ -155,7 +156,8 @@ class CallState(Struct):
         if result:
             is_repeat = result.outcome == "skipped" and result.about is not None
             failed = result.outcome != "ok" and not is_repeat
-            return ToolResult(asked.wire_id, asked.wire_name, result.text, failed, result.images)
+            attached = result.images, result.files
+            return ToolResult(asked.wire_id, asked.wire_name, result.text, failed, *attached)
         reason = self.holds[-1].reason if self.holds else None
         if reason == "ask":
             text = ASKED + self.why

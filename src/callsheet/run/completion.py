@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.calls import Outcome
 from callsheet.errors import RunNotFound, UsageError
+from callsheet.files import File
 from callsheet.run.call_state import CallState
 from callsheet.run.handle import Handle
 from callsheet.run.state import State
 from callsheet.steps import Decided, Late, Step
-from callsheet.tools.results import render
+from callsheet.tools.results import files_of, render
 
 if TYPE_CHECKING:
     from callsheet.run.runs import Runs
@@ -53,7 +54,7 @@ async def complete(
     text = render(value, opened.limits.result_chars)[0]
 
     def steps(state: State) -> list[Step]:
-        return _steps(state.calls[id], outcome, text, by)
+        return _steps(state.calls[id], outcome, text, files_of(value), by)
 
     if not (go_on and _goes_on(log.state, id)):
         await log.amend(steps)
@@ -69,13 +70,15 @@ def _goes_on(state: State, id: str) -> bool:
     return call.suspended and call.outcome != "unknown" and state.status in ("waiting", "running")
 
 
-def _steps(call: CallState, outcome: Outcome, text: str, by: str | None) -> list[Step]:
+def _steps(
+    call: CallState, outcome: Outcome, text: str, files: tuple[File, ...], by: str | None
+) -> list[Step]:
     if call.completion or (call.late and call.late.own):
         return []
     if call.outcome == "unknown":
-        return [Late(call.id, outcome, text, by, own=True)]
+        return [Late(call.id, outcome, text, by, own=True, files=files)]
     is_a_job = call.suspended and call.holds[-1].reason == "later"
     may_be_running = not call.suspended and bool(call.started or call.approved or not call.write)
     if call.result is None and (is_a_job or (may_be_running and not call.waiting)):
-        return [Decided(call.id, True, by, result=text, outcome=outcome)]
+        return [Decided(call.id, True, by, result=text, outcome=outcome, files=files)]
     raise UsageError(f"Call {call.id} ({call.name}) has no job whose result it waits for.")

@@ -82,6 +82,7 @@ class Drive:
             time.time() + seconds,
             lambda: self.borrowed + self.past.calls(self.state, before=call),
             partial(self._report, call),
+            lambda: self.past.files(self.state),
         )
 
     def _report(self, call: str, message: str, done: float | None, total: float | None) -> None:

@@ -11,13 +11,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 from callsheet.calls import Call
+from callsheet.files import File
 from callsheet.journal.base import Journal
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declarations, Message, Prompt, Reply
 from callsheet.run.call_state import CallState
 from callsheet.run.history import messages_of, with_prefixes
 from callsheet.run.state import State
-from callsheet.steps import Noted, Opened, Step
+from callsheet.steps import Decided, Noted, Opened, Step, files_in
 
 LEFT_OUT = "[Earlier turns of this conversation were left out.]"
 LATER_TURNS = LATER_CALLS = 20  # the most that a model is told of
@@ -76,6 +77,14 @@ class Past:
         calls = [call.view() for one in self.states(state) for call in one.calls.values()]
         end = next((i for i, call in enumerate(calls) if call.id == before), None)
         return calls[:end] + [call.view() for one in self.later for call in one.calls.values()]
+
+    def files(self, state: State) -> list[File]:
+        """The files of the run and of the earlier turns that its model may learn of."""
+        opened = state.opened
+        first = 0 if opened.reach is None else opened.turn - opened.reach
+        steps = (s for one in self.states(state) if one.opened.turn >= first for s in one.steps)
+        # A job's files are in its `decided` step, and then in the result that follows from that.
+        return [file for step in steps if type(step) is not Decided for file in files_in(step)]
 
     def wire_ids(self, state: State) -> set[str]:
         messages = (*self.messages, *messages_of(state))

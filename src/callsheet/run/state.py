@@ -190,7 +190,7 @@ class State:
         self.seconds += min(step.seconds, step.at - self.steps[-1].at)  # Parallel calls overlap.
         if self.choice != "none" and step.outcome not in ("invalid", "refused"):
             self.choice = "auto"
-        if step.outcome in ("ok", "failed") and not step.images:
+        if step.outcome in ("ok", "failed") and not (step.images or step.files):
             key = call.name, call.json
             text, times = self.repeats.get(key, ("", 0))
             if call.started and step.outcome == "ok":

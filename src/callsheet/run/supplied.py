@@ -50,6 +50,7 @@ def parts_of(messages: Sequence[Message]) -> list[Part]:
     for place, message in enumerate(messages):
         if isinstance(message, Prompt):
             words = [message.text.strip(), *(image.url for image in message.images)]
+            words += (file.digest for file in message.files)
             parts.append(Part(place, "\0".join(words)))
             continue
         if not parts:

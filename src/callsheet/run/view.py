@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 
 from callsheet.calls import Call
 from callsheet.errors import ModelError, RunFailed, UsageError
+from callsheet.files import File
 from callsheet.journal.base import Journal
 from callsheet.journal.memory import Copy
 from callsheet.jsonrepair import read
@@ -19,7 +20,7 @@ from callsheet.run.history import messages_of
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past
 from callsheet.run.state import State
-from callsheet.steps import Opened, Status, Step, spending
+from callsheet.steps import Late, Opened, Result, Status, Step, files_in, spending
 from callsheet.tools.shape import Invalid, Parsed, Shape
 
 T = TypeVar("T", default=str, covariant=True)
@@ -110,6 +111,12 @@ class Run(Generic[T]):
         return [call.view() for call in self.state.calls.values()]
 
     @property
+    def files(self) -> list[File]:
+        """The files that this run's tools returned, in order."""
+        endings = (step for step in self.state.steps if type(step) in (Result, Late))
+        return [file for step in endings for file in files_in(step)]
+
+    @property
     def messages(self) -> list[Json]:
         """The conversation so far, as Chat Completions messages, without the instructions."""
         messages = self._past.messages + messages_of(self.state)
@@ -146,6 +153,8 @@ class Run(Generic[T]):
             data["error"] = error
         elif self.status == "waiting":
             data["pending"] = [call.as_dict() for call in self.pending]
+        if files := self.files:
+            data["files"] = [file.as_dict() for file in files]
         return data | {
             "calls": [call.as_dict() for call in self.calls],
             "usage": msgspec.structs.asdict(self.usage),

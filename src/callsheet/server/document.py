@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
+from callsheet.files import PDF, UNKNOWN_TYPE
 from callsheet.jsontext import Json
-from callsheet.server.native import OPERATIONS, Operation, watch_run
+from callsheet.server.native import OPERATIONS, Operation
 from callsheet.server.shapes import Delivery, Failure, Run
 
 EVENT = {
@@ -16,6 +17,7 @@ EVENT = {
     "properties": {key: {"type": "string"} for key in ("event", "id", "data")},
 }
 EVENTS = {"text/event-stream": {"schema": EVENT}}
+NOT_JSON: Json = {"watch_run": EVENTS, "download_file": {PDF: {}, UNKNOWN_TYPE: {}}}
 TEXT: Json = {"schema": {"type": "string"}}
 HEADERS = dict.fromkeys(("ask", "name_run", "withdraw"), "Idempotency-Key")
 HEADERS["watch_run"] = "Last-Event-ID"
@@ -57,7 +59,7 @@ def _operation(one: Operation, json: dict[Any, Json], schemas: Json) -> Json:
     parameters = [{"name": key, "in": "path", "required": True} | TEXT for key in in_path]
     if name in HEADERS:
         parameters.append({"name": HEADERS[name], "in": "header"} | TEXT)
-    content = json.get(one.gives, EVENTS if one.handler is watch_run else None)
+    content = json.get(one.gives, NOT_JSON.get(name))
     responses: Json = {"default": {"description": "An error.", "content": json[Failure]}}
     described: Json = {
         "operationId": name,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import quote
 
 import msgspec
 from mcp.server.context import ServerRequestContext
@@ -18,6 +19,7 @@ from mcp.types import CallToolRequestParams, CallToolResult, ListToolsResult
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from callsheet.context import Caller
+from callsheet.files import File
 from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.messages import Image, ToolCall
 from callsheet.run import Handle, Run, Runs, spawn
@@ -130,7 +132,8 @@ class Offer:
         elif outcome is None:
             text = f"{call.name} gave no result: its run ended as {state.status}."
         images = [image for one in state.calls.values() for image in one.message().images]
-        content = [_text(text), *map(_image, images), *[_text(EARLIER)] * earlier]
+        content = [_text(text), *map(_image, images), *map(_resource, run.files)]
+        content += [_text(EARLIER)] * earlier
         about = {"callsheet/run": run.id, "callsheet/outcome": outcome or state.status}
         return {"content": content, "isError": outcome != "ok", "_meta": about}
 
@@ -182,6 +185,16 @@ def _check_origin(visit: Visit) -> None:
 
 def _text(text: str) -> Json:
     return {"type": "text", "text": text}
+
+
+def _resource(file: File) -> Json:
+    """Many clients show a model only text, so a text file goes as that."""
+    about = {
+        "uri": f"callsheet://files/{file.digest}/{quote(file.name)}",
+        "mimeType": file.media_type,
+    }
+    content = {"blob": file.base64} if file.text is None else {"text": file.text}
+    return {"type": "resource", "resource": about | content}
 
 
 def _image(image: Image) -> Json:

@@ -12,19 +12,21 @@ from starlette.types import ASGIApp
 from callsheet import exports
 from callsheet.errors import RunNotFound, UsageError
 from callsheet.events import CallEvent, EndEvent, ResultEvent
+from callsheet.files import File
 from callsheet.journal.base import Summary, Thread
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
 from callsheet.run import Decisions, Handle, Match, Run, read_question, split_key
 from callsheet.server import problems, retries, shapes
 from callsheet.server.bodies import fitted
+from callsheet.server.downloads import download
 from callsheet.server.problems import Problem, forbidden, invalid
 from callsheet.server.rights import Reach, authorized, commands, operates, reach
 from callsheet.server.service import can_drive, check_tools
 from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
 from callsheet.server.sse import EventStream, data_frame
 from callsheet.server.visit import Handler, Visit, reply
-from callsheet.steps import Noted, Opened, Replied, Step
+from callsheet.steps import Noted, Opened, Replied, Step, files_in, with_files
 
 T = TypeVar("T")
 Line = TypeVar("Line", Summary, Thread)
@@ -34,7 +36,7 @@ async def ask(visit: Visit) -> ASGIApp:
     """Run the agent on a question."""
     body = await visit.read(Ask)
     runner = visit.service.runner
-    supplied = visit.supplied(runner, *read_question(body.question), body.user)
+    supplied = visit.supplied(runner, *_question(body), body.user)
 
     def start(match: Match, id: str | None) -> Awaitable[Handle]:
         return runner.start(
@@ -139,7 +141,7 @@ async def list_threads(visit: Visit) -> ASGIApp:
 async def read_run(visit: Visit) -> ASGIApp:
     """Read a run with its steps."""
     run = await _find(visit)
-    opened, steps = run.opened, run.steps
+    opened, steps = run.opened, [with_files(step, File.without_data) for step in run.steps]
     prompts = [one.text for one in opened.question if isinstance(one, Prompt)]
     about = {
         "question": prompts[-1] if prompts else "",
@@ -161,6 +163,15 @@ async def export_run(visit: Visit) -> ASGIApp:
     export = await exports.export(visit.service.runner.store, run.id)
     export.runs = [[_for_caller(visit, step) for step in steps] for steps in export.runs]
     return reply(export)
+
+
+async def download_file(visit: Visit) -> ASGIApp:
+    """Download a file of a run's question or results."""
+    run, digest = await _find(visit), visit.request.path_params["digest"]
+    for file in (file for step in reversed(run.steps) for file in files_in(step)):
+        if file.digest == digest:
+            return download(file)
+    raise Problem(404, "not_found", f"The run has no file with the digest {digest!r:.80}.")
 
 
 async def watch_run(visit: Visit) -> ASGIApp:
@@ -225,10 +236,10 @@ async def me(visit: Visit) -> ASGIApp:
     service, caller = visit.service, visit.caller
     model, rate = service.runner.model, service.rate_of(caller)
     name = model.name if model else None
-    keepalive = service.settings.keepalive_seconds
+    limits = service.settings.keepalive_seconds, service.settings.body_bytes
     return reply(
         shapes.Me(
-            caller.id, caller.tenant, sorted(caller.scopes), rate, service.name, name, keepalive
+            caller.id, caller.tenant, sorted(caller.scopes), rate, service.name, name, *limits
         )
     )
 
@@ -254,6 +265,7 @@ OPERATIONS = [
         "POST", "/api/calls/{key:path}/result", complete_call, shapes.Completion, shapes.Receipt
     ),
     Operation("GET", f"{RUN}/events", watch_run, EventsQuery),
+    Operation("GET", f"{RUN}/files/{{digest}}", download_file),
     Operation("GET", f"{RUN}/export", export_run, None, exports.Export),
     Operation("POST", f"{RUN}/approve", approve, Approve, shapes.Run),
     Operation("POST", f"{RUN}/deny", deny, Deny, shapes.Run),
@@ -262,6 +274,16 @@ OPERATIONS = [
     Operation("GET", RUN, read_run, None, shapes.RunDetail),
     Operation("DELETE", RUN, delete_run),
 ]
+
+
+def _question(body: Ask) -> tuple[str, list[Message]]:
+    """The question's own instructions and its messages, with the body's files at the end."""
+    files = [File.from_base64(one.data, one.media_type, one.name) for one in body.files or ()]
+    body.files = None  # Their base64 would stay in memory for as long as the request.
+    if isinstance(body.question, str):
+        return read_question([body.question, *files])
+    attached: list[Json] = [{"role": "user", "content": files}] if files else []
+    return read_question(body.question + attached)
 
 
 def _query(visit: Visit, shape: type[T]) -> T:

@@ -19,8 +19,22 @@ class Delivery(Struct, kw_only=True, forbid_unknown_fields=True):
     background: Annotated[bool | None, Meta(description="Go on without the caller.")] = None
 
 
+class Upload(Struct, forbid_unknown_fields=True):
+    name: Name
+    data: Annotated[str, Meta(description="Base64, or a `data:` URL.")]
+    media_type: Annotated[Name | None, Meta(description="By default the name decides.")] = None
+
+
+class FileInfo(Struct):
+    name: str
+    media_type: str
+    size: int
+    digest: Annotated[str, Meta(description="Its SHA-256, under which it is downloaded.")]
+
+
 class Ask(Delivery, kw_only=True):
     question: Annotated[str | list[Json], Meta(description="Text, or Chat Completions messages.")]
+    files: Annotated[list[Upload] | None, Meta(description="They go with the question.")] = None
     thread: Annotated[Name | None, Meta(description="Your name for the conversation.")] = None
     user: Annotated[Name | None, Meta(description="The end user, if many share the key.")] = None
     schema: Annotated[Json | None, Meta(description="A JSON Schema for the answer.")] = None
@@ -111,6 +125,7 @@ class Run(Struct, kw_only=True):
     pending: list[Call] | None = None
     url: str | None = None
     error: Json | None = None
+    files: list[FileInfo] | None = None  # those that tools returned
     calls: list[Call]
     usage: Usage
     stopped_by: str | None
@@ -166,3 +181,4 @@ class Me(Struct):
     agent: str
     model: str | None
     keepalive_seconds: float
+    body_bytes: int

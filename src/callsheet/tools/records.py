@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from callsheet.tools.charsets import decode
+from callsheet.charsets import decode
 
 _FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__", "__pydantic_computed_fields__")
 NOT_LOADED = "(not loaded)"

@@ -12,6 +12,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from callsheet.files import File
 from callsheet.messages import Image
 from callsheet.tools.records import Pairs, data_of, repr_of
 
@@ -44,16 +45,28 @@ _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=_not_pla
 
 
 def render(value: object, limit: int) -> tuple[str, tuple[Image, ...]]:
-    """Give a result's text, of at most `limit` characters, and its images."""
+    """Give a result's text, of at most `limit` characters, and its images.
+
+    The text names the result's files, which `files_of` gives.
+    """
     images: list[Image] = []
-    if isinstance(value, Image):
+    if isinstance(value, Image | File):
         value = [value]
     if type(value) in (list, tuple):
         items: Any = value
-        if images := [item for item in items if isinstance(item, Image)]:
-            rest = [item for item in items if not isinstance(item, Image)]
-            value = rest[0] if len(rest) == 1 else rest or "See the image."
+        if attached := [item for item in items if isinstance(item, (Image, File))]:
+            images = [item for item in attached if isinstance(item, Image)]
+            names = ", ".join(f'"{item.name}"' for item in attached if isinstance(item, File))
+            rest = [item for item in items if not isinstance(item, (Image, File))]
+            alone = f"The result is in {names}." if names else "See the image."
+            value = rest[0] if len(rest) == 1 else rest or alone
     return cut(value if type(value) is str else _text(value, limit), limit), tuple(images)
+
+
+def files_of(value: object) -> tuple[File, ...]:
+    """A result's files: the value itself, or items of a list."""
+    items: Any = value if type(value) in (list, tuple) else (value,)
+    return tuple(item for item in items if isinstance(item, File))
 
 
 def cut(text: str, limit: int) -> str:
@@ -67,7 +80,7 @@ def cut(text: str, limit: int) -> str:
 
 def size_of(value: object, limit: int) -> int:
     """About how many characters a value takes in a list. It may stop counting past `limit`."""
-    if isinstance(value, Image):
+    if isinstance(value, Image | File):
         return _IMAGE_CHARS
     return len(_text(value, limit)) + 2
 
@@ -116,6 +129,8 @@ class _Flattening:
             return _bytes(bytes(value))
         if isinstance(value, Image):
             return "[An image. Return it alone, or in a list, for it to be seen.]"
+        if isinstance(value, File):
+            return f'[The file "{value.name}". Return it alone, or in a list, for it to be read.]'
         if (data := data_of(value, max(self._budget, 0) + 1)) is not value:
             return self.plain(data)
         if isinstance(value, Pairs):

@@ -134,7 +134,7 @@ def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool
         elif isinstance(message, ToolResult):
             blocks = [{"type": "tool_result", "tool_use_id": ids.of_result(message.wire_id)}]
             text = message.text if message.text.strip() else turns.BLANK
-            blocks[0]["content"] = _content(message) if message.images else text
+            blocks[0]["content"] = _content(message) if message.images or message.files else text
             if message.failed:
                 blocks[0]["is_error"] = True
         else:
@@ -176,7 +176,11 @@ def _text(text: str) -> Json:
 
 def _content(message: Prompt | ToolResult) -> list[Json]:
     blocks = [_text(message.text)] if message.text.strip() else []
-    return blocks + [{"type": "image", "source": _source(image)} for image in message.images]
+    blocks += [{"type": "image", "source": _source(image)} for image in message.images]
+    for file in message.files:
+        source = {"type": "base64", "media_type": file.media_type, "data": file.base64}
+        blocks.append({"type": "document", "source": source, "title": file.name})
+    return blocks
 
 
 def _source(image: Image) -> Json:

@@ -9,7 +9,6 @@ from callsheet.jsontext import Json
 from callsheet.messages import (
     Declaration,
     Declarations,
-    Image,
     Message,
     Prompt,
     Reply,
@@ -39,20 +38,22 @@ class Chat(Protocol):
     def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
         vendor = target.vendor
         rendered: list[Json] = []
-        pictures: list[Json] = []  # A result is text only, so its images follow the last one.
+        pictures: list[Json] = []  # A result is text only, so what it carries follows the last one.
         ids: dict[str, str] = {}
         for n, message in enumerate(messages):
             if isinstance(message, ToolResult):
                 wire_id = ids.get(message.wire_id, message.wire_id)
                 rendered.append({"role": "tool", "tool_call_id": wire_id, "content": message.text})
-                if message.images:
-                    pictures += _parts(f"Images from call {wire_id}:", message.images)
+                if message.images or message.files:
+                    what = "Files" if message.files else "Images"
+                    pictures += _parts(f"{what} from call {wire_id}:", message)
                 continue
             if pictures:
                 _add_user(rendered, pictures, vendor)
                 pictures = []
             if isinstance(message, Prompt):
-                content = _parts(message.text, message.images) if message.images else message.text
+                is_text = not (message.images or message.files)
+                content = message.text if is_text else _parts(message.text, message)
                 _add_user(rendered, content, vendor)
             else:
                 rendered.append(_assistant(message, target, n < stale, ids))
@@ -118,9 +119,12 @@ def _response_format(schema: Json, vendor: Vendor) -> Json:
     return {"type": "json_schema", "json_schema": form}
 
 
-def _parts(text: str, images: tuple[Image, ...]) -> list[Json]:
+def _parts(text: str, message: Prompt | ToolResult) -> list[Json]:
     parts: list[Json] = [{"type": "text", "text": text}] if text else []
-    return parts + [{"type": "image_url", "image_url": {"url": image.url}} for image in images]
+    parts += [{"type": "image_url", "image_url": {"url": image.url}} for image in message.images]
+    for file in message.files:
+        parts.append({"type": "file", "file": {"filename": file.name, "file_data": file.data_url}})
+    return parts
 
 
 def _add_user(rendered: list[Json], content: str | list[Json], vendor: Vendor) -> None:

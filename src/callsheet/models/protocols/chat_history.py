@@ -11,6 +11,7 @@ from typing import Any
 import jiter
 
 from callsheet.errors import UsageError
+from callsheet.files import File
 from callsheet.jsontext import encode
 from callsheet.messages import (
     NO_TOOLS,
@@ -61,18 +62,19 @@ def read_messages(messages: Sequence[Any]) -> tuple[str, list[Message]]:
         where = f"messages[{n}]"
         message = _mapping(item, where)
         role = message.get("role")
-        text, images = _content(message.get("content"), where)
+        text, images, files = _content(message.get("content"), where)
         if role in ("system", "developer"):
             system.append(text)
         elif role == "user":
-            turn.later.append(Prompt(text, images))
+            turn.later.append(Prompt(text, images, files))
         elif role in ("tool", "function"):
             if waiting := turn.open.get(str(message.get("tool_call_id") or "")):
                 call = waiting.pop()
-                result = ToolResult(call.wire_id, call.wire_name, text, images=images)
+                result = ToolResult(call.wire_id, call.wire_name, text, False, images, files)
                 turn.results[call.wire_id] = result
             else:
-                turn.later.append(Prompt(f"The result of an earlier tool call:\n{text}", images))
+                text = f"The result of an earlier tool call:\n{text}"
+                turn.later.append(Prompt(text, images, files))
         elif role == "assistant":
             entries = message.get("tool_calls") or []
             if not isinstance(entries, list | tuple):
@@ -101,12 +103,12 @@ def _mapping(item: Any, where: str) -> Mapping[str, Any]:
     return item
 
 
-def _content(content: Any, where: str) -> tuple[str, tuple[Image, ...]]:
+def _content(content: Any, where: str) -> tuple[str, tuple[Image, ...], tuple[File, ...]]:
     if content is None or isinstance(content, str):
-        return content or "", ()
+        return content or "", (), ()
     if not isinstance(content, list | tuple):
         raise UsageError(f"{where}.content must be text or a list of parts.")
-    texts, images = [], []
+    texts, images, files = [], [], []
     for n, part in enumerate(content):
         match part:
             case str(text) | {"text": str(text)} | {"refusal": str(text)}:
@@ -115,9 +117,15 @@ def _content(content: Any, where: str) -> tuple[str, tuple[Image, ...]]:
                 if not url.startswith(("https://", "http://", "data:image/")):
                     raise UsageError(f"{where}.content[{n}] needs an https: or data:image/ URL.")
                 images.append(Image(url))
+            case File():
+                files.append(part)
+            case {"file": {"file_data": str(data)} as file} | ({"file_data": str(data)} as file):
+                files.append(File.from_base64(data, name=file.get("filename") or ""))
+            case {"type": "file" | "input_file"}:
+                raise UsageError(f"{where}.content[{n}] needs file_data. No id or URL is fetched.")
             case _:
-                raise UsageError(f"{where}.content[{n}] must be a text or an image_url part.")
-    return "\n".join(texts), tuple(images)
+                raise UsageError(f"{where}.content[{n}] must be a text, image_url or file part.")
+    return "\n".join(texts), tuple(images), tuple(files)
 
 
 def _call(item: Any, where: str, ids: set[str]) -> tuple[str, ToolCall]:

@@ -106,7 +106,8 @@ def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool
         pictures = []
         if isinstance(message, Prompt):
             parts = [{"text": message.text}] if message.text.strip() else []
-            add("user", parts + list(map(_image, message.images)) or [{"text": turns.BLANK}])
+            parts += _names(message) + _attached(message)
+            add("user", parts or [{"text": turns.BLANK}])
         else:
             add("model", _model(message, target, n < stale, ids, exact))
     add("user", pictures)
@@ -116,17 +117,29 @@ def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool
 def _result(result: ToolResult, id: str, target: Target, pictures: list[Json]) -> Json:
     response = {"error" if result.failed else "output": result.text}
     answer: Json = _named(id, result.wire_name, target) | {"response": response}
-    if images := list(map(_image, result.images)):
-        if _BEFORE_3.search(target.name) or any("fileData" in image for image in images):
-            pictures += [{"text": f"Images from call {id}:"}, *images]
+    if parts := _attached(result):
+        if _BEFORE_3.search(target.name) or any("fileData" in part for part in parts):
+            what = "Files" if result.files else "Images"
+            pictures += [{"text": f"{what} from call {id}:"}, *parts]
         else:
-            answer["parts"] = images
+            answer["parts"] = parts
+        pictures += _names(result)
     return {"functionResponse": answer}
 
 
 def _named(id: str, name: str, target: Target) -> Json:
     """Vertex refuses a call's id, and pairs calls with results by their order."""
     return {"name": name} if target.vendor.cloud == "vertex" else {"id": id, "name": name}
+
+
+def _attached(message: Prompt | ToolResult) -> list[Json]:
+    files = [{"inlineData": {"mimeType": f.media_type, "data": f.base64}} for f in message.files]
+    return [*map(_image, message.images), *files]
+
+
+def _names(message: Prompt | ToolResult) -> list[Json]:
+    """Inline data has no name, and a model needs that to pass a file to a tool."""
+    return [{"text": f'[The file "{file.name}" is attached.]'} for file in message.files]
 
 
 def _image(image: Image) -> Json:

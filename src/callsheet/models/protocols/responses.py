@@ -88,11 +88,15 @@ def _function(tool: Declaration) -> Json:
 
 
 def _content(message: Prompt | ToolResult) -> str | list[Json]:
-    if not message.images:
+    if not (message.images or message.files):
         return message.text
     parts = [{"type": "input_text", "text": message.text}] if message.text else []
     images = [{"type": "input_image", "image_url": i.url, "detail": "auto"} for i in message.images]
-    return parts + images
+    files = [
+        {"type": "input_file", "filename": file.name, "file_data": file.data_url}
+        for file in message.files
+    ]
+    return parts + images + files
 
 
 def _assistant(reply: Reply, target: Target, stale: bool, ids: turns.Ids) -> Iterator[Json]:

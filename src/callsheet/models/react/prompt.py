@@ -121,7 +121,7 @@ def _without_actions(request: Request) -> Iterator[Prompt | Reply]:
     calls: deque[ToolCall] = deque()
     for said in request.messages:
         if isinstance(said, Prompt):
-            yield Prompt(_inert(said.text), said.images)
+            yield _prompt(_inert(said.text), said)
         elif isinstance(said, Reply):
             calls = deque(said.calls)
             if said.text and not calls:
@@ -129,7 +129,7 @@ def _without_actions(request: Request) -> Iterator[Prompt | Reply]:
         else:
             call = f"{said.wire_name} {calls.popleft().arguments if calls else ''}"
             if not request.tools.tools or not _is_made_up(said, request.tools):
-                yield Prompt(f"Result of {call}: {_inert(said.text)}", said.images)
+                yield _prompt(f"Result of {call}: {_inert(said.text)}", said)
 
 
 def _in_chinese(messages: Sequence[Message]) -> bool:
@@ -168,7 +168,7 @@ def _turns(
     for message in messages:
         if isinstance(message, Prompt):
             label = "Question: " if id(message) in questions else ""
-            yield Prompt(label + _inert(message.text), message.images)
+            yield _prompt(label + _inert(message.text), message)
         elif isinstance(message, Reply):
             calls = deque(message.calls)
             said = (calls and message.text) or message.reasoning
@@ -181,7 +181,11 @@ def _turns(
             action = f"Action: {message.wire_name}\nAction Input: {arguments}"
             yield Reply(f"Thought: {thought or 'I need a tool.'}\n{action}")
             advice = _NO_SUCH_TOOL if _is_made_up(message, tools) else ""
-            yield Prompt(f"Observation: {_inert(message.text)}{advice}{reminder}", message.images)
+            yield _prompt(f"Observation: {_inert(message.text)}{advice}{reminder}", message)
+
+
+def _prompt(text: str, said: Prompt | ToolResult) -> Prompt:
+    return Prompt(text, said.images, said.files)
 
 
 def _alternating(turns: list[Prompt | Reply]) -> list[Message]:
@@ -189,8 +193,11 @@ def _alternating(turns: list[Prompt | Reply]) -> list[Message]:
     joined: list[Message] = []
     for turn in turns:
         if joined and type(last := joined[-1]) is type(turn):
-            text, images = f"{joined.pop().text}\n\n{turn.text}", getattr(last, "images", ())
-            turn = Prompt(text, images + turn.images) if isinstance(turn, Prompt) else Reply(text)
+            text = f"{joined.pop().text}\n\n{turn.text}"
+            if isinstance(last, Prompt) and isinstance(turn, Prompt):
+                turn = Prompt(text, last.images + turn.images, last.files + turn.files)
+            else:
+                turn = Reply(text)
         joined.append(turn)
     return joined
 

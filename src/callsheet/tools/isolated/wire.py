@@ -27,7 +27,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Context):
             calls = functools.partial(tuple, tuple(value.calls))
             plain = value.deps, value.caller, value.run_id, value.key, value.deadline
-            return Context, (*plain, calls, _progress)
+            files = functools.partial(tuple, tuple(value.files))
+            return Context, (*plain, calls, _progress, files)
         if isinstance(value, FunctionType) and value.__module__ != "__main__":
             # After @tool, the function's name refers to the Tool, so pickle would not find the
             # function under it.

@@ -1,24 +1,35 @@
-"""From the result of an MCP call to the text and images that a model reads."""
+"""From the result of an MCP call to the text, images and files that a model reads."""
 
 import json
 from typing import Any
+from urllib.parse import unquote
 
-from callsheet.errors import Doubtful
+from callsheet.errors import Doubtful, UsageError
+from callsheet.files import IMAGE_TYPES, File
 from callsheet.headers import hide
 from callsheet.jsontext import encode
 from callsheet.messages import Image
-from callsheet.tools.remote.source import IMAGE_TYPES
+from callsheet.tools.remote.credentials import without_secrets
 
 
-def content_of(result: Any, secrets: list[str]) -> str | list[str | Image]:
-    texts, images = [], []
+def content_of(result: Any, secrets: list[str]) -> str | list[str | Image | File]:
+    texts: list[str] = []
+    attached: list[Image | File] = []
     for block in result.content:
         item = block.resource if block.type == "resource" else block
         data = getattr(item, "data", None) or getattr(item, "blob", None)
         if hasattr(item, "text"):
             texts.append(item.text)
         elif data and item.mime_type in IMAGE_TYPES:
-            images.append(Image(f"data:{item.mime_type};base64,{data}"))
+            attached.append(Image(f"data:{item.mime_type};base64,{data}"))
+        elif data:
+            name = hide(unquote(getattr(item, "uri", "").partition("?")[0]), secrets)
+            try:
+                attached.append(
+                    without_secrets(File.from_base64(data, item.mime_type, name), secrets)
+                )
+            except UsageError as error:  # The call was made all the same.
+                texts.append(f"[A file was left out. {error}]")
         elif block.type == "resource_link":
             texts.append(f"[{item.name}]({item.uri}) {item.description or ''}".strip())
         else:
@@ -29,7 +40,7 @@ def content_of(result: Any, secrets: list[str]) -> str | list[str | Image]:
     text = hide("\n".join(texts), secrets)
     if result.is_error:
         raise Doubtful(text or "The tool failed, and gave no reason.")
-    return [*filter(None, [text]), *images] if images else text
+    return [*filter(None, [text]), *attached] if attached else text
 
 
 def _repeats(blocks: list[Any], structured: Any) -> bool:

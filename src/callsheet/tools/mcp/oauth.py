@@ -57,7 +57,8 @@ class Logins:
             return None
         key = (ctx.caller, _login_of(auth))
         with self._lock:
-            source = self._sources[key] = self._sources.pop(key, None) or self._make(auth)
+            source = self._sources.pop(key) if key in self._sources else self._make(auth)
+            self._sources[key] = source
             if len(self._sources) > MAX_LOGINS:
                 # Its session closes once no run refers to it.
                 del self._sources[next(iter(self._sources))]

@@ -9,14 +9,16 @@ import msgspec
 from yarl import URL
 
 from callsheet import pool
+from callsheet.charsets import decode, is_text
 from callsheet.errors import ToolError, UsageError
+from callsheet.files import IMAGE_TYPES, PDF, File
 from callsheet.headers import hide
 from callsheet.jsontext import encode
 from callsheet.messages import Image
 from callsheet.proxy import proxy_for
-from callsheet.tools.charsets import decode
 from callsheet.tools.openapi.request import Request
-from callsheet.tools.remote.source import IMAGE_TYPES, MAX_RESPONSE_BYTES, OutcomeUnknown
+from callsheet.tools.remote.credentials import without_secrets
+from callsheet.tools.remote.source import MAX_RESPONSE_BYTES, OutcomeUnknown
 
 READS = ("GET", "HEAD")
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -41,7 +43,7 @@ class Response:
         return None
 
 
-async def call(base: str, request: Request, secrets: list[str]) -> str | Image:
+async def call(base: str, request: Request, secrets: list[str]) -> str | Image | File:
     url = URL(base + request.target, encoded=True)
     is_read = request.method in READS
     try:
@@ -141,12 +143,21 @@ def _summary(response: Response, secrets: list[str]) -> str:
     return hide("\n".join([*lines, response.lost]).strip(), secrets)
 
 
-def _content(response: Response, secrets: list[str]) -> str | Image:
+def _content(response: Response, secrets: list[str]) -> str | Image | File:
     body, media = response.body, response.head.content_type
     if body and media in IMAGE_TYPES:
         return Image.from_bytes(body, media)
     text = decode(body, response.head.charset)
-    if "\0" in text[:1000] or text[:1000].count("\ufffd") > 50:
+    disposition = response.head.content_disposition
+    is_download = disposition and disposition.type == "attachment" and not media.endswith("json")
+    if body and response.head.status < 300 and (is_download or media == PDF or not is_text(text)):
+        name = (disposition and disposition.filename) or response.head.url.name
+        with suppress(UsageError):  # Its media type is malformed.
+            file = File.from_bytes(
+                body, response.head.headers.get("content-type"), hide(name, secrets)
+            )
+            return without_secrets(file, secrets)
+    if not is_text(text):
         text = f"{response.status}: {len(body):,} bytes of {media}, which is not text."
     # Encoding again drops indentation and \u escapes, which cost tokens and could mask a secret.
     with suppress(msgspec.DecodeError, RecursionError):

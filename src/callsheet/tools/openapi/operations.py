@@ -20,7 +20,7 @@ _RESERVED_HEADER = re.compile(
     r"|x-forwarded-.*|x-(original|rewrite)-ur[il]|x-(http-)?method(-override)?"
     r"|.*authorization|.*(api[-_]?key|(access|auth)[-_]?token)|(x-)?token"
 )
-_FILE_NOTE = "The file's content, as text. Not a path."
+_FILE_NOTE = "file:NAME for a file of this conversation, or else the content as text. Not a path."
 _COLLECTION_STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 # Routers' own spellings of a variable: `:id`, `{id:[0-9]+}`, `{id+}`, `{+id}` and `{*id}`.
 _ROUTER_VARIABLE = re.compile(r"(?<=/):(\w+)|\{[+*]?([^{}:/?]+?)[+*]?(?::(?:[^{}]|\{[^{}]*\})*)?\}")
@@ -174,7 +174,9 @@ class Importer:
         if "*" in media:
             endpoint.media = "application/octet-stream" if binary else "application/json"
         if endpoint.encoding == "text":
-            schema = {"type": "string", "description": f"The body, as {endpoint.media} text."}
+            is_file = binary or not endpoint.media.startswith("text/")
+            about = f"The body, as {endpoint.media}" + (f": {_FILE_NOTE}" if is_file else " text.")
+            schema = {"type": "string", "description": about}
         elif fields:
             endpoint.needs_body = _is_required(body) or endpoint.method in ("POST", "PUT", "PATCH")
             for name, node in fields.items():
@@ -192,7 +194,8 @@ class Importer:
             return
         elif endpoint.encoding != "json":
             schema = {"type": "object", **(schema or {})}
-        self._add(draft, Slot("whole", "body"), schema, _is_required(body), body.get("description"))
+        slot = Slot("whole", "body", file=endpoint.encoding == "text")
+        self._add(draft, slot, schema, _is_required(body), body.get("description"))
 
     def _fields(self, schema: Any) -> tuple[Json, set[str]]:
         """The properties and required names of an object, if they are all that there is to it."""

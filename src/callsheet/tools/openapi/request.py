@@ -8,7 +8,9 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote
 
+from callsheet.context import Context
 from callsheet.errors import ToolError
+from callsheet.files import File
 from callsheet.jsontext import Json, encode_for_wire
 
 FORM = "application/x-www-form-urlencoded"
@@ -53,6 +55,13 @@ class Endpoint:
         self.media = ""
         self.encoding = ""  # "json", "text", FORM or MULTIPART
         self.needs_body = False
+
+    def with_files(self, arguments: Json, ctx: Context) -> Json:
+        """The arguments with each `file:NAME` replaced, where the service takes a file."""
+        return {
+            argument: _named_file(value, ctx) if self.slots[argument].file else value
+            for argument, value in arguments.items()
+        }
 
     def request(self, arguments: Json, given: Mapping[str, str], paths: Iterable[str]) -> Request:
         """`given` is the user's headers, and `paths` every path that the method has."""
@@ -124,6 +133,8 @@ class Endpoint:
         content = fields[0][1] if whole else {slot.name: value for slot, value in fields}
         if self.encoding == "json":
             return encode_for_wire(content)
+        if isinstance(content, File):
+            return content.data
         if self.encoding == "text":
             return str(content).encode()
         if whole:
@@ -133,8 +144,23 @@ class Endpoint:
             return "&".join(map("=".join, pairs)).encode()
         boundary = secrets.token_hex(16)
         headers["content-type"] = f"{MULTIPART}; boundary={boundary}"
-        parts = (f"--{boundary}\r\n{p}\r\n" for slot, value in fields for p in _parts(slot, value))
-        return f"{''.join(parts)}--{boundary}--\r\n".encode()
+        pieces: list[bytes] = []
+        for head, data in (part for slot, value in fields for part in _parts(slot, value)):
+            pieces += f"--{boundary}\r\n{head}\r\n\r\n".encode(), data, b"\r\n"
+        return b"".join([*pieces, f"--{boundary}--\r\n".encode()])
+
+
+def _named_file(value: Any, ctx: Context) -> Any:
+    """Only the conversation's own files can be named, and of two with one name the later."""
+    if isinstance(value, list):
+        return [_named_file(item, ctx) for item in value]
+    if not (isinstance(value, str) and value.startswith("file:") and "\n" not in value):
+        return value
+    files = {f"file:{file.name}": file for file in ctx.files}
+    if value not in files:
+        known = ", ".join(list(files)[-20:]) or "none"
+        raise ToolError(f"Nothing was sent. There is no {value:.300}. The files here are: {known}.")
+    return files[value]
 
 
 def split(template: str) -> tuple[str, str]:
@@ -189,15 +215,22 @@ def _deep(name: str, value: Any) -> list[tuple[str, str]]:
     return [] if value is None else [(name, _text(value))]
 
 
-def _parts(slot: Slot, value: Any) -> Iterable[str]:
-    name = re.sub(r'["\\\r\n]', lambda found: _escape(found[0]), slot.name)
-    if isinstance(value, list) and not slot.explode:
+def _quoted(name: str) -> str:
+    return re.sub(r'["\\\r\n]', lambda found: _escape(found[0]), name)
+
+
+def _parts(slot: Slot, value: Any) -> Iterable[tuple[str, bytes]]:
+    """The head and the data of each part of a multipart form."""
+    name = _quoted(slot.name)
+    if isinstance(value, list) and not (slot.explode or slot.file):
         value = _joined(slot, value, str)
     for item in value if isinstance(value, list) else [value]:
         head = f'Content-Disposition: form-data; name="{name}"'
-        if isinstance(item, dict | list):
+        if isinstance(item, File):
+            head += f'; filename="{_quoted(item.name)}"\r\nContent-Type: {item.media_type}'
+        elif isinstance(item, dict | list):
             head += "\r\nContent-Type: application/json"
         elif slot.file:
             head += f'; filename="{name}"\r\nContent-Type: application/octet-stream'
         if item is not None:
-            yield f"{head}\r\n\r\n{_text(item)}"
+            yield head, item.data if isinstance(item, File) else _text(item).encode()

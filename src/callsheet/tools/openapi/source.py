@@ -12,11 +12,11 @@ import aiohttp
 from yarl import URL
 
 from callsheet import pool
+from callsheet.charsets import decode
 from callsheet.context import Context
 from callsheet.errors import ToolError, UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json
-from callsheet.tools.charsets import decode
 from callsheet.tools.openapi import http
 from callsheet.tools.openapi.document import MAX_BYTES, parse
 from callsheet.tools.openapi.http import READS, failure, same_service
@@ -138,7 +138,7 @@ class OpenAPISource(RemoteSource):
             if not address:
                 raise ToolError(f"Nothing was sent. {_NO_ADDRESS}")
             headers = await credentials.for_call(ctx)
-            request = endpoint.request(arguments, headers, rivals)
+            request = endpoint.request(endpoint.with_files(arguments, ctx), headers, rivals)
             keys = {f"{name} key": headers.get(name.lower(), "") for _, name in endpoint.keys}
             return await http.call(address, request, secrets_in(headers, keys))
 

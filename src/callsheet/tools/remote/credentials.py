@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from callsheet.context import Context
 from callsheet.errors import ToolError
-from callsheet.headers import checked_headers, spellings
+from callsheet.files import File
+from callsheet.headers import checked_headers, hide, spellings
 from callsheet.tools.functions import is_async
 from callsheet.tools.threads import call_anywhere
 
@@ -63,3 +64,10 @@ def secrets_in(headers: HeaderMap, settings: HeaderMap) -> list[str]:
     values = [v for n, v in headers.items() if SECRET_NAME.search(n) or not _PUBLIC_NAME.search(n)]
     values += [value for name, value in settings.items() if SECRET_SETTING.search(name)]
     return spellings(values)
+
+
+def without_secrets(file: File, secrets: list[str]) -> File:
+    """A text file may echo a credential as any result may. It is changed only if it does."""
+    if file.text is None or (text := hide(file.text, secrets)) == file.text:
+        return file
+    return File.from_bytes(text.encode(), file.media_type.partition(";")[0], file.name)

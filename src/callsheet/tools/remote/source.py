@@ -22,7 +22,6 @@ from callsheet.tools.tool import Tool
 Approval = Literal["writes", "all", "none"] | bool | Callable[..., bool | Awaitable[bool]]
 Function = Callable[..., Awaitable[Any]]
 
-IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models take
 MAX_TOOLS = 10_000
 MAX_RESPONSE_BYTES = 16 * 2**20
 _BUILD_SECONDS = 10  # of CPU, for what a count of values doesn't foresee, such as costly patterns
