@@ -5,17 +5,25 @@ import uuid
 
 import pytest
 
+from callsheet import Agent, create_app
 from callsheet.server.document import document
 from callsheet.server.keys import add_key, remove_key
-from tests.provider import calls, says
+from callsheet.server.visit import Endpoint
+from callsheet.testing import Script
+from tests.provider import calls, fails, says
 from tests.server.desk import INSTRUCTIONS
-from tests.server.test_chat import ASK
+from tests.server.test_chat import ASK, WHERE
 
 SECRET = "the secret plan"
 ONCE = {"Idempotency-Key": "shared"}
-ROUTES = [
-    (method.upper(), path) for path, methods in document()["paths"].items() for method in methods
-]
+DOCUMENTED = {(verb.upper(), path) for path, verbs in document()["paths"].items() for verb in verbs}
+SERVED = {
+    (method, route.path_format)
+    for route in create_app(Agent(Script()), lambda request: None).router.routes
+    if isinstance(getattr(route, "endpoint", None), Endpoint)
+    for method in route.methods - {"HEAD"}
+}
+ROUTES = sorted(DOCUMENTED | SERVED)
 
 
 @pytest.fixture
@@ -71,9 +79,7 @@ def names_for(run):
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
-def test_no_route_of_the_document_reaches_another_tenant(
-    server, script, ours, theirs, waiting, method, path
-):
+def test_no_route_reaches_another_tenant(server, script, ours, theirs, waiting, method, path):
     """A new route fails here until `body_for` and `names_for` know how to call it."""
     before, body = ours.run(waiting["id"]), body_for(method, path, waiting)
     server.provider.requests.clear()
@@ -136,6 +142,38 @@ def test_namesakes_have_their_own_rates_and_keys(server, script, member):
     assert [one.ask().status_code for one in (ours, ours, theirs)] == [200, 429, 200]
     remove_key(ours.name, server.keys, tenant=ours.tenant)
     assert [one.get("/api/me").status_code for one in (ours, theirs)] == [401, 200]
+
+
+def chat(client, messages, headers=None, **body):
+    body = {"messages": messages, **body}
+    answer = client.post("/v1/chat/completions", json=body, headers=headers)
+    return answer.json()["choices"][0]["message"]
+
+
+@pytest.mark.parametrize("headers", [{}, {"X-OpenWebUI-Chat-Id": "1"}])
+def test_a_history_continues_no_namesakes_conversation(server, script, ours, theirs, headers):
+    script(calls(("look", {"item": SECRET})), says("Yes."), says("For them."), says("For us."))
+    history = [*ASK, chat(ours, ASK, headers), {"role": "user", "content": "And?"}]
+    for client, is_ours in ((theirs, False), (ours, True)):
+        chat(client, history, headers)
+        assert (SECRET in str(server.provider.requests[-1])) == is_ours
+        assert bool(client.run(client.runs()[0]["id"])["parent"]) == is_ours
+
+
+def test_a_client_tools_result_reaches_no_namesakes_run(server, script, ours, theirs):
+    script(calls(("look", {"item": SECRET})), calls(("where", {})), says("For them."))
+    asked = chat(ours, ASK, tools=[WHERE])
+    result = {"role": "tool", "tool_call_id": asked["tool_calls"][0]["id"], "content": "Here."}
+    assert chat(theirs, [*ASK, asked, result], tools=[WHERE])["content"] == "For them."
+    assert SECRET not in str(server.provider.requests[-1])
+    assert [run["status"] for run in ours.runs()] == ["waiting"]
+
+
+def test_a_retry_joins_no_namesakes_run(script, ours, theirs):
+    script(fails(400), says("For them."))
+    ours.post("/v1/chat/completions", json={"messages": ASK})
+    assert chat(theirs, ASK, {"x-stainless-retry-count": "1"})["content"] == "For them."
+    assert [run["status"] for run in ours.runs() + theirs.runs()] == ["failed", "done"]
 
 
 def test_the_same_call_over_mcp_is_each_tenants_own(ours, theirs):
