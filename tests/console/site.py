@@ -10,7 +10,7 @@ from urllib.parse import quote
 import uvicorn
 from fastapi import FastAPI
 
-from callsheet import Agent, Caller, Context, ToolError, create_app, tool
+from callsheet import Agent, Caller, Context, File, ToolError, create_app, tool
 from callsheet.events import TextEvent
 from callsheet.messages import Reply
 from callsheet.testing import Script
@@ -97,7 +97,12 @@ class Site:
             """Send an order to the warehouse."""
             raise ConnectionResetError
 
-        return [look_up, pay, refund, ship]
+        @tool(read_only=True)
+        def write_page(html: str) -> File:
+            """Make a web page."""
+            return File.from_bytes(html.encode(), name="page.html")
+
+        return [look_up, pay, refund, ship, write_page]
 
     @staticmethod
     def _serve(app):

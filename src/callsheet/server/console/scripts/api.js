@@ -33,18 +33,22 @@ let clockAhead = 0; // of this device, in seconds
 /** The time on the server's clock, which is the one that steps are stamped with. */
 export const now = () => Date.now() / 1000 - clockAhead;
 
-/** Yield a response's text as it comes. `patience` is how many seconds of silence it allows. */
-async function* receive(path, { signal, patience = 15, ...options } = {}) {
+/**
+ * Yield a response's text as it comes, or its bytes if it is `binary`. `patience` is how many
+ * seconds of silence it allows, and `upload` how many more it gives the request to be sent.
+ */
+async function* receive(path, { signal, patience = 15, upload = 0, binary, ...options } = {}) {
   const connection = new AbortController();
   let watchdog;
-  const heard = () => {
+  const heard = (more = 0) => {
     clearTimeout(watchdog);
-    watchdog = setTimeout(() => connection.abort(), patience * 1000);
+    watchdog = setTimeout(() => connection.abort(), (patience + more) * 1000);
   };
   try {
-    heard();
+    heard(upload);
     const response = await send(path, options, [connection.signal, signal ?? []].flat());
-    const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+    const stream = binary ? response.body : response.body?.pipeThrough(new TextDecoderStream());
+    const reader = stream?.getReader();
     for (let part; reader && !(part = await reader.read()).done; heard()) yield part.value;
   } catch (error) {
     throw error instanceof ApiError ? error : new ApiError(0);
@@ -86,6 +90,12 @@ export async function readText(path, options) {
   let text = "";
   for await (const part of receive(path, options)) text += part;
   return text;
+}
+
+export async function readBlob(path) {
+  const parts = [];
+  for await (const part of receive(path, { binary: true })) parts.push(part);
+  return new Blob(parts);
 }
 
 export const read = async (path, options) => parse(await readText(path, options));

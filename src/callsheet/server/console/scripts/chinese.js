@@ -47,6 +47,12 @@ export default {
   // Chat
   "Ask a question": "输入问题",
   "Ask the agent": "向智能体提问",
+  "A question's files may have {size} together.": "一次提问的文件总共不能超过 {size}。",
+  "Attach files": "添加文件",
+  "Files": "文件",
+  "Remove {name}": "移除 {name}",
+  "The files were lost when the page was reloaded. Attach them again.":
+    "页面刷新后文件已丢失，请重新添加。",
   "Earlier messages": "更早的消息",
   "Enter sends. Shift + Enter starts a new line.": "Enter 发送，Shift + Enter 换行",
   "Image: {name}": "图片：{name}",

@@ -4,7 +4,9 @@
 
 import { ApiError, pause, query, read, readEvents, readText, runPath } from "./api.js";
 import { isStopping, openingOf, settlementOf } from "./calls.js";
+import { savedFiles, saveFiles } from "./files.js";
 import { parse, stringify } from "./json.js";
+import { t } from "./language.js";
 import { restoreDraft, tab } from "./saved.js";
 import { meet, owns, session } from "./session.js";
 import { readRun, refreshAll } from "./store.js";
@@ -21,6 +23,7 @@ const couriers = new Map(); // by an intent's key, what ends its present try
 // A Stop must not wait long on a dead connection. A cancel is also answered only once the tool that
 // is under way has ended, and the run shows sooner that it was heard.
 const HASTY = { patience: 3 };
+const UPLOAD_SECONDS = 60; // as long as the server waits for a body
 
 export const randomName = () =>
   [...crypto.getRandomValues(new BigUint64Array(2))].map((part) => part.toString(36)).join("");
@@ -30,8 +33,11 @@ export const isAsked = (kind, id) =>
   unconfirmed().some((intent) => intent.kind === kind && intent.run === id);
 export const upsets = () => intents.filter(({ upset }) => upset);
 
-export function ask(thread, question) {
-  add({ kind: "ask", thread, question });
+/** `files` are as `savedFiles` gives them. */
+export function ask(thread, question, files) {
+  const key = randomName();
+  saveFiles(key, files);
+  add({ kind: "ask", thread, question, key, hasFiles: files.length > 0 });
 }
 
 /** `decisions` is a body for `/resume`. `opening` is the card as the person saw it. */
@@ -57,6 +63,7 @@ export function withdraw(intent) {
 
 export function dismiss(intent) {
   intents = intents.filter((other) => other !== intent);
+  saveFiles(intent.key, []);
   save();
 }
 
@@ -66,7 +73,7 @@ export function deliverAll() {
 }
 
 function add(intent) {
-  intents.push({ ...intent, key: randomName() });
+  intents.push({ key: randomName(), ...intent });
   save();
   deliverAll();
 }
@@ -76,8 +83,14 @@ function save() {
   redraw();
 }
 
+function restore({ thread, question, key }) {
+  const place = `question ${thread}`;
+  restoreDraft(place, question);
+  saveFiles(place, [...savedFiles(key), ...savedFiles(place)]);
+}
+
 function giveBack(intent) {
-  restoreDraft(`question ${intent.thread}`, intent.question);
+  restore(intent);
   dismiss(intent);
 }
 
@@ -97,7 +110,7 @@ async function deliver(intent) {
         save();
         await Promise.race([pause(failures < 8 ? 0.25 : 2), overtaken]);
       } else {
-        if (intent.kind === "ask") restoreDraft(`question ${intent.thread}`, intent.question);
+        if (intent.kind === "ask") restore(intent);
         end(intent, { why: "refused", message: error.message });
       }
     }
@@ -162,9 +175,15 @@ const KINDS = {
       if (await readRun(intent.run)) return;
       await awaitTurn(intent, signal);
     }
-    const body = { question, thread, stream: true, background: true, resume: false };
+    const files = savedFiles(intent.key).map(({ name, data }) => ({ name, data }));
+    if (intent.hasFiles && !files.length) {
+      const message = t("The files were lost when the page was reloaded. Attach them again.");
+      throw new ApiError(400, { type: "invalid_request", message });
+    }
+    const body = { question, files, thread, stream: true, background: true, resume: false };
     await checkPerson();
-    const events = readEvents("agent", { body, headers, signal });
+    const upload = intent.hasFiles ? UPLOAD_SECONDS : 0;
+    const events = readEvents("agent", { body, headers, signal, upload });
     await events.next(); // The first event comes once the run is stored.
     offerStream(intent.run, events, attempt);
     return (await readRun(intent.run)) ? undefined : DELETED;

@@ -78,19 +78,21 @@ export const notFound = (about) =>
 /** The errors of buttons' actions, each for as long as it is shown. */
 export const complaints = new Set();
 
+/** Do something that a person asked for, and tell them if it fails. */
+export async function complaining(action) {
+  try {
+    await action();
+  } catch (error) {
+    complaints.add(error);
+    setTimeout(() => complaints.delete(error) && redraw(), 8000);
+    redraw();
+  }
+}
+
 /** A button that tells of the failure of its `action`. */
 export function button(style, content, action, attributes = {}) {
-  async function onClick(event) {
-    // The second half of a double click could land on whatever took this button's place.
-    if (event.detail > 1) return;
-    try {
-      await action();
-    } catch (error) {
-      complaints.add(error);
-      setTimeout(() => complaints.delete(error) && redraw(), 8000);
-      redraw();
-    }
-  }
+  // The second half of a double click could land on whatever took this button's place.
+  const onClick = (event) => event.detail > 1 || complaining(action);
   return h(`button.button${style}`, { type: "button", onClick, ...attributes }, content);
 }
 

@@ -1,6 +1,7 @@
 // A conversation: the thread's runs, and the questions that the server has not yet confirmed.
 
 import { now } from "../api.js";
+import { AttachButton, Attached, savedFiles, saveFiles } from "../files.js";
 import { t } from "../language.js";
 import { ask, randomName, stop, unconfirmed, withdraw } from "../outbox.js";
 import { isBeingStopped } from "../outcomes.js";
@@ -28,10 +29,10 @@ export function ChatPage({ thread }) {
 }
 
 function NewConversation() {
-  function send(question) {
+  function send(question, files) {
     const thread = `chat-${randomName().slice(0, 13)}`;
     history.replaceState(null, "", chatLink(thread));
-    ask(thread, question);
+    ask(thread, question, files);
   }
   return h(
     "section.conversation",
@@ -49,8 +50,8 @@ function Conversation({ thread }) {
   const unopened = intents.filter(({ run }) => !copies.get(run)?.data);
   const running = runs.filter(({ status }) => status === "running");
 
-  function send(question) {
-    ask(thread, question);
+  function send(question, files) {
+    ask(thread, question, files);
     setSent(sent + 1);
   }
 
@@ -112,7 +113,8 @@ function ToolNames() {
 }
 
 function Composer({ thread, send, halt, busy, stopping }) {
-  const [text, setText] = useDraft(`question ${thread}`);
+  const place = `question ${thread}`;
+  const [text, setText] = useDraft(place);
   const box = useRef();
 
   function submit() {
@@ -121,7 +123,9 @@ function Composer({ thread, send, halt, busy, stopping }) {
     if (!question || busy) return;
     box.current.value = "";
     setText("");
-    send(question);
+    const files = savedFiles(place);
+    saveFiles(place, []);
+    send(question, files);
   }
 
   function onKeyDown(event) {
@@ -157,7 +161,8 @@ function Composer({ thread, send, halt, busy, stopping }) {
       });
   return h(
     "div.composer",
-    h("div.box", field, action),
+    h(Attached, { place }),
+    h("div.box", field, h(AttachButton, { place }), action),
     h("p.hint", t("Enter sends. Shift + Enter starts a new line.")),
   );
 }

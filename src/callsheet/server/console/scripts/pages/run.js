@@ -5,6 +5,7 @@ import { query, readText, runPath } from "../api.js";
 import { isUnchecked } from "../calls.js";
 import { placedCard, useCarded } from "../decision.js";
 import { block, verbatim } from "../exact.js";
+import { askedFiles, downloads, saveAs } from "../files.js";
 import { stringify } from "../json.js";
 import { duration, moment, number, t } from "../language.js";
 import { stop } from "../outbox.js";
@@ -34,6 +35,7 @@ export function RunPage({ id }) {
     endNotice(run),
     h("section", h("h2.section", t("Timeline")), h(Timeline, { run })),
     run.status === "done" && !run.steps[0].direct && answer(run),
+    run.files && h("section", h("h2.section", t("Files")), downloads(run, run.files)),
     given(run),
   );
 }
@@ -99,6 +101,7 @@ function given(run) {
       labelled(
         t("Question"),
         question.length === 1 ? verbatim(run.question) : block(stringify(question)),
+        downloads(run, askedFiles(run)),
       ),
     labelled(t("Tools"), block(stringify(declarations.tools))),
     output && labelled(t("Answer schema"), block(stringify(output))),
@@ -110,9 +113,7 @@ function given(run) {
 }
 
 async function download(id) {
-  const href = URL.createObjectURL(new Blob([await readText(`${runPath(id)}/export`)]));
-  Object.assign(document.createElement("a"), { href, download: `run-${id}.json` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  saveAs(`run-${id}.json`, await readText(`${runPath(id)}/export`));
 }
 
 async function remove(id) {

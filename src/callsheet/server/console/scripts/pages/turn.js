@@ -3,6 +3,7 @@
 import { argumentsOf, askedAt, openingOf, secondsOf, stateOf } from "../calls.js";
 import { deleted, placedCard, useCarded } from "../decision.js";
 import { argumentLine, inPieces, reveal } from "../exact.js";
+import { askedFiles, downloads } from "../files.js";
 import { duration, number, t } from "../language.js";
 import { markdown } from "../markdown.js";
 import {
@@ -31,10 +32,12 @@ export function Turn({ copy }) {
     { "aria-live": "polite", "aria-busy": String(running) },
     repliesOf(run, live).map((one) => replyView(run, one, carded, live)),
     run.status === "done" && run.steps[0].output && answerOf(run),
+    downloads(run, run.files),
     endNotice(run),
     running ? h(Progress, { run, live }) : foot(run),
   );
-  return h(Place, { holds: false }, h("article.turn", h("p.said", inPieces(run.question)), reply));
+  const asked = [h("p.said", inPieces(run.question)), downloads(run, askedFiles(run))];
+  return h(Place, { holds: false }, h("article.turn", asked, reply));
 }
 
 /** A question that has no run yet. It is `queued` if an earlier turn is still running. */
