@@ -3,6 +3,7 @@
 import base64
 import binascii
 import hashlib
+import io
 import mimetypes
 import re
 from functools import cached_property
@@ -21,6 +22,7 @@ NAME_CHARS = 255
 PDF = "application/pdf"
 UNKNOWN_TYPE = "application/octet-stream"
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models take
+_CHUNK_CHARS = 2**18
 _BYTES_A_PAGE = 50_000  # a guess, for a PDF whose list of pages is compressed
 _MEDIA_TYPE = r"([\w.+-]{1,100}/[\w.+-]{1,100})(?:\s*;.*?charset=\"?([\w.:-]{1,40}).*|\s*;.*)?"
 
@@ -61,15 +63,17 @@ class File(Struct, frozen=True, omit_defaults=True, dict=True, weakref=True):
     @classmethod
     def from_base64(cls, text: str, media_type: str | None = None, name: str = "") -> Self:
         """`text` may be a `data:` URL, whose media type then counts unless one is given."""
-        if head := re.match(r"data:([^,]{0,200}?);base64,", text):
-            text, media_type = text[head.end() :], media_type or head[1]
         if "\n" in text:  # The `base64` command wraps its lines.
-            text = "".join(text.split())
+            text = text.replace("\r", "").replace("\n", "")
+        start, data = 0, io.BytesIO()
+        if head := re.match(r"data:([^,]{0,200}?);base64,", text):
+            start, media_type = head.end(), media_type or head[1]
         try:
-            data = binascii.a2b_base64(text, strict_mode=True)
+            for at in range(start, len(text), _CHUNK_CHARS):  # in pieces, to copy none of it whole
+                data.write(binascii.a2b_base64(text[at : at + _CHUNK_CHARS], strict_mode=True))
         except ValueError:
             raise UsageError(f"The data of the file {name!r:.100} is not base64.") from None
-        return cls.from_bytes(data, media_type, name)
+        return cls.from_bytes(data.getvalue(), media_type, name)
 
     @property
     def base64(self) -> str:

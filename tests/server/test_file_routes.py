@@ -4,6 +4,8 @@ import httpx2
 import pytest
 
 from callsheet import Agent, Caller, Context, File, create_app, tool
+from callsheet.server import bodies
+from callsheet.server.problems import Problem
 from callsheet.testing import Script, call
 
 PDF = File.from_bytes(b"%PDF-1.7" + bytes(range(256)), name="报告.pdf")
@@ -98,3 +100,17 @@ async def test_an_mcp_client_gets_embedded_resources(client):
     accept = {"Accept": "application/json, text/event-stream"}
     answer = await client.post("/mcp", json=body, headers=accept)
     assert f'"blob":"{PDF.base64}"' in answer.text and '"mimeType":"text/html"' in answer.text
+
+
+@pytest.mark.parametrize(
+    "value", ["1.50", "1e999", "NaN", '"\\ud83d"', '{"a":1,"a":2}', "[" * 300 + "]" * 300, "9" * 40]
+)
+@pytest.mark.parametrize("exact", [False, True])
+def test_a_large_body_is_read_as_a_small_one_is(value, exact):
+    def read(padding):
+        try:
+            return repr(bodies.parse(f"[{value}]{' ' * padding}".encode(), exact))
+        except Problem as problem:
+            return str(problem)
+
+    assert read(bodies.LARGE) == read(0)

@@ -4,6 +4,7 @@ They are stored once for each owner, so nobody's run rests on another's data. Ea
 a file has a row that says so, and the file goes with the last of those rows.
 """
 
+import io
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
 
@@ -53,16 +54,16 @@ def filled(db: Connection, step: Step) -> Step:
 
 
 def _read(db: Connection, run: str, file: File) -> bytes:
-    rows = db.query(
-        "SELECT body FROM callsheet_file_uses JOIN callsheet_files USING (owner, digest)"
-        " WHERE digest = ? AND run = (SELECT seq FROM callsheet_runs WHERE id = ?) ORDER BY start",
-        file.digest,
-        encode_name(run),
-    )
-    data = b"".join(body for (body,) in rows)
-    if len(data) != file.size:
-        raise JournalError(f"Run {run!r} was deleted while it was being read, or lacks a file.")
-    return data
+    data = io.BytesIO(bytes(file.size))  # It has its whole size at once, so it is never copied.
+    while (start := data.tell()) < file.size:
+        rows = db.query(
+            "SELECT body FROM callsheet_file_uses JOIN callsheet_files USING (owner, digest) WHERE"
+            " digest = ? AND start = ? AND run = (SELECT seq FROM callsheet_runs WHERE id = ?)",
+            *(file.digest, start, encode_name(run)),
+        )
+        if not (rows and data.write(rows[0][0])):
+            raise JournalError(f"Run {run!r} was deleted while it was being read, or lacks a file.")
+    return data.getvalue()
 
 
 def forget(db: Connection, runs: Sequence[int]) -> None:

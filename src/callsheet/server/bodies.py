@@ -2,11 +2,15 @@
 
 import asyncio
 import codecs
+import io
 import json
 import math
 from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
+import jiter
 import msgspec
 from starlette.requests import ClientDisconnect, Request
 
@@ -17,19 +21,20 @@ T = TypeVar("T")
 NESTING = 64
 TOO_DEEP = f"The body is nested more than {NESTING} levels deep."
 BODY_SECONDS = 60
+LARGE = 2**20  # bytes. A body this large most likely carries a file.
 
 
 async def receive(request: Request, most: int) -> bytes:
-    body, size = bytearray(), request.headers.get("content-length", "")
+    body, size = io.BytesIO(), request.headers.get("content-length", "")
     if not (size.isdecimal() and int(size[:20]) > most):
         try:
             async with asyncio.timeout(BODY_SECONDS):
                 async for part in request.stream():
-                    body += part
-                    if len(body) > most:
+                    body.write(part)
+                    if body.tell() > most:
                         break
                 else:
-                    return bytes(body).removeprefix(codecs.BOM_UTF8) or b"{}"
+                    return body.getvalue().removeprefix(codecs.BOM_UTF8) or b"{}"
         except (TimeoutError, ClientDisconnect):
             raise Problem(408, "timeout", "The body never ended.", retryable=True) from None
     raise Problem(413, "too_large", f"The body is larger than {most:,} bytes.")
@@ -38,7 +43,7 @@ async def receive(request: Request, most: int) -> bytes:
 def parse(body: bytes, exact: bool = False) -> object:
     """With `exact`, a number whose digits a float would lose becomes a `Decimal`."""
     try:
-        data = (_decode_exact if exact else _decode)(body.decode())
+        data = _read(body, exact)
     except ValueError as error:
         raise invalid(f"The body is not valid JSON: {error!s:.200}.") from None
     except RecursionError:
@@ -53,6 +58,27 @@ def fitted(what: str, data: object, shape: type[T], strict: bool = True) -> T:
         return msgspec.convert(data, shape, strict=strict)
     except ValueError as error:
         raise invalid(f"The {what} does not fit: {error!s:.300}.") from None
+
+
+def _read(body: bytes, exact: bool) -> object:
+    """The standard parser needs the body as text, which takes up to four bytes for each one. So a
+    large body goes to jiter first, and to the standard parser only if jiter refuses it."""
+    number = _exact if exact else _finite
+    if len(body) > LARGE:
+        with suppress(ValueError):
+            data = jiter.from_json(
+                body, catch_duplicate_keys=True, allow_inf_nan=False, float_mode="lossless-float"
+            )
+            return _with_numbers(data, number)
+    return (_decode_exact if exact else _decode)(body.decode())
+
+
+def _with_numbers(value: object, number: Callable[[str], object]) -> object:
+    if isinstance(value, dict):
+        return {key: _with_numbers(item, number) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_numbers(item, number) for item in value]
+    return number(str(value)) if isinstance(value, jiter.LosslessFloat) else value
 
 
 def _object(members: list[tuple[str, Any]]) -> Json:

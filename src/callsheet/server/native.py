@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec import UNSET
 from msgspec.structs import asdict, replace
 from starlette.responses import Response
 from starlette.types import ASGIApp
@@ -103,14 +104,15 @@ async def complete_call(visit: Visit) -> ASGIApp:
     if not caller.has("complete"):
         raise forbidden("Giving a job's result", "complete")
     body = await visit.read(shapes.Completion, exact=True)
-    if body.error is None and b'"result"' not in visit.body:
+    if body.error is None and body.result is UNSET:
         raise invalid('Send {"result": ...}, or {"error": "..."} if the job failed.')
+    result = None if body.result is UNSET else body.result
     run = await _find_job(visit, key)
     runner = service.runner_named(run.opened.agent)
     # A job reports once, so its result is stored even if only another program can go on with it.
     go_on = await can_drive(runner, run)
     handle = await visit.admit(
-        lambda: runner.complete(key, body.result, error=body.error, by=caller.id, go_on=go_on),
+        lambda: runner.complete(key, result, error=body.error, by=caller.id, go_on=go_on),
         tied=False,
     )
     run = handle.run if body.background else await visit.stopped(handle)

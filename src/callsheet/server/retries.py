@@ -5,7 +5,6 @@ earlier ones that are alike: the same caller, end user, chat, route and body.
 """
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Awaitable, Callable
 
@@ -37,8 +36,7 @@ async def start_or_join(
     is_retry = count.isdecimal() and bool(count.strip("0"))
     window = COUNTED_SECONDS if is_retry else UNCOUNTED_SECONDS
     remembered = COUNTED_SECONDS if is_retry else REGENERATE_SECONDS if may_regenerate else 0
-    body = hashlib.sha256(visit.body).hexdigest()
-    key = key_of(match.supplied.audience, visit.request.scope["path"], body)
+    key = key_of(match.supplied.audience, visit.request.scope["path"], visit.digest)
     mark = await visit.mark(store, key)
     for is_last_look in (False, True):
         alike = await store.alike(mark, time.time() - remembered if remembered else None)

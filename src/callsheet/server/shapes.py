@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct
 
 from callsheet.calls import Call
 from callsheet.journal.base import Summary, Thread, ToolStats
@@ -77,7 +77,7 @@ class PageQuery(Struct, forbid_unknown_fields=True):
 
 
 class Completion(Struct, kw_only=True, forbid_unknown_fields=True):
-    result: Annotated[Any, Meta(description="What the model gets as the call's result.")] = None
+    result: Annotated[Any, Meta(description="What the model gets as the call's result.")] = UNSET
     error: Annotated[str | None, Meta(description="The job failed, and had no effect.")] = None
     background: Annotated[bool | None, Meta(description="Answer once it is stored.")] = None
 

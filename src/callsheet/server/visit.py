@@ -33,7 +33,7 @@ class Visit:
     def __init__(self, service: Service, request: Request, caller: Caller) -> None:
         self.service, self.request, self.caller = service, request, caller
         self.note: Json = request.scope["callsheet"]  # the request's line in the log
-        self.body = b""
+        self.digest = ""  # of the body, which may hold a file and so is not kept
         self.gone = False
         self.handle: Handle | None = None  # is left when the visit ends
         self.answered: Run[Any] | None = None  # the caller's own run, once the response holds it
@@ -41,8 +41,9 @@ class Visit:
         self._mark: tuple[Lease, Mark] | None = None
 
     async def receive(self) -> bytes:
-        self.body = await bodies.receive(self.request, self.service.settings.body_bytes)
-        return self.body
+        body = await bodies.receive(self.request, self.service.settings.body_bytes)
+        self.digest = hashlib.sha256(body).hexdigest()
+        return body
 
     async def read(self, shape: type[T], *, exact: bool = False) -> T:
         return bodies.fitted("body", bodies.parse(await self.receive(), exact), shape)
