@@ -46,6 +46,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "middleware": (list | tuple, "a list of async functions"),
     "name": (str, "text"),
     "on_waiting": ((Callable, type(None)), "a function of the run"),
+    "summarize": (bool | Model | str, "True, or the model that writes the summaries"),
     "toolbox": (Toolbox, "a Toolbox"),
 }
 _overrides: ContextVar[Mapping[object, Runs] | None] = ContextVar("overrides", default=None)
@@ -87,6 +88,7 @@ class Agent(Generic[T]):
         middleware: Sequence[Middleware] = (),
         name: str = "",
         on_waiting: OnWaiting | None = None,
+        summarize: bool | Model | str = False,
     ) -> None:
         settings = _settings(
             model=model,
@@ -98,6 +100,7 @@ class Agent(Generic[T]):
             middleware=middleware,
             name=name or "",
             on_waiting=on_waiting,
+            summarize=summarize,
         )
         self._runner = Runs(Toolbox(tools), **settings)
 
@@ -311,8 +314,9 @@ class Agent(Generic[T]):
         runner = self.runner
         await runner.drain(0)
         await runner.toolbox.close()
-        if runner.model:
-            await runner.model.close()
+        for model in (runner.model, runner.summarize):
+            if isinstance(model, Model):
+                await model.close()
         if runner.journal:
             await runner.journal.close()
 
@@ -351,8 +355,9 @@ def _settings(**given: Any) -> dict[str, Any]:
         kind, words = _KINDS[name]
         if not isinstance(value, kind):
             raise UsageError(f"{name}= takes {words}, not {value!r:.60}.")
-    if isinstance(given.get("model"), str):
-        given["model"] = Model(given["model"])
+    for name in ("model", "summarize"):
+        if isinstance(given.get(name), str):
+            given[name] = Model(given[name])
     if "output" in given:
         given["shape"] = shape_of(given.pop("output"))
     if (journal := given.get("journal")) is not None and not isinstance(journal, Store):

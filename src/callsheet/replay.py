@@ -92,7 +92,10 @@ async def replay(
     # The ledger starts empty, so it knows only the run's own writes.
     policies = list(setup.policies)
     policies.insert(policies.index(repeats.not_a_repeat), partial(_other_turns_writes, then))
-    setup = replace(setup, policies=policies, on_waiting=None)
+    setup = replace(setup, policies=policies, on_waiting=None, summarizer=None)
+    calls = (call.result for call in then.calls.values() if call.result)
+    recalled = any(result.recalled is not None for result in calls)
+    setup = replace(setup, always_recalls=recalled or bool(then.cut or opened.kept < opened.turn))
     log = Log(Memory(ancestors, MemoryBook()), State([opened]), 0)
     if opened.direct:
         log.add(take_in_direct(setup.toolbox, then.caller, replies_of(steps)[0]))
@@ -136,7 +139,7 @@ async def _recorded_result(
         hold = call.holds[-1]
         return Wait(hold.reason, hold.why, next(iter(hold.waits), None), schema=hold.schema)
     if (result := call.result) and result.outcome in ("ok", "failed"):
-        text = result.text.removeprefix(call.preface)
+        text = (result.whole or result.text).removeprefix(call.preface)
         if result.outcome == "ok":
             return [text, *result.files] if result.files else text
         raise (Doubtful if result.doubted else ToolError)(text)

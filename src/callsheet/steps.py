@@ -29,6 +29,25 @@ class Ref(Struct, frozen=True):
     call: str
 
 
+Position = tuple[int, int]  # of a message: its turn's number, and its own within that turn
+START: Position = (0, 0)
+TrimReason = Literal["window", "history_chars", "images", "refused"]
+FORGOTTEN = "a turn that has been deleted"  # is in each text that takes the place of a copy
+
+
+class Cut(Struct, frozen=True):
+    """What a model is not shown of a conversation. Each position is the end of a range."""
+
+    start: Position = START  # The messages before it are left out.
+    stubs: Position = START  # The results before it keep only their first lines.
+    capped: Position = START  # The results before it keep only `chars` characters.
+    chars: int = 0
+    blind: Position = START  # The images before it are notes.
+
+
+WHOLE = Cut()
+
+
 class Write(Struct, frozen=True):
     """What the ledger knows a call by. Two calls are the same if `digest` and `address` are."""
 
@@ -129,6 +148,7 @@ class Replied(Stamp):
     seconds: float = 0.0
     writes: dict[str, Write] = {}  # by call: those that write or may need approval
     again: tuple[str, ...] = ()  # the calls that the model made through `run_again`
+    size: int = 0  # of the request, as `models/window.py` measures it
 
 
 class Held(Stamp):
@@ -166,6 +186,7 @@ class Decided(Stamp):
     edit: Edit | None = None
     expired: bool = False  # Nobody decided in time.
     outcome: Outcome | None = None  # set only for a job's result: `ok` or `failed`
+    whole: str = ""  # all of `result`, if that was cut
     files: tuple[File, ...] = ()  # those of `result`
 
 
@@ -181,13 +202,15 @@ class Started(Stamp):
 class Result(Stamp):
     call: str
     outcome: Outcome
-    text: str  # exactly what the model saw
+    text: str  # what the model saw, if it had room
     images: tuple[Image, ...] = ()
     began: float | None = None
     seconds: float = 0.0
     doubted: bool = False  # a write that `failed`, and may have had an effect all the same
     about: Ref | None = None  # the same write, for which this one was skipped or refused
     outdated: bool = False  # whether that write's result may be out of date, as in on, off, on
+    whole: str = ""  # all of `text`, if that was cut
+    recalled: tuple[str, ...] | None = None  # for a result of `recall`: the runs that it quotes
     files: tuple[File, ...] = ()
 
     @property
@@ -221,6 +244,31 @@ class Noted(Stamp):
     call: str | None = None  # the earlier call, or the later run, that an update is about
     outcome: Outcome | None = None  # and the outcome that it reports
     instructions: str | None = None  # those from here on, if a failed run is tried under new ones
+    about: str | None = None  # the run whose text an update quotes
+
+
+class Trimmed(Stamp):
+    """From here on the model is shown less. The counts are of what this step took away."""
+
+    cut: Cut
+    why: TrimReason
+    turns: int = 0  # left out
+    shortened: int = 0  # results, and messages that lost their images
+    chars: int = 0
+    window: int | None = None  # the model's, in tokens, if it is known
+    wasted: tuple[Spent, ...] = ()  # what the request that did not fit was billed for
+
+
+class Summarized(Stamp):
+    """What stands in the place of the turns that were left out. `text` is empty if nothing does."""
+
+    text: str
+    until: Position  # It covers the messages before this.
+    tried: Position  # This is later than `until` if the summary could not be brought up to date.
+    quotes: tuple[str, ...] = ()  # the runs that were read for it
+    extends: tuple[str, int] | None = None  # the run and the step of the summary before it
+    spent: tuple[Spent, ...] = ()
+    seconds: float = 0.0
 
 
 class Ended(Stamp):
@@ -235,7 +283,19 @@ class Ended(Stamp):
     wasted: tuple[Spent, ...] = ()  # what the request that failed was billed for
 
 
-Step = Opened | Replied | Held | Decided | Started | Result | Late | Noted | Ended
+Step = (
+    Opened
+    | Replied
+    | Held
+    | Decided
+    | Started
+    | Result
+    | Late
+    | Noted
+    | Trimmed
+    | Summarized
+    | Ended
+)
 
 
 def status_after(step: Step, before: Status) -> Status:
@@ -250,7 +310,20 @@ def spending(step: Step) -> tuple[Spent, ...]:
     """Every billed attempt that a step records, with the model that made it."""
     if isinstance(step, Replied):
         return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage))
-    return step.wasted if isinstance(step, Ended) else ()
+    if isinstance(step, Summarized):
+        return step.spent
+    return step.wasted if isinstance(step, Ended | Trimmed) else ()
+
+
+def quoted_by(step: Step) -> tuple[str, ...]:
+    """The runs whose text the step holds a copy of. The copy goes if one of them is forgotten."""
+    if isinstance(step, Result):
+        if step.outcome == "skipped" and step.about and step.about.run:
+            return (step.about.run,)
+        return step.recalled or ()
+    if isinstance(step, Noted):
+        return (step.about,) if step.about else ()
+    return step.quotes if isinstance(step, Summarized) else ()
 
 
 def files_in(step: Step) -> tuple[File, ...]:
@@ -271,10 +344,3 @@ def with_files(step: Step, change: Callable[[File], File]) -> Step:
     if isinstance(step, Opened):
         return replace(step, question=list(map(changed, step.question)))
     return cast(Step, changed(step))
-
-
-def is_notable(step: Step) -> bool:
-    """Whether later turns need the step's run, however old it is: its call may still be open."""
-    if isinstance(step, Result):
-        return step.outcome == "unknown" or step.doubted
-    return isinstance(step, Held)

@@ -140,11 +140,13 @@ async def test_every_mix_of_filters_pages_newest_first(store):
             await store.runs(before=cursor)
 
 
-async def test_a_lineage_has_the_kept_turns_and_the_notable_ones(store):
-    notable = {1: Held("c", "approval", "", "{}"), 3: Result("c", "unknown", "")}
+async def test_a_lineage_has_the_kept_turns_and_older_ones_that_have_changed(store):
     for n in range(8):
-        parent = str(n - 1) if n else None
-        await store.append(finished(str(n), notable.get(n, replied()), parent=parent, kept=2))
+        parent, step = str(n - 1) if n else None, Started("c", str(n))
+        await store.append(finished(str(n), step, parent=parent, turn=n, kept=2))
+    await store.append(finished("branch", Started("c", "branch"), parent="1", turn=2))
+    for run in ("1", "3", "branch"):
+        await store.append([Late("c", "ok", "", run=run, n=len(await store.read(run)))])
 
     async def line(**options):
         return "".join(steps[0].run for steps in await store.lineage("7", **options))

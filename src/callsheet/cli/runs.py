@@ -12,7 +12,20 @@ from callsheet.cli.session import Session, describe
 from callsheet.cli.terminal import line, note, print_json, safe
 from callsheet.errors import UsageError
 from callsheet.messages import Prompt
-from callsheet.steps import Decided, Edit, Ended, Held, Late, Noted, Opened, Replied, Result, Step
+from callsheet.steps import (
+    Decided,
+    Edit,
+    Ended,
+    Held,
+    Late,
+    Noted,
+    Opened,
+    Replied,
+    Result,
+    Step,
+    Summarized,
+    Trimmed,
+)
 
 
 def list_runs(args: Namespace) -> int:
@@ -122,6 +135,11 @@ def _lines(step: Step, calls: dict[str, Call]) -> list[tuple[str, str]]:
             return [("late", f"{step.call} {step.outcome}: {line(step.text, 500)}")]
         case Noted():
             return [(step.why, step.text)]
+        case Trimmed():
+            counts = f"{step.turns} turns left out, {step.shortened} messages shortened"
+            return [("trimmed", f"{counts}, {step.chars:,} characters ({step.why})")]
+        case Summarized():
+            return [("summary", line(step.text, 500) if step.until == step.tried else "none")]
         case Ended():
             return [*(("retried", fault) for fault in step.retries), (step.status, step.message)]
     return [("started", step.call)]

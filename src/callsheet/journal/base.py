@@ -182,7 +182,8 @@ class Journal(ABC):
         """The steps of a run's ancestors, oldest first, and last its own. Empty if unknown.
 
         Unless `whole`, that is only the nearest `Opened.kept` ancestors, and of the older ones
-        those with a step that `is_notable`. Forgotten ancestors are left out.
+        those whose entries in the ledger have changed since the first of these opened. Forgotten
+        ancestors are left out.
         """
 
     @abstractmethod

@@ -7,7 +7,7 @@ run of their conversation.
 
 from collections.abc import Sequence
 
-from callsheet.journal import files
+from callsheet.journal import copies, files
 from callsheet.journal.connection import Connection, marks
 from callsheet.journal.writes import CONVERSATION
 
@@ -24,13 +24,15 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             f" AND status NOT IN ('running', 'forgotten'){settled}",
             *runs,
         )
+        for conversation in {row[1] for row in rows}:
+            copies.remove(db, conversation, {row[0] for row in rows})
         files.forget(db, [seq for seq, _ in rows])
         for table in ("callsheet_steps", "callsheet_keys", "callsheet_requests"):
             db.each(f"DELETE FROM {table} WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each("DELETE FROM callsheet_deliveries WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each(  # The new id is not UTF-8, so no run can have it.
             "UPDATE callsheet_runs SET id = ?, status = 'forgotten', caller = NULL, thread = NULL,"
-            " tenant = NULL, tally = NULL, declarations = '', steps = 0, unknown = 0, notable = 0,"
+            " tenant = NULL, tally = NULL, declarations = '', steps = 0, unknown = 0,"
             " for_person = 0, expires = NULL WHERE seq = ?",
             [(b"\xff%d" % seq, seq) for seq, _ in rows],
         )

@@ -214,7 +214,7 @@ def _same(book: Book, asker: Place, entry: Entry, owners: Sequence[Entry] = ()) 
     place, own = book.place(entry.run), entry.run == asker.number
     # The owner at the earliest turn comes first, since the most answers follow it.
     places = sorted((book.place(owner.run) for owner in owners), key=lambda one: one.turn)
-    ancestor = next((one for one in places if _is_ancestor(book, one, asker)), None)
+    ancestor = next((one for one in places if is_ancestor(book, one, asker)), None)
     return Same(
         run=place.id,
         call=entry.call,
@@ -229,7 +229,7 @@ def _same(book: Book, asker: Place, entry: Entry, owners: Sequence[Entry] = ()) 
     )
 
 
-def _is_ancestor(book: Book, other: Place, asker: Place) -> bool:
+def is_ancestor(book: Book, other: Place, asker: Place) -> bool:
     """A run that is alone at its turn is the ancestor of every later one, so the walk up the
     conversation starts there. Its length then doesn't grow with the conversation."""
     if other.turn >= asker.turn:

@@ -8,7 +8,7 @@ from callsheet.journal import ledger
 from callsheet.journal.base import Conflict, Journal, Stale
 from callsheet.journal.ledger import Standing
 from callsheet.journal.memory_book import MemoryBook, book_of
-from callsheet.steps import Ended, Opened, Step, Write, is_notable
+from callsheet.steps import Ended, Opened, Step, Write
 
 
 class Memory(Journal):
@@ -62,9 +62,14 @@ class Memory(Journal):
     async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
         # The lists themselves, so that a later run sees what its ancestors go on to do.
         opened = self._steps[0]
-        first = 0 if whole or not isinstance(opened, Opened) else len(self._ancestors) - opened.kept
-        older = [steps for steps in self._ancestors[:first] if any(map(is_notable, steps))]
-        return [*older, *self._ancestors[first:], self._steps]
+        if whole or not isinstance(opened, Opened) or opened.kept >= len(self._ancestors):
+            return [*self._ancestors, self._steps]
+        first = len(self._ancestors) - opened.kept
+        line = [*self._ancestors[first:], self._steps]
+        with self._book.lock:
+            changed = self._book.changed_before(line[0][0].run)
+        older = self._ancestors[:first] if changed else ()
+        return [*(steps for steps in older if steps[0].run in changed), *line]
 
     async def later(self, run: str) -> list[list[Step]]:
         return list(filter(None, self._later))

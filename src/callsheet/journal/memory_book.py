@@ -4,6 +4,7 @@ import heapq
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from operator import attrgetter
 from typing import cast
 
@@ -65,6 +66,14 @@ class MemoryBook:
         mine = self.numbers.get(but_for)
         others = (clock for number, clock in reversed(self._changed.items()) if number != mine)
         return next(others, 0) > since
+
+    def changed_before(self, run: str) -> set[str | None]:
+        """The runs that opened before this one, and whose entries have changed since it did."""
+        if run not in self.numbers:
+            return set()
+        place = self.places[self.numbers[run]]
+        recent = takewhile(lambda change: change[1] > place.asked, reversed(self._changed.items()))
+        return {self.places[number].id for number, _ in recent if number < place.number}
 
     def _add_place(self, opened: Opened) -> None:
         number = self.numbers[opened.run] = len(self.places)

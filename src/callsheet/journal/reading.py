@@ -17,6 +17,7 @@ from callsheet.journal.codec import (
     encode_owner,
 )
 from callsheet.journal.connection import Connection, Row, marks
+from callsheet.journal.writes import changed_ancestors
 from callsheet.journal.writing import Tally
 from callsheet.messages import Declaration, Declarations
 from callsheet.owner import Owner
@@ -28,15 +29,13 @@ PAGE = 500  # values in one statement
 LAST = 2**63 - 1
 
 LINEAGE = """
-    WITH RECURSIVE line (seq, parent, depth, reach, notable) AS (
-        SELECT seq, parent, 0, kept, notable FROM callsheet_runs WHERE id = ?
+    WITH RECURSIVE line (seq, parent, more) AS (
+        SELECT seq, parent, kept FROM callsheet_runs WHERE id = ?
         UNION ALL
-        SELECT run.seq, run.parent, depth + 1, reach, run.notable
-        FROM line JOIN callsheet_runs AS run ON run.seq = line.parent
+        SELECT run.seq, run.parent, more - 1
+        FROM line JOIN callsheet_runs AS run ON run.seq = line.parent WHERE ? OR more > 0
     )
-    SELECT run, body FROM callsheet_steps
-    WHERE run IN (SELECT seq FROM line WHERE ? OR depth <= reach OR notable = 1)
-    ORDER BY run, n
+    SELECT run, body FROM callsheet_steps WHERE run IN (SELECT seq FROM line) ORDER BY run, n
 """
 LATER = """
     WITH RECURSIVE line (seq, depth) AS (
@@ -60,7 +59,13 @@ def steps(db: Connection, known: Known, run: str, since: int) -> list[Step]:
 
 
 def lineage(db: Connection, known: Known, run: str, whole: bool) -> list[list[Step]]:
-    return _by_run(db, known, db.query(LINEAGE, encode_name(run), whole))
+    line = _by_run(db, known, db.query(LINEAGE, encode_name(run), whole))
+    oldest = line[0][0] if line else None
+    if whole or not isinstance(oldest, Opened) or oldest.parent is None:
+        return line
+    sql = "SELECT run, body FROM callsheet_steps WHERE run = ? ORDER BY n"
+    older = [row for number in changed_ancestors(db, oldest.run) for row in db.query(sql, number)]
+    return _by_run(db, known, older) + line
 
 
 def later(db: Connection, known: Known, run: str) -> list[list[Step]]:

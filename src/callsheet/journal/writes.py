@@ -114,6 +114,20 @@ def standing(db: Connection, run: str, write: Write) -> Standing:
     return ledger.standing(SqlBook(db, found[1]), found[0], write)
 
 
+def changed_ancestors(db: Connection, run: str) -> list[int]:
+    """The numbers of a run's ancestors whose writes have changed since it opened, oldest first."""
+    if not (found := find(db, run)):
+        return []
+    book = SqlBook(db, found[1])
+    place = book.place(found[0])
+    rows = db.query(  # The sum keeps the database from walking the index of every older run.
+        "SELECT DISTINCT run + 0 FROM callsheet_writes"
+        " WHERE conversation = ? AND changed > ? AND run + 0 < ? AND call <> ''",
+        *(found[1], place.asked, place.number),
+    )
+    return sorted(n for (n,) in rows if ledger.is_ancestor(book, book.place(n), place))
+
+
 def give(db: Connection, runs: list[str]) -> list[None]:
     """Record that these runs' answers were given."""
     with db.transaction(sync=False):

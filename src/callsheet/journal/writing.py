@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from callsheet.calls import HoldReason
 from callsheet.errors import JournalError, RunNotFound, UsageError
 from callsheet.files import File
-from callsheet.journal import due, files, ledger
+from callsheet.journal import copies, due, files, ledger
 from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import decode, encode_name, encode_owner, encode_step
 from callsheet.journal.connection import Connection, Row, marks
@@ -28,7 +28,6 @@ from callsheet.steps import (
     Status,
     Step,
     files_in,
-    is_notable,
     spending,
     status_after,
 )
@@ -84,7 +83,6 @@ class Tally(Struct):
     usage: Usage = Usage()
     unchecked: list[str] = []  # the ids of calls whose outcome is still unknown
     for_client: bool = False  # whether every call that it last waited for is a client's own
-    notable: bool = False
     in_ledger: bool = False  # whether the ledger may have entries of its calls
 
     waits: dict[str, tuple[HoldReason, float | None]] = {}  # by call: the kind, and when it expires
@@ -114,7 +112,6 @@ class Tally(Struct):
     def add(self, step: Step) -> None:
         if self.waits and isinstance(step, Decided | Result):
             self.waits.pop(step.call, None)
-        self.notable = self.notable or is_notable(step)
         self.in_ledger = self.in_ledger or ledger.enters(step)
         for spent in spending(step):
             self.usage += spent.usage
@@ -181,14 +178,13 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
                 news.append((row.seq, step.n))
             row.status = status_after(step, row.status)
             tally.add(step)
-            bodies.append((row.seq, step.n, body))
+            bodies.append((row.seq, step.n, copies.checked(db, step, body)))
             keys += [(key, row.seq) for key in keys_of(step, tally.key)]
             if isinstance(step, Opened) and step.mark:
                 requests.append((row.seq, *astuple(step.mark)))
         carried += [(row.seq, file) for file in one.files]
         row.steps = step.n + 1  # The group may hold more for this run.
-        counts = len(tally.unchecked), int(tally.notable)
-        tallies.append((row.steps, step.at, *counts, encode(tally), row.seq))
+        tallies.append((row.steps, step.at, len(tally.unchecked), encode(tally), row.seq))
         if row.standing != before:  # Apart, since setting a column rewrites its indexes.
             statuses.append((*row.standing, row.seq))
         refusals.append(None)
@@ -198,8 +194,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", keys)
     db.each("INSERT INTO callsheet_requests VALUES (?, ?, ?, ?, 0)", requests)
     db.each(
-        "UPDATE callsheet_runs SET steps = ?, updated = ?, unknown = ?, notable = ?, tally = ?"
-        " WHERE seq = ?",
+        "UPDATE callsheet_runs SET steps = ?, updated = ?, unknown = ?, tally = ? WHERE seq = ?",
         tallies,
     )
     db.each(

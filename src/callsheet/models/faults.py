@@ -34,7 +34,7 @@ _BILLING = (
 _CLOSED_ACCOUNT_CODES = r"\b(111[0-3]|1121|1304|130[89]|131[013])\b"
 _CONTEXT = (
     r"context[ _](length|window|size|limit)|(prompt|input)( is| token length)? too long"
-    r"|too many (input )?tokens|^1261\b"
+    r"|too many (input )?tokens|^1261\b|maximum (model|allowed input) length"
     r"|maximum (prompt length|number of tokens)|exceeded model token limit|range of input length"
     r"|reduce the length of|request_too_large|prompt exceeds max|prompt 超长|上下文长度"
     r"|no user query found in messages"  # Ollama has cut the question off to make room.

@@ -22,6 +22,7 @@ from callsheet.models.protocols.base import Target
 from callsheet.models.reasoning import Reasoning, ways_to_ask
 from callsheet.models.route import Route
 from callsheet.models.vendors import PROVIDER_NAMES
+from callsheet.models.window import SMALLEST, Window, stated_in
 
 if TYPE_CHECKING:
     from callsheet.models.credentials import KeyFunction
@@ -71,6 +72,7 @@ class Model:
         fallback: "Model | str | Sequence[Model | str] | None" = None,
         temperature: float | None = None,
         max_tokens: int | None = None,
+        context_tokens: int | None = None,
         reasoning: Reasoning | None = None,
         min_confidence: float | None = None,
         rpm: float | None = None,
@@ -85,6 +87,7 @@ class Model:
             )
         check_number("temperature", temperature, 0)
         check_number("max_tokens", max_tokens, 1, whole=True)
+        check_number("context_tokens", context_tokens, SMALLEST, whole=True)
         check_number("min_confidence", min_confidence, 0, 1)
         check_number("rpm", rpm, 0.001)
         check_number("retries", "None" if retries is None else retries, 0, whole=True)
@@ -100,6 +103,7 @@ class Model:
             raise UsageError(f"Model: api_key must be text or a function, not {kind}.")
         self.calling = calling
         self.retries = retries
+        self.window = Window(context_tokens, max_tokens)
         others: Any = fallback if isinstance(fallback, list | tuple) else [fallback]
         self.fallback = [m if isinstance(m, Model) else Model(m) for m in others if m is not None]
         self._min_confidence = min_confidence
@@ -188,6 +192,8 @@ class Model:
                 return Reply(model=self.name, correction=correction)
             except ModelError as failure:
                 error = failure
+                if error.kind == "context":
+                    self.window.learn(stated_in(error).window)
             error = retold(error, f"{self.name}: {error}")
             asked = error.retry_after or 0
             if not error.retryable or retry >= self.retries or asked > self.longest_pause:
@@ -211,6 +217,8 @@ class Model:
                 first.retryable |= failure.retryable
                 if failure.kind == "refused":
                     first.kind, first.status, first.retryable = "refused", failure.status, False
+                elif failure.kind == "context":  # A shorter request may get an answer from it.
+                    first.kind, first.status = "context", failure.status
                 continue
             if self._min_confidence and model._min_confidence is None:
                 for call in reply.calls:  # The fallback gave no probabilities, so doubt its calls.

@@ -18,7 +18,7 @@ from callsheet.run.policies.proposal import Proposal
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
 from callsheet.steps import Held, Late, Result
-from callsheet.tools.results import files_of, render
+from callsheet.tools.results import files_of, render_whole
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
 
@@ -56,10 +56,10 @@ class Attempt:
         name, limit = self._call.name, self._drive.limits.result_chars
         try:
             value = await self._proceed(0)
-            result = self._ending("ok", *render(value, limit))
+            result = self._ending("ok", *render_whole(value, limit))
             result.files = files_of(value)
         except ToolError as error:
-            result = self._ending("failed", render(str(error) or f"{name} failed.", limit)[0])
+            result = self._ending("failed", *render_whole(str(error) or f"{name} failed.", limit))
         except BaseException as error:  # A tool's SystemExit or CancelledError ends it alone.
             if isinstance(error, KeyboardInterrupt | GeneratorExit):
                 raise
@@ -96,14 +96,20 @@ class Attempt:
             self._wait, value = value, None
         return value
 
-    def _ending(self, outcome: Outcome, text: str, images: tuple[Any, ...] = ()) -> Result:
+    def _ending(
+        self, outcome: Outcome, text: str, whole: str = "", images: tuple[Any, ...] = ()
+    ) -> Result:
         """What a write did outranks what its middleware made of it."""
         if self._effect == "unknown":
-            outcome, text = "unknown", f"{text} {UNKNOWN}"
+            outcome, text, whole = "unknown", f"{text} {UNKNOWN}", ""
         elif self._effect == "ok" and outcome != "ok":
             outcome, text = "ok", f"The call took effect, but its result was withheld: {text}"
+            whole = ""
         text, seconds = self._call.preface + text, time.time() - self._began
-        return Result(self._call.id, outcome, text, images, self._began, seconds, self._doubted)
+        result = Result(self._call.id, outcome, text, images, self._began, seconds, self._doubted)
+        result.whole = whole and self._call.preface + whole
+        result.recalled = self._drive.recalled.pop(self._call.id, None)
+        return result
 
     def _expire(self) -> None:
         text = f"{self._call.name} timed out after {max(self._seconds, 0):.3g} s."

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from callsheet.calls import Call, Outcome
 from callsheet.jsontext import Json, decode_exact, encode
 from callsheet.messages import ToolCall, ToolResult
-from callsheet.steps import Decided, Edit, Held, Late, Result, Started, Write
+from callsheet.steps import Decided, Edit, Held, Late, Result, Started, Write, quoted_by
 
 UNKNOWN = (
     "Its outcome is unknown: it may or may not have taken effect. "
@@ -80,6 +80,11 @@ class CallState(Struct):
         """The last word on how it ended."""
         return self.late or self.result or (self.decided_result() if self.suspended else None)
 
+    @property
+    def quotes(self) -> tuple[str, ...]:
+        """The runs whose text its result is a copy of."""
+        return quoted_by(self.result) if self.result else ()
+
     def decided_result(self) -> Result | None:
         """The result of a decision that leaves nothing to run."""
         decision = self.decision
@@ -100,7 +105,8 @@ class CallState(Struct):
             text = f"A person denied {self.name}, so it did not run."
         reason = f" The reason: {decision.reason}" if decision.reason else ""
         text = self.preface + text + reason
-        return Result(self.id, outcome, text, began=hold.began, files=decision.files)
+        whole = decision.whole and self.preface + decision.whole
+        return Result(self.id, outcome, text, began=hold.began, files=decision.files, whole=whole)
 
     def hold(self, step: Held) -> None:
         self.holds, self.why = (*self.holds, step), step.why

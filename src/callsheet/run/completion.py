@@ -13,7 +13,7 @@ from callsheet.run.call_state import CallState
 from callsheet.run.handle import Handle
 from callsheet.run.state import State
 from callsheet.steps import Decided, Late, Step
-from callsheet.tools.results import files_of, render
+from callsheet.tools.results import files_of, render_whole
 
 if TYPE_CHECKING:
     from callsheet.run.runs import Runs
@@ -51,10 +51,10 @@ async def complete(
     opened = log.state.opened
     outcome: Outcome = "ok" if error is None else "failed"
     value = result if error is None else error or "The job failed."
-    text = render(value, opened.limits.result_chars)[0]
+    text, whole, _ = render_whole(value, opened.limits.result_chars)
 
     def steps(state: State) -> list[Step]:
-        return _steps(state.calls[id], outcome, text, files_of(value), by)
+        return _steps(state.calls[id], outcome, text, whole, files_of(value), by)
 
     if not (go_on and _goes_on(log.state, id)):
         await log.amend(steps)
@@ -71,7 +71,12 @@ def _goes_on(state: State, id: str) -> bool:
 
 
 def _steps(
-    call: CallState, outcome: Outcome, text: str, files: tuple[File, ...], by: str | None
+    call: CallState,
+    outcome: Outcome,
+    text: str,
+    whole: str,
+    files: tuple[File, ...],
+    by: str | None,
 ) -> list[Step]:
     if call.completion or (call.late and call.late.own):
         return []
@@ -80,5 +85,5 @@ def _steps(
     is_a_job = call.suspended and call.holds[-1].reason == "later"
     may_be_running = not call.suspended and bool(call.started or call.approved or not call.write)
     if call.result is None and (is_a_job or (may_be_running and not call.waiting)):
-        return [Decided(call.id, True, by, result=text, outcome=outcome, files=files)]
+        return [Decided(call.id, True, by, result=text, outcome=outcome, files=files, whole=whole)]
     raise UsageError(f"Call {call.id} ({call.name}) has no job whose result it waits for.")

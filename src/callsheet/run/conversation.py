@@ -38,9 +38,9 @@ class Placement:
         if parent.owner != opened.owner:
             raise not_found(id, " for this caller. Pass the caller= that it was started with")
         steps = len(after.steps if isinstance(after, Run) else lineage[-1])
-        past = Past.after(lineage, steps, runs.limits.history_chars)
         opened.parent, opened.parent_steps, opened.at = id, steps, time.time()
-        opened.turn, opened.kept = parent.turn + 1, len(past.shown)
+        opened.turn = parent.turn + 1
+        past = Past.after(lineage, opened)
         has_no_answer = past.turns[-1].now.status != "done"
         waited_for = opened.turn - self._answered if self._answered is not None else 0
         opened.unheard = max(waited_for, int(has_no_answer), opened.unheard)

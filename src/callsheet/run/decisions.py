@@ -10,7 +10,7 @@ from callsheet.run.answers import checked_answer
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.steps import Decided, Edit, Late, Noted, Step
-from callsheet.tools.results import files_of, render
+from callsheet.tools.results import files_of, render_whole
 
 Ids = str | Call | Iterable[str | Call] | None
 Reasons = Mapping[str, str | None] | Ids
@@ -138,7 +138,7 @@ class Decisions:
         elif id in self.results:
             reason, value = call.holds[-1].reason, self.results[id]
             value = checked_answer(call.view(), value) if reason == "ask" else value
-            step.result = render(value, state.opened.limits.result_chars)[0]
+            step.result, step.whole, _ = render_whole(value, state.opened.limits.result_chars)
             step.files = files_of(value)
             step.outcome = "ok" if reason == "later" else None
         return step

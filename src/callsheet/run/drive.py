@@ -12,6 +12,7 @@ from callsheet.errors import ModelError
 from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.base import Draft
 from callsheet.run.clock import Clock, Stop
+from callsheet.run.framing import Framing
 from callsheet.run.log import Log
 from callsheet.run.narrator import Narrator
 from callsheet.run.past import Past, read_past
@@ -37,6 +38,8 @@ class Drive:
         self.wire_ids = past.wire_ids(log.state)
         self.is_alone = log.state.is_alone  # True until another run shows up in the ledger
         self.borrowed: list[Call] = []  # the calls of a conversation that looks like this one
+        self.framing = Framing()
+        self.recalled: dict[str, tuple[str, ...]] = {}  # by call: the runs that `recall` quoted
         self.asked = False
         self.said: list[Delta] = []  # of the reply being written, for watchers who come late
         self.answer: Parsed | None = None

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from callsheet.context import Caller
 from callsheet.messages import Reply
-from callsheet.run import run_again
+from callsheet.run import recall, run_again
 from callsheet.run.drive import Drive
+from callsheet.run.framing import Frame
 from callsheet.run.policies.proposal import is_in_ledger, write_of
 from callsheet.steps import Replied, Write
 from callsheet.tools.extended import Extended
@@ -15,7 +16,7 @@ from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox
 
 # callsheet's own tools. Each function gives its tool if the run has a use for it by now.
-OFFERS: tuple[Callable[[Drive], Tool | None], ...] = (run_again.offer,)
+OFFERS: tuple[Callable[[Drive], Tool | None], ...] = (run_again.offer, recall.offer)
 
 
 def offer_tools(drive: Drive) -> None:
@@ -23,7 +24,7 @@ def offer_tools(drive: Drive) -> None:
         drive.toolbox = Extended(drive.setup.toolbox, own)
 
 
-def take_in(drive: Drive, reply: Reply, prefix: str, seconds: float) -> Replied:
+def take_in(drive: Drive, reply: Reply, frame: Frame, seconds: float) -> Replied:
     """The step of a model's reply. Its checked calls are kept in `drive.checked`."""
     drive.checked = checked = _check(drive.toolbox, drive.caller, reply, drive.wire_ids)
     again: list[str] = []
@@ -34,7 +35,7 @@ def take_in(drive: Drive, reply: Reply, prefix: str, seconds: float) -> Replied:
         if real := run_again.unwrap(drive, call, checked.pop(call.id), used):
             checked[call.id] = real
             again.append(call.id)
-    return Replied(reply, prefix, seconds, _writes(checked), tuple(again))
+    return Replied(reply, frame.prefix, seconds, _writes(checked), tuple(again), frame.size)
 
 
 def take_in_direct(toolbox: Toolbox, caller: Caller | None, reply: Reply) -> Replied:

@@ -10,24 +10,29 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from callsheet.errors import CallsheetError, ModelError, UsageError
-from callsheet.messages import Reply, Request
+from callsheet.events import ResetEvent
+from callsheet.messages import Reply
 from callsheet.models.billing import Bill
 from callsheet.models.pace import on_wait
 from callsheet.run import spans
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive
-from callsheet.run.history import messages_of
+from callsheet.run.framing import Frame
 from callsheet.run.intake import offer_tools, take_in
 from callsheet.run.log import Superseded
 from callsheet.run.lookalikes import borrowed_calls
 from callsheet.run.output import judge, out_of
-from callsheet.steps import Ended, Noted
+from callsheet.steps import Ended, Noted, Replied, spending
 from callsheet.tools.shape import Parsed
 
 failures = logging.getLogger("callsheet.failures")
 ANSWER_NOW = (
     "[No more tools can be called. Answer now with what you have, in the language of the "
     "question, and say what is left undone.]"
+)
+CUT_OFF = (
+    "The server read only a part of the question, which is longer than its context window. "
+    "Send less, or raise the window, as with OLLAMA_CONTEXT_LENGTH."
 )
 FAULTS = {
     "auth": "The model's key is missing or was refused",
@@ -81,27 +86,64 @@ async def ask(drive: Drive) -> None:
     if log.state.has_late or ((drive.past.turns or drive.past.later) and not drive.asked):
         for note in list(drive.past.updates(log.state)):
             log.add(note)
+    frame = await next_frame(drive)
     await log.commit()
-    offer_tools(drive)
-    request, prefix = next_request(drive)
     sink = drive.say if drive.setup.streamed else None
     drive.asked, drive.clock.excused, began = True, 0.0, time.monotonic()
     pacing = on_wait.set(drive.clock.excuse)
     try:
         with Bill() as bill:
-            reply = await drive.unless_halted(spans.around_chat(model), request, sink)
+            reply = await drive.unless_halted(spans.around_chat(model), frame.request, sink)
     except (ModelError, UsageError) as error:
         fault = error if isinstance(error, ModelError) else ModelError(str(error))
-        log.add(replace(fail(drive, fault), wasted=bill.wasted))
+        if not drive.framing.mend(drive, frame, fault, bill.wasted):
+            log.add(replace(fail(drive, fault), wasted=bill.wasted))
+        elif drive.said:
+            drive.say(ResetEvent())
         return
     finally:
         on_wait.reset(pacing)
     if reply:
-        drive.said = []
-        seconds = max(time.monotonic() - began - drive.clock.excused, 0)
-        log.add(take_in(drive, reply, prefix, seconds))
+        hear(drive, frame, reply, max(time.monotonic() - began - drive.clock.excused, 0))
     elif drive.clock.stop != "suspend":
         log.add(replace(halt(drive), wasted=bill.wasted))
+
+
+async def next_frame(drive: Drive) -> Frame:
+    """The next request, trimmed to fit, with a summary of what it leaves out if one is wanted."""
+    frame = fitted(drive)
+    if (summarizer := drive.setup.summarizer) and frame.size <= drive.framing.room(drive):
+        from callsheet.run import summaries
+
+        if summaries.is_due(drive):
+            await drive.log.commit()
+            await summaries.summarize(drive, summarizer)
+            frame = fitted(drive)
+    return frame
+
+
+def fitted(drive: Drive) -> Frame:
+    while True:
+        offer_tools(drive)
+        frame = drive.framing.frame(drive)
+        why = drive.framing.overflows(drive, frame)
+        if not (why and drive.framing.trim(drive, frame, why)):
+            return frame
+
+
+def hear(drive: Drive, frame: Frame, reply: Reply, seconds: float) -> None:
+    """Take a reply in, unless its usage shows that the model had no room for it or its request."""
+    if overflow := drive.framing.check(drive, frame, reply):
+        spent = spending(Replied(reply))
+        goes_on = drive.framing.shrink(drive, frame, overflow, spent)
+        if goes_on or reply.finish != "cut":
+            if drive.said:
+                drive.say(ResetEvent())
+            if not goes_on:
+                drive.log.add(replace(fail(drive, ModelError(CUT_OFF, "context")), wasted=spent))
+            return
+    drive.said = []
+    drive.log.add(take_in(drive, reply, frame, seconds))
 
 
 def conclude(drive: Drive, reply: Reply) -> Ended | Noted:
@@ -111,19 +153,6 @@ def conclude(drive: Drive, reply: Reply) -> Ended | Noted:
         return verdict
     drive.answer = verdict
     return Ended("done")
-
-
-def next_request(drive: Drive) -> tuple[Request, str]:
-    state, past, shape = drive.state, drive.past, drive.setup.shape
-    tools = drive.toolbox.declarations(drive.caller)
-    output = shape.schema if shape else None
-    prefix = past.prefix(state.instructions, tools, output)
-    choice = "none" if state.stopped_by else state.choice
-    if choice not in ("auto", "none", "required"):
-        wire_name = drive.toolbox.wire_name(choice, drive.caller) or ""
-        choice = wire_name if wire_name in tools.by_name else "required"
-    messages, stale = past.messages + messages_of(state), past.stale(state, prefix)
-    return Request(messages, state.instructions, tools, choice, output, stale), prefix
 
 
 def halt(drive: Drive) -> Ended:

@@ -40,6 +40,7 @@ class Parts:
     policies: Sequence[Policy] = POLICIES
     invoke: Invoke = invoke
     on_waiting: OnWaiting | None = None
+    summarize: bool | Model = False
 
     @property
     def store(self) -> Store:
@@ -72,6 +73,7 @@ class Parts:
             streamed,
             self.invoke,
             self.on_waiting,
+            summarizer=self.model if self.summarize is True else self.summarize or None,
         )
 
     async def setup_for(

@@ -6,23 +6,34 @@ that were taken while the run itself stood still.
 """
 
 import json
-import zlib
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
+
+from msgspec.structs import replace
 
 from callsheet.calls import Call
 from callsheet.files import File
 from callsheet.journal.base import Journal
-from callsheet.jsontext import Json, encode
-from callsheet.messages import Declarations, Message, Prompt, Reply
-from callsheet.run.call_state import CallState
-from callsheet.run.history import messages_of, with_prefixes
+from callsheet.messages import Message, Prompt, Reply
+from callsheet.run import history
+from callsheet.run.history import Entry
 from callsheet.run.state import State
-from callsheet.steps import Decided, Noted, Opened, Step, files_in
+from callsheet.steps import (
+    START,
+    WHOLE,
+    Cut,
+    Decided,
+    Noted,
+    Opened,
+    Position,
+    Replied,
+    Step,
+    Summarized,
+    files_in,
+)
 
-LEFT_OUT = "[Earlier turns of this conversation were left out.]"
-LATER_TURNS = LATER_CALLS = 20  # the most that a model is told of
-ROOM = 0.75  # Trimming goes this far below the limit, so that the next turns keep one prefix.
+LATER_TURNS = 20  # the most that a model is told of
 
 
 class Turn(NamedTuple):
@@ -30,43 +41,74 @@ class Turn(NamedTuple):
     now: State
 
     @property
-    def chars(self) -> int:
-        messages = messages_of(self.seen)
-        replies = (message for message in messages if isinstance(message, Reply))
-        arguments = sum(len(call.arguments) for reply in replies for call in reply.calls)
-        return arguments + sum(len(message.text) for message in messages)
+    def number(self) -> int:
+        return self.now.opened.turn
 
 
 class Past:
-    def __init__(self, turns: Sequence[Turn] = (), kept: int = 0, turn: int = 0) -> None:
+    def __init__(self, turns: Sequence[Turn] = (), opened: Opened | None = None) -> None:
         self.turns = list(turns)  # oldest first; before the shown ones there may be gaps
-        self.shown = [one for one in turns if one.now.opened.turn >= turn - kept]
         self.later: Sequence[State] = ()  # the turns that follow the run, oldest first
-        self.left_out = turn - len(self.shown)
-        self.messages: list[Message] = [Prompt(LEFT_OUT)] if self.left_out else []
-        for one in self.shown:
-            self.messages += messages_of(one.seen)
+        self.shown: list[Turn] = []  # those that the model saw when the run opened
+        self.floor: Position = START  # where those begin
+        self.reach: Position = START  # The model is told nothing from before this.
+        self.left_out = 0  # earlier turns that are not shown, forgotten ones among them
+        self.cut = WHOLE  # the last that a reply was made under
+        self.summary: Summarized | None = None
+        self.last_reply: Replied | None = None
+        if opened and opened.turn and not opened.direct:
+            self._inherit(opened)
+
+    def _inherit(self, opened: Opened) -> None:
+        self.floor, self.reach = (opened.turn - opened.kept, 0), _reach(opened)
+        self.shown = [one for one in self.turns if one.number >= self.floor[0]]
+        self.left_out = opened.turn - len(self.shown)
+        self.cut = _last_cut(self.shown)
+        start = max(self.cut.start, self.floor)
+        if (start := start if start > self.reach else START) != self.cut.start:
+            self.cut = replace(self.cut, start=start)
+        self.summary = self.last_summary(self.shown)
+        replies = (one.seen.last_reply for one in reversed(self.shown))
+        self.last_reply = next(filter(None, replies), None)
 
     @classmethod
     def of(cls, opened: Opened, ancestors: Sequence[list[Step]]) -> Self:
-        return cls(
-            _turns(ancestors, opened.parent, opened.parent_steps),
-            opened.kept,
-            opened.turn if not opened.direct else 0,
-        )
+        return cls(_turns(ancestors, opened), opened)
 
     @classmethod
-    def after(cls, lineage: Sequence[list[Step]], steps: int, most_chars: int) -> Self:
-        """The past of a new run that follows the first `steps` steps of the lineage's last run."""
-        turns = _turns(lineage, lineage[-1][0].run, steps)
-        parent = turns[-1].now.opened
-        sizes = [one.chars for one in turns if one.now.opened.turn >= parent.turn - parent.kept]
-        kept, total = len(sizes), sum(sizes)
-        if total > most_chars:
-            while kept and total > most_chars * (ROOM if kept > 1 else 1):
-                total -= sizes[-kept]
-                kept -= 1
-        return cls(turns, kept, parent.turn + 1)
+    def after(cls, lineage: Sequence[list[Step]], opened: Opened) -> Self:
+        """The past of a new run whose parent is the lineage's last run. It sets `opened.kept`."""
+        parent = lineage[-1][0]
+        assert isinstance(parent, Opened)
+        opened.kept = parent.kept + 1
+        turns = _turns(lineage, opened)
+        start = _last_cut([one for one in turns if one.number >= opened.turn - opened.kept]).start
+        opened.kept = min(opened.kept, opened.turn - max(start, _reach(opened))[0])
+        return cls(turns, opened)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """The messages of the shown turns, before the cut."""
+        return [entry for turn in self.shown for entry in history.as_seen_later(turn.seen)]
+
+    @cached_property
+    def has_cut_text(self) -> bool:
+        return any(entry.whole for entry in self.entries)
+
+    @property
+    def messages(self) -> list[Message]:
+        """The messages of the shown turns, as those turns had them."""
+        notice = [Prompt(history.LEFT_OUT.format(""))] if self.floor > self.reach else []
+        return [*notice, *(m for turn in self.shown for m in history.messages_of(turn.seen))]
+
+    @property
+    def within_reach(self) -> list[Turn]:
+        return [one for one in self.turns if one.number >= self.reach[0]]
+
+    def last_summary(self, turns: Sequence[Turn]) -> Summarized | None:
+        """The latest summary in these turns that tells of nothing beyond the run's reach."""
+        fitting = (one.seen for one in reversed(turns) if _reach(one.now.opened) >= self.reach)
+        return next((state.summary for state in fitting if state.summary), None)
 
     def states(self, state: State) -> list[State]:
         """The run after its ancestors."""
@@ -80,36 +122,21 @@ class Past:
 
     def files(self, state: State) -> list[File]:
         """The files of the run and of the earlier turns that its model may learn of."""
-        opened = state.opened
-        first = 0 if opened.reach is None else opened.turn - opened.reach
-        steps = (s for one in self.states(state) if one.opened.turn >= first for s in one.steps)
+        states = (*(one.now for one in self.within_reach), state)
+        steps = (step for one in states for step in one.steps)
         # A job's files are in its `decided` step, and then in the result that follows from that.
         return [file for step in steps if type(step) is not Decided for file in files_in(step)]
 
     def wire_ids(self, state: State) -> set[str]:
-        messages = (*self.messages, *messages_of(state))
-        return {call.wire_id for one in messages if isinstance(one, Reply) for call in one.calls}
-
-    def prefix(self, instructions: str, tools: Declarations, output: Json | None) -> str:
-        """Changes whenever something ahead of the replies does, which voids their thinking."""
-        # Some vendors are given the answer's schema in the instructions.
-        return f"{tools.digest[:12]}.{zlib.crc32(encode((instructions, output))):x}.{self.left_out}"
-
-    def stale(self, state: State, prefix: str) -> int:
-        """How many messages reach up to the last reply that was made under another prefix."""
-        stale, start = 0, int(self.left_out > 0)
-        for one in (*(turn.seen for turn in self.shown), state):
-            for _, made in with_prefixes(one):
-                start += 1
-                if made not in (None, prefix):
-                    stale = start
-        return stale
+        ids = {call.asked.wire_id for call in state.calls.values()}
+        messages = (*(entry.message for entry in self.entries), *state.opened.question)
+        return ids.union(c.wire_id for one in messages if isinstance(one, Reply) for c in one.calls)
 
     def updates(self, state: State) -> Iterator[Noted]:
         """A note for each later turn, and each held or started call, that is news to the model."""
         told = state.told.union(*(turn.seen.told for turn in self.turns))
         horizon = (self.shown[0].now if self.shown else state).opened.at if self.left_out else 0
-        for seen, now in (*self.turns, Turn(state, state)):
+        for seen, now in (*self.within_reach, Turn(state, state)):
             if seen is now and not now.has_late:
                 continue  # The turn has not changed since the model saw it.
             if self.shown and now.steps[-1].at < horizon:
@@ -121,14 +148,17 @@ class Past:
                 outcome, text = (latest.outcome, latest.text) if latest else (None, None)
                 if outcome is None and now.status == "cancelled" and not call.started:
                     outcome, text = "skipped", "It was cancelled, and did not run."
+                elif call.quotes:
+                    text = "The same call was already made, or waits, in another turn."
                 if outcome and outcome != (before and before.outcome) and (id, outcome) not in told:
                     result = json.dumps(text, ensure_ascii=False)
                     news = f"{call.name}({call.json:.500}) ended as {outcome}, with this: {result}"
-                    yield Noted("update", f"[Update on an earlier call: {news}]", id, outcome)
-        for turn in self.later[-LATER_TURNS:]:
+                    note = f"[Update on an earlier call: {news}]"
+                    yield Noted("update", note, id, outcome, about=now.id)
+        for turn in self.later[-LATER_TURNS:] if state.opened.reach is None else ():
             text = f"[Meanwhile the conversation went on: {_brief(turn)}]"
             if not any(isinstance(step, Noted) and step.text == text for step in state.steps):
-                yield Noted("update", text, turn.id)
+                yield Noted("update", text, turn.id, about=turn.id)
 
 
 async def read_past(journal: Journal, state: State, *, whole: bool = False) -> Past:
@@ -141,21 +171,32 @@ async def read_past(journal: Journal, state: State, *, whole: bool = False) -> P
     return past
 
 
+def _reach(opened: Opened) -> Position:
+    return START if opened.reach is None else (max(opened.turn - opened.reach, 0), 0)
+
+
+def _last_cut(turns: Sequence[Turn]) -> Cut:
+    return next((one.seen.proven_cut for one in reversed(turns) if one.seen.proven_cut), WHOLE)
+
+
 def _brief(turn: State) -> str:
-    calls = [
-        f"{call.name}({call.json:.500}): {call.outcome or 'not yet run'}. {call.result or '':.500}"
-        for call in map(CallState.view, turn.calls.values())
-    ]
-    question = turn.opened.question[-1].text if turn.opened.question else ""
-    said = {"user": question[:2000], "calls": calls[-LATER_CALLS:], "you": turn.text[:2000]}
+    calls = [history.account_of(call) for call in turn.calls.values()][-history.TOLD_CALLS :]
+    asked = history.harmless(turn)[: len(turn.opened.question)]
+    question = asked[-1].message.text if asked else ""
+    said = {"user": question[:2000], "calls": calls, "you": turn.text[:2000]}
     return json.dumps(said, ensure_ascii=False)
 
 
-def _turns(lineage: Sequence[list[Step]], last: str | None, last_steps: int) -> list[Turn]:
+def _turns(lineage: Sequence[list[Step]], opened: Opened) -> list[Turn]:
     states = [State(steps) for steps in lineage]
-    pins = {state.opened.parent: state.opened.parent_steps for state in states} | {last: last_steps}
+    openings = [*(state.opened for state in states), opened]
+    pins = {one.parent: one.parent_steps for one in openings}
+    floor = opened.turn - opened.kept
+    horizon = next(one.at for one in openings if one.turn >= floor)
     turns = []
     for now in states:
         pin = pins.get(now.id, len(now.steps))
+        if now.id not in pins and now.opened.turn < floor:  # Its next turn is not loaded.
+            pin = max(sum(step.at < horizon for step in now.steps), 1)
         turns.append(Turn(now if pin >= len(now.steps) else State(now.steps[:pin]), now))
     return turns

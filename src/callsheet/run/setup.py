@@ -33,3 +33,5 @@ class Setup(Struct, frozen=True):
     streamed: bool = False
     invoke: Invoke = invoke  # A replay answers from its recording here.
     on_waiting: Callable[[Any], object] | None = None
+    summarizer: Model | None = None
+    always_recalls: bool = False  # A replay has no window, and so may leave nothing out itself.

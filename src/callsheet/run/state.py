@@ -11,6 +11,7 @@ from callsheet.errors import JournalError
 from callsheet.messages import Reply, Usage
 from callsheet.run.call_state import CallState
 from callsheet.steps import (
+    Cut,
     Decided,
     Ended,
     Held,
@@ -22,6 +23,8 @@ from callsheet.steps import (
     Started,
     Status,
     Step,
+    Summarized,
+    Trimmed,
     Write,
     spending,
     status_after,
@@ -46,6 +49,11 @@ class State:
         self.instructions = opened.instructions
 
         self.replies = 0
+        self.last_reply: Replied | None = None
+        self.cut: Cut | None = None  # None until the run itself has left something out
+        self.proven_cut: Cut | None = None  # the last that a reply was made under
+        self.summary: Summarized | None = None
+        self.has_cut_result = False
         self.text = ""  # of the last reply
         self.reply: Reply | None = None  # the last reply, until the run has moved past it
         self.choice = opened.tool_choice  # for the next reply
@@ -128,6 +136,14 @@ class State:
             case Ended():
                 self._spend(step)
                 self.ended, self.cancelling, self.stood_still = step, None, True
+                self.cut = self.proven_cut
+            case Trimmed():
+                self._spend(step)
+                self.cut = step.cut
+            case Summarized():
+                self._spend(step)
+                self.summary = step
+                self.seconds += step.seconds
             case Started():
                 call = self.calls[step.call]
                 call.started = step
@@ -156,7 +172,7 @@ class State:
         self.seconds = 0.0
         self.stopped_by: str | None = None
 
-    def _spend(self, step: Replied | Ended) -> None:
+    def _spend(self, step: Step) -> None:
         for spent in spending(step):
             self.usage += spent.usage
             self.tokens += spent.usage.total_tokens
@@ -169,6 +185,7 @@ class State:
         self.seconds += step.seconds
         self.rounds += bool(reply.calls) or reply.finish == "paused"
         self.replies += 1
+        self.last_reply, self.proven_cut = step, self.cut
         for asked in reply.calls:
             self.calls[asked.id] = self.open[asked.id] = CallState(asked)
         for id, write in step.writes.items():
@@ -185,6 +202,7 @@ class State:
     def _result(self, step: Result) -> None:
         call = self.open.pop(step.call)
         call.result = step
+        self.has_cut_result = self.has_cut_result or bool(step.whole)
         if step.outdated:
             self.outdated[call.name] = call
         self.seconds += min(step.seconds, step.at - self.steps[-1].at)  # Parallel calls overlap.

@@ -69,6 +69,12 @@ def files_of(value: object) -> tuple[File, ...]:
     return tuple(item for item in items if isinstance(item, File))
 
 
+def render_whole(value: object, limit: int) -> tuple[str, str, tuple[Image, ...]]:
+    """As `render`, with the whole text in the middle if the first was cut, and else nothing."""
+    whole, images = render(value, max(limit, MAX_RESULT_CHARS))
+    return (whole, "", images) if len(whole) <= limit else (cut(whole, limit), whole, images)
+
+
 def cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text

@@ -26,7 +26,7 @@ _FILLER = re.compile(
 )
 
 
-def _words(text: str) -> list[str]:
+def words_of(text: str) -> list[str]:
     """Split at spaces, underscores and humps. Chinese gives its characters and their pairs."""
     words: list[str] = []
     for match in _WORD.finditer(text):
@@ -53,7 +53,7 @@ class Index:
 
     def find(self, query: str, count: int = RESULTS) -> list[Declaration]:
         exact = [tool for tool in self._tools if tool.name == query.strip()]
-        words = list(dict.fromkeys(_words(query[:2000])))[:MAX_WORDS]
+        words = list(dict.fromkeys(words_of(query[:2000])))[:MAX_WORDS]
         if not words:
             return exact
         with self._lock:
@@ -75,7 +75,7 @@ class Index:
             texts = (tool.name, gist[:200], gist[200:500] + rest[:300], keys[:300])
             db.execute(
                 "INSERT INTO tools (rowid, name, gist, rest, keys) VALUES (?, ?, ?, ?, ?)",
-                (row, *(" ".join(_words(text)) for text in texts)),
+                (row, *(" ".join(words_of(text)) for text in texts)),
             )
         return db
 

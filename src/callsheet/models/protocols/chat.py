@@ -23,6 +23,7 @@ from callsheet.models.protocols.reshaping import inlined
 from callsheet.models.vendors import Vendor
 
 ID_CHARS = 40
+OPENING = "[The conversation begins.]"
 _NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
 _ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -63,7 +64,7 @@ class Chat(Protocol):
 
     def body(self, request: Request, target: Target, stream: bool) -> Json:
         vendor, tools = target.vendor, request.tools
-        messages = self.render(request.messages, target, request.stale)
+        messages = _alternating(self.render(request.messages, target, request.stale))
         if request.instructions:
             messages.insert(0, {"role": "system", "content": request.instructions})
         body: Json = {"model": target.name, "messages": messages}
@@ -93,6 +94,29 @@ class Chat(Protocol):
 
     def reader(self, sink: Sink | None, target: Target | None = None) -> ChatReader:
         return ChatReader(sink, target.min_confidence if target else None)
+
+
+def _alternating(messages: list[Json]) -> list[Json]:
+    """The chat templates of Gemma and Mistral want the user first, and no role twice in a row."""
+    turns: list[Json] = []
+    for message in messages:
+        role = message["role"]
+        if not turns and role != "user":
+            turns.append({"role": "user", "content": OPENING})
+        elif turns and role == turns[-1]["role"] != "tool":
+            earlier = turns.pop()
+            content = _joined(earlier["content"], message["content"])
+            message = earlier | message | {"content": content}
+        turns.append(message)
+    return turns
+
+
+def _joined(*contents: str | list[Json] | None) -> str | list[Json]:
+    if not any(isinstance(content, list) for content in contents):
+        return "\n\n".join(str(content) for content in contents if content)
+    given = filter(None, contents)
+    parts = (one if isinstance(one, list) else [{"type": "text", "text": one}] for one in given)
+    return [part for some in parts for part in some]
 
 
 def _function(tool: Declaration, vendor: Vendor) -> Json:

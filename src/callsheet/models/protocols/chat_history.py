@@ -27,6 +27,7 @@ from callsheet.messages import (
 )
 
 NO_RESULT = "No result was recorded for this call."
+NO_ATTACHMENT = "[An attachment was left out here, which the model can't take.]"
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]|\A(?=[0-9-]|\Z)")  # Nor may a name start so.
 _ECHOED = {"reasoning_content": str, "reasoning_details": list, "extra_content": dict}
 
@@ -58,15 +59,18 @@ def read_messages(messages: Sequence[Any]) -> tuple[str, list[Message]]:
     history: list[Message] = []
     ids: set[str] = set()
     turn = _Turn([])
-    for n, item in enumerate(messages):
-        where = f"messages[{n}]"
-        message = _mapping(item, where)
-        role = message.get("role")
-        text, images, files = _content(message.get("content"), where)
+    read = [_mapping(item, f"messages[{n}]") for n, item in enumerate(messages)]
+    question = max((n for n, one in enumerate(read) if one.get("role") == "user"), default=0)
+    for n, message in enumerate(read):
+        where, role = f"messages[{n}]", message.get("role")
+        # The AI SDK's interface sends `parts`, where Chat Completions has `content`.
+        content = message.get("parts") if message.get("content") is None else message["content"]
+        text, images, files = _content(content, where, is_old=n < question)
         if role in ("system", "developer"):
             system.append(text)
         elif role == "user":
-            turn.later.append(Prompt(text, images, files))
+            name = message.get("name")  # Few vendors take the field, so it goes into the text.
+            turn.later.append(Prompt(f"{name}: {text}" if name else text, images, files))
         elif role in ("tool", "function"):
             if waiting := turn.open.get(str(message.get("tool_call_id") or "")):
                 call = waiting.pop()
@@ -103,29 +107,47 @@ def _mapping(item: Any, where: str) -> Mapping[str, Any]:
     return item
 
 
-def _content(content: Any, where: str) -> tuple[str, tuple[Image, ...], tuple[File, ...]]:
+def _content(
+    content: Any, where: str, is_old: bool
+) -> tuple[str, tuple[Image, ...], tuple[File, ...]]:
+    """A client sends its old messages again with each question. If an attachment in one of those
+    were refused, so would every later question be, and so it becomes a note."""
     if content is None or isinstance(content, str):
         return content or "", (), ()
     if not isinstance(content, list | tuple):
         raise UsageError(f"{where}.content must be text or a list of parts.")
-    texts, images, files = [], [], []
+    parts: list[str | Image | File | None] = []
     for n, part in enumerate(content):
-        match part:
-            case str(text) | {"text": str(text)} | {"refusal": str(text)}:
-                texts.append(text)
-            case Image(url) | {"image_url": str(url) | {"url": str(url)}}:
-                if not url.startswith(("https://", "http://", "data:image/")):
-                    raise UsageError(f"{where}.content[{n}] needs an https: or data:image/ URL.")
-                images.append(Image(url))
-            case File():
-                files.append(part)
-            case {"file": {"file_data": str(data)} as file} | ({"file_data": str(data)} as file):
-                files.append(File.from_base64(data, name=file.get("filename") or ""))
-            case {"type": "file" | "input_file"}:
-                raise UsageError(f"{where}.content[{n}] needs file_data. No id or URL is fetched.")
-            case _:
-                raise UsageError(f"{where}.content[{n}] must be a text, image_url or file part.")
-    return "\n".join(texts), tuple(images), tuple(files)
+        try:
+            parts.append(_part(part, f"{where}.content[{n}]"))
+        except UsageError:
+            if not is_old:
+                raise
+            parts.append(NO_ATTACHMENT)
+    return (
+        "\n".join(part for part in parts if isinstance(part, str)),
+        tuple(part for part in parts if isinstance(part, Image)),
+        tuple(part for part in parts if isinstance(part, File)),
+    )
+
+
+def _part(part: Any, where: str) -> str | Image | File | None:
+    match part:
+        case {"type": "step-start" | "reasoning"}:  # The AI SDK's, and no part of what was said.
+            return None
+        case str(text) | {"text": str(text)} | {"refusal": str(text)}:
+            return text
+        case Image(url) | {"image_url": str(url) | {"url": str(url)}}:
+            if not url.startswith(("https://", "http://", "data:image/")):
+                raise UsageError(f"{where} needs an https: or data:image/ URL.")
+            return Image(url)
+        case File():
+            return part
+        case {"file": {"file_data": str(data)} as file} | ({"file_data": str(data)} as file):
+            return File.from_base64(data, name=file.get("filename") or "")
+        case {"type": "file" | "input_file"}:
+            raise UsageError(f"{where} needs file_data. No id or URL is fetched.")
+    raise UsageError(f"{where} must be a text, image_url or file part.")
 
 
 def _call(item: Any, where: str, ids: set[str]) -> tuple[str, ToolCall]:

@@ -1,0 +1,83 @@
+"""Forgetting a run leaves no copy of its text in the runs around it."""
+
+import pytest
+
+from callsheet import Agent, Limits, tool
+from callsheet.exports import export
+from callsheet.jsontext import encode
+from callsheet.messages import ToolResult
+from callsheet.testing import Script, call
+from tests.run.windowed import Windowed, said
+
+SECRET = "PLUM-7731"
+
+
+def reset() -> str:
+    """Set a new password."""
+    return SECRET
+
+
+async def holds_it(agent, *runs):
+    return [SECRET in encode(await export(agent.runner.store, run.id)).decode() for run in runs]
+
+
+async def test_a_skip_loses_the_result_that_it_quoted(journal_url):
+    model = Script("Hi.", call("reset"), "Done.", call("reset"), "It was done.", "Yes.")
+    async with Agent(model, [reset], journal=journal_url) as agent:
+        start = await agent.run("Hi")
+        first, again = [await agent.run("Reset", after=start) for _ in range(2)]
+        assert await holds_it(agent, again) == [True]
+        await agent.forget(first)
+        last = await agent.run("Sure?", after=again)
+        assert await holds_it(agent, last) == [False] and SECRET not in said(model.requests[-1])
+        assert (await agent.get(again.id)).calls[0].outcome == "skipped"
+
+
+async def test_updates_and_news_of_later_turns_lose_their_text(journal_url):
+    model = Script(call("reset"), "Soon.", "Done.", "Yes.")
+    async with Agent(model, [tool(reset, approval=True)], journal=journal_url) as agent:
+        waiting = await agent.run("Reset", thread="t")
+        private = await agent.run("My card is CARD-4111", thread="t")
+        await agent.resume(waiting, approve=waiting.pending)
+        later = await agent.run("Done?", thread="t")
+        await agent.forget(private)
+        assert "CARD" not in str((await agent.get(waiting.id)).steps)
+        await agent.forget(waiting)
+        assert await holds_it(agent, later) == [False]
+
+
+@pytest.mark.parametrize("when", ["afterwards", "while the copy is made"])
+@pytest.mark.parametrize("copy", ["recall", "summary"])
+async def test_recalled_text_and_summaries_go_with_their_turn(journal_url, copy, when):
+    async def forget_now():
+        if when != "afterwards":
+            await agent.forget(first)
+
+    class Summing(Script):
+        async def send(self, request, sink):
+            self.replies.append(SECRET if SECRET in said(request) else "Rain.")
+            if "earlier summary" in said(request):
+                await forget_now()
+            return await super().send(request, sink)
+
+    async def forgetting(call, ctx, proceed):
+        result = await proceed()
+        await forget_now()
+        return result
+
+    def answer(request):
+        last = request.messages[-1]
+        is_asked = not isinstance(last, ToolResult) and last.text == "Look."
+        return call("recall", query="password") if is_asked else "Noted."
+
+    model, summarize = Windowed(9000, answer), copy == "summary" and Summing()
+    options = {"limits": Limits(history_chars=1000), "middleware": [forgetting]}
+    async with Agent(model, journal=journal_url, summarize=summarize, **options) as agent:
+        first = await agent.run(f"My password is {SECRET}", thread="t")
+        for question in [*["rain " * 60] * 8, *["Look."] * (copy == "recall")]:
+            run = await agent.run(question, thread="t")
+        assert await holds_it(agent, run) == [when == "afterwards"]
+        await agent.forget(first)
+        run = await agent.run("Hello", thread="t")
+        assert await holds_it(agent, run) == [False] and SECRET not in said(model.requests[-1])
+        assert copy == "recall" or "summary of them: Rain." in said(model.requests[-1])

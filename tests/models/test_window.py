@@ -1,0 +1,71 @@
+"""What a provider's refusal or usage says about its window."""
+
+import pytest
+
+from callsheet.messages import Reply, Usage
+from callsheet.models.faults import fault
+from callsheet.models.window import Count, Window, cut_reply, stated_in
+
+# Each vendor's words as its source, its documents or public reports give them, with our numbers.
+REFUSALS = {
+    "OpenAI": "This model's maximum context length is 8192 tokens. However, your messages resulted"
+    " in 9100 tokens. Please reduce the length of the messages.",
+    "DeepSeek": "This model's maximum context length is 8192 tokens. However, you requested 9100"
+    " tokens (8100 in the messages, 1000 in the completion).",
+    "OpenRouter": "This endpoint's maximum context length is 8192 tokens. However, you requested"
+    " about 9100 tokens",
+    "Anthropic": "prompt is too long: 9100 tokens > 8192 maximum",
+    "Anthropic, reply": "input length and `max_tokens` exceed context limit: 9100 + 400 > 8192",
+    "Gemini": "The input token count (9100) exceeds the maximum number of tokens allowed (8192).",
+    "Kimi": "Invalid request: Your request exceeded model token limit: 8192 (requested: 9100)",
+    "Mistral": "Prompt contains 9100 tokens and 0 draft tokens, too large for model with 8192"
+    " maximum context length",
+    "xAI": "This model's maximum prompt length is 8192 but the request contains 9100 tokens.",
+    "SGLang": "The input (9100 tokens) is longer than the model's context length (8192 tokens).",
+    "vLLM": "The decoder prompt (length 9100) is longer than the maximum model length of 8192.",
+    "llama.cpp": "request (9100 tokens) exceeds the available context size (8192 tokens), try"
+    " increasing it",
+    "LiteLLM": "9,100 tokens exceed the model's maximum context length of 8,192 tokens",
+}
+
+
+@pytest.mark.parametrize("words", REFUSALS.values(), ids=REFUSALS)
+def test_a_refusal_gives_the_window_and_what_was_sent(words):
+    error = fault(400, words)
+    assert (error.kind, stated_in(error)) == ("context", (8192, 9100))
+
+
+@pytest.mark.parametrize(
+    ("words", "window"),
+    [
+        ("Range of input length should be [1, 30720]", 30720),
+        ("Your input exceeds the context window of this model.", 0),
+        ("prompt too long; exceeded max context length by 4096 tokens", 0),
+        ("Prompt exceeds max length", 0),
+    ],
+    ids=["Qwen", "OpenAI Responses", "Ollama", "GLM"],
+)
+def test_a_refusal_may_give_less(words, window):
+    error = fault(400, words)
+    assert (error.kind, stated_in(error)) == ("context", (window, 0))
+
+
+@pytest.mark.parametrize(
+    ("usage", "window"),
+    [
+        (Usage(2011, 37), 2048),
+        (Usage(31_968, 31), 32_000),
+        (Usage(3072, 1024), None),
+        (Usage(3001, 77), None),
+    ],
+)
+def test_only_a_reply_that_fills_a_round_window_was_stopped_by_it(usage, window):
+    overflow = cut_reply(Reply(finish="cut", usage=usage))
+    assert (overflow and overflow.window) == window
+
+
+def test_the_room_follows_the_tokens_that_were_counted_and_spares_the_reply():
+    window = Window(32_000, None)
+    assert 90_000 < window.room(Count(40_000, 10_000)) < 100_000
+    assert 45_000 < window.room(Count(40_000, 20_000)) < 50_000
+    assert Window(32_000, 12_000).budget() == 20_000

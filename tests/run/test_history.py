@@ -1,0 +1,298 @@
+"""No turn can spoil a conversation, and what is left out can be read again."""
+
+import asyncio
+import itertools
+import logging
+import pickle
+import re
+
+import pytest
+
+from callsheet import Agent, Caller, Image, Limits, Model, RunFailed, UsageError, tool
+from callsheet.messages import Reply, ToolResult, Usage
+from callsheet.steps import Trimmed
+from callsheet.testing import Script, call, fail, replay
+from tests.run.windowed import NUMBERED, UNNUMBERED, Windowed, said, tokens_in
+
+PICTURE = Image("https://pictures.example/1.png")
+FILTERED = fail(400, "Content Exists Risk")
+
+
+@tool(read_only=True)
+def page(n: int, size: int = 200_000) -> str:
+    return f"Page {n}. " + "rule " * (size // 5) + f"The stamp of page {n} is S{n}."
+
+
+@pytest.fixture(params=[None, ":memory:"], ids=["no journal", "journal"])
+def journal(request):
+    return request.param
+
+
+async def talk(agent, questions, run=None, **options):
+    for question in questions:
+        try:
+            run = await agent.run(question, after=run, **options)
+        except RunFailed as failure:
+            run = failure.run
+    return run
+
+
+def recalls(**arguments):
+    """A model that calls `recall` when it is told to look, and then repeats the result."""
+
+    def answer(request):
+        last = request.messages[-1]
+        if isinstance(last, ToolResult):
+            return last.text[:100]
+        return call("recall", **arguments) if last.text.startswith("Look") else "Noted."
+
+    return answer
+
+
+@pytest.mark.parametrize("words", [NUMBERED, UNNUMBERED], ids=["numbered", "unnumbered"])
+@pytest.mark.parametrize(
+    ("fact", "filler", "query"),
+    [
+        ("My locker's code is 5521.", "weather " * 40, "locker codes"),
+        ("我的柜子密码是5521。", "今天的天气很好" * 8, "柜子的密码是什么"),
+    ],
+    ids=["English", "Chinese"],
+)
+async def test_a_long_conversation_goes_on_and_its_start_is_recalled(
+    journal, words, fact, filler, query
+):
+    model = Windowed(3000, recalls(query=query), words)
+    agent = Agent(model, journal=journal)
+    run = await talk(agent, [fact, *(f"{n} {filler}" for n in range(90))])
+    assert run.status == "done" and run.opened.kept < 40 and model.refusals <= 2
+    assert min(map(tokens_in, model.requests[35:])) > 3000 / 4
+    pairs = itertools.pairwise(request.messages for request in model.requests)
+    assert sum(new[: len(old)] != old for old, new in pairs) <= 12
+    assert "5521" not in said(model.requests[-1])
+    run = await agent.run("Look it up.", after=run)
+    assert fact in run.calls[0].result
+    assert (await replay(agent, run)).difference is None
+    assert pickle.loads(pickle.dumps(run)).messages == run.messages
+
+
+async def test_a_given_window_is_never_exceeded():
+    model = Windowed(2000, context_tokens=2000)
+    await talk(Agent(model), ["天气" * 50] * 40)
+    assert (model.refusals, len(model.requests)) == (0, 40)
+    with pytest.raises(UsageError, match="context_tokens"):
+        Model("ollama:small", context_tokens=0)
+
+
+async def test_a_short_run_is_offered_no_recall():
+    model = Script(call("page", n=1, size=50), "Read.")
+    run = await Agent(model, [page]).run("Read it.")
+    assert [list(request.tools.by_name) for request in model.requests] == [["page"]] * 2
+    assert not any(isinstance(step, Trimmed) for step in run.steps)
+
+
+@pytest.mark.parametrize("window", [2048, 32_000])
+@pytest.mark.parametrize("together", [False, True])
+async def test_twelve_large_results_get_an_answer(journal, window, together):
+    calls = [call("page", n=n) for n in range(12)]
+    lines = [*([calls] if together else calls), call("recall", query="stamp S7"), "Done."]
+    model = Windowed(window, lambda request: lines.pop(0))
+    run = await Agent(model, [page], journal=journal).run("Sum up the handbook.")
+    assert run.answer == "Done." and "page 7 is S7" in said(model.requests[-1])
+    assert "Sum up the handbook." in said(model.requests[-1])
+
+
+async def test_old_results_are_shortened_before_turns_are_left_out(caplog):
+    def answer(request):
+        is_read = isinstance(request.messages[-1], ToolResult)
+        return "Read." if is_read else call("page", n=len(request.messages), size=3000)
+
+    model = Windowed(4000, answer, context_tokens=4000)
+    with caplog.at_level(logging.INFO, "callsheet.history"):
+        run = await talk(Agent(model, [page]), ["First.", "Second.", "Third.", "Fourth."])
+    [step] = [step for step in run.steps if isinstance(step, Trimmed)]
+    assert (step.turns, step.window) == (0, 4000) and step.shortened and step.chars > 2500
+    assert "First." in said(model.requests[-1]) and "stamp of page 1 " not in said(
+        model.requests[-1]
+    )
+    assert f"{step.chars} characters" in caplog.text and run.id in caplog.text
+
+
+@pytest.mark.parametrize("given", [False, True], ids=["by the tool", "by a person"])
+async def test_the_notices_lead_through_all_of_a_cut_result(journal, given):
+    text, pages = "".join(f"第{n}行 " for n in range(700)), []
+
+    def reads_on(request):
+        pages.append(re.split(r"\n\[(?:Cut|Characters)", last := request.messages[-1].text)[0])
+        found = re.search(r'(\w+)\(call="(.+)", offset=(\d+)\)', last)
+        return call(found[1], call=found[2], offset=int(found[3])) if found else "Done."
+
+    fetch = tool(lambda: text, name="fetch", description="Fetch.", approval=given)
+    own = tool(lambda: "ours", name="recall", description="The user's own.")
+    model = Script(call("fetch"), *[reads_on] * 9)
+    agent = Agent(model, [fetch, own], journal=journal, limits=Limits(result_chars=1000))
+    run = await agent.run("Go")
+    run = await agent.resume(run, results={run.calls[0].id: text}) if given else run
+    assert "".join(pages) == text and run.calls[1].name == "recall_"
+    assert all(len(one.result) <= 1000 for one in run.calls)
+    assert (await replay(agent, run)).difference is None
+
+
+async def test_recall_reaches_no_other_conversation_branch_or_forgotten_turn():
+    agent = Agent(Windowed(1500, recalls(query="secret")), [page], journal=":memory:")
+    await agent.run("secret of Bo", thread="t", caller=Caller("bo"))
+    await agent.run("secret of another thread", thread="u")
+    first = await agent.run("secret of ours", thread="t")
+    await agent.run("secret of a branch", after=first)
+    gone = await agent.run("secret that is deleted", thread="t")
+    for _ in range(12):
+        await agent.run("filler " * 100, thread="t")
+    await agent.forget(gone)
+    run = await agent.run("Look.", thread="t")
+    assert re.findall("secret .*", run.calls[0].result) == ["secret of ours"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [({}, "query"), ({"call": "nope"}, "has no"), ({"call": "m0.0", "offset": 99}, "only 2")],
+)
+async def test_a_bad_call_of_recall_is_explained(arguments, words):
+    model = Script(call("page", n=1), call("recall", **arguments), "Done.")
+    run = await Agent(model, [page]).run("Go")
+    assert run.calls[1].outcome == "failed" and words in run.calls[1].result
+
+
+async def test_a_clients_growing_history_is_cut_at_the_same_place():
+    model, chat = Windowed(3000, recalls(query="locker")), []
+    agent = Agent(model)
+    for question in ["Locker 5521.", *(f"{n} " + "rain " * 60 for n in range(90)), "Look."]:
+        chat.append({"role": "user", "content": question})
+        run = await agent.run(chat)
+        chat.append({"role": "assistant", "content": run.answer})
+    pairs = itertools.pairwise(request.messages for request in model.requests)
+    assert sum(new[:2] != old[:2] for old, new in pairs) <= 12 and model.refusals == 1
+    assert "Locker 5521." in run.calls[0].result
+
+
+async def test_a_question_too_large_takes_nothing_from_the_other_turns(journal):
+    model = Windowed(2000, recalls(query="needle"))
+    agent = Agent(model, journal=journal)
+    failed = await talk(agent, ["I am Ann.", "hay " * 9000 + "needle 7"])
+    assert failed.error.kind == "context"
+    run = await agent.run("Look.", after=failed)
+    assert "I am Ann." in said(model.requests[-1]) and "needle 7" in run.calls[0].result
+
+
+@pytest.mark.parametrize("source", ["question", "result", "answer"])
+async def test_filtered_text_does_not_lock_the_conversation(journal, source):
+    def answer(request):
+        if "zebra" in said(request):
+            return FILTERED
+        asked = request.messages[-1].text
+        return {"result": call("animal"), "answer": "A zebra."}.get(asked, "Noted.")
+
+    model = Windowed(9000, answer)
+    animal = tool(lambda: "zebra", name="animal", description="Name one.")
+    questions = ["I am Ann.", "zebra?" if source == "question" else source, "Hi."]
+    run = await talk(agent := Agent(model, [animal], journal=journal), questions)
+    if source == "answer":  # Only a second refusal shows that the cause is in the history.
+        assert run.status == "failed"
+        assert (await talk(agent, ["Hi?", "Good."], run)).status == "done"
+    else:
+        assert run.status == "done" and "I am Ann." in said(model.requests[-1])
+
+
+async def test_a_filtered_question_in_a_clients_history_does_not_lock_it():
+    model = Windowed(9000, lambda request: FILTERED if "zebra" in said(request) else "Noted.")
+    chat = [{"role": "user", "content": text} for text in ("zebra?", "Hi.")]
+    assert (await Agent(model).run(chat)).answer == "Noted."
+
+
+async def test_an_expired_image_becomes_a_note_and_a_new_one_is_still_seen():
+    new = Image("https://pictures.example/2.png")
+    model = Script("A cat.", fail(400, "Error while downloading the file."), "A dog.", "Yes.")
+    await talk(Agent(model), [["What?", PICTURE], ["And this?", new], "Sure?"])
+    first, _, second, *_ = model.requests[-1].messages
+    assert (first.images, second.images) == ((), (new,)) and "image was left out" in first.text
+
+
+async def test_a_stopped_turn_is_withdrawn_with_what_it_had_done(journal):
+    pay = tool(lambda: "receipt 7", name="pay", description="Pay.")
+    mail = tool(lambda: None, name="mail", description="Mail.", approval=True)
+    model = Script([call("pay"), call("mail")], "Hello.")
+    agent = Agent(model, [pay, mail], journal=journal)
+    await agent.run("Hi", after=await agent.cancel(await agent.run("Pay and mail")))
+    question, note, hi = model.requests[-1].messages
+    assert (question.text, hi.text, note.calls) == ("Pay and mail", "Hi", [])
+    assert "stopped" in note.text and "receipt 7" in note.text and "mail" not in note.text
+
+
+async def test_an_approval_in_a_turn_that_was_left_out_is_told_once(journal):
+    pay = tool(lambda: "receipt 7", name="pay", description="Pay.", approval=True)
+    model = Script(call("pay"), *["word " * 40] * 12)
+    agent = Agent(model, [pay], journal=journal, limits=Limits(history_chars=900))
+    waiting = await agent.run("Pay")
+    run = await talk(agent, ["More"] * 8, waiting)
+    assert run.opened.kept < 6
+    await agent.resume(waiting, approve=waiting.pending)
+    await talk(agent, ["Paid?", "Sure?"], run)
+    assert said(model.requests[-1]).count("receipt 7") == 1
+
+
+async def test_a_reply_that_the_window_stops_is_asked_for_again():
+    cut = Reply("It is", finish="cut", usage=Usage(2041, 7))
+    model = Script(*["Noted."] * 8, cut, "It is late.")
+    agent = Agent(model)
+    run = await talk(agent, ["word " * 200] * 8)
+    events = [event async for event in agent.stream("Time?", after=run)]
+    run = events[-1].run
+    assert (run.answer, model.window.tokens, run.usage.input_tokens) == ("It is late.", 2048, 2041)
+    assert "reset" in [event.type for event in events]
+
+
+class Silent(Script):
+    """Keeps what fits its window and says nothing, as Ollama does."""
+
+    def __init__(self):
+        super().__init__()
+        self.name = "ollama:small"
+
+    async def send(self, request, sink):
+        self.requests.append(request)
+        return Reply("Noted.", usage=Usage(min(tokens_in(request), 4090), 5))
+
+
+async def test_a_silent_cut_is_noticed_as_a_conversation_grows():
+    model = Silent()
+    run = await talk(Agent(model), ["the weather " * 50] * 60)
+    assert run.status == "done" and model.window.tokens == 4096
+    assert sum(tokens_in(request) > 4096 for request in model.requests) <= 2
+
+
+async def test_a_question_that_is_silently_cut_gets_no_answer():
+    with pytest.raises(RunFailed, match="only a part"):
+        await Agent(Silent()).run("word " * 20_000)
+    assert (await Agent(Silent()).run("-" * 40_000)).answer == "Noted."
+
+
+async def test_a_fallback_with_a_smaller_window_is_sent_less():
+    small = Windowed(2000)
+    model = Script(*["Noted."] * 9, *[fail(500)] * 9, fallback=small, retries=0)
+    run = await talk(Agent(model), ["word " * 200] * 10)
+    assert run.status == "done" and (model.window.tokens, small.window.tokens) == (None, 2000)
+
+
+async def test_stop_is_heard_between_a_refusal_and_the_next_request():
+    async def stop(id):
+        await agent.cancel(id)
+
+    class Slow(Windowed):
+        async def send(self, request, sink):
+            if self.refusals:
+                stopping.append(asyncio.create_task(stop("last")))
+                await asyncio.sleep(30)
+            return await super().send(request, sink)
+
+    agent, stopping = Agent(Slow(1000), journal=":memory:"), []
+    run = await talk(agent, ["word " * 300] * 2)
+    assert (await agent.run("word " * 300, after=run, id="last")).status == "cancelled"
+    await stopping[0]
