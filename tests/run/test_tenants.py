@@ -65,3 +65,17 @@ async def test_lists_and_forgetting_tell_namesakes_apart(journal_url):
 def test_an_empty_tenant_is_not_taken_for_none_which_reaches_all(tenant):
     with pytest.raises(UsageError, match="A tenant must be text"):
         Caller("ann", ["admin"], tenant=tenant)
+
+
+async def test_recall_finds_nothing_in_a_namesakes_thread(tmp_path):
+    def page() -> str:
+        """Read a page that is too long to be shown whole."""
+        return "Words. " * 10_000
+
+    search = [call("page"), call("recall", query="password"), "Done."]
+    script = Script("Noted.", *search, *search)
+    async with Agent(script, [page], journal=tmp_path / "runs.db") as agent:
+        await agent.run("The password is SWORDFISH.", thread="t", caller=OURS)
+        for caller in (THEIRS, OURS):
+            found = (await agent.run("Search.", thread="t", caller=caller)).calls[-1]
+            assert (found.outcome, "SWORDFISH" in found.result) == ("ok", caller is OURS)
