@@ -366,9 +366,10 @@ async def test_an_answer_is_given_when_the_program_gets_it(stored, door):
     assert outcomes(await stored.turn(PAY, "Done.", thread="t")) == ["ok" if given else "skipped"]
 
 
-async def test_an_outdated_skip_does_not_show_the_old_result_as_new(plain):
+async def test_an_outdated_skip_gives_the_old_result_and_then_warns_of_it(plain):
     skipped = (await plain.turn(PAY, ON, PAY, "Done.")).calls[2]
-    assert 'run_again with {"tool": "pay"}' in skipped.result and "Receipt" not in skipped.result
+    assert 'run_again with {"tool": "pay"}' in skipped.result
+    assert skipped.result.index("Receipt") < skipped.result.index("out of date")
 
 
 async def test_the_answer_of_any_ancestor_that_skipped_a_write_counts(desk):
