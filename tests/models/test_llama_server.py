@@ -12,6 +12,7 @@ import pytest
 from callsheet import Agent, Model
 from callsheet.models.local.files import DEFAULT, obtain
 from examples.weather import get_current_weather
+from tests.models.long_talk import hold_fifty_turns
 from tests.models.weights import need_model
 
 pytestmark = pytest.mark.timeout(900)
@@ -56,3 +57,8 @@ async def test_a_call_is_answered_from_its_result(base_url, streamed):
     assert [call.arguments for call in run.calls] == [{"location": "Tokyo"}]
     assert "18" in run.answer
     assert run.usage.output_tokens > 0
+
+
+async def test_a_conversation_goes_on_far_past_the_context(base_url):
+    model = Model("llamacpp:granite", base_url=base_url, temperature=0, max_tokens=100)
+    await hold_fifty_turns(model)

@@ -21,6 +21,7 @@ from callsheet.models.local.files import DEFAULT, obtain
 from callsheet.models.local.markup import special_tokens
 from examples.review import SAMPLE, Review, review
 from examples.weather import convert_currency, get_current_weather
+from tests.models.long_talk import hold_fifty_turns
 from tests.models.weights import SMOLLM, embedded, need_model
 
 pytestmark = pytest.mark.timeout(900)  # The first test may have to download the model.
@@ -144,3 +145,9 @@ async def test_a_model_with_no_tool_support_switches_to_react(smollm, monkeypatc
     assert [len(request.tools.tools) for request in requests] == [1, 0]
     assert "Action Input:" in requests[1].instructions
     assert reply.calls or reply.text  # At 135M it keeps to the form, but seldom to the task.
+
+
+async def test_a_conversation_goes_on_far_past_the_context(monkeypatch):
+    stop_all()  # The context is set when the model is loaded.
+    monkeypatch.setenv("CALLSHEET_LOCAL_CONTEXT", "2048")
+    await hold_fifty_turns(Model("local"))
