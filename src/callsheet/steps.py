@@ -186,6 +186,7 @@ class Decided(Stamp):
     edit: Edit | None = None
     expired: bool = False  # Nobody decided in time.
     outcome: Outcome | None = None  # set only for a job's result: `ok` or `failed`
+    said: str | None = None  # an answer as it was typed, by which a client's history is known
     whole: str = ""  # all of `result`, if that was cut
     files: tuple[File, ...] = ()  # those of `result`
 

@@ -4,13 +4,15 @@ import asyncio
 import socket
 import threading
 from collections import defaultdict
+from dataclasses import dataclass
 from decimal import Decimal
+from typing import Literal
 from urllib.parse import quote
 
 import uvicorn
 from fastapi import FastAPI
 
-from callsheet import Agent, Caller, Context, File, ToolError, create_app, tool
+from callsheet import Agent, Ask, Caller, Context, File, Later, ToolError, create_app, tool
 from callsheet.events import TextEvent
 from callsheet.messages import Reply
 from callsheet.testing import Script
@@ -24,6 +26,12 @@ CALLERS = {
     "other-ann-key": Caller("ann", tenant="acme"),
     "manager-key": Caller("manager", ["approve"]),
 }
+
+
+@dataclass
+class Address:
+    city: str
+    express: bool
 
 
 def by_key(request):
@@ -102,7 +110,21 @@ class Site:
             """Make a web page."""
             return File.from_bytes(html.encode(), name="page.html")
 
-        return [look_up, pay, refund, ship, write_page]
+        @tool(approval=True, approver="finance", expires=7500)
+        def credit(cents: int, speed: Literal["slow", "fast"] = "slow", memo: str = "") -> str:
+            """Give store credit."""
+            self.effects.append((cents, speed, memo))
+            return "Credited."
+
+        def question(kind: Literal["number", "address"]) -> Ask:
+            """Ask the customer."""
+            return Ask("Which order?", int) if kind == "number" else Ask("Where to?", Address)
+
+        def export() -> Later:
+            """Start an export."""
+            return Later()
+
+        return [look_up, pay, refund, ship, write_page, credit, question, export]
 
     @staticmethod
     def _serve(app):

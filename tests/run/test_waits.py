@@ -25,6 +25,7 @@ from callsheet import (
 )
 from callsheet.run import answer_in
 from callsheet.testing import Script, call, replay
+from callsheet.tools.results import render
 
 
 def over_the_limit(cents):
@@ -228,8 +229,8 @@ async def test_a_chat_message_answers_where_the_type_allows(kind, message, answe
     agent = Agent(Script(call("question"), "."), [question])
     run = await agent.run("?")
     results = answer_in(message, run.pending)
-    assert list(results.values()) == answers
-    assert (await agent.resume(run, results=results)).status == ("done" if answers else "waiting")
+    [asked] = (await agent.resume(run, results=results)).calls
+    assert asked.result == (render(answers[0], 100)[0] if answers else None)
 
 
 async def test_reads_pass_a_job_and_writes_wait_for_it(shop):

@@ -6,10 +6,10 @@ from typing import Any
 
 from callsheet.agent import Agent
 from callsheet.cli.loading import journalled, load_agent
-from callsheet.cli.session import Session, conclude, describe, login, read_edit, typed_answer
+from callsheet.cli.session import Session, conclude, describe, login, read_edit
 from callsheet.cli.terminal import line, note, print_json
 from callsheet.errors import UsageError
-from callsheet.run import Decisions, Run, split_key
+from callsheet.run import Decisions, Run, Words, split_key
 from callsheet.server.keys import Keys, keys_file
 
 
@@ -89,7 +89,7 @@ def _decisions(args: Namespace, verb: str, run: Run[Any], calls: list[str]) -> D
     asked = [call for call in run.calls if call.id == calls[0] and call.held == "ask"]
     if not asked:
         raise UsageError(f"Call {calls[0]} of run {run.id} asks no question.")
-    return Decisions.of(results=typed_answer(args.text, asked[0]), by=by)
+    return Decisions.of(results={asked[0].id: Words(args.text)}, by=by)
 
 
 def _name_the_missing_model(run: Run[Any]) -> None:

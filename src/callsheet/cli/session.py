@@ -17,7 +17,7 @@ from callsheet.errors import UsageError
 from callsheet.events import Event
 from callsheet.journal.memory import Memory
 from callsheet.jsontext import decode_exact, encode
-from callsheet.run import Decisions, Handle, Question, Run, answer_in, failures
+from callsheet.run import Decisions, Handle, Question, Run, Words, failures
 
 RUN_IT = 'Run it? [y/N, a reason to deny, or {"argument": value} to edit] '
 
@@ -84,20 +84,13 @@ class Session:
 
 def _typed_decision(word: str, call: Call) -> Decisions:
     if call.held == "ask":
-        return Decisions.of(results=typed_answer(word, call), by=login())
+        return Decisions.of(results={call.id: Words(word)}, by=login())
     if word.lower() in ("y", "yes", "是"):
         return Decisions.of(approve=call.id, by=login())
     if word.startswith("{"):
         return Decisions.of(edit={call.id: read_edit(word)}, by=login())
     reason = "" if word.lower() in ("n", "no", "否") else word
     return Decisions.of(deny={call.id: reason}, by=login())
-
-
-def typed_answer(text: str, call: Call) -> dict[str, object]:
-    """Text that is no answer is passed on as it is, and the run then says what is wrong with it."""
-    if not text.strip():
-        raise UsageError("The answer is empty.")
-    return answer_in(text, [call]) or {call.id: text}
 
 
 def read_edit(text: str) -> Any:

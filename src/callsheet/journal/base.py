@@ -249,7 +249,7 @@ class Store(Journal):
     ) -> list[Summary]:
         """A page of runs, newest first. A filter that is None or false is not applied.
 
-        `for_person` passes the runs that wait, but not only for a job or a client's own tool.
+        `for_person` passes the runs that wait for someone to approve a call.
         """
 
     @abstractmethod

@@ -95,7 +95,9 @@ class Tally(Struct):
     @property
     def for_person(self) -> bool:
         """A run that was stored before `waits` has only `for_client` to go by."""
-        return bool(set(self.held) - {"client", "later"}) if self.waits else not self.for_client
+        return (
+            bool(set(self.held) - {"client", "later", "ask"}) if self.waits else not self.for_client
+        )
 
     @property
     def expires(self) -> float | None:

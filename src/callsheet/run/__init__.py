@@ -4,7 +4,7 @@
 To follow a call from there, read `loop.py`, then `dispatch.py`, then `attempt.py`.
 """
 
-from callsheet.run.answers import answer_in
+from callsheet.run.answers import Words, answer_in
 from callsheet.run.completion import split_key
 from callsheet.run.decisions import Decisions
 from callsheet.run.fit import Misfit, misfit
@@ -29,6 +29,7 @@ __all__ = [
     "Runs",
     "State",
     "Supplied",
+    "Words",
     "answer_in",
     "failures",
     "misfit",

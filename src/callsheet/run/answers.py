@@ -10,6 +10,10 @@ YES = ("yes", "y", "ok", "true", "是", "是的", "对", "好", "好的", "确�
 NO = ("no", "n", "false", "否", "不", "不是", "不要", "不用", "不对")
 
 
+class Words(str):
+    """An answer as a person typed it, such as `yes` or `[1, 2]`. It is read as the type allows."""
+
+
 def as_json(value: object) -> str:
     """A program's value as JSON text. It goes through a list so that text is quoted too."""
     return render([[value]], MAX_RESULT_CHARS)[0][2:-2]
@@ -17,8 +21,7 @@ def as_json(value: object) -> str:
 
 def checked_answer(call: Call, value: object) -> object:
     """The answer as a JSON value of the question's type. It raises if the answer doesn't fit."""
-    parsed = _check(call.schema, as_json(value))
-    if isinstance(parsed, Invalid):
+    if isinstance(parsed := _read(call.schema, value), Invalid):
         raise UsageError(
             f"That does not answer call {call.id} ({call.name}), which still waits: "
             f"{parsed.message}"
@@ -31,23 +34,29 @@ def answer_in(message: str, pending: list[Call]) -> dict[str, object]:
 
     They are empty if no question waits, or if the whole message is no value of its type.
     """
-    text = message.strip()
-    if not text or not (call := next((one for one in pending if one.held == "ask"), None)):
-        return {}
+    call = next((one for one in pending if one.held == "ask"), None)
+    words = Words(message)
+    return {call.id: words} if call and isinstance(_read(call.schema, words), Parsed) else {}
+
+
+def _read(schema: Json | None, value: object) -> Parsed | Invalid:
+    """The first reading that fits, or else what is wrong with the last."""
+    shape = Shape.of(schema or {})
+    parsed: Parsed | Invalid = Invalid("The answer is empty.")
+    for reading in _readings(value.strip()) if isinstance(value, Words) else [as_json(value)]:
+        if isinstance(parsed := shape.check(reading), Parsed):
+            break
+    return parsed
+
+
+def _readings(text: str) -> list[str]:
     word = text.lower().rstrip(".!。！")
-    readings = [as_json(text)]
+    readings = [as_json(text)] if text else []
     if word in YES or word in NO:
         readings.append(as_json(word in YES))
     if _is_json(text):
         readings.append(text)
-    for reading in readings:
-        if isinstance(parsed := _check(call.schema, reading), Parsed):
-            return {call.id: decode_exact(parsed.json)}
-    return {}
-
-
-def _check(schema: Json | None, text: str) -> Parsed | Invalid:
-    return Shape.of(schema or {}).check(text)
+    return readings
 
 
 def _is_json(text: str) -> bool:

@@ -131,6 +131,11 @@ class CallState(Struct):
     def waiting(self) -> bool:
         return bool(self.holds) and self.decision is None and self.result is None
 
+    @property
+    def is_question(self) -> bool:
+        """Whether its tool returned an `Ask`."""
+        return bool(self.holds) and self.holds[-1].reason == "ask"
+
     def is_due(self, now: float) -> bool:
         """Whether it waits, and its time to wait has run out."""
         return self.waiting and (expires := self.holds[-1].expires) is not None and expires <= now

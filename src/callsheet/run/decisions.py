@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from callsheet.calls import Call
 from callsheet.errors import UsageError
-from callsheet.run.answers import checked_answer
+from callsheet.run.answers import Words, checked_answer
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.steps import Decided, Edit, Late, Noted, Step
@@ -137,6 +137,7 @@ class Decisions:
             step.edit = self.checked[id]
         elif id in self.results:
             reason, value = call.holds[-1].reason, self.results[id]
+            step.said = str(value.strip()) if isinstance(value, Words) else None
             value = checked_answer(call.view(), value) if reason == "ask" else value
             step.result, step.whole, _ = render_whole(value, state.opened.limits.result_chars)
             step.files = files_of(value)

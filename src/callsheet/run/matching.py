@@ -13,10 +13,12 @@ from callsheet.journal.base import Candidate, Store
 from callsheet.messages import Message, Prompt
 from callsheet.run.lookalikes import LOOKALIKES
 from callsheet.run.state import State
-from callsheet.run.supplied import Fit, Part, Supplied, fit, notes_of, parts_of
+from callsheet.run.supplied import Fit, Interjections, Part, Supplied, fit, parts_of
 from callsheet.steps import Mark, Opened
 
-LOOK_BACK = 6  # A history's last few turns may be none of ours: another model may have given them.
+# A history's last messages may begin no turn of ours: they may answer tools' questions, or another
+# model may have replied to them.
+LOOK_BACK = 24
 CONTINUE = "[Go on with your last answer from where it stopped. Repeat none of it.]"
 
 
@@ -117,8 +119,8 @@ async def _try(store: Store, supplied: Supplied, at: int, candidate: Candidate) 
     asked = state.opened.fingerprint
     if not asked or asked.question != supplied.question_key(at):
         return None
-    end, notes = at + 1, notes_of(state)
-    while end < len(parts) and parts[end].prompt in notes:
+    end, interjections = at + 1, Interjections(state)
+    while end < len(parts) and interjections.take(parts[end - 1], parts[end]):
         end += 1
     if not (how := fit(state, parts[at:end])):
         return None
@@ -153,8 +155,8 @@ async def _turns_held(store: Store, supplied: Supplied, at: int, state: State) -
             return turns  # A forgotten turn can't be compared, and is not shown to the model.
         state, turns = State(steps), turns + 1
         if not continues:
-            end, at, notes = at, at - 1, notes_of(state)
-            while at and parts[at].prompt in notes:
+            end, at, interjections = at, at - 1, Interjections(state)
+            while at and interjections.take(parts[at - 1], parts[at]):
                 at -= 1
             if not fit(state, parts[at:end]):
                 return 0

@@ -39,6 +39,9 @@ class Part:
     def said(self) -> str:
         return _squeeze("".join(self.replies))
 
+    def ends_with(self, text: str) -> bool:
+        return self.said.endswith(_squeeze(text))
+
     def digest(self, chars: int | None = None, results: int | None = None) -> str:
         """A digest of what followed the prompt, or of the start of that."""
         texts = (result.text.strip() for result in self.results[:results])
@@ -116,9 +119,24 @@ def _chained(before: str, part: Part) -> str:
     return key_of(before, part.prompt or "", part.digest())
 
 
-def notes_of(state: State) -> set[str | None]:
-    """What callsheet said in the user's place during a run. `Run.messages` holds these too."""
-    return {step.text.strip() for step in state.steps if isinstance(step, Noted) and step.text}
+class Interjections:
+    """The messages in the user's role that came in the middle of a run, and so began no turn.
+
+    They are callsheet's notes, which `Run.messages` holds, and the answers to tools' questions.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._notes = {s.text.strip() for s in state.steps if isinstance(s, Noted) and s.text}
+        decided = ((call.why, call.decision) for call in state.calls.values())
+        self._answers = [(why, step.said) for why, step in decided if step and step.said]
+
+    def take(self, before: Part, part: Part) -> bool:
+        """Whether the part begins with one. Each answer counts once: `yes` may be said again."""
+        for question, said in self._answers:
+            if part.prompt == said and before.ends_with(question):
+                self._answers.remove((question, said))
+                return True
+        return part.prompt in self._notes
 
 
 def fit(state: State, parts: Sequence[Part]) -> Fit:
@@ -143,6 +161,11 @@ def fit(state: State, parts: Sequence[Part]) -> Fit:
         return Fit.WHOLE
     if len(said) in ends and (results or any(_links_to(line, state) for line in lines)):
         return Fit.PAUSE
+    questions = [call for call in state.calls.values() if call.is_question]
+    shown = [call for call in questions if len(said) in ends and said.endswith(_squeeze(call.why))]
+    if shown:  # If it has been answered since, the history lacks what came of that.
+        is_open = parts[-1].replies and any(call.waiting for call in shown)
+        return Fit.PAUSE if is_open and state.status == "waiting" else Fit.START
     if not said or (len(said) in ends and state.status != "done"):
         return Fit.START
     if not state.opened.streamed:
@@ -173,7 +196,9 @@ def _is_ours(state: State, result: ToolResult) -> bool:
 def _words(state: State) -> Iterable[list[str]]:
     """Each text of the run that a client may have been shown, in every form that it may take."""
     for step in state.steps:
-        if isinstance(step, Held):
+        if isinstance(step, Held) and step.reason == "ask":  # They may be shown in another order.
+            yield [_squeeze(call.why) for call in state.calls.values() if call.is_question]
+        elif isinstance(step, Held):
             yield [_squeeze(step.why)]
         elif isinstance(step, Replied):
             forms = [step.reply.text]

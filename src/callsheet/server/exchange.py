@@ -5,7 +5,8 @@ Between the two, `begin` does all that does not depend on the wire:
 
 1. Decisions that the request carries are applied to the calls that still wait for them.
 2. Results of the client's own tools go on with the run that asked for them.
-3. Anything else is a new turn of the conversation that the history matches, unless it is a retry.
+3. A message that answers a tool's question goes on with the run that asked.
+4. Anything else is a new turn of the conversation that the history matches, unless it is a retry.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from typing import Any, NamedTuple
 from callsheet.errors import RunNotFound
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration, Message, Prompt, Usage
-from callsheet.run import Decisions, Handle, Match, Run, Runs, Supplied
+from callsheet.run import Decisions, Handle, Match, Run, Runs, Supplied, answer_in
 from callsheet.server import background_requests, client_calls, retries
 from callsheet.server.problems import invalid
 from callsheet.server.rights import authorized, lost_scope, owns
@@ -77,6 +78,8 @@ async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
         return Exchange(await _start(visit, runner, inquiry, Match.of(supplied)), name)
     named = [*client_calls.named_runs(inquiry.messages), *inquiry.named]
     match = Match.of(supplied) if inquiry.after else await runner.match(supplied, named)
+    if exchange := await _answer(visit, runner, inquiry, match, name):
+        return exchange
     paused = await client_calls.paused_run(runner, supplied, inquiry.messages)
     if paused and _goes_on_with(visit, runner, inquiry, match, paused):
         results = client_calls.new_results(paused, inquiry.messages)
@@ -120,6 +123,44 @@ async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Ex
         return Exchange(handle, name, run)
     await visit.stopped(handle)
     return None
+
+
+async def _answer(
+    visit: Visit, runner: Runs, inquiry: Inquiry, match: Match, name: str
+) -> Exchange | None:
+    """Take the last message as the answer to the question before it, if it fits its type."""
+    message, parts = inquiry.messages[-1], match.supplied.parts
+    if not match.last or len(parts) < 2 or not isinstance(message, Prompt):
+        return None
+    if message != Prompt(message.text):  # An answer has no room for an image or a file.
+        return None
+    calls = match.last.state.calls.values()
+    shown = {call.id for call in calls if call.is_question and parts[-2].ends_with(call.why)}
+    if not shown or len(match.question) > 1:
+        return None
+    run = await runner.get(match.last.state.id)
+    if lost_scope(visit.caller, run):
+        return None
+    if not match.question:  # The run has this answer already, so the request is a retry.
+        if run.status == "cancelled" and not run.state.was_left:
+            return None
+        return Exchange(await _resume(visit, runner, inquiry, run, Decisions.of()), name)
+    if not (results := answer_in(message.text, [c for c in run.pending if c.id in shown])):
+        return None
+    decisions = Decisions.of(results=results, by=visit.caller.id)
+    return Exchange(await _resume(visit, runner, inquiry, run, decisions), name, run)
+
+
+def notice(visit: Visit, run: Run[Any]) -> str:
+    """What a chat shows for the calls that wait. A question comes last, and one at a time."""
+    link, lines = visit.link(run.id), []
+    for call in run.pending:
+        if call.held == "later":
+            lines.append(f"`{call.name}` has begun, and will finish later. Follow it at {link}")
+        elif call.held not in ("client", "ask"):
+            waits = "has not run: it waits for a person"
+            lines.append(f"`{call.name}` {waits}. Approve or deny it at {link}")
+    return "\n\n".join(lines + [call.why for call in run.pending if call.held == "ask"][:1])
 
 
 def _goes_on_with(

@@ -17,7 +17,7 @@ from callsheet.files import File
 from callsheet.journal.base import Summary, Thread
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
-from callsheet.run import Decisions, Handle, Match, Run, read_question, split_key
+from callsheet.run import Decisions, Handle, Match, Run, Words, read_question, split_key
 from callsheet.server import problems, retries, shapes
 from callsheet.server.bodies import fitted
 from callsheet.server.downloads import download
@@ -92,8 +92,9 @@ async def resume(visit: Visit) -> ASGIApp:
     """Decide any calls at once. With no decision, continue a failed or cancelled run."""
     body = await visit.read(Resume, exact=True)
     findings = body.happened, body.not_happened
+    results = {id: Words(text) for id, text in (body.said or {}).items()} | (body.results or {})
     decisions = Decisions.of(
-        body.approve, body.deny, body.results, visit.caller.id, *findings, body.edit
+        body.approve, body.deny, results, visit.caller.id, *findings, body.edit
     )
     return await _go_on(visit, decisions, body)
 

@@ -67,6 +67,9 @@ class Resume(Delivery, kw_only=True):
         dict[str, Json] | None, Meta(description="Arguments to change and approve, by call id.")
     ] = None
     results: Annotated[Json | None, Meta(description="Answers or results, by call id.")] = None
+    said: Annotated[
+        dict[str, str] | None, Meta(description="Answers as a person typed them, by call id.")
+    ] = None
     happened: Findings = None
     not_happened: Findings = None
 
@@ -95,7 +98,7 @@ class RunsQuery(PageQuery):
     caller: Name | None = None
     tenant: Annotated[Name | None, Meta(description="The default is your own.")] = None
     unknown: Annotated[bool, Meta(description="Only runs with an unchecked unknown call.")] = False
-    for_person: Annotated[bool, Meta(description="Only runs that wait for a person.")] = False
+    for_person: Annotated[bool, Meta(description="Only runs that wait for approval.")] = False
 
 
 class EventsQuery(Struct, forbid_unknown_fields=True):

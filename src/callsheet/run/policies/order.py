@@ -15,7 +15,7 @@ async def after_success(proposal: Proposal) -> Refuse | None:
         other = state.calls[earlier.id]
         if other.outcome in SPOILING:
             why = f"the call to {earlier.wire_name} before it ended as {other.outcome}"
-        elif other.holds and other.holds[-1].reason == "ask":  # The answer may have been "no".
+        elif other.is_question:  # The answer may have been "no".
             why = "you asked for it before you had the user's answer"
         else:
             continue

@@ -12,7 +12,7 @@ from callsheet.jsontext import Json, encode_for_wire
 from callsheet.run import Run
 from callsheet.server import client_calls, problems
 from callsheet.server.chat.transcript import Transcript
-from callsheet.server.exchange import Exchange
+from callsheet.server.exchange import Exchange, notice
 from callsheet.server.problems import Problem
 from callsheet.server.sse import data_frame
 from callsheet.server.visit import Visit
@@ -29,6 +29,7 @@ class Completion:
         handle, model = exchange.handle, exchange.model
         self._visit, self._handle, self._spent = visit, handle, exchange.spent
         opened = handle.run.opened
+        self._replies_told = exchange.before.state.replies if exchange.before else None
         self._typed = opened.output is not None
         self._head = {"id": f"chatcmpl-{handle.id}", "created": int(opened.at), "model": model}
         self._role: Json = {"role": "assistant"}  # for the first chunk
@@ -36,7 +37,7 @@ class Completion:
     async def whole(self) -> Json:
         run = await self._visit.outcome(self._handle)
         calls = _tool_calls(run)
-        content = "\n\n".join(filter(None, (self._said(run), self._notice(run))))
+        content = "\n\n".join(filter(None, (self._said(run), notice(self._visit, run))))
         message = self._role | {"content": content or None, "refusal": None}
         if calls:
             message["tool_calls"] = calls
@@ -63,7 +64,7 @@ class Completion:
         except Exception as error:
             raise problems.interrupted(self._handle.id, error) from None
         run = await self._visit.outcome(self._handle)
-        if text := self._rest(run, transcript) + transcript.paragraph(self._notice(run)):
+        if text := self._rest(run, transcript) + transcript.paragraph(notice(self._visit, run)):
             yield self._text("content", text)
         calls = _tool_calls(run)
         for index, call in enumerate(calls):
@@ -86,16 +87,12 @@ class Completion:
         return transcript.paragraph(self._said(run)) if untold else ""
 
     def _said(self, run: Run[Any]) -> str:
+        asks_again = any(call.held == "ask" for call in run.pending)
+        if asks_again and run.state.replies == self._replies_told:
+            return ""  # The text came with the reply's first question.
         if not self._typed:
             return run.text
         return encode_for_wire(run.as_dict()["answer"]).decode() if run.status == "done" else ""
-
-    def _notice(self, run: Run[Any]) -> str:
-        names = ", ".join(f"`{call.name}`" for call in run.pending if call.held != "client")
-        if not names:
-            return ""
-        link = self._visit.link(run.id)
-        return f"{names} has not run: it waits for a person. Approve or deny it at {link}"
 
     def _usage(self, run: Run[Any]) -> Json:
         now, spent = run.usage, self._spent

@@ -44,12 +44,24 @@ export function settlementOf(run, call, { kind, since }) {
     return late && { choice: late.outcome === "ok" ? "happened" : "not_happened", by: late.by };
   }
   const decided = stepsOf(run, "decided", call).find(({ n }) => n > since);
-  return decided && { choice: decided.approved ? "approve" : "deny", by: decided.by };
+  return decided && { choice: choiceOf(decided), by: decided.by };
+}
+
+const choiceOf = ({ approved, result, edit }) =>
+  result !== null ? "results" : edit ? "edit" : approved ? "approve" : "deny";
+
+/** The question that a run waits on, as `{call, opening}`, or undefined. */
+export function questionOf(run) {
+  const call = run?.calls.find((one) => openingOf(run, one)?.kind === "ask");
+  return call && { call, opening: openingOf(run, call) };
 }
 
 /** The arguments as text. For a held call it is the very text that an approval covers. */
 export const argumentsOf = (run, call) =>
-  stepsOf(run, "held", call).at(-1)?.arguments ?? stringify(call.arguments);
+  run.steps
+    .filter((step) => step.call === call.id && (step.kind === "held" || step.edit))
+    .map((step) => step.edit?.after ?? step.arguments)
+    .at(-1) ?? stringify(call.arguments);
 
 /** How long the tool ran. Nobody knows that of a call that was cut off, or that never began. */
 export const secondsOf = (call) =>
@@ -62,7 +74,7 @@ export function writesOf(run) {
   return {
     made: writes.filter((call) => stateOf(run, call) === "ok"),
     doubted: writes.filter(
-      (call) => isDoubted(call) || (!call.late && stepsOf(run, "result", call)[0].doubted),
+      (call) => isDoubted(call) || (!call.late && stepsOf(run, "result", call)[0]?.doubted),
     ),
   };
 }

@@ -1,16 +1,21 @@
-// The card on which a person approves or denies a call, or says what became of an unknown one.
+// The card on which a person approves, edits or denies a call, answers its question, or says what
+// became of an unknown one.
 // A call has one card, which stays once it is settled and then tells what came of it.
 
 import { argumentsOf, openingOf, stateOf, stepsOf } from "./calls.js";
 import { argumentTable, inPieces, reveal } from "./exact.js";
-import { t } from "./language.js";
+import { Form, isTypable } from "./form.js";
+import { parse } from "./json.js";
+import { moment, t, until } from "./language.js";
+import { markdown } from "./markdown.js";
 import { decide, unconfirmed, upsets } from "./outbox.js";
+import { useNow } from "./outcomes.js";
 import { useDraft } from "./saved.js";
-import { may } from "./session.js";
+import { commands, may } from "./session.js";
 import { Place, SteadyButton, useKept } from "./steady.js";
 import { fold, h, icon, useLayoutEffect, useRef } from "./view.js";
 import { badge, button, isSend, runLink, when, working } from "./widgets.js";
-import { callerOf, sentences, verdictOf, whyOf } from "./wording.js";
+import { callerOf, decidedBy, sentences, verdictOf, whyOf } from "./wording.js";
 
 /** The ids of a run's calls that have a card: those that are open, or were while we looked. */
 export const useCarded = (run) =>
@@ -51,6 +56,7 @@ function Card({ run, call, full }) {
       full && run.question && [h("dt", t("Question")), h("dd.asked", inPieces(run.question))],
       h("dt", unknown ? t("What to check") : opening ? t("Why it waits") : t("Why it waited")),
       h("dd", unknown ? check : whyOf(opening ?? call)),
+      opening && call.expires && [h("dt", t("Expires")), h("dd", h(TimeLeft, { at: call.expires }))],
     ),
     changed &&
       fold(".aside", [icon("chevron-right"), t("Its arguments before")], () =>
@@ -58,6 +64,35 @@ function Card({ run, call, full }) {
       ),
     h("footer", { tabindex: -1, "aria-live": "polite" }, footerOf(run, call, opening)),
   );
+}
+
+function TimeLeft({ at }) {
+  return h("time.left", { title: moment(at) }, until(at, useNow(true)));
+}
+
+/** A tool's question as a chat shows it: as the reply, followed by the user's answer. */
+export function Question({ run, call }) {
+  const opening = openingOf(run, call);
+  const decided = stepsOf(run, "decided", call).at(-1);
+  const sending = unconfirmed().find((intent) => intent.run === run.id && intent.call === call.id);
+  const said = call.approved ? decided.result : sending?.message?.question;
+  return [
+    markdown(call.why),
+    opening && call.expires && h("p.muted", t("Expires"), " ", h(TimeLeft, { at: call.expires })),
+    said && h("p.said", inPieces(said)),
+    opening && (sending || !isTypable(call.schema)) && footerOf(run, call, opening),
+    call.approved === false && h("p.muted", decidedBy(decided)),
+  ];
+}
+
+function answerForm(run, call, opening) {
+  return h(Form, {
+    subject: `${run.id} ${call.id} ${opening.since}`,
+    schema: call.schema,
+    label: t("Send answer"),
+    off: !opening.id,
+    send: (value) => decide(run, call, opening, "results", { results: { [opening.id]: value } }),
+  });
 }
 
 function footerOf(run, call, opening) {
@@ -73,21 +108,29 @@ function footerOf(run, call, opening) {
   if (sending) return working(sending.trouble ? t("Reconnecting…") : t("Sending your decision…"));
   if (opening.kind === "client")
     return h("p.muted", t("The program that asked runs this tool itself."));
-  if (!may("approve")) return h("p.muted", t("Someone with the approve scope must decide this."));
+  if (opening.kind === "later") return working(t("Waiting for its job to report…"));
+  if (opening.kind === "ask")
+    return commands(run)
+      ? answerForm(run, call, opening)
+      : h("p.muted", t("Whoever asked must answer this."));
+  const scope = ["approve", call.approver].find((one) => one && !may(one));
+  if (scope) return h("p.muted", t("Someone with the {scope} scope must decide this.", { scope }));
   return h(Choices, { key: opening.since, run, call, opening });
 }
 
 // `name` is the field of `/resume` that carries the choice. One with `ask` takes a line of text first.
-function choicesFor({ kind }) {
+function choicesFor({ kind }, { schema, arguments: given }) {
   if (kind === "check")
     return [
       { name: "not_happened", label: t("It didn't happen"), symbol: "x", ask: t("What you found") },
       { name: "happened", label: t("It happened"), symbol: "check", ask: t("What you found") },
     ];
+  const hasFields = schema && Object.keys({ ...schema.properties, ...given }).length > 0;
   return [
     { name: "deny", label: t("Deny"), symbol: "x", ask: t("Reason, which the model will read") },
+    hasFields && { name: "edit", label: t("Edit"), symbol: "wrench", form: true },
     { name: "approve", label: t("Approve"), symbol: "check", style: ".primary" },
-  ];
+  ].filter(Boolean);
 }
 
 function Choices({ run, call, opening }) {
@@ -119,11 +162,22 @@ function Choices({ run, call, opening }) {
   const steady = (key, style, action, ...content) =>
     h(SteadyButton, { key, style, action, meaning: opening.why, off: !opening.id }, content);
 
-  const choice = choicesFor(opening).find(({ name }) => name === chosen);
+  const choice = choicesFor(opening, call).find(({ name }) => name === chosen);
   if (!choice)
-    return choicesFor(opening).map((one) => {
-      const action = () => (one.ask ? show(one.name) : send(one));
+    return choicesFor(opening, call).map((one) => {
+      const action = () => (one.ask || one.form ? show(one.name) : send(one));
       return steady(one.name, one.style ?? "", action, icon(one.symbol), one.label);
+    });
+  if (choice.form)
+    return h(Form, {
+      subject,
+      schema: call.schema,
+      values: parse(argumentsOf(run, call)),
+      label: t("Approve with changes"),
+      meaning: opening.why,
+      off: !opening.id,
+      send: (changes) => decide(run, call, opening, "edit", { edit: { [opening.id]: changes } }),
+      cancel: () => show(""),
     });
   const onKeyDown = (event) => {
     if (isSend(event) && !event.repeat) send(choice);

@@ -36,6 +36,14 @@ export function ago(at, now) {
   );
 }
 
+/** How long it is until a moment, as in "in 3 hr.". */
+export function until(at, now) {
+  const seconds = Math.max(at - now, 0);
+  const [size, unit] = seconds < 120 ? [1, "second"] : unitOf(seconds / 2);
+  const format = new Intl.RelativeTimeFormat(language(), { style: "short" });
+  return format.format(Math.floor(seconds / size), unit);
+}
+
 function unitOf(seconds) {
   if (seconds < 3600) return [60, "minute"];
   return seconds < 86400 ? [3600, "hour"] : [86400, "day"];

@@ -45,6 +45,14 @@ export function decide(run, call, opening, choice, decisions) {
   add({ kind: "decide", run: run.id, call: call.id, opening, choice, decisions });
 }
 
+/** A chat message for a run's open question. If it is no answer to that, it begins a new turn. */
+export function answer(run, { call, opening }, thread, question) {
+  const decisions = { said: { [opening.id]: question } };
+  const choice = "results";
+  const message = { thread, question };
+  add({ kind: "decide", run: run.id, call: call.id, opening, choice, decisions, message });
+}
+
 export function resume(run) {
   add({ kind: "resume", run: run.id, steps: run.steps.length });
 }
@@ -119,6 +127,8 @@ async function deliver(intent) {
 }
 
 function end(intent, upset) {
+  const { thread, question } = intent.message ?? {};
+  if (upset && question) restoreDraft(`question ${thread}`, question);
   intent.upset = upset;
   if (upset) save();
   else dismiss(intent);
@@ -221,12 +231,16 @@ const KINDS = {
     if (isAsSeen(found)) {
       const failure = await goOn(intent.run, intent.decisions).catch((error) => error);
       found = await look();
+      const isNoAnswer = intent.message && failure?.type === "invalid_request";
+      if (isNoAnswer) return ask(intent.message.thread, intent.message.question, []);
       if (isAsSeen(found)) throw failure ?? new ApiError(0);
     }
     const { run, call, open } = found;
     if (!call) return DELETED;
     const settled = settlementOf(run, call, opening);
-    if (settled?.by === session.me.id && settled.choice === choice) return;
+    // An edit that changes nothing is stored as an approval.
+    const isSame = (other) => other === choice || (choice === "edit" && other === "approve");
+    if (settled?.by === session.me.id && isSame(settled.choice)) return;
     return { why: open && !settled ? "changed" : "late" };
   },
 };

@@ -1,6 +1,7 @@
 // The sentences that say what happened to a run or a call, and what to do about it.
 
 import { hasEndedEarly, stateOf, stepsOf } from "./calls.js";
+import { membersOf } from "./json.js";
 import { t } from "./language.js";
 
 export const sentences = (...parts) => parts.filter(Boolean).join(" · ");
@@ -20,8 +21,17 @@ export function whyOf({ why }) {
     .join(" ");
 }
 
-export function decidedBy({ approved, by, reason, result }) {
+/** Each argument that an edit changed, as in `cents: 8000 → 4000`. */
+function changesOf({ before, after }) {
+  const old = new Map(membersOf(before));
+  const changed = membersOf(after).filter(([name, value]) => old.get(name) !== value);
+  return changed.map(([name, value]) => `${name}: ${old.get(name) ?? "–"} → ${value}`.slice(0, 200));
+}
+
+export function decidedBy({ approved, by, reason, result, edit, expired }) {
   const name = by ?? t("a program");
+  if (expired) return t("Its time ran out");
+  if (edit) return sentences(t("Edited and approved by {name}", { name }), ...changesOf(edit));
   if (result !== null) return t("Answered by {name}", { name });
   const decided = approved ? t("Approved by {name}", { name }) : t("Denied by {name}", { name });
   return sentences(decided, reason);
@@ -32,7 +42,9 @@ export const learnedBy = (late) =>
 
 /** Who settled a call, what came of it, and whether its run then broke off. */
 export function verdictOf(run, call) {
-  const [late, decided] = ["late", "decided"].map((kind) => stepsOf(run, kind, call).at(-1));
+  const late = stepsOf(run, "late", call).at(-1);
+  // A job's result is no decision, and must not hide who approved the call.
+  const decided = stepsOf(run, "decided", call).findLast(({ outcome }) => !outcome);
   if (late) {
     const found = late.outcome === "ok" ? t("It happened") : t("It didn't happen");
     const note = late.by && late.text.replace(/^It (happened|did not happen)\.\s*/, "");
@@ -53,7 +65,7 @@ function fateOf(run, call) {
     failed: t("It ran, and failed."),
     unknown: t("It started, and its outcome is unknown."),
     skipped: t("It was skipped, and did not run."),
-    waiting: t("It waits for a new decision."),
+    waiting: call.held === "later" ? t("It is running.") : t("It waits for a new decision."),
   };
   const state = stateOf(run, call);
   return state in fates ? fates[state] : t("It did not run.");

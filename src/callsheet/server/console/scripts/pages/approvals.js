@@ -64,6 +64,6 @@ export function ApprovalsPage() {
 }
 
 function openCalls(run) {
-  const needsPerson = (call) => (openingOf(run, call)?.kind ?? "client") !== "client";
+  const needsPerson = (call) => !["client", "ask", "later"].includes(openingOf(run, call)?.kind ?? "client");
   return run?.calls.filter(needsPerson).map((call) => JSON.stringify([run.id, call.id])) ?? [];
 }

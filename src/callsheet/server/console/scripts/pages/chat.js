@@ -2,8 +2,9 @@
 
 import { now } from "../api.js";
 import { AttachButton, Attached, savedFiles, saveFiles } from "../files.js";
+import { questionOf } from "../calls.js";
 import { t } from "../language.js";
-import { ask, randomName, stop, unconfirmed, withdraw } from "../outbox.js";
+import { answer, ask, isAsked, randomName, stop, unconfirmed, withdraw } from "../outbox.js";
 import { isBeingStopped } from "../outcomes.js";
 import { useDraft } from "../saved.js";
 import { owns, session } from "../session.js";
@@ -51,7 +52,10 @@ function Conversation({ thread }) {
   const running = runs.filter(({ status }) => status === "running");
 
   function send(question, files) {
-    ask(thread, question, files);
+    const last = runs.at(-1);
+    const asked = files.length === 0 && questionOf(last);
+    if (asked?.opening?.id && !isAsked("decide", last.id)) answer(last, asked, thread, question);
+    else ask(thread, question, files);
     setSent(sent + 1);
   }
 

@@ -1,7 +1,7 @@
 // One question and its answer in the chat: the run's steps, and after them what is still streaming.
 
 import { argumentsOf, askedAt, openingOf, secondsOf, stateOf } from "../calls.js";
-import { deleted, placedCard, useCarded } from "../decision.js";
+import { deleted, placedCard, Question, useCarded } from "../decision.js";
 import { argumentLine, inPieces, reveal } from "../exact.js";
 import { askedFiles, downloads } from "../files.js";
 import { duration, number, t } from "../language.js";
@@ -65,6 +65,7 @@ function replyView(run, { reasoning, text, calls = [] }, carded, live) {
   const isTyped = run.status === "done" && run.steps[0].output;
   const callView = ({ id }) => {
     const call = run.calls.find((one) => one.id === id);
+    if (call.held === "ask") return h(Question, { key: id, run, call });
     if (!carded.includes(id)) return callLine(run, call, live.progress[id]);
     // The line comes after the card, so that the card doesn't move when the line appears.
     return [
