@@ -1,10 +1,15 @@
 """What a provider's refusal or usage says about its window."""
 
+import json
+
 import pytest
 
+from callsheet import Agent, tool
 from callsheet.messages import Reply, Usage
 from callsheet.models.faults import fault
 from callsheet.models.window import Count, Window, cut_reply, stated_in
+from tests.models.wires import SIGNATURE, WIRES, Turn, dumps
+from tests.provider import Raw
 
 # Each vendor's words as its source, its documents or public reports give them, with our numbers.
 REFUSALS = {
@@ -69,3 +74,15 @@ def test_the_room_follows_the_tokens_that_were_counted_and_spares_the_reply():
     assert 90_000 < window.room(Count(40_000, 10_000)) < 100_000
     assert 45_000 < window.room(Count(40_000, 20_000)) < 50_000
     assert Window(32_000, 12_000).budget() == 20_000
+
+
+@pytest.mark.parametrize("wire", WIRES, ids=lambda wire: wire.protocol)
+async def test_a_call_keeps_its_signature_after_a_cut_unless_it_is_bound_to_the_history(
+    provider, wire
+):
+    turns = Turn(calls=[("c1", "page", "{}")], thinks=True), Turn("Done.")
+    provider.script(*(Raw(dumps(wire.whole(turn)).encode()) for turn in turns))
+    page = tool(lambda: "rule " * 9000, name="page", description="Read a page.")
+    await Agent(provider.model(wire.model), [page]).run("Read.")
+    sent = json.dumps(provider.requests[-1])
+    assert "recall" in sent and (SIGNATURE in sent) == (wire.protocol != "anthropic")

@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from callsheet import Agent, Caller, Image, Limits, Model, RunFailed, UsageError, tool
+from callsheet import Agent, Caller, File, Image, Limits, Model, RunFailed, UsageError, tool
 from callsheet.messages import Reply, ToolResult, Usage
 from callsheet.steps import Trimmed
 from callsheet.testing import Script, call, fail, replay
@@ -296,3 +296,30 @@ async def test_stop_is_heard_between_a_refusal_and_the_next_request():
     run = await talk(agent, ["word " * 300] * 2)
     assert (await agent.run("word " * 300, after=run, id="last")).status == "cancelled"
     await stopping[0]
+
+
+async def test_a_history_that_names_nobody_reaches_only_the_turns_that_it_holds():
+    model = Windowed(1500, recalls(query="secret"))
+    agent = Agent(model, journal=":memory:", summarize=Windowed(9000, said))
+    first = await agent.run([{"role": "user", "content": "secret of somebody"}])
+    chat, run = first.messages, first
+    for question in ["secret of ours", *(f"{n} " + "rain " * 90 for n in range(15))]:
+        chat.append({"role": "user", "content": question})
+        run = await agent.run(chat)
+        chat.append({"role": "assistant", "content": run.answer})
+    assert run.opened.turn == 16 and "somebody" in said(model.requests[-1])
+    run = await agent.run([*chat[2:], {"role": "user", "content": "Look."}])
+    assert run.opened.turn == 17 and "secret of ours" in run.calls[0].result
+    assert "somebody" not in said(model.requests[-1])
+
+
+async def test_a_text_file_is_counted_cut_and_recalled():
+    @tool(read_only=True)
+    def export() -> File:
+        return File.from_bytes(b"row\n" * 9000 + b"total 5521", name="rows.csv")
+
+    lines = [call("export"), call("recall", query="total"), "Done."]
+    model = Windowed(2000, lambda request: lines.pop(0), context_tokens=2000)
+    run = await Agent(model, [export]).run("Go")
+    assert "total 5521" in run.calls[1].result and "[Cut" in said(model.requests[1])
+    assert model.requests[1].messages[-1].files == () and len(run.files) == 1

@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
-from callsheet import Agent, Limits
+from callsheet import Agent, Limits, tool
 from callsheet.run import summaries
 from callsheet.steps import Summarized
-from callsheet.testing import fail
+from callsheet.testing import call, fail
 from tests.run.windowed import Windowed, said
 
 FILLER = "rain " * 60
@@ -88,3 +88,12 @@ async def test_a_clients_history_is_not_summed_up_again_for_each_request():
         chat.append({"role": "user", "content": question})
         chat.append({"role": "assistant", "content": (await agent.run(chat)).answer})
     assert len(cheap.requests) <= 4 and "summary of them: Ann" in said(model.requests[-1])
+
+
+async def test_the_summarizer_is_told_that_a_request_was_stopped():
+    cheap = Windowed(9000)
+    model = Windowed(9000, lambda request: call("pay") if "Pay" in said(request)[-5:] else "Noted.")
+    pay = tool(lambda: None, name="pay", description="Pay.", approval=True)
+    agent = Agent(model, [pay], limits=LIMITS, summarize=cheap)
+    await talk(agent, [FILLER] * 8, await agent.cancel(await agent.run("Pay.")))
+    assert "stopped this request" in said(cheap.requests[0])

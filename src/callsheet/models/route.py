@@ -5,6 +5,7 @@ embedded model. Each part is imported only by a model that uses it.
 """
 
 import logging
+import re
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -30,6 +31,9 @@ from callsheet.models.stepdown import (
 from callsheet.models.streaming import nobody
 
 log = logging.getLogger("callsheet")
+# These models want a call's reasoning back with it, and take it whatever came before. Claude
+# refuses its thinking after any change, and any other name may be a gateway's for Claude.
+KEEPS_THINKING = r"(^|/)(gemini-|gpt-|o\d)"
 MOST_REMEMBERED = 256  # refused schemas, which HTTP callers could otherwise add without end
 Wire = Callable[[Request, Target, Sink | None], Awaitable[Reply]]
 
@@ -47,6 +51,8 @@ class Route:
 
     async def send(self, request: Request, sink: Sink | None) -> Reply:
         """One attempt. A server that refuses a feature or a schema is asked again without it."""
+        if request.stale and re.search(KEEPS_THINKING, self._target.name):
+            request = replace(request, stale=0)
         request = with_earlier_nudges(request)
         if has_files(request.messages):
             messages = as_taken(request.messages, self._target.vendor.takes_pdf)

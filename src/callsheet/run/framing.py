@@ -182,10 +182,13 @@ def recall_name(drive: "Drive") -> str:
 
 
 def _summary_shown(drive: "Drive", cut: Cut) -> str:
-    """A turn whose own results had to be cut has no room for a summary."""
     summary = summary_of(drive)
-    is_crowded = cut.capped > (drive.state.opened.turn, 0)
-    return summary.text if summary and not is_crowded else ""
+    return summary.text if summary and not is_crowded(drive, cut) else ""
+
+
+def is_crowded(drive: "Drive", cut: Cut) -> bool:
+    """A turn whose own results had to be cut has no room for a summary."""
+    return cut.capped > (drive.state.opened.turn, 0)
 
 
 def _model(drive: "Drive") -> Model:

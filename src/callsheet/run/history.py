@@ -59,7 +59,8 @@ class Entry(Struct, frozen=True):
     @property
     def is_copy(self) -> bool:
         """Whether its text may come from another turn, as that of a skip or an update does."""
-        return self.is_note or bool(self.call and self.call.quotes)
+        is_told = self.is_note and isinstance(self.message, Prompt)
+        return is_told or bool(self.call and self.call.quotes)
 
 
 def messages_of(state: State) -> list[Message]:
@@ -87,6 +88,12 @@ def entries_of(state: State) -> list[Entry]:
 def as_seen_later(state: State) -> list[Entry]:
     """A run's messages, as later turns see them."""
     return _withdrawn(state) if state.status == "cancelled" else harmless(state)
+
+
+def on_record(state: State) -> list[Entry]:
+    """All of a run that may be recalled or summed up. That it was stopped is part of it."""
+    stop = _withdrawn(state)[-1:] if state.status == "cancelled" else []
+    return harmless(state) + stop
 
 
 def harmless(state: State) -> list[Entry]:
@@ -167,7 +174,7 @@ def _from(entries: Sequence[Entry], start: Position, recall: str, summary: str) 
     first = next((n for n, entry in enumerate(entries) if entry.at >= start), len(entries))
     is_within = 0 < first < len(entries) and not entries[first].asks
     question = entries[question_index(entries[:first])] if is_within else None
-    if question is None or question.at > START:
+    if summary or question is None or question.at > START:
         yield notice(LEFT_OUT, f"\n[A summary of them: {summary}]" if summary else "")
     if question:
         yield question

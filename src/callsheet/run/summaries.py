@@ -51,12 +51,20 @@ class _Taken(Exception):
 
 
 def is_due(drive: Drive) -> bool:
-    summary, start = framing.summary_of(drive), framing.cut_of(drive).start
-    return start > (summary.tried if summary else START)
+    summary = framing.summary_of(drive)
+    is_behind = _end(drive) > (summary.tried if summary else START)
+    return is_behind and not framing.is_crowded(drive, framing.cut_of(drive))
+
+
+def _end(drive: Drive) -> Position:
+    """Where the turns that are left out end. This turn's own rounds are not summed up."""
+    opened = drive.state.opened
+    prompts = (n for n, message in enumerate(opened.question) if isinstance(message, Prompt))
+    return min(framing.cut_of(drive).start, (opened.turn, max(prompts, default=0)))
 
 
 async def summarize(drive: Drive, model: Model) -> None:
-    start, began = framing.cut_of(drive).start, time.monotonic()
+    start, began = _end(drive), time.monotonic()
     last, entries = await _material(drive, start)
     job, text = _Job(drive, model, last.text if last else "", entries), ""
     with job.bill:
@@ -81,7 +89,7 @@ async def _material(drive: Drive, start: Position) -> tuple[Summarized | None, l
         past = await read_past(drive.log.journal, state, whole=True)
         last = state.summary or past.last_summary(past.turns)
     last = last if last and last.text else None
-    entries = [entry for turn in past.within_reach for entry in history.harmless(turn.seen)]
+    entries = [entry for turn in past.within_reach for entry in history.on_record(turn.seen)]
     entries += history.entries_of(state)
     until = last.until if last else START
     return last, [entry for entry in entries if until <= entry.at < start and not entry.is_copy]

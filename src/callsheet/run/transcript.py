@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from callsheet.errors import ToolError
 from callsheet.journal.base import Journal
 from callsheet.messages import Prompt, Reply, ToolResult
-from callsheet.run.history import Entry, bytes_in, entries_of, harmless, question_index
+from callsheet.run.history import Entry, bytes_in, entries_of, on_record, question_index
 from callsheet.run.past import read_past
 from callsheet.run.state import State
 from callsheet.tools.search import words_of
@@ -40,7 +40,7 @@ class Transcript:
     @classmethod
     async def read(cls, journal: Journal, state: State, recall: str = "") -> Self:
         past = await read_past(journal, state, whole=True)
-        earlier = [entry for turn in past.within_reach for entry in harmless(turn.now)]
+        earlier = [entry for turn in past.within_reach for entry in on_record(turn.now)]
         return cls(earlier + entries_of(state), recall)
 
     async def answer(self, query: str, call: str, offset: int, chars: int, size: float) -> Found:
@@ -63,7 +63,7 @@ class Transcript:
         """A model may give the id that it knows the call by, in place of the notice's."""
         for entry in reversed(self.entries):
             wire_id = entry.message.wire_id if isinstance(entry.message, ToolResult) else None
-            if name in (entry.label, wire_id) and not entry.is_note:
+            if name in (entry.label, wire_id) and (entry.call or not entry.is_copy):
                 return entry
         raise ToolError(f'This conversation has no {name!r:.60}. Search it with "query".')
 
