@@ -4,7 +4,7 @@ import { now } from "./api.js";
 import { argumentsOf, hasEndedEarly, isStopping, stepsOf, writesOf } from "./calls.js";
 import { argumentLine, block, reveal, verbatim } from "./exact.js";
 import { stringify } from "./json.js";
-import { t } from "./language.js";
+import { number, t } from "./language.js";
 import { markdown } from "./markdown.js";
 import { isAsked, resume } from "./outbox.js";
 import { commands } from "./session.js";
@@ -16,7 +16,8 @@ import { failureOf, learnedBy } from "./wording.js";
 export function callDetails(run, call) {
   const invalid = call.outcome === "invalid";
   const repairs = call.repairs.map((repair) => tag(repair, "busy"));
-  const images = stepsOf(run, "result", call)[0]?.images.length;
+  const [result] = stepsOf(run, "result", call);
+  const [images, whole] = [result?.images.length, result?.whole?.length];
   return h(
     "div.call-details",
     (invalid || repairs.length > 0) &&
@@ -28,7 +29,11 @@ export function callDetails(run, call) {
       ),
     call.result !== null &&
       labelled(
-        [t("What the model was told"), images > 0 && tag(t("Images: {count}", { count: images }))],
+        [
+          t("What the model was told"),
+          images > 0 && tag(t("Images: {count}", { count: images })),
+          whole > 0 && tag(t("Cut short, of {count} characters", { count: number(whole) }), "warn"),
+        ],
         block(call.result),
       ),
     call.late !== null && labelled(learnedBy(stepsOf(run, "late", call).at(-1)), block(call.late)),

@@ -40,6 +40,8 @@ export function Timeline({ run }) {
   let round = 0;
   const rows = run.steps.flatMap((step) => {
     if (step.kind === "noted") return [noteRow(step)];
+    if (step.kind === "trimmed") return [trimRow(step)];
+    if (step.kind === "summarized") return [summaryRow(step)];
     if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status))
       return [unansweredRow(run, round + 1, step), endRow(step)];
     if (step.kind !== "replied") return [];
@@ -161,6 +163,52 @@ function noteRow({ n, at, why, text }) {
     name: names[why] ?? why,
     about: text,
     began: at,
+    details,
+  };
+}
+
+function trimRow({ n, at, why, turns, shortened, chars, window }) {
+  const reasons = {
+    window: t("The model's window was full."),
+    history_chars: t("The history had reached its limit."),
+    images: t("The model refused an image or a file."),
+    refused: t("The provider's filter refused the conversation."),
+  };
+  const details = () =>
+    h(
+      "div.call-details",
+      facts([
+        [t("Reason"), reasons[why] ?? why],
+        [t("Window, in tokens"), window && number(window)],
+      ]),
+    );
+  return {
+    key: n,
+    symbol: "info",
+    tone: "plain",
+    name: t("History trimmed"),
+    about: t("Turns left out: {turns} · shortened: {shortened} · characters: {chars}", {
+      turns: number(turns),
+      shortened: number(shortened),
+      chars: number(chars),
+    }),
+    began: at,
+    details,
+  };
+}
+
+function summaryRow({ n, at, text, until, tried, seconds }) {
+  const isNew = text && String(until) === String(tried);
+  const details =
+    text && (() => h("div.call-details", labelled(t("What the model was told"), verbatim(text))));
+  return {
+    key: n,
+    symbol: "sparkles",
+    tone: isNew ? "busy" : "warn",
+    name: isNew ? t("Earlier turns summed up") : t("No new summary"),
+    about: text,
+    began: at - seconds,
+    seconds,
     details,
   };
 }
