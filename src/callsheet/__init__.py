@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         CallsheetError,
         JournalError,
         ModelError,
+        OverBudget,
         RunFailed,
         RunNotFound,
         Suspended,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from callsheet.limits import Limits
     from callsheet.messages import Image, Reply, Usage
     from callsheet.models.model import Model
+    from callsheet.models.prices import Price
     from callsheet.registry import Registry
     from callsheet.run.view import Run
     from callsheet.server.app import create_app
@@ -45,6 +47,8 @@ _HOMES = {
     "Limits": "limits",
     "Model": "models.model",
     "ModelError": "errors",
+    "OverBudget": "errors",
+    "Price": "models.prices",
     "Registry": "registry",
     "Reply": "messages",
     "Run": "run.view",
@@ -76,6 +80,8 @@ __all__ = [
     "Limits",
     "Model",
     "ModelError",
+    "OverBudget",
+    "Price",
     "Registry",
     "Reply",
     "Run",

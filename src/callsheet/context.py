@@ -9,6 +9,7 @@ from typing_extensions import TypeVar
 from callsheet.calls import Call
 from callsheet.errors import UsageError
 from callsheet.files import File
+from callsheet.limits import checked_dollars
 from callsheet.owner import Owner
 
 D = TypeVar("D", default=Any)
@@ -24,17 +25,27 @@ class Caller:
     id: str
     scopes: frozenset[str]
     tenant: str | None
+    budget: float | None  # US dollars for a calendar month
     # Whether a key in a keys file names it, so that its runs go on only while that key exists.
     keyed: bool = field(compare=False, repr=False)
 
     def __init__(
-        self, id: str, scopes: Iterable[str] = (), *, tenant: str | None = None, keyed: bool = False
+        self,
+        id: str,
+        scopes: Iterable[str] = (),
+        *,
+        tenant: str | None = None,
+        budget: float | None = None,
+        keyed: bool = False,
     ) -> None:
         if not isinstance(id, str) or not id:
             raise UsageError(f"A caller's id must be text that is not empty, not {id!r}.")
         if tenant is not None and (not isinstance(tenant, str) or not tenant):
             raise UsageError(f"A tenant must be text that is not empty, not {tenant!r:.60}.")
+        if budget is not None:
+            budget = float(checked_dollars("A budget", budget))
         object.__setattr__(self, "id", id)
+        object.__setattr__(self, "budget", budget)
         object.__setattr__(self, "tenant", tenant)
         object.__setattr__(self, "keyed", keyed)
         object.__setattr__(self, "scopes", frozenset([scopes] if type(scopes) is str else scopes))

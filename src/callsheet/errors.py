@@ -24,6 +24,10 @@ class IdTaken(UsageError):
     """The id names a run with another question, caller or output type."""
 
 
+class OverBudget(UsageError):
+    """The caller's budget for the month is spent, or a model has no price to hold against it."""
+
+
 class JournalError(CallsheetError):
     """The journal could not be opened, read or written. Nothing unrecorded was started."""
 

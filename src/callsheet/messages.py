@@ -5,18 +5,20 @@ import hashlib
 import mimetypes
 import re
 from collections.abc import Iterable, Sequence
+from decimal import Decimal
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from callsheet.errors import UsageError
 from callsheet.files import File
 from callsheet.jsontext import Json, encode
 
+Cost = Annotated[Decimal, Meta(extra_json_schema={"type": "number"})]  # in US dollars
 Finish = Literal["stop", "cut", "refused", "paused"]
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every protocol takes
 
@@ -48,6 +50,7 @@ class Usage(Struct, frozen=True):
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cache_write_tokens: int = 0
+    web_searches: int = 0  # by the provider's own tool, which are billed apart from tokens
 
     @property
     def total_tokens(self) -> int:
@@ -60,14 +63,16 @@ class Usage(Struct, frozen=True):
             self.cached_tokens + other.cached_tokens,
             self.reasoning_tokens + other.reasoning_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
+            self.web_searches + other.web_searches,
         )
 
 
 class Spent(Struct, frozen=True):
-    """The tokens that a provider billed for an attempt whose reply could not be used."""
+    """What a provider billed for one attempt."""
 
     model: str  # vendor:name
     usage: Usage
+    cost: Cost | None = None  # as in `Reply`
 
 
 class Declaration(Struct, frozen=True):
@@ -146,6 +151,7 @@ class Reply(Struct, tag_field="type", tag="reply"):
     retries: tuple[str, ...] = ()  # the faults before this reply, with none of the provider's text
     wasted: tuple[Spent, ...] = ()  # the billed attempts before this reply, which `usage` omits
     nudged: bool = False  # the model first answered a result with nothing, and was asked to go on
+    cost: Cost | None = None  # of this attempt alone, if it was known at once
 
 
 class ToolResult(Struct, tag_field="type", tag="result"):

@@ -23,6 +23,7 @@ from callsheet.journal.memory_book import MemoryBook
 from callsheet.jsontext import decode_exact, encode
 from callsheet.messages import Reply, Request
 from callsheet.models.model import Model
+from callsheet.models.prices import Price
 from callsheet.run import plans
 from callsheet.run.call_state import CallState
 from callsheet.run.decisions import going_on, is_final
@@ -61,6 +62,7 @@ class Replay(Struct, frozen=True):
 class _Recorded(Model):
     def __init__(self, steps: list[Step]) -> None:
         super().__init__("openai-chat:replay", base_url="http://replay.invalid")
+        self.price = Price(input=0, output=0)  # Each reply brings the cost that it had.
         self._replies = iter(replies_of(steps))
 
     async def complete(self, request: Request, sink: Sink | None = None) -> Reply:
@@ -83,7 +85,7 @@ async def replay(
     *earlier, steps = read_export(source).runs
     then, runner = State(steps), agent.runner
     ancestors = _as_met(earlier, steps, 0)
-    opened = replace(then.opened, limits=runner.limits, agent=runner.name, needs=())
+    opened = replace(then.opened, limits=runner.limits, agent=runner.name, needs=(), budget=None)
     setup = await agent.replace(model=_Recorded(steps)).runner.setup_for(opened, output, deps)
     if output is None and "output" not in then.opened.needs and then.opened.output is not None:
         setup = replace(setup, shape=runner.shape or setup.shape)

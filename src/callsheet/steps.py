@@ -141,6 +141,9 @@ class Opened(Stamp, kw_only=True):
     def owner(self) -> Owner:
         return Owner(self.caller, self.tenant)
 
+    budget: float | None = None  # the US dollars that its caller may spend in a calendar month
+    priced: bool = False  # whether each cost is worked out at once, for the report of spending
+
 
 class Replied(Stamp):
     reply: Reply
@@ -240,11 +243,14 @@ class Noted(Stamp):
     `cancel` and `left` both ask the driver to stop: someone said so, or the caller went away.
     """
 
-    why: Literal["correction", "rounds", "tokens", "update", "resumed", "cancel", "left"]
+    why: Literal[
+        "correction", "rounds", "tokens", "cost", "budget", "update", "resumed", "cancel", "left"
+    ]
     text: str = ""
     call: str | None = None  # the earlier call, or the later run, that an update is about
     outcome: Outcome | None = None  # and the outcome that it reports
     instructions: str | None = None  # those from here on, if a failed run is tried under new ones
+    budget: float | None = None  # for `budget`: the caller's from here on, as in `Opened`
     about: str | None = None  # the run whose text an update quotes
 
 
@@ -310,7 +316,7 @@ def status_after(step: Step, before: Status) -> Status:
 def spending(step: Step) -> tuple[Spent, ...]:
     """Every billed attempt that a step records, with the model that made it."""
     if isinstance(step, Replied):
-        return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage))
+        return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage, step.reply.cost))
     if isinstance(step, Summarized):
         return step.spent
     return step.wasted if isinstance(step, Ended | Trimmed) else ()

@@ -8,14 +8,16 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, to_builtins
 
 from callsheet.calls import HoldReason
 from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.ledger import Standing
-from callsheet.messages import Usage
+from callsheet.messages import Cost, Usage
 from callsheet.owner import Owner
 from callsheet.steps import Mark, Status, Step, Write
 
@@ -131,6 +133,26 @@ class ToolStats(Struct, frozen=True):
     errors: int  # invalid, failed or unknown
     mean_seconds: float | None  # None if no call was timed
     max_seconds: float | None
+
+
+Grouping = Literal["day", "caller", "model"]
+
+
+class Spending(Struct, frozen=True):
+    """What was spent on one day, by one caller or on one model."""
+
+    name: str | None  # the day as YYYY-MM-DD, the caller's id, or the model
+    tenant: str | None  # of a caller
+    cost: Cost
+    requests: int
+    unpriced: int  # the requests whose cost is unknown, and so is not in `cost`
+    input_tokens: int
+    output_tokens: int
+
+
+def month_of(at: float) -> date:
+    """The first day of the month that a budget counts at that time."""
+    return datetime.fromtimestamp(at, UTC).date().replace(day=1)
 
 
 class Draft(NamedTuple):
@@ -334,6 +356,22 @@ class Store(Journal):
         self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000
     ) -> list[ToolStats]:
         """Figures for each tool over the newest runs."""
+
+    @abstractmethod
+    async def spent(self, owner: Owner, since: date) -> Decimal:
+        """The US dollars that the owner's runs have cost from that day on, forgotten ones too."""
+
+    @abstractmethod
+    async def spending(
+        self,
+        by: Grouping,
+        *,
+        since: date,
+        until: date = date.max,
+        caller: str | None = None,
+        tenant: str | None = None,
+    ) -> list[Spending]:
+        """The sums for those days in UTC: the latest day first, or else the highest cost."""
 
     @abstractmethod
     async def forget(

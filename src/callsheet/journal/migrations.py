@@ -118,6 +118,21 @@ MIGRATIONS = {
         attempts INTEGER NOT NULL,
         PRIMARY KEY (run, n)
     ) {clustered};
+    CREATE TABLE callsheet_spending (
+        caller {bytes} NOT NULL,
+        day TEXT NOT NULL,
+        model {bytes} NOT NULL,
+        tenant {bytes},
+        cost BIGINT NOT NULL,
+        requests BIGINT NOT NULL,
+        unpriced BIGINT NOT NULL,
+        input_tokens BIGINT NOT NULL,
+        output_tokens BIGINT NOT NULL,
+        PRIMARY KEY (caller, day, model)
+    ) {clustered};
+    CREATE INDEX callsheet_by_day ON callsheet_spending (day);
+    CREATE INDEX callsheet_by_tenant_day ON callsheet_spending (tenant, day)
+        WHERE tenant IS NOT NULL;
     CREATE INDEX callsheet_by_due ON callsheet_deliveries (due, run, n);
     CREATE INDEX callsheet_by_digest ON callsheet_writes (conversation, digest, begun);
     CREATE INDEX callsheet_by_change ON callsheet_writes (conversation, changed)

@@ -7,19 +7,33 @@ import os
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from datetime import date
+from decimal import Decimal
 from functools import partial
 from operator import attrgetter
 from typing import Any, Generic, get_args
 from weakref import WeakSet
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import due, figures, forgetting, keys, reading, threads, writes, writing
+from callsheet.journal import (
+    due,
+    figures,
+    forgetting,
+    keys,
+    reading,
+    spending,
+    threads,
+    writes,
+    writing,
+)
 from callsheet.journal.base import (
     Alike,
     Candidate,
     Delivery,
     Expiry,
+    Grouping,
     LastCall,
+    Spending,
     Store,
     Summary,
     Thread,
@@ -206,6 +220,20 @@ class SqlStore(Store, Generic[C]):
         self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000
     ) -> list[ToolStats]:
         return await self._ask(lambda db: figures.tool_stats(db, caller, tenant, runs))
+
+    async def spent(self, owner: Owner, since: date) -> Decimal:
+        return await self._ask(lambda db: spending.spent(db, owner, since))
+
+    async def spending(
+        self,
+        by: Grouping,
+        *,
+        since: date,
+        until: date = date.max,
+        caller: str | None = None,
+        tenant: str | None = None,
+    ) -> list[Spending]:
+        return await self._ask(lambda db: spending.totals(db, by, since, until, caller, tenant))
 
     async def forget(
         self,

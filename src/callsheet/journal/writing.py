@@ -14,6 +14,7 @@ from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import decode, encode_name, encode_owner, encode_step
 from callsheet.journal.connection import Connection, Row, marks
 from callsheet.journal.keys import keys_of
+from callsheet.journal.spending import Entry, book
 from callsheet.journal.writes import CONVERSATION, SqlBook, find, named
 from callsheet.jsontext import encode
 from callsheet.messages import Prompt, Usage
@@ -84,6 +85,7 @@ class Tally(Struct):
     unchecked: list[str] = []  # the ids of calls whose outcome is still unknown
     for_client: bool = False  # whether every call that it last waited for is a client's own
     in_ledger: bool = False  # whether the ledger may have entries of its calls
+    priced: bool = False  # as in `Opened`, so that even an unknown cost is booked
 
     waits: dict[str, tuple[HoldReason, float | None]] = {}  # by call: the kind, and when it expires
     untold: list[str] = []  # the calls that were held since the run last waited, but a client's
@@ -121,7 +123,7 @@ class Tally(Struct):
             case Opened():
                 prompts = (one.text for one in reversed(step.question) if isinstance(one, Prompt))
                 self.question = next(prompts, "")[:QUESTION_CHARS]
-                self.agent, self.opened = step.agent, step.at
+                self.agent, self.opened, self.priced = step.agent, step.at, step.priced
                 self.key = step.fingerprint.question if step.fingerprint else ""
             case Replied():
                 self.calls += len(step.reply.calls)
@@ -144,6 +146,7 @@ class RunRow(Struct):
     steps: int
     status: Status
     tally: Tally
+    caller: bytes | None
 
     @property
     def standing(self) -> tuple[Status, int, float | None]:
@@ -166,6 +169,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     keys: list[Row] = []
     requests: list[Row] = []
     news: list[Row] = []
+    billed: list[Entry] = []
     for one in appends:
         row = rows.get(one.run)
         if row is None or row.steps != one.steps[0].n:
@@ -180,6 +184,9 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
                 news.append((row.seq, step.n))
             row.status = status_after(step, row.status)
             tally.add(step)
+            for spent in spending(step):
+                if spent.model and (tally.priced or spent.cost is not None):
+                    billed.append((row.caller, step.at, spent))
             bodies.append((row.seq, step.n, copies.checked(db, step, body)))
             keys += [(key, row.seq) for key in keys_of(step, tally.key)]
             if isinstance(step, Opened) and step.mark:
@@ -203,6 +210,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         "UPDATE callsheet_runs SET status = ?, for_person = ?, expires = ? WHERE seq = ?", statuses
     )
     due.queue(db, news)
+    if billed:
+        book(db, billed)
     unopened = [(row.seq,) for row in rows.values() if not row.steps]
     db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
     return refusals
@@ -218,13 +227,13 @@ def _take_rows(db: Connection, appends: Sequence[Append]) -> dict[bytes, RunRow]
         _open(db, openings.values())
     ids = [one.run for one in appends]
     found = db.query(  # Every process takes its rows in the same order, which avoids deadlocks.
-        f"SELECT id, seq, {CONVERSATION}, steps, status, tally FROM callsheet_runs"
+        f"SELECT id, seq, {CONVERSATION}, steps, status, tally, caller FROM callsheet_runs"
         f" WHERE id IN ({marks(ids)}) ORDER BY id {db.for_update}",
         *ids,
     )
     return {
-        id: RunRow(seq, conversation, steps, status, decode(tally, Tally) if tally else Tally())
-        for id, seq, conversation, steps, status, tally in found
+        id: RunRow(seq, within, steps, status, decode(tally, Tally) if tally else Tally(), caller)
+        for id, seq, within, steps, status, tally, caller in found
     }
 
 

@@ -88,7 +88,7 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
     elif _is_prose(reply):
         # The model is done with the tools, so now the schema can be enforced.
         again = [*request.messages, reply, Prompt("Now give that answer as JSON.")]
-        waste(reply.usage)
+        waste(reply.usage, reply.cost)
         last = replace(request, messages=again, tool_choice="none")
         reply = await send(_alone(vendor, last), sink)
     return reply

@@ -4,12 +4,16 @@ An attempt can be thrown away at any layer between `Model` and the socket. Each 
 to `waste`, which adds it to the `Bill` of the request under way.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar
+from decimal import Decimal
 from typing import Self
 
 from callsheet.messages import Spent, Usage
 
 _current: ContextVar["Bill | None"] = ContextVar("bill", default=None)
+# True within a run that needs each cost at once, even if that takes the catalogue of prices.
+pricing: ContextVar[bool] = ContextVar("pricing", default=False)
 
 
 class Bill:
@@ -19,10 +23,11 @@ class Bill:
     a request had cost when it was cancelled, since that gives neither a reply nor a `ModelError`.
     """
 
-    __slots__ = ("_token", "model", "wasted")
+    __slots__ = ("_token", "model", "price", "wasted")
 
     def __init__(self) -> None:
         self.model = ""  # the model that is being asked, as vendor:name
+        self.price: Callable[[Usage], Decimal | None] | None = None  # that model's
         self.wasted: tuple[Spent, ...] = ()
 
     def __enter__(self) -> Self:
@@ -37,7 +42,9 @@ class Bill:
             enclosing.wasted += self.wasted
 
 
-def waste(usage: Usage) -> None:
-    """Book an unusable attempt to the model that is being asked."""
-    if usage.total_tokens and (bill := _current.get()):
-        bill.wasted += (Spent(bill.model, usage),)
+def waste(usage: Usage, cost: Decimal | None) -> None:
+    """Book an unusable attempt to the model that is being asked. `cost` is the provider's own."""
+    if (usage.total_tokens or cost) and (bill := _current.get()):
+        if cost is None and bill.price:
+            cost = bill.price(usage)
+        bill.wasted += (Spent(bill.model, usage, cost),)

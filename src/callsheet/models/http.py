@@ -118,7 +118,7 @@ class Endpoint:
         try:
             return await receive(response.content, reader, limit, self._stall)
         except (Exception, asyncio.CancelledError):
-            waste(reader.usage())
+            waste(reader.usage(), reader.cost())
             raise
 
     def _encoded(self, request: Request, target: Target, stream: bool) -> bytes:

@@ -3,17 +3,20 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
 
 from callsheet.errors import ModelError, UsageError
 from callsheet.events import Delta, ResetEvent, Sink
 from callsheet.headers import checked_headers
 from callsheet.jsontext import Json
-from callsheet.messages import Reply, Request
+from callsheet.messages import Reply, Request, Usage
+from callsheet.models import prices
 from callsheet.models.address import parse_url
-from callsheet.models.billing import Bill, waste
+from callsheet.models.billing import Bill, pricing, waste
 from callsheet.models.faults import BadCall, retold
 from callsheet.models.nudging import ends_in_result, nudged
 from callsheet.models.options import check_number, checked_extra, split_name
@@ -77,6 +80,7 @@ class Model:
         min_confidence: float | None = None,
         rpm: float | None = None,
         retries: int = 3,
+        price: prices.Price | None = None,
         extra: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
@@ -101,6 +105,9 @@ class Model:
         if not (isinstance(api_key, str | None) or callable(api_key)):
             kind = type(api_key).__name__
             raise UsageError(f"Model: api_key must be text or a function, not {kind}.")
+        if not isinstance(price, prices.Price | None):
+            raise UsageError(f"Model: price takes Price(input=..., output=...), not {price!r:.60}.")
+        self.price = price or (prices.Price(input=0, output=0) if vendor.name == "local" else None)
         self.calling = calling
         self.retries = retries
         self.window = Window(context_tokens, max_tokens)
@@ -129,6 +136,29 @@ class Model:
         """The vendor as OpenTelemetry's GenAI conventions name it, such as `mistral_ai`."""
         vendor = self.name.partition(":")[0]
         return PROVIDER_NAMES.get(vendor, vendor)
+
+    async def has_price(self) -> bool:
+        """Whether the cost of its replies is sure to be known."""
+        if self.price is not None or self._target.vendor.reports_cost:
+            return True
+        await prices.load_catalogue([self.name])
+        return prices.is_listed(self.name)
+
+    @property
+    def may_have_price(self) -> bool:
+        """As `has_price`, but without importing the catalogue to make sure."""
+        is_known = self.price is not None or self._target.vendor.reports_cost
+        return is_known or prices.may_be_listed(self.name)
+
+    @property
+    def price_advice(self) -> str:
+        return prices.advice(self.name)
+
+    def cost_of(self, usage: Usage) -> Decimal | None:
+        """By `price`, else by the catalogue if the run under way needs its costs at once."""
+        if self.price is not None:
+            return self.price.of(usage, self._target.vendor.protocol == "anthropic")
+        return prices.listed_cost(self.name, usage, time.time()) if pricing.get() else None
 
     async def ask(
         self,
@@ -171,7 +201,7 @@ class Model:
         return reply
 
     async def _persist(self, request: Request, attempts: _Attempts) -> Reply:
-        attempts.model = self.name
+        attempts.model, attempts.price = self.name, self.cost_of
         retry, nudging = 0, False
         while True:
             try:
@@ -180,8 +210,10 @@ class Model:
                 if reply.calls or reply.text.strip() or reply.finish != "stop" or reply.correction:
                     reply.model = self.name
                     reply.nudged |= nudging
+                    if reply.cost is None:
+                        reply.cost = self.cost_of(reply.usage)
                     return reply
-                waste(reply.usage)
+                waste(reply.usage, reply.cost)
                 error = ModelError("The model's reply was empty.", "output", retryable=True)
                 if not nudging and ends_in_result(request):
                     attempts.start_over(self.name, retold(error, f"{self.name}: {error}"))
@@ -189,7 +221,7 @@ class Model:
                     continue
             except BadCall as mistake:
                 correction = f"Your tool call was refused, and nothing ran. {mistake} Try again."
-                return Reply(model=self.name, correction=correction)
+                return Reply(model=self.name, correction=correction, cost=Decimal(0))
             except ModelError as failure:
                 error = failure
                 if error.kind == "context":

@@ -21,6 +21,7 @@ class Vendor(Struct, frozen=True):
     needs_key: bool = True
     key_header: str = ""  # a header that takes the bare key, in place of bearer auth
     cloud: Literal["", "bedrock", "vertex", "azure"] = ""  # whose hosts and logins it has
+    reports_cost: bool = False  # gives its own figure in dollars with every reply
     other_rows: tuple[tuple[str, str], ...] = ()  # a pattern of models, and the row that has them
 
     choices: tuple[Choice, ...] = ("none", "required", "named")  # the tool_choice that it obeys
@@ -182,8 +183,14 @@ _ROWS = (
         takes_pdf=False,
         refuses_reasoning_content=True,
     ),
-    _hosted("openrouter", "https://openrouter.ai/api/v1", "OPENROUTER", reasoning="nested"),
-    _hosted("xai", "https://api.x.ai/v1", "XAI"),
+    _hosted(
+        "openrouter",
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER",
+        reasoning="nested",
+        reports_cost=True,
+    ),
+    _hosted("xai", "https://api.x.ai/v1", "XAI", reports_cost=True),
     # Responses, because OpenAI's newer models refuse tools with reasoning on Chat Completions.
     _hosted(
         "azure",

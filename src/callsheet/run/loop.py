@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from callsheet.errors import CallsheetError, ModelError, UsageError
 from callsheet.events import ResetEvent
 from callsheet.messages import Reply
-from callsheet.models.billing import Bill
+from callsheet.models.billing import Bill, pricing
 from callsheet.models.pace import on_wait
-from callsheet.run import spans
+from callsheet.models.prices import load_catalogue
+from callsheet.run import money, spans
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive
 from callsheet.run.framing import Frame
@@ -64,10 +65,12 @@ async def advance(drive: Drive) -> None:
             log.add(halt(drive))
         elif move == "dispatch":
             await dispatch(drive)
-        elif move == "rounds" or move == "tokens":
+        elif move == "rounds" or move == "tokens" or move == "cost":
             log.add(Noted(move, ANSWER_NOW))
         elif move == "give up" and state.stopped_by:
             log.add(out_of(state.stopped_by))
+        elif state.opened.priced or state.is_metered:
+            await ask_at_a_price(drive)
         else:
             await ask(drive)
         if log.state.status != "running":
@@ -77,6 +80,22 @@ async def advance(drive: Drive) -> None:
         # Only the first sentence, since the rest may quote the model.
         why = str(drive.fault or ended.message.partition(". ")[0])
         failures.warning("Run %r failed: %r", log.state.id, why)
+
+
+async def ask_at_a_price(drive: Drive) -> None:
+    """As `ask`, for a run that needs each cost at once, and may have a budget to keep."""
+    log, models = drive.log, money.models_of(drive.setup)
+    await load_catalogue(model.name for model in models)
+    if log.state.is_metered:
+        await log.commit()  # This books the run's own last reply.
+        if ended := await money.stop(log.state, log.journal, models):
+            log.add(ended)
+            return
+    token = pricing.set(True)
+    try:
+        await ask(drive)
+    finally:
+        pricing.reset(token)
 
 
 async def ask(drive: Drive) -> None:
@@ -103,6 +122,11 @@ async def ask(drive: Drive) -> None:
         return
     finally:
         on_wait.reset(pacing)
+    if log.state.is_metered:
+        if reply:
+            reply = money.with_estimate(reply, frame.request, model)
+        else:
+            bill.wasted += money.unreported(model, frame.request, drive.said, bill.wasted)
     if reply:
         hear(drive, frame, reply, max(time.monotonic() - began - drive.clock.excused, 0))
     elif drive.clock.stop != "suspend":

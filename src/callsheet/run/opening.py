@@ -15,6 +15,7 @@ from callsheet.journal.base import LastCall
 from callsheet.journal.memory import Memory
 from callsheet.messages import NO_TOOLS, Declaration, Message, Reply
 from callsheet.owner import Owner
+from callsheet.run import money
 from callsheet.run.conversation import Placement
 from callsheet.run.decisions import going_on, is_final
 from callsheet.run.handle import Handle
@@ -99,6 +100,10 @@ async def start(
         join = partial(runs.cancel, opened.run)
     if id is not None and await runs.store.read(id):
         return await join()
+    if runs.keeps_accounts:
+        opened.priced = any(model.may_have_price for model in money.models_of(setup))
+    if not cancelled and (opened.budget is not None or opened.limits.cost is not None):
+        await money.check(State([opened]), runs.journal, money.models_of(setup))
     instructions = await _instructions(runs, Context(setup.deps, caller, opened.run))
     opened.instructions = _joined(instructions, system)
     placement = Placement(runs, opened, after)
@@ -164,6 +169,7 @@ def _sign(runs: "Runs", opened: Opened, caller: Caller | None) -> None:
     if caller:
         opened.caller, opened.tenant = caller.owner
         opened.scopes, opened.keyed = tuple(sorted(caller.scopes)), caller.keyed
+        opened.budget = caller.budget
 
 
 async def _instructions(runs: "Runs", context: Context[Any]) -> str:

@@ -21,6 +21,7 @@ from callsheet.run.fit import Misfit, misfit
 from callsheet.run.handle import Handle
 from callsheet.run.log import Log, Observer, not_found
 from callsheet.run.matching import Match
+from callsheet.run.money import BudgetOf, with_budget
 from callsheet.run.options import checked_name, has_system
 from callsheet.run.output import shape_of
 from callsheet.run.parts import Parts
@@ -41,6 +42,8 @@ class Runs(Parts):
     observers: list[Observer] = field(default_factory=list)
     handover: Handover | None = None  # if set, other processes drive, and this one only follows
     revoked: Revoked | None = None  # asked whenever a stored run is taken up again
+    budget_of: BudgetOf | None = None  # asked whenever a stopped run goes on
+    keeps_accounts: bool = False  # whether runs are priced as they go, for the report of spending
     handles: set[Handle] = field(default_factory=set)
 
     start = opening.start  # a question
@@ -96,7 +99,7 @@ class Runs(Parts):
     async def decide(self, run: Run[Any] | str, decisions: Decisions) -> Run[Any]:
         """Only store the decisions. Whichever process has the run's tools can then go on."""
         log, past = await self.load(run)
-        await log.amend(unless_revoked(self.revoked, decisions.steps))
+        await log.amend(self._with_rights(decisions.steps))
         return Run(log.journal, log.state, past, self.shape_for(log.state.opened))
 
     async def expire(self, run: Run[Any] | str) -> Handle:
@@ -216,7 +219,7 @@ class Runs(Parts):
         """Add the steps that continue a stored run, and see it through."""
         stopped = log.state.status != "running"
         try:
-            await log.amend(unless_revoked(self.revoked, steps))
+            await log.amend(self._with_rights(steps))
         except asyncio.CancelledError:
             if stopped and self.journal:
                 spawn(self.abandon(log.state.id))
@@ -266,6 +269,10 @@ class Runs(Parts):
     def handover_for(self, opened: Opened) -> Handover | None:
         """A run that rests on something the journal does not hold stays in this process."""
         return None if opened.needs else self.handover
+
+    def _with_rights(self, steps: Callable[[State], list[Step]]) -> Callable[[State], list[Step]]:
+        """The steps, held to what the run's caller may do and spend by now."""
+        return unless_revoked(self.revoked, with_budget(self.budget_of, steps))
 
     def _follow(self, log: Log, past: Past, plan: Plan, since: int | None = None) -> Handle:
         return self.launch(log, past, self.setup_to_look_at(log.state.opened), plan, since)

@@ -1,6 +1,7 @@
 """Folds a run's steps into what is true now, and picks the next move. There is no I/O here."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Literal, assert_never
 
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from callsheet.calls import Call
 from callsheet.context import Caller
 from callsheet.errors import JournalError
+from callsheet.limits import as_decimal
 from callsheet.messages import Reply, Usage
 from callsheet.run.call_state import CallState
 from callsheet.steps import (
@@ -30,7 +32,7 @@ from callsheet.steps import (
     status_after,
 )
 
-Move = Literal["dispatch", "judge", "finish", "give up", "rounds", "tokens", "ask"]
+Move = Literal["dispatch", "judge", "finish", "give up", "rounds", "tokens", "cost", "ask"]
 
 STOPS = ("cancel", "left")
 
@@ -46,6 +48,9 @@ class State:
         self.ended: Ended | None = None
         self.cancelling: str | None = None  # why the driver was asked to stop
         self.usage = Usage()
+        self.cost = Decimal(0)  # of the attempts whose cost was known at once
+        self.budget = opened.budget
+        self.had_last_word = False  # It has paid for the one answer that follows the cost limit.
         self.instructions = opened.instructions
 
         self.replies = 0
@@ -81,7 +86,13 @@ class State:
         opened = self.opened
         if not opened.caller:
             return None
-        return Caller(opened.caller, opened.scopes, tenant=opened.tenant, keyed=opened.keyed)
+        id, tenant = opened.caller, opened.tenant
+        return Caller(id, opened.scopes, tenant=tenant, budget=self.budget, keyed=opened.keyed)
+
+    @property
+    def is_metered(self) -> bool:
+        """Whether a limit or a budget needs the cost of each of its requests."""
+        return self.budget is not None or self.opened.limits.cost is not None
 
     @property
     def was_left(self) -> bool:
@@ -120,12 +131,16 @@ class State:
         if self.reply and not self.reply.calls and self.reply.finish != "paused":
             return "judge"
         if self.stopped_by:
-            return "give up" if self.reply else "ask"
+            return "give up" if self.reply or self.had_last_word else "ask"
         if self.rounds >= limits.rounds:
             return "rounds"
-        if limits.tokens is not None and self.tokens >= limits.tokens:
-            return "tokens"
-        return "ask"
+        return self.spent_limit() or "ask"
+
+    def spent_limit(self) -> Literal["tokens", "cost"] | None:
+        limits = self.opened.limits
+        if limits.cost is not None and self.cost >= as_decimal(limits.cost):
+            return "cost"
+        return "tokens" if limits.tokens is not None and self.tokens >= limits.tokens else None
 
     def add(self, step: Step) -> None:
         match step:
@@ -170,12 +185,16 @@ class State:
     def _renew_budget(self) -> None:
         self.rounds = self.tokens = self.corrections = 0
         self.seconds = 0.0
-        self.stopped_by: str | None = None
+        self.stopped_by: str | None = "cost" if self.had_last_word else None
 
     def _spend(self, step: Step) -> None:
         for spent in spending(step):
             self.usage += spent.usage
             self.tokens += spent.usage.total_tokens
+            if spent.cost:
+                self.cost += spent.cost
+            if self.stopped_by == "cost" and isinstance(step, Replied | Ended):
+                self.had_last_word = True
 
     def _replied(self, step: Replied) -> None:
         reply = self.reply = step.reply
@@ -224,7 +243,9 @@ class State:
             case "correction":
                 self.corrections += 1
                 self.reply = None
-            case "rounds" | "tokens":
+            case "budget":
+                self.budget = step.budget
+            case "rounds" | "tokens" | "cost":
                 self.stopped_by, self.reply = step.why, None
             case "resumed":
                 self.stood_still = True

@@ -1,6 +1,7 @@
 """A run as users see it: a reading of its steps at one moment."""
 
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, cast
 
@@ -15,6 +16,7 @@ from callsheet.journal.memory import Copy
 from callsheet.jsonrepair import read
 from callsheet.jsontext import Json, decode_exact
 from callsheet.messages import Usage
+from callsheet.models import prices
 from callsheet.models.protocols import speaker
 from callsheet.run.history import messages_of
 from callsheet.run.output import shape_of
@@ -139,6 +141,12 @@ class Run(Generic[T]):
         return totals
 
     @property
+    def cost(self) -> Decimal | None:
+        """US dollars for all that `usage` counts, or None if the price of any of it is unknown."""
+        steps = self.state.steps
+        return prices.total((spent, step.at) for step in steps for spent in spending(step))
+
+    @property
     def stopped_by(self) -> str | None:
         ended = self.state.ended
         return ended.stopped_by if ended and self.status != "running" else None
@@ -158,6 +166,7 @@ class Run(Generic[T]):
         return data | {
             "calls": [call.as_dict() for call in self.calls],
             "usage": msgspec.structs.asdict(self.usage),
+            "cost": None if (cost := self.cost) is None else float(cost),
             "stopped_by": self.stopped_by,
         }
 

@@ -131,6 +131,7 @@ class Run(Struct, kw_only=True):
     files: list[FileInfo] | None = None  # those that tools returned
     calls: list[Call]
     usage: Usage
+    cost: Annotated[float | None, Meta(description="US dollars, or null if a price is unknown.")]
     stopped_by: str | None
 
 

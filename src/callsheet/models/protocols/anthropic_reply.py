@@ -46,6 +46,7 @@ class _Delta(Struct, gc=False):
 
 class _Details(Struct, gc=False):
     thinking_tokens: int | None = None
+    web_search_requests: int | None = None
 
 
 class _Usage(Struct, gc=False):
@@ -54,6 +55,7 @@ class _Usage(Struct, gc=False):
     cache_read_input_tokens: int | None = None
     output_tokens: int | None = None
     output_tokens_details: _Details | None = None
+    server_tool_use: _Details | None = None
 
 
 class _Message(Struct, gc=False):
@@ -201,4 +203,5 @@ class AnthropicReader(Reader):
         cached, stored = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
         read = (usage.input_tokens or 0) + cached + stored
         thought = (usage.output_tokens_details or _Details()).thinking_tokens or 0
-        return Usage(read, usage.output_tokens or 0, cached, thought, stored)
+        searches = (usage.server_tool_use or _Details()).web_search_requests or 0
+        return Usage(read, usage.output_tokens or 0, cached, thought, stored, searches)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct, ValidationError, convert
@@ -11,6 +12,7 @@ from callsheet.events import Sink
 from callsheet.jsontext import Json
 from callsheet.messages import Reply, Usage
 from callsheet.models.faults import BadCall, broken, read_error
+from callsheet.models.prices import billed_by_provider
 from callsheet.models.protocols.chat_calls import Calls, Fragment, Function, arguments_of
 from callsheet.models.protocols.finishes import finish_of
 from callsheet.models.protocols.reader import Reader
@@ -185,6 +187,9 @@ class ChatReader(Reader):
 
     def usage(self) -> Usage:
         return _usage(self._usage)
+
+    def cost(self) -> Decimal | None:
+        return billed_by_provider(self._usage)
 
 
 def _is_blank(error: Any) -> bool:

@@ -1,6 +1,7 @@
 """What every protocol's reader does alike: bytes in, whole or event by event, and a `Reply` out."""
 
 from abc import ABC, abstractmethod
+from decimal import Decimal
 
 from msgspec import DecodeError
 
@@ -37,6 +38,10 @@ class Reader(ReplyStream, ABC):
     def usage(self) -> Usage:
         """The tokens that the provider has reported so far, also for a reply that failed."""
 
+    def cost(self) -> Decimal | None:
+        """The provider's own figure for the reply, if it has given one."""
+        return None
+
     def take_word(self, word: bytes) -> None:
         """An event that is no object. Gateways add these, which say nothing about the turn."""
         if word not in (b"", b"[DONE]", b"ping"):
@@ -64,6 +69,7 @@ class Reader(ReplyStream, ABC):
     def finish(self) -> Reply:
         if (reply := self.reply()) is None:
             raise broken("The model's reply ended before it was finished.")
+        reply.cost = self.cost()
         for call in reply.calls:
             call.cut |= self._halves.may_have_changed(call.raw)
         if self.sink is not nobody:  # A part may have been held back, or had no deltas.

@@ -1,14 +1,17 @@
 """Reading a Responses reply, whole or streamed."""
 
+from decimal import Decimal
 from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
+from msgspec.structs import asdict
 
 from callsheet.events import Sink
 from callsheet.jsontext import Json
 from callsheet.messages import Finish, Reply, ToolCall, Usage
 from callsheet.models.faults import broken, read_error
+from callsheet.models.prices import billed_by_provider
 from callsheet.models.protocols import turns
 from callsheet.models.protocols.finishes import is_block
 from callsheet.models.protocols.reader import Reader
@@ -23,6 +26,13 @@ def answer_of(items: list[Json]) -> str:
     messages = [item for item in items if item["type"] == "message"]
     final = "".join([words_of(item) for item in messages if item.get("phase") != "commentary"])
     return final or "".join(map(words_of, messages))
+
+
+def _is_search(item: Json | None) -> bool:
+    """The search tool also opens pages, which is not billed."""
+    if item is None or item["type"] != "web_search_call":
+        return False
+    return not isinstance(action := item.get("action"), dict) or action.get("type") == "search"
 
 
 class _Part(Struct, gc=False):
@@ -61,6 +71,10 @@ class _Usage(Struct, gc=False):
     output_tokens: int | None = None
     input_tokens_details: _Details | None = None
     output_tokens_details: _Details | None = None
+    cost_in_usd_ticks: Any = None  # xAI
+    cost: Any = None  # This and the next two are OpenRouter's.
+    is_byok: Any = None
+    cost_details: Any = None
 
 
 class _Response(Struct, gc=False):
@@ -206,7 +220,11 @@ class ResponsesReader(Reader):
             cache.cached_tokens or 0,
             (usage.output_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
             cache.cache_write_tokens or 0,
+            sum(_is_search(output.kept) for output in self._outputs.values()),
         )
+
+    def cost(self) -> Decimal | None:
+        return billed_by_provider(asdict(usage)) if (usage := self._response.usage) else None
 
     def _finish(self, refused: bool) -> Finish:
         reason = (self._response.incomplete_details or _NO_DETAILS).reason

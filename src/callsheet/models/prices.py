@@ -1,0 +1,186 @@
+"""What tokens cost in US dollars: by a `Price` of the user's, or by the genai-prices catalogue.
+
+Importing the catalogue takes a third of a second, so it waits until somebody asks for a cost.
+"""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
+
+from callsheet import extras
+from callsheet.limits import as_decimal, checked_dollars
+from callsheet.messages import Spent, Usage
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, Provider
+
+Dollars = float | Decimal
+MOST_BILLED = 10_000  # A provider's figure for one request that is above this is not dollars.
+CLAUDE_CACHE_WRITE = Decimal("1.25")  # times the price of input
+
+# The catalogue's name for each vendor. It has no DashScope, and a server of one's own has no list.
+_PROVIDERS = {
+    "anthropic": "anthropic",
+    "azure": "azure",
+    "bedrock": "aws",
+    "deepseek": "deepseek",
+    "gemini": "google",
+    "glm": "zai",
+    "glm-cn": "zhipuai",
+    "groq": "groq",
+    "kimi": "moonshotai",
+    "mistral": "mistral",
+    "openai": "openai",
+    "openrouter": "openrouter",
+    "vertex": "google",
+    "xai": "x-ai",
+}
+_OPENAIS_OWN = re.compile(r"gpt-\d|o\d|chatgpt")
+_loaded = False
+
+
+@dataclass(frozen=True, slots=True, init=False)
+class Price:
+    """US dollars for a million tokens. `cached` is for input that is read from the cache."""
+
+    input: Decimal
+    output: Decimal
+    cached: Decimal
+    cache_write: Decimal | None
+
+    def __init__(
+        self,
+        *,
+        input: Dollars,
+        output: Dollars,
+        cached: Dollars | None = None,
+        cache_write: Dollars | None = None,
+    ) -> None:
+        given = {"input": input, "output": output, "cached": input if cached is None else cached}
+        given |= {} if cache_write is None else {"cache_write": cache_write}
+        object.__setattr__(self, "cache_write", None)
+        for name, value in given.items():
+            object.__setattr__(self, name, checked_dollars(f"Price: {name}", value, may_be_0=True))
+
+    def of(self, usage: Usage, is_claude: bool) -> Decimal | None:
+        """None if the server reported no tokens, unless they are free."""
+        if not usage.total_tokens and (self.input or self.output):
+            return None
+        write = self.cache_write
+        if write is None:
+            write = self.input * CLAUDE_CACHE_WRITE if is_claude else self.input
+        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
+        read = fresh * self.input + usage.cached_tokens * self.cached
+        return (read + usage.cache_write_tokens * write + usage.output_tokens * self.output) / 10**6
+
+
+def billed_by_provider(counts: object) -> Decimal | None:
+    """The provider's own figure in a reply's `usage`, as OpenRouter, xAI and others give it."""
+    if not isinstance(counts, dict):
+        return None
+    if (ticks := _amount(counts.get("cost_in_usd_ticks"), MOST_BILLED * 10**10)) is not None:
+        return ticks / 10**10
+    cost = _amount(counts.get("cost"), MOST_BILLED)
+    if cost is not None and counts.get("is_byok"):  # Then `cost` is only OpenRouter's fee.
+        details = counts.get("cost_details")
+        upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
+        paid = _amount(upstream, MOST_BILLED)
+        return None if paid is None else cost + paid
+    return cost
+
+
+def _amount(value: object, most: int) -> Decimal | None:
+    if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value <= most:
+        return as_decimal(value)
+    return None
+
+
+def total(spending: Iterable[tuple[Spent, float]]) -> Decimal | None:
+    """The cost of these attempts, each made at the given time. None if that of any is unknown."""
+    dollars = Decimal(0)
+    for spent, at in spending:
+        cost = listed_cost(spent.model, spent.usage, at) if spent.cost is None else spent.cost
+        if cost is None:
+            return None
+        dollars += cost
+    return dollars
+
+
+def listed_cost(model: str, usage: Usage, at: float) -> Decimal | None:
+    """By the catalogue, whose prices can depend on the date, the hour and the request's size."""
+    if not usage.total_tokens or (entry := _entry(model)) is None:
+        return None
+    from genai_prices import Usage as Counts
+
+    provider, listed = entry
+    with suppress(ValueError):  # The server's counts contradict each other.
+        counts = Counts(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            web_searches=usage.web_searches,
+        )
+        moment = datetime.fromtimestamp(at, UTC)
+        return listed.calc_price(counts, provider, genai_request_timestamp=moment).total_price
+    return None
+
+
+def may_be_listed(model: str) -> bool:
+    """Whether the catalogue is installed and has the model's vendor. This imports nothing."""
+    return _provider(model) is not None and _is_installed()
+
+
+def is_listed(model: str) -> bool:
+    return _entry(model) is not None
+
+
+def advice(model: str) -> str:
+    """How a model that has no price can get one."""
+    own = "Model(price=Price(input=..., output=...)), in dollars for a million tokens"
+    if _provider(model) and not _is_installed():
+        return f'Install the catalogue with pip install ".[prices]", or give {own}.'
+    return f"The catalogue of prices doesn't have it, so give {own}."
+
+
+async def load_catalogue(models: Iterable[str]) -> None:
+    """Import the catalogue off the event loop, if it may have one of these models."""
+    global _loaded
+    if not _loaded and (wanted := next(filter(may_be_listed, models), None)):
+        await asyncio.to_thread(_entry, wanted)
+        _loaded = True
+
+
+@cache
+def _is_installed() -> bool:
+    return extras.lack("prices", "A cost") is None
+
+
+@lru_cache(maxsize=256)
+def _provider(model: str) -> str | None:
+    vendor, _, name = model.partition(":")
+    if vendor.startswith("openai-") and not _OPENAIS_OWN.match(name):
+        return None  # These two vendors stand for any compatible server.
+    return _PROVIDERS.get(vendor) or _PROVIDERS.get(vendor.partition("-")[0])
+
+
+@lru_cache(maxsize=256)
+def _entry(model: str) -> "tuple[Provider, ModelInfo] | None":
+    if not may_be_listed(model):
+        return None
+    from genai_prices.data_snapshot import get_snapshot
+
+    name = model.partition(":")[2]
+    try:
+        provider, listed = get_snapshot().find_provider_model(name, None, _provider(model), None)
+    except LookupError:
+        return None
+    # The catalogue lists some models with no prices, which it would report as costing 0.
+    has_prices = listed.get_prices(datetime.now(UTC)).input_mtok is not None
+    return (provider, listed) if has_prices or name.endswith(":free") else None

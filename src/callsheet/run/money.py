@@ -1,0 +1,117 @@
+"""Holds a run to `Limits(cost=)` and to its caller's monthly budget.
+
+A run with either is *metered*: each of its requests must get a price. The budget is read from the
+journal before each request, so it holds across processes, and only requests under way can pass it.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+
+from msgspec.structs import replace
+
+from callsheet.errors import OverBudget, UsageError
+from callsheet.events import Delta
+from callsheet.journal.base import Journal, Store, month_of
+from callsheet.jsontext import encode
+from callsheet.limits import as_decimal
+from callsheet.messages import Reply, Request, Spent, Usage
+from callsheet.models.model import Model
+from callsheet.run.setup import Setup
+from callsheet.run.state import State
+from callsheet.steps import Ended, Noted, Opened, Step, status_after
+
+BudgetOf = Callable[[Opened], float | None]  # What the run's caller may spend a month, as of now.
+Steps = Callable[[State], list[Step]]
+BYTES_PER_TOKEN = 4  # for a request whose tokens were never reported
+
+
+def models_of(setup: Setup) -> list[Model]:
+    """Every model that a run may pay."""
+    return list(_with_fallbacks(setup.model, setup.summarizer))
+
+
+def _with_fallbacks(*models: Model | None) -> Iterator[Model]:
+    for model in filter(None, models):
+        yield model
+        yield from _with_fallbacks(*model.fallback)
+
+
+async def check(state: State, journal: Journal | None, models: Sequence[Model]) -> None:
+    """Raise unless a metered run may ask one of these models now."""
+    if state.budget is not None and not isinstance(journal, Store):
+        raise UsageError('A budget is kept in a journal: Agent(..., journal="runs.db").')
+    for model in models:
+        if not await model.has_price():
+            fault, need = UsageError, "Limits(cost=)"
+            if state.budget is not None:
+                fault, need = OverBudget, "A caller with a budget"
+            raise fault(f"{need} needs the price of {model.name}. {model.price_advice}")
+    if state.budget is not None and isinstance(journal, Store):
+        spent = await journal.spent(state.opened.owner, month_of(time.time()))
+        if spent >= as_decimal(state.budget):
+            raise OverBudget(
+                f"The caller has spent its budget of ${state.budget:g} for this month. "
+                "It is renewed on the 1st, at 00:00 UTC."
+            )
+
+
+async def stop(state: State, journal: Journal, models: Sequence[Model]) -> Ended | None:
+    """The step that ends a metered run which may not ask its model. A resume checks again."""
+    try:
+        await check(state, journal, models)
+    except UsageError as error:
+        limit = "budget" if isinstance(error, OverBudget) else "cost"
+        return Ended("failed", "limit", str(error), stopped_by=limit)
+    return None
+
+
+def with_estimate(reply: Reply, request: Request, asked: Model) -> Reply:
+    """A server that reports no tokens would otherwise never reach a limit."""
+    if reply.cost is not None:
+        return reply
+    model = next((one for one in _with_fallbacks(asked) if one.name == reply.model), asked)
+    written = reply.text, reply.reasoning, [call.raw for call in reply.calls]
+    return replace(reply, cost=model.cost_of(_guess(request, written)))
+
+
+def unreported(
+    model: Model, request: Request, said: Sequence[Delta], billed: Sequence[Spent]
+) -> tuple[Spent, ...]:
+    """The estimated cost of a stream that was stopped, as far as its provider had not reported it.
+
+    Most report at the end, so a caller who always left just before it would pay nothing.
+    """
+    if not said:
+        return ()
+    guess = _guess(request, "".join(getattr(event, "text", "") for event in said))
+    known = sum((spent.usage for spent in billed), Usage())
+    rest = Usage(
+        0 if known.input_tokens else guess.input_tokens,
+        max(guess.output_tokens - known.output_tokens, 0),
+    )
+    return (Spent(model.name, Usage(), model.cost_of(rest)),) if rest.total_tokens else ()
+
+
+def _guess(request: Request, written: object) -> Usage:
+    read = request.instructions, request.tools.tools, [one.text for one in request.messages]
+    return Usage(*(len(encode(part)) // BYTES_PER_TOKEN + 1 for part in (read, written)))
+
+
+def with_budget(budget_of: BudgetOf | None, steps_for: Steps) -> Steps:
+    """Have a run that goes on after a stop take up its caller's budget as that is now.
+
+    It is a step, since the worker that drives the run may have no keys file.
+    """
+    if budget_of is None:
+        return steps_for
+
+    def renewed(state: State) -> list[Step]:
+        steps = steps_for(state)
+        then = reduce(lambda status, step: status_after(step, status), steps, state.status)
+        if state.status == "running" or then != "running" or not state.opened.keyed:
+            return steps
+        budget = budget_of(state.opened)
+        return steps if budget == state.budget else [*steps, Noted("budget", budget=budget)]
+
+    return renewed

@@ -1,0 +1,156 @@
+"""`Limits(cost=)`, and a caller's monthly budget."""
+
+import asyncio
+import time
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+from callsheet import (
+    Agent,
+    Caller,
+    Limits,
+    OverBudget,
+    Price,
+    Reply,
+    RunFailed,
+    Usage,
+    UsageError,
+    tool,
+)
+from callsheet.events import TextEvent
+from callsheet.journal.base import month_of
+from callsheet.testing import Script, call, fail, replay
+
+DOLLAR = Usage(1000, 0)
+PRICE = Price(input=1000, output=1000)
+ANN = Caller("ann", budget=2)
+DONE = Reply("Done.", usage=DOLLAR)
+
+
+@tool(read_only=True)
+def look(n: int) -> int:
+    return n
+
+
+def looks(n):
+    return Reply(calls=[call("look", n=n)], usage=DOLLAR)
+
+
+async def spent(agent, caller=ANN):
+    return await agent.runner.store.spent(caller.owner, month_of(time.time()))
+
+
+async def test_the_cost_limit_stops_like_the_token_limit():
+    model = Script(looks(1), looks(2), DONE, price=PRICE)
+    agent = Agent(model, [look], limits=Limits(cost=Decimal("1.5")))
+    run = await agent.run("Go")
+    assert (run.answer, run.stopped_by, run.cost) == ("Done.", "cost", 3)
+    assert [request.tool_choice for request in model.requests] == ["auto", "auto", "none"]
+    assert (await replay(agent, run)).difference is None
+
+
+@pytest.mark.parametrize("last", [looks(2), Reply("Cut", finish="cut", usage=DOLLAR)])
+async def test_a_resume_does_not_renew_the_cost_limit(last):
+    model = Script(looks(1), fail(400), last, price=PRICE)
+    agent = Agent(model, [look], limits=Limits(cost=1))
+    with pytest.raises(RunFailed) as caught:
+        await agent.run("Go")
+    run = caught.value.run
+    for _ in range(3):  # The first resume still gets the answer that the provider's fault cost.
+        with pytest.raises(RunFailed) as caught:
+            await agent.resume(run)
+    assert (caught.value.run.stopped_by, caught.value.run.cost) == ("cost", 2)
+    assert len(model.requests) == 3
+
+
+async def test_the_limit_counts_by_the_catalogue(provider):
+    from tests.provider import calls, says
+
+    provider.script(calls(("look", {"n": 1})), says("Done."))
+    agent = Agent(provider.model("deepseek:deepseek-chat"), [look], limits=Limits(cost=1e-9))
+    assert (await agent.run("Go")).stopped_by == "cost"
+
+
+async def test_a_server_that_reports_no_tokens_reaches_the_limit_too():
+    model = Script(call("look", n=1), "Done.", price=PRICE)
+    assert (await Agent(model, [look], limits=Limits(cost=0.01)).run("Go")).stopped_by == "cost"
+
+
+async def test_a_limit_or_budget_is_refused_where_no_price_is_known(tmp_path):
+    model = Script(price=PRICE, fallback=Script(price=PRICE, fallback="qwen:qwen3.7-plus"))
+    with pytest.raises(UsageError, match=r"Limits\(cost=\) needs the price of qwen:.*Price\("):
+        await Agent(model, limits=Limits(cost=1)).run("Go")
+    async with Agent(model, journal=tmp_path / "runs.db") as agent:
+        with pytest.raises(OverBudget, match="budget needs the price of qwen:"):
+            await agent.run("Go", caller=ANN)
+        assert not await agent.runs()
+    with pytest.raises(UsageError, match="kept in a journal"):
+        await Agent(Script(price=PRICE)).run("Go", caller=ANN)
+
+
+@pytest.mark.parametrize("amount", [0, -1, float("nan"), "5", True])
+def test_an_amount_is_a_number_above_0(amount):
+    for make in (lambda: Limits(cost=amount), lambda: Caller("ann", budget=amount)):
+        with pytest.raises(UsageError, match="US dollars above 0"):
+            make()
+
+
+async def test_a_budget_outlives_restarts_and_deleted_runs(journal_url):
+    async with Agent(Script(DONE, price=PRICE), journal=journal_url) as agent:
+        await agent.run("One", caller=ANN, id="first")
+    model = Script(looks(1), DONE, price=PRICE)
+    async with Agent(model, [look], journal=journal_url) as agent:
+        with pytest.raises(RunFailed, match=r"budget of \$2") as caught:
+            await agent.run("Two", caller=ANN)
+        assert (caught.value.run.stopped_by, len(model.requests)) == ("budget", 1)
+        with pytest.raises(RunFailed, match="budget"):
+            await agent.resume(caught.value.run)
+        assert (await agent.run("One", caller=ANN, id="first")).answer == "Done."
+        assert await agent.forget(caller="ann") == 2
+        with pytest.raises(OverBudget):
+            await agent.run("Three", caller=ANN)
+        namesake = Caller("ann", tenant="acme", budget=2)
+        await agent.run("Four", caller=namesake)
+        assert (await spent(agent), await spent(agent, namesake)) == (2, 1)
+        days = {"since": date.min, "until": date.max}
+        lines = await agent.runner.store.spending("caller", **days)
+        assert [(one.name, one.tenant, one.cost) for one in lines] == [
+            ("ann", None, 2),
+            ("ann", "acme", 1),
+        ]
+        [line] = await agent.runner.store.spending("model", tenant="acme", **days)
+        assert (line.name, line.requests, line.input_tokens) == (model.name, 1, 1000)
+
+
+async def test_a_budget_is_renewed_with_the_month(tmp_path, monkeypatch):
+    async with Agent(Script(DONE, DONE, price=PRICE), journal=tmp_path / "runs.db") as agent:
+        caller, now = Caller("ann", budget=1), time.time
+        await agent.run("One", caller=caller)
+        monkeypatch.setattr(time, "time", lambda: now() + 31 * 86400)
+        assert (await agent.run("Two", caller=caller)).answer == "Done."
+
+
+async def test_workers_pass_a_budget_only_by_the_rounds_in_flight(journal_url):
+    caller = Caller("ann", budget=10)
+    models = [Script(*map(looks, range(100)), price=PRICE) for _ in range(2)]
+    one, other = (Agent(model, [look], journal=journal_url) for model in models)
+    async with one, other:
+        runs = (agent.run("Go", caller=caller) for agent in (one, other, one, other))
+        faults = await asyncio.gather(*runs, return_exceptions=True)
+        assert all("budget" in str(fault) for fault in faults)
+        assert 10 <= await spent(one, caller) == sum(len(m.requests) for m in models) <= 13
+
+
+async def test_leaving_before_the_end_of_a_stream_is_not_free(tmp_path):
+    class Endless(Script):
+        async def send(self, request, sink):
+            sink(TextEvent("word " * 800))
+            await asyncio.Event().wait()
+
+    async with Agent(Endless(price=PRICE), journal=tmp_path / "runs.db") as agent:
+        handle = await agent.runner.start("Go", caller=ANN, events=True)
+        await anext(aiter(handle))
+        await (await agent.runner.cancel(handle.id)).wait()
+        assert 1 <= await spent(agent) < 1.1
