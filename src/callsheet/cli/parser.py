@@ -56,6 +56,8 @@ def _tools(parser: Parser) -> None:
     )
     parser.of_sources("--openapi", "SOURCE", "also use an OpenAPI document: a file or a URL")
     parser.of_sources("--include", "PATTERN", "take only these tools from the source before it")
+    parser.of_sources("--targets", "TOOL=ARG,...", "the arguments that say whom that tool reaches")
+    parser.of_sources("--vouches", "TOOL=FIELD,...", "its result's fields that no stranger can set")
     parser.of_sources("--header", "'NAME: VALUE'", "send this header to that source's server")
     parser.add_argument(
         "--login",

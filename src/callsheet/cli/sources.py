@@ -47,11 +47,25 @@ def _filled(header: str, value: str) -> str:
     return value
 
 
+def _labels(flag: str, given: list[str]) -> dict[str, list[str]]:
+    """`send=to,cc` gives a tool two labels, and `note=` says that it has none."""
+    labels: dict[str, list[str]] = {}
+    for one in given:
+        name, equals, paths = one.partition("=")
+        if not equals or not name.strip():
+            raise UsageError(f"Write {flag} as TOOL=NAME,NAME, and not as {one!r:.80}.")
+        labels.setdefault(name.strip(), []).extend(filter(None, map(str.strip, paths.split(","))))
+    return labels
+
+
 def _source(given: defaultdict[str, list[str]]) -> Source:
     if not all(":" in header for header in given["--header"]):
         raise UsageError("Write a header as --header 'Name: value'.")
     pairs = (header.split(":", 1) for header in given["--header"])
+    vouches = _labels("--vouches", given["--vouches"])
     options: dict[str, Any] = {
+        "targets": _labels("--targets", given["--targets"]),
+        "vouches": {name: "*" in fields or fields for name, fields in vouches.items()},
         "headers": {name.strip(): _filled(name, value) for name, value in pairs} or None,
         "include": given["--include"] or None,
     }

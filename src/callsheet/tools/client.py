@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from callsheet.errors import UsageError
 from callsheet.messages import Declaration
 from callsheet.tools.extended import Extended, taken_names
-from callsheet.tools.tool import Tool
+from callsheet.tools.tool import Options, Tool
 from callsheet.tools.toolbox import Toolbox
 
 MAX_CLIENT_TOOLS = 512
@@ -34,9 +34,10 @@ def _client_tools(declared: Sequence[Declaration]) -> Iterator[Tool]:
     for d in declared:
         if time.thread_time() > deadline:
             raise UsageError("The request's tools take too long to compile. Send simpler schemas.")
-        yield Tool.from_schema(
-            d.name, d.description, d.parameters, _elsewhere, strict=d.strict, read_only=True
-        )
+        options: Options = {"strict": d.strict, "read_only": True, "untrusted": True}
+        made = Tool.from_schema(d.name, d.description, d.parameters, _elsewhere, **options)
+        made.guarded = "never"  # What a client runs is for that client to allow.
+        yield made
 
 
 def _elsewhere(**arguments: Any) -> NoReturn:

@@ -25,6 +25,10 @@ class Extended(Toolbox):
             self._extended[menu] = menu.extended(self._added)
         return self._extended[menu]
 
+    @property
+    def has_untrusted(self) -> bool:
+        return super().has_untrusted or self._base.has_untrusted
+
     def is_client(self, name: str) -> bool:
         return self._base.is_client(name)
 

@@ -101,6 +101,7 @@ def fixed_tools(
         search,
         read_only=True,
     )
+    searcher.guarded = "never"
     arguments = {"type": "object", "additionalProperties": True, "description": "Its parameters."}
     return searcher, Declaration(
         call_name,

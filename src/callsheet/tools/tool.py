@@ -5,8 +5,18 @@ import functools
 import inspect
 import math
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
+from collections.abc import Callable, Sequence
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    Literal,
+    Self,
+    TypedDict,
+    Unpack,
+    overload,
+)
 
 from typing_extensions import ParamSpec, TypeVar
 
@@ -18,6 +28,7 @@ from callsheet.tools.approval import Rule
 from callsheet.tools.checks.schema import load
 from callsheet.tools.docstrings import read_docstring
 from callsheet.tools.functions import docstring_of, innermost, is_async, is_method, name_of
+from callsheet.tools.labels import check_targets, check_vouches, is_paths
 from callsheet.tools.reading import Reader
 from callsheet.tools.returns import ReturnType
 from callsheet.tools.shape import Invalid, Parsed, Shape
@@ -41,12 +52,20 @@ class Options(TypedDict, total=False):
     timeout: float | None  # seconds, in place of Limits.tool_seconds
     strict: bool  # Ask the provider to constrain the arguments.
     isolated: bool  # Run it in a process, which a timeout kills.
+    untrusted: bool  # Its results may hold a stranger's words, so the guard applies after one.
+    targets: Sequence[str] | None  # the arguments that say whom or what it reaches; [] is nobody
+    vouches: Sequence[str] | bool  # the fields of its result that no stranger can set; True is all
 
 
 class Tool(Generic[P, R]):
     """Made by `@tool` or `Tool.from_schema`. Calling it calls the function, with no checks."""
 
-    read_only = idempotent = repeatable = strict = isolated = False
+    read_only = idempotent = repeatable = strict = isolated = untrusted = False
+    targets: Sequence[str] | None = None
+    vouches: Sequence[str] | bool = False
+    # When the guard may hold its calls. It is "if asked" for a source with `approval="none"`, which
+    # takes `Agent(guard=True)`, and "never" for a tool that reaches nobody but the user.
+    guarded: Literal["by default", "if asked", "never"] = "by default"
     address = ""  # where a source sends this tool's calls; empty for a function of this program
     approval: bool | Callable[..., Any] = False
     approver: str | None = None
@@ -80,7 +99,7 @@ class Tool(Generic[P, R]):
         functools.update_wrapper(self, plain, updated=())
         if inner:  # Wrapping or renaming a tool drops none of its rules.
             kept: Any = {key: getattr(inner, key) for key in Options.__annotations__}
-            options, self.address = kept | options, inner.address
+            options, self.address, self.guarded = kept | options, inner.address, inner.guarded
             name = inner.name if name is None else name
             description = inner.description if description is None else description
             parameters = inner.parameters if inner._raw and parameters is None else parameters
@@ -102,13 +121,16 @@ class Tool(Generic[P, R]):
             self.parameters: Json = self._shape.schema
             own = None if self._raw else self._signature
             self._rule = Rule(self.approval, self._shape, own) if callable(self.approval) else None
+            # The return type may be local to where the inner tool was defined.
+            if inner and source is innermost(inner.fn):
+                self._returns: ReturnType = inner._returns
+            else:
+                self._returns = adapted.returns if adapted else ReturnType(self.name, source)
+            check_targets(self.targets or (), self.parameters)
+            if self.vouches:
+                check_vouches(self.vouches, self._returns.declared)
         except UsageError as error:
             raise UsageError(f"Tool {self.name!r:.100}: {error}") from error.__cause__
-        # The return type may be local to where the inner tool was defined, and resolve only there.
-        if inner and source is innermost(inner.fn):
-            self._returns: ReturnType = inner._returns
-        else:
-            self._returns = adapted.returns if adapted else ReturnType(self.name, source)
         self.approval_reads_context = bool(self._rule and self._rule.signature.contexts)
 
     @staticmethod
@@ -242,6 +264,10 @@ def _check_definition(name: object, description: object, source: Any, options: O
             wanted = "a number of seconds above 0"
         elif key in ("scope", "approver"):
             right, wanted = value is None or (isinstance(value, str) and value != ""), "a name"
+        elif key == "targets":
+            right, wanted = value is None or is_paths(value), 'a list of arguments, like ["to"]'
+        elif key == "vouches":
+            right, wanted = isinstance(value, bool) or is_paths(value), "a list of fields, or True"
         elif key == "approval":
             right, wanted = isinstance(value, bool) or callable(value), "True, False or a function"
         else:

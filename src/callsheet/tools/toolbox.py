@@ -38,6 +38,10 @@ class _Catalogue:
         return frozenset(tool.scope for tool in self.tools.values() if tool.scope)
 
     @cached_property
+    def has_untrusted(self) -> bool:
+        return any(tool.untrusted for tool in self.tools.values())
+
+    @cached_property
     def _entries(self) -> list[Entry]:
         return [Entry(self.tools[name], wire) for name, wire in wire_names(self.tools).items()]
 
@@ -198,6 +202,15 @@ class Toolbox:
 
     def _menu(self, caller: Caller | None) -> Menu:
         return self._catalogue.menu(caller)
+
+    @property
+    def has_untrusted(self) -> bool:
+        return self._catalogue.has_untrusted
+
+    def find(self, name: str, caller: Caller | None) -> Tool | None:
+        """The caller's tool with this name, or with this name on the wire."""
+        entry = self._menu(caller).entries.get(name)
+        return entry.tool if entry else None
 
     def visible(self, caller: Caller | None) -> list[Tool]:
         return list(self._menu(caller).tools)

@@ -53,3 +53,4 @@ def _ask_user(question: str) -> Ask:
 
 
 ask_user = Tool(_ask_user, "ask_user", read_only=True)
+ask_user.guarded = "never"

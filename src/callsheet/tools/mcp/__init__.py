@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from callsheet import extras
 from callsheet.tools.remote.credentials import Headers
-from callsheet.tools.remote.source import Approval
+from callsheet.tools.remote.source import Approval, Targets, Vouches
 
 if TYPE_CHECKING:
     from httpx2 import Auth
@@ -25,6 +25,9 @@ def mcp(
     approval: Approval = "writes",
     scope: str | None = None,
     repeatable: bool | str | Iterable[str] = False,
+    untrusted: bool = True,
+    targets: Targets | None = None,
+    vouches: Vouches | None = None,
     trust: bool = False,
 ) -> "MCPSource":
     """The tools of a command, a URL, or every server in a config file. It connects on first use.
@@ -40,6 +43,9 @@ def mcp(
         scope: What a caller needs to see and call these tools.
         repeatable: The tools that are meant to be called again with the same arguments: True for
             all, or names as for `include`.
+        untrusted: Whether results may hold a stranger's words, so that the guard applies after one.
+        targets: By tool, the arguments that say whom or what it reaches.
+        vouches: By tool, the fields of its result that no stranger can set, or True for all.
         trust: Believe the server's read-only and idempotent hints. Otherwise all are writes.
     """
     extras.require("mcp", "mcp()")
@@ -55,4 +61,7 @@ def mcp(
         approval=approval,
         scope=scope,
         repeatable=repeatable,
+        untrusted=untrusted,
+        targets=targets,
+        vouches=vouches,
     )

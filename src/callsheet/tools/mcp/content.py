@@ -9,6 +9,7 @@ from callsheet.files import IMAGE_TYPES, File
 from callsheet.headers import hide
 from callsheet.jsontext import encode
 from callsheet.messages import Image
+from callsheet.tools.labels import Structured
 from callsheet.tools.remote.credentials import without_secrets
 
 
@@ -38,9 +39,19 @@ def content_of(result: Any, secrets: list[str]) -> str | list[str | Image | File
     if structured is not None and not _repeats(result.content, structured):
         texts.append(encode(structured).decode())
     text = hide("\n".join(texts), secrets)
+    if structured is not None and not result.is_error:
+        data = unwrapped(structured, otherwise=structured)
+        text = Structured(text).having(data if isinstance(data, str) else encode(data).decode())
     if result.is_error:
         raise Doubtful(text or "The tool failed, and gave no reason.")
     return [*filter(None, [text]), *attached] if attached else text
+
+
+def unwrapped(fields: Any, otherwise: Any) -> Any:
+    """What lies in the `{"result": ...}` that SDKs put around a value that is no object."""
+    return (
+        fields["result"] if isinstance(fields, dict) and list(fields) == ["result"] else otherwise
+    )
 
 
 def _repeats(blocks: list[Any], structured: Any) -> bool:

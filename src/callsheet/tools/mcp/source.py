@@ -13,8 +13,9 @@ from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json, encode
+from callsheet.tools.labels import Returns
 from callsheet.tools.mcp.config import Server, Target, configured, single
-from callsheet.tools.mcp.content import content_of
+from callsheet.tools.mcp.content import content_of, unwrapped
 from callsheet.tools.mcp.listing import Listing
 from callsheet.tools.remote.source import Draft, Function, Offer, RemoteSource
 from callsheet.tools.tool import Tool
@@ -180,4 +181,12 @@ def _build(tool: Json, listing: Listing, call: Function) -> Draft:
         raise UsageError("Its schema has an x-mcp-header that the MCP specification forbids.")
     description = str(tool.get("description") or tool.get("title") or "")
     parameters = {"type": "object", **schema}
-    return Draft(hide(description, listing.secrets), parameters, call, listing.server.address)
+    description, address = hide(description, listing.secrets), listing.server.address
+    return Draft(description, parameters, call, address, partial(_returns, tool))
+
+
+def _returns(tool: Json) -> Returns:
+    if not isinstance(schema := tool.get("outputSchema"), dict):
+        return Returns([], {})
+    inner = unwrapped(schema.get("properties"), otherwise=schema)
+    return Returns([inner] if isinstance(inner, dict) else [], schema)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from callsheet.tools.openapi.source import OpenAPISource
 from callsheet.tools.remote.credentials import Headers
-from callsheet.tools.remote.source import Approval
+from callsheet.tools.remote.source import Approval, Targets, Vouches
 
 
 def openapi(
@@ -18,6 +18,9 @@ def openapi(
     approval: Approval = "writes",
     scope: str | None = None,
     repeatable: bool | str | Iterable[str] = False,
+    untrusted: bool = True,
+    targets: Targets | None = None,
+    vouches: Vouches | None = None,
 ) -> OpenAPISource:
     """One tool for each operation of the document at a path or URL. It is read on first use.
 
@@ -33,6 +36,9 @@ def openapi(
         scope: What a caller needs to see and call these tools.
         repeatable: The tools that are meant to be called again with the same arguments: True for
             all, or names as for `include`.
+        untrusted: Whether results may hold a stranger's words, so that the guard applies after one.
+        targets: By tool, the arguments that say whom or what it reaches.
+        vouches: By tool, the fields of its result that no stranger can set, or True for all.
     """
     return OpenAPISource(
         source,
@@ -43,4 +49,7 @@ def openapi(
         approval=approval,
         scope=scope,
         repeatable=repeatable,
+        untrusted=untrusted,
+        targets=targets,
+        vouches=vouches,
     )

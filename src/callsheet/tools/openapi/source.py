@@ -17,8 +17,9 @@ from callsheet.context import Context
 from callsheet.errors import ToolError, UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json
+from callsheet.tools.labels import Returns
 from callsheet.tools.openapi import http
-from callsheet.tools.openapi.document import MAX_BYTES, parse
+from callsheet.tools.openapi.document import MAX_BYTES, parse, resolve
 from callsheet.tools.openapi.http import READS, failure, same_service
 from callsheet.tools.openapi.operations import Importer, Operation, operations
 from callsheet.tools.openapi.request import VARIABLE, Request, split
@@ -91,7 +92,7 @@ class OpenAPISource(RemoteSource):
         paths = defaultdict(list)
         for operation in found:
             paths[operation.method].append(split(operation.path)[0])
-        build = partial(self._build, Importer(document, headers), base, paths)
+        build = partial(self._build, document, Importer(document, headers), base, paths)
         return [
             Offer(o.name, f"{o.method} {o.path}", partial(build, o), read_only=o.method in READS)
             for o in found
@@ -117,7 +118,12 @@ class OpenAPISource(RemoteSource):
         return own or servers[0]
 
     def _build(
-        self, importer: Importer, base: URL | None, paths: dict[str, list[str]], found: Operation
+        self,
+        document: Json,
+        importer: Importer,
+        base: URL | None,
+        paths: dict[str, list[str]],
+        found: Operation,
     ) -> Draft:
         try:
             parameters, endpoint = importer.describe(found)
@@ -142,7 +148,20 @@ class OpenAPISource(RemoteSource):
             keys = {f"{name} key": headers.get(name.lower(), "") for _, name in endpoint.keys}
             return await http.call(address, request, secrets_in(headers, keys))
 
-        return Draft(description, parameters, call, address or "")
+        returns = partial(_returns, document, found)
+        return Draft(description, parameters, call, address or "", returns)
+
+
+def _returns(document: Json, operation: Operation) -> Returns:
+    """The schemas of an operation's successful responses, as far as the document gives them."""
+    schemas: list[Any] = []
+    with suppress(UsageError, *_MALFORMED):
+        for status, given in operation.node["responses"].items():
+            if str(status).startswith("2"):
+                response = resolve(document, given)
+                forms = [response, *response.get("content", {}).values()]  # Swagger, or OpenAPI 3
+                schemas += [form.get("schema") for form in forms]
+    return Returns([schema for schema in schemas if isinstance(schema, dict)], document)
 
 
 def _root(url: URL | None) -> str | None:

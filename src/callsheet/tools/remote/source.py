@@ -5,7 +5,7 @@ import inspect
 import logging
 import time
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -15,11 +15,14 @@ from callsheet.background import in_background
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
+from callsheet.tools.labels import Returns, check_targets, check_vouches, is_paths
 from callsheet.tools.remote.credentials import Credentials, Headers
 from callsheet.tools.source import Source
 from callsheet.tools.tool import Tool
 
 Approval = Literal["writes", "all", "none"] | bool | Callable[..., bool | Awaitable[bool]]
+Targets = Mapping[str, Sequence[str]]  # by tool, as for `include`
+Vouches = Mapping[str, Sequence[str] | bool]
 Function = Callable[..., Awaitable[Any]]
 
 MAX_TOOLS = 10_000
@@ -38,6 +41,10 @@ class TooLarge(Exception):
     """The tools are too large together, so no one of them is at fault."""
 
 
+class Mislabelled(UsageError):
+    """A wrong label is the user's own mistake. It fails the first load, and skips no tool."""
+
+
 @dataclass(slots=True)
 class Draft:
     """What a tool is made from."""
@@ -46,6 +53,7 @@ class Draft:
     parameters: Json
     function: Function
     address: str  # where its calls go, without any credentials
+    returns: Callable[[], Returns]  # asked only for a tool that vouches
 
 
 @dataclass(slots=True)
@@ -71,6 +79,9 @@ class RemoteSource(Source):
         approval: Approval,
         scope: str | None,
         repeatable: bool | str | Iterable[str],
+        untrusted: bool,
+        targets: Targets | None,
+        vouches: Vouches | None,
     ) -> None:
         if callable(approval):
             if not set(inspect.signature(approval).parameters) <= set(_APPROVAL_PARAMETERS):
@@ -85,6 +96,13 @@ class RemoteSource(Source):
         self._all_repeatable = repeatable is True
         self._repeatable = _patterns(
             label, "repeatable", () if isinstance(repeatable, bool) else repeatable
+        )
+        if not isinstance(untrusted, bool):
+            raise UsageError(f"{label}: untrusted must be True or False, not {untrusted!r:.80}.")
+        self._untrusted = untrusted
+        self._targets = _by_tool(label, "targets", targets, is_paths)
+        self._vouches = _by_tool(
+            label, "vouches", vouches, lambda fields: isinstance(fields, bool) or is_paths(fields)
         )
         self._prefix = f"{prefix}_" if prefix and prefix[-1].isalnum() else prefix or ""
         self._credentials = Credentials(headers)
@@ -153,6 +171,8 @@ class RemoteSource(Source):
         if self._tools is None and self.skipped and not offers:
             raise UsageError("Nothing could be loaded.")
         self._check_patterns("repeatable", self._repeatable, offers)
+        self._check_patterns("targets", list(self._targets), offers)
+        self._check_patterns("vouches", list(self._vouches), offers)
         if self._include is not None:
             self._check_patterns("include", self._include, offers)
             offers = [offer for offer in offers if self._matches(offer, self._include)]
@@ -193,9 +213,27 @@ class RemoteSource(Source):
                     approval=self._approval_of(name, offer.read_only),
                     scope=self._scope,
                 )
-                tool.address = draft.address
+                tool.address, tool.untrusted = draft.address, self._untrusted
+                if self._approval in ("none", False):
+                    tool.guarded = "if asked"
+                self._label_tool(tool, offer, draft)
                 tools.append(tool)
         return tools
+
+    def _label_tool(self, tool: Tool, offer: Offer, draft: Draft) -> None:
+        """A tool that several patterns match has the labels of them all."""
+        targets, vouches = (
+            [paths for pattern, paths in labels.items() if self._matches(offer, [pattern])]
+            for labels in (self._targets, self._vouches)
+        )
+        tool.targets = _together(targets) if targets else None
+        tool.vouches = True in vouches or _together(filter(None, vouches)) or False
+        try:
+            check_targets(tool.targets or (), tool.parameters)
+            if tool.vouches:
+                check_vouches(tool.vouches, draft.returns())
+        except UsageError as error:
+            raise Mislabelled(f"Tool {tool.name!r}: {error}") from None
 
     @contextmanager
     def _skipping(self, offer: Offer, deadline: float) -> Iterator[None]:
@@ -204,6 +242,8 @@ class RemoteSource(Source):
         except TooLarge:
             raise UsageError(_TOO_LARGE) from None
         except UsageError as error:
+            if isinstance(error, Mislabelled) and self._tools is None:
+                raise
             self.skipped.append((offer.name, str(error)))
         if time.thread_time() > deadline:
             raise UsageError(_TOO_LARGE)
@@ -224,6 +264,18 @@ class RemoteSource(Source):
             return await answer if inspect.isawaitable(answer) else answer
 
         return ask
+
+
+def _by_tool(label: str, option: str, given: Any, fits: Callable[[Any], bool]) -> dict[str, Any]:
+    given = {} if given is None else given
+    if isinstance(given, Mapping) and all(isinstance(k, str) and fits(v) for k, v in given.items()):
+        return dict(given)
+    wanted = 'lists by tool, like {"send_mail": ["to"]}'
+    raise UsageError(f"{label}: {option} takes {wanted}, not {given!r:.80}.")
+
+
+def _together(lists: Iterable[Sequence[str]]) -> list[str]:
+    return list(dict.fromkeys(path for paths in lists for path in paths))
 
 
 def _patterns(label: str, option: str, given: Any) -> list[str]:
