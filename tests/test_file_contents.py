@@ -6,7 +6,19 @@ import pickle
 
 import pytest
 
-from callsheet import Agent, Caller, Context, File, Later, Registry, UsageError, files, tool
+from callsheet import (
+    Agent,
+    Caller,
+    Context,
+    File,
+    Image,
+    Later,
+    Limits,
+    Registry,
+    UsageError,
+    files,
+    tool,
+)
 from callsheet.exports import export, read_export
 from callsheet.journal.files import _in_memory
 from callsheet.jsontext import encode
@@ -16,7 +28,7 @@ from callsheet.replay import replay
 from callsheet.testing import Script, call
 from tests.models.sdk_types import check_request
 from tests.models.wires import WIRES, Turn, dumps
-from tests.provider import Raw, says
+from tests.provider import Raw, calls, fails, says
 
 PDF = File.from_bytes(b"%PDF-1.7 /Type /Page \xff" + bytes(range(256)), name="报告.pdf")
 LARGE = File.from_bytes(b"%PDF-1.7" + bytes(range(251)) * 10_000, name="large.pdf")
@@ -193,6 +205,41 @@ async def test_a_job_reports_a_file():
     await agent.run("Export.")
     run = await agent.complete(keys[0], ZIP)
     assert (run.files, run.calls[0].result) == ([ZIP], 'The result is in "all.zip".')
+
+
+@pytest.mark.parametrize("value", [PDF, NOTES, Image.from_bytes(b"png")])
+async def test_messages_that_are_passed_back_continue_their_run(value):
+    def make():
+        return value
+
+    agent = Agent(Script(call("make"), "One.", "Two."), [make], journal=":memory:")
+    first = await agent.run(["Go.", ZIP])
+    second = await agent.run([*first.messages, {"role": "user", "content": "And?"}])
+    assert (second.opened.parent, second.opened.question) == (first.id, [Prompt("And?")])
+
+
+async def test_a_long_text_file_is_cut_like_any_result_and_can_be_recalled(provider):
+    def dump() -> File:
+        return File.from_bytes(b"row\n" * 50_000 + b"needle 4821\n", name="rows.csv")
+
+    provider.script(calls(("dump", {})), calls(("recall", {"query": "needle"})), says("Found."))
+    run = await Agent(provider.model(), [dump], limits=Limits(result_chars=2000)).run("Go.")
+    shown = provider.requests[1]["messages"][-1]["content"]
+    assert len(shown) < 2200 and "row\nrow" in shown and "To read on, call recall" in shown
+    assert "needle 4821" in run.calls[1].result and run.files == [dump()]
+    response = {"choices": [calls(("dump", {}))]}
+    answer = await Registry([dump], limits=Limits(result_chars=2000)).answer(response)
+    assert 2000 < len(answer[-1]["content"]) < 2200 and len(answer) == 2
+
+
+async def test_a_pdf_that_the_provider_refuses_becomes_a_note(provider):
+    provider.script(fails(400, "unknown variant `file`"), says("I can't read it."), says("Hi."))
+    agent = Agent(provider.model())
+    run = await agent.run("Hello.", after=await agent.run(["Read it.", PDF, NOTES]))
+    assert run.answer == "Hi."
+    for request in provider.requests[1:]:
+        sent = json.dumps(request, ensure_ascii=False)
+        assert "can't read its content" in sent and "茶: 450" in sent and PDF.base64 not in sent
 
 
 def names(ctx: Context) -> list[str]:

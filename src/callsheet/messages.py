@@ -172,10 +172,13 @@ def has_files(messages: Iterable[Message]) -> bool:
     return any(not isinstance(message, Reply) and message.files for message in messages)
 
 
-def with_texts(message: Prompt | ToolResult) -> Prompt | ToolResult:
-    """The message with the content of its text files in its own text, which any model can read."""
+def with_texts(message: Prompt | ToolResult, most: int | None = None) -> Prompt | ToolResult:
+    """The message with the content of its text files in its own text, which any model can read.
+
+    `most` is the characters of each file to take, for a caller that cuts the text anyway.
+    """
     texts = [
-        f'[The file "{file.name}" begins.]\n{file.text}\n[The file "{file.name}" ends.]'
+        f'[The file "{file.name}" begins.]\n{file.text[:most]}\n[The file "{file.name}" ends.]'
         for file in message.files
         if file.text is not None
     ]

@@ -17,7 +17,7 @@ from callsheet.models.attachments import as_taken
 from callsheet.models.foreign import read_response
 from callsheet.models.protocols import speaker
 from callsheet.run import Runs
-from callsheet.run.history import messages_of
+from callsheet.run.history import with_files_cut
 from callsheet.run.policies import POLICIES, unattended
 from callsheet.run.setup import Middleware
 from callsheet.run.state import State
@@ -88,7 +88,7 @@ class Registry:
         """Run a response's calls. Gives the messages to append: its turn, then every result."""
         tools = await self.declared(caller, deps)
         wire, target, reply = await read_response(response, tools, list(self._recent))
-        messages = messages_of(await self._run(reply, caller, deps))
+        messages = with_files_cut(await self._run(reply, caller, deps))
         self._recent += messages[1:]
         if reply.correction:
             messages = [*messages, Prompt(reply.correction)]

@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from callsheet.files import File
 from callsheet.messages import Message, Prompt, Reply, ToolResult, with_texts
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
-from callsheet.steps import START, Cut, Noted, Position, Replied
+from callsheet.steps import START, WHOLE, Cut, Noted, Position, Replied
+from callsheet.tools.results import MAX_RESULT_CHARS
+from callsheet.tools.results import cut as cut_text
 
 IMAGE_SIZE = 4000  # the bytes or characters that an image counts as
 PAGE_SIZE = 2000  # and a page of a PDF
@@ -42,6 +45,7 @@ class Entry(Struct, frozen=True):
     is_note: bool = False  # callsheet wrote it, and neither the user nor the model
     asks: bool = False  # It is a question: one exchange ends before it, and the next begins.
     whole: str = ""  # all of the text, if the message has only its start
+    most: int = 0  # how much of `whole` is shown, if text files made a result too long
 
     @property
     def text(self) -> str:
@@ -77,12 +81,24 @@ def entries_of(state: State) -> list[Entry]:
         if type(step) is Replied:
             entries.append(Entry((turn, len(entries)), step.reply, run, step.prefix))
             for asked in step.reply.calls:
-                call = state.calls[asked.id]
-                at, whole = (turn, len(entries)), call.result.whole if call.result else ""
-                entries.append(Entry(at, call.message(), run, call=call, whole=whole))
+                entries.append(_result_entry(state, state.calls[asked.id], (turn, len(entries))))
         elif type(step) is Noted and step.text:
             entries.append(Entry((turn, len(entries)), Prompt(step.text), run, is_note=True))
     return entries
+
+
+def _result_entry(state: State, call: CallState, at: Position) -> Entry:
+    message, whole, most = call.message(), call.result.whole if call.result else "", 0
+    if call.result and state.has_long_files(call.result):
+        most = state.opened.limits.result_chars
+        kept = max(most, MAX_RESULT_CHARS)
+        whole = cut_text(with_texts(replace(message, text=whole or message.text), kept).text, kept)
+    return Entry(at, message, state.id, call=call, whole=whole, most=most)
+
+
+def with_files_cut(state: State) -> list[Message]:
+    """A run's messages for a model that has no `recall`, with long text files cut all the same."""
+    return [(_shortened(one, WHOLE, "") if one.most else one).message for one in entries_of(state)]
 
 
 def as_seen_later(state: State) -> list[Entry]:
@@ -188,7 +204,10 @@ def _shortened(entry: Entry, cut: Cut, recall: str) -> Entry:
         return entry
     text = entry.text
     chars = len(text)
-    if entry.whole:  # The stored text may end in a notice of its own, which gives way to ours.
+    if entry.most:
+        chars = min(chars, entry.most)
+        message = replace(message, text=text, files=_not_text(message.files))
+    elif entry.whole:  # The stored text may end in a notice of its own, which gives way to ours.
         chars = own if (own := message.text.rfind("\n[Cut")) >= 0 else len(message.text)
     is_stub = isinstance(message, ToolResult) and entry.at < cut.stubs
     if is_stub or (isinstance(message, ToolResult) and entry.at < cut.capped):
@@ -197,11 +216,15 @@ def _shortened(entry: Entry, cut: Cut, recall: str) -> Entry:
     if chars < len(text):
         hint = f' To read on, call {recall}(call="{entry.label}", offset={chars}).' * bool(recall)
         notice = f"\n[Cut: {len(text) - chars:,} more characters were left out.{hint}]"
-        files = message.files if entry.whole and not is_stub else with_texts(message).files
+        files = message.files if entry.whole and not is_stub else _not_text(message.files)
         message = replace(message, text=text[:chars] + notice, files=files)
     if is_stub or entry.at < cut.blind:
         message = _without_images(message)
     return entry if message is entry.message else replace(entry, message=message)
+
+
+def _not_text(files: Iterable[File]) -> tuple[File, ...]:
+    return tuple(file for file in files if file.text is None)
 
 
 def _without_images(message: Prompt | ToolResult) -> Prompt | ToolResult:

@@ -218,10 +218,15 @@ class State:
             self.writes.setdefault(write.digest, []).append(call)
         call.write = write or call.write
 
+    def has_long_files(self, result: Result) -> bool:
+        """Whether a result's text files take it past `Limits.result_chars`."""
+        chars = sum(len(file.text or "") for file in result.files) if result.files else 0
+        return chars > 0 and chars + len(result.text) > self.opened.limits.result_chars
+
     def _result(self, step: Result) -> None:
         call = self.open.pop(step.call)
         call.result = step
-        self.has_cut_result = self.has_cut_result or bool(step.whole)
+        self.has_cut_result = self.has_cut_result or bool(step.whole) or self.has_long_files(step)
         if step.outdated:
             self.outdated[call.name] = call
         self.seconds += min(step.seconds, step.at - self.steps[-1].at)  # Parallel calls overlap.

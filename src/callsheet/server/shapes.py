@@ -11,6 +11,7 @@ from callsheet.messages import Declaration, Usage
 from callsheet.steps import Status, Step
 
 Name = Annotated[str, Meta(min_length=1, max_length=512)]
+MediaType = Annotated[str, Meta(extra_json_schema={"pattern": "^[a-z]+/[a-zA-Z0-9.+-]+(;.*)?$"})]
 CallIds = Annotated[list[Name], Meta(min_length=1, description="Ids from the run's `pending`.")]
 
 
@@ -21,8 +22,8 @@ class Delivery(Struct, kw_only=True, forbid_unknown_fields=True):
 
 class Upload(Struct, forbid_unknown_fields=True):
     name: Name
-    data: Annotated[str, Meta(description="Base64, or a `data:` URL.")]
-    media_type: Annotated[Name | None, Meta(description="By default the name decides.")] = None
+    data: Annotated[str, Meta(description="Base64.", extra_json_schema={"format": "byte"})]
+    media_type: Annotated[MediaType | None, Meta(description="By default the name decides.")] = None
 
 
 class FileInfo(Struct):

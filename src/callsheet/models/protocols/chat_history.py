@@ -29,6 +29,7 @@ from callsheet.messages import (
 NO_RESULT = "No result was recorded for this call."
 NO_ATTACHMENT = "[An attachment was left out here, which the model can't take.]"
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]|\A(?=[0-9-]|\Z)")  # Nor may a name start so.
+_CARRIED = re.compile(r"(?:Images|Files) from call (.+):")  # as `chat.py` writes it
 _ECHOED = {"reasoning_content": str, "reasoning_details": list, "extra_content": dict}
 
 
@@ -42,6 +43,26 @@ class _Turn:
             self.open.setdefault(given, []).append(call)
         self.results: dict[str, ToolResult] = {}
         self.later: list[Message] = []  # what must wait until after the results
+
+    def take_back(self, content: Any, where: str) -> bool:
+        """Whether this is the user message in which we had put the results' images and files.
+
+        If so they go back into their results, so that `Run.messages` reads as it was made.
+        """
+        carried: dict[str, list[Any]] = {}
+        parts = None
+        for part in content if isinstance(content, list) and self.results else ():
+            label = isinstance(part, dict) and _CARRIED.fullmatch(str(part.get("text")))
+            if label and label[1] in self.results:
+                parts = carried.setdefault(label[1], [])
+            elif parts is None or not isinstance(part, dict) or "text" in part:
+                return False
+            else:
+                parts.append(part)
+        for id, parts in carried.items():
+            result, (_, images, files) = self.results[id], _content(parts, where, is_old=True)
+            result.images, result.files = result.images + images, result.files + files
+        return bool(carried)
 
     def close(self) -> list[Message]:
         results = (
@@ -65,6 +86,8 @@ def read_messages(messages: Sequence[Any]) -> tuple[str, list[Message]]:
         where, role = f"messages[{n}]", message.get("role")
         # The AI SDK's interface sends `parts`, where Chat Completions has `content`.
         content = message.get("parts") if message.get("content") is None else message["content"]
+        if role == "user" and turn.take_back(content, where):
+            continue
         text, images, files = _content(content, where, is_old=n < question)
         if role in ("system", "developer"):
             system.append(text)
