@@ -1,0 +1,228 @@
+"""Requests of the shapes that chat UIs send: no key, no retry count, and the whole history."""
+
+import json
+import signal
+import time
+
+import pytest
+
+from callsheet.messages import Prompt, Reply
+from callsheet.server.background_requests import is_background
+from tests.provider import Raw, calls, chunks, says
+from tests.server.harness import events, until
+from tests.server.test_chat import SHIP
+
+PATH = "/v1/chat/completions"
+REFUND = ("refund", {"cents": 5})
+OWN_TOOLS = [{"type": "function", "function": {"name": name}} for name in ("notes", "ship")]
+QUOTE = "\n<chat_history>\nUSER: Ship tea.\nASSISTANT: Sent.\n</chat_history>"
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def assistant(text):
+    return {"role": "assistant", "content": text}
+
+
+class Page:
+    """A chat as Open WebUI holds it."""
+
+    def __init__(self, client, headers=None):
+        self.client, self.headers, self.history, self.run = client, headers, [], None
+
+    @property
+    def body(self):
+        return {"model": "desk", "stream": True, "messages": self.history, "tools": OWN_TOOLS}
+
+    def ask(self, text):
+        self.history.append(user(text))
+        self.history.append(assistant(self._answer().rstrip()))
+        return self.run
+
+    def regenerate(self):
+        return self.edit(self.history[-2]["content"])
+
+    def edit(self, text):
+        del self.history[-2:]
+        return self.ask(text)
+
+    def go_on(self):
+        self.history[-1] = assistant(self.history[-1]["content"] + self._answer())
+        return self.run
+
+    def _answer(self):
+        content = json.dumps(self.body)
+        with self.client.stream("POST", PATH, content=content, headers=self.headers) as response:
+            told = list(events(response))
+        self.run = told[-1]["callsheet"]
+        return "".join(one["choices"][0]["delta"].get("content", "") for one in told)
+
+
+@pytest.fixture(params=[None, {"X-OpenWebUI-User-Id": "u", "X-OpenWebUI-Chat-Id": "c"}], ids=bool)
+def page(request, ann):
+    return Page(ann, request.param)
+
+
+def parent_of(page):
+    return page.client.run(page.run["id"])["parent"]
+
+
+def test_regenerate_and_continue_repeat_no_write_and_asking_again_does(server, page, script):
+    for said in ("Sent. ", "It is sent.", "It is on its way,", " by van.", "Sent twice."):
+        script(calls(SHIP), says(said))
+    page.ask("Ship tea.")
+    ends = [act()["calls"][0]["outcome"] for act in (page.regenerate, page.regenerate, page.go_on)]
+    assert (ends, server.effects) == (["skipped"] * 3, ["ship tea"])
+    continued = page.run["id"]
+    page.ask("Once more.")
+    assert (parent_of(page), server.effects) == (continued, ["ship tea"] * 2)
+
+
+def test_a_first_turn_that_may_be_someone_elses_quotes_nothing(server, ann, script):
+    script(*[calls(SHIP), says("Sent.")] * 2)
+    for _ in range(2):
+        Page(ann).ask("Ship tea.")
+    assert "shipped tea" not in str(server.provider.requests[-1])
+
+
+@pytest.mark.parametrize("header", ["X-OpenWebUI-User-Id", "X-OpenWebUI-Chat-Id"])
+def test_two_named_users_or_chats_each_get_their_write(server, ann, script, header):
+    script(*[calls(SHIP), says("Sent.")] * 2)
+    for name in "ab":
+        Page(ann, {header: name}).ask("Ship tea.")
+    assert server.effects == ["ship tea"] * 2
+
+
+def test_an_edit_denies_what_the_old_wording_asked_for_and_regenerate_does_not(page, script):
+    script(says("Hello."), calls(REFUND), calls(REFUND), says("It waits."))
+    page.ask("Hello.")
+    first = page.ask("Refund 5.")
+    assert page.regenerate()["calls"][0]["outcome"] == "refused"
+    assert page.client.run(first["id"])["status"] == "waiting"
+    script(calls(("refund", {"cents": 6})))
+    assert page.edit("Refund 6.")["status"] == "waiting"
+    replaced = page.client.run(first["id"])
+    assert (replaced["status"], replaced["calls"][0]["outcome"]) == ("cancelled", "denied")
+
+
+def test_the_chat_goes_on_after_an_approval_in_the_console(server, page, script):
+    script(calls(REFUND), says("Paid."), calls(REFUND), says("It was paid."))
+    run = page.ask("Refund 5.")
+    decision = {"calls": [run["pending"][0]["id"]]}
+    server.client().post(f"/api/runs/{run['id']}/approve", json=decision)
+    assert page.ask("Is it done?")["calls"][0]["outcome"] == "skipped"
+    assert (parent_of(page), server.effects) == (run["id"], ["refund 5"])
+
+
+@pytest.mark.parametrize("shown", ["", "It is on"])
+def test_a_stopped_turn_keeps_its_ledger(server, page, script, shown):
+    def endless():
+        yield from list(chunks(says(shown)))[:-2]
+        until(lambda: (server.folder / "open-model").exists())
+
+    script(calls(SHIP), Raw(endless()), calls(SHIP), says("Yes."))
+    page.history.append(user("Ship tea."))
+    with server.half_asked(page.client, page.body, page.headers, PATH):
+        until(lambda: len(server.provider.requests) == 2)
+    [stopped] = until(lambda: page.client.runs(status="cancelled"))
+    server.open("model")
+    page.history += [assistant(shown)] if shown else []
+    page.ask("Is it coming?")
+    assert (parent_of(page), server.effects) == (stopped["id"], ["ship tea"])
+
+
+@pytest.mark.parametrize(
+    ("system", "text"),
+    [
+        ("", f"### Task:\nName this chat.{QUOTE}"),
+        ("", "Provide a concise, 5-word-or-less title for this.\n\nConversation:\nUser: Ship tea."),
+        ("Summarize the conversation into a title in English within 10 words.", "Ship tea."),
+        ("你是一名擅长会话的助理，你需要将用户的会话总结为标题", "user: 发茶叶。"),
+    ],
+)
+def test_a_background_request_is_offered_no_tool(server, ann, script, system, text):
+    script(says("Tea"))
+    messages = [{"role": "system", "content": system}, user(text)]
+    assert ann.post(PATH, json={"messages": messages}).json()["model"] == "desk-plain"
+    assert "tools" not in server.provider.requests[0]
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [Prompt("### Task:\nShip tea.")],
+        [Prompt(f"### Task:\nAnswer from the file.\n<context>{QUOTE}\n</context>\nShip tea.")],
+        [Prompt(f"Ship what this asks for.{QUOTE}")],
+        [Prompt("Provide a concise, 5-word-or-less title for my book, and ship it.")],
+        [Prompt("Summarize the conversation into a title in English within 10 words.")],
+        [Prompt("Hello."), Reply("Hello."), Prompt(f"### Task:\nName this chat.{QUOTE}")],
+    ],
+)
+def test_a_real_question_is_not_taken_for_a_background_request(messages):
+    assert not is_background("", messages)
+
+
+def test_a_clients_tool_may_start_with_a_digit_and_no_line_is_too_long(server, ann, script):
+    long = "\x01文" * 30_000
+    script(lambda asked: calls((asked["tools"][-1]["function"]["name"], {"text": long})))
+    function = {"name": "12306-tickets", "parameters": {"type": "object"}}
+    body = {"messages": [user("Go.")], "stream": True, "tools": [{"function": function}]}
+    lines = ann.post(PATH, json=body).content.splitlines()
+    assert max(map(len, lines)) < 65_536
+    told = [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+    parts = [one["choices"][0]["delta"]["tool_calls"][0]["function"] for one in told[:-1]]
+    assert json.loads("".join(part["arguments"] for part in parts)) == {"text": long}
+    assert (parts[0]["name"], told[-1]["callsheet"]["status"]) == ("12306-tickets", "waiting")
+
+
+def test_system_text_alone_is_the_question(server, ann, script):
+    script(says("A title"))
+    ann.post(PATH, json={"messages": [{"role": "system", "content": "Write a title."}]})
+    assert server.provider.requests[0]["messages"][-1] == user("Write a title.")
+
+
+def test_one_retry_joins_one_abandoned_run(server, ann, script):
+    script(*[calls(("ship", {"item": "tea", "until": "go"}))] * 2, *[says("Sent.")] * 2)
+    with server.half_asked(ann, {"question": "Go."}):
+        until(lambda: server.effects)
+    [first] = ann.runs()
+    with ann.asking(headers={"x-stainless-retry-count": "0"}, user="bo") as other:
+        assert next(other)["id"] != first["id"]
+        until(lambda: len(server.effects) == 2)
+        server.open("go")
+        list(other)
+    retry = ann.post("/api/agent", content=json.dumps({"question": "Go."}))
+    assert (retry.json()["id"], len(server.effects)) == (first["id"], 2)
+
+
+def test_a_second_server_joins_only_once_the_first_has_frozen(own_server, provider):
+    provider.default = lambda asked: (
+        says("Sent.")
+        if asked["messages"][-1]["role"] == "tool"
+        else calls(("ship", {"item": "tea", "until": "go"}))
+    )
+    body = {"question": "Go.", "stream": True}
+    first_client, first = own_server.start().client(), own_server.process
+    try:
+        with own_server.half_asked(first_client, body):
+            until(lambda: own_server.effects)
+            [run] = first_client.runs()
+            second = own_server.start().client()
+
+            def joins():
+                with second.stream("POST", "/api/agent", content=json.dumps(body)) as response:
+                    told = events(response)
+                    if (id := next(told)["id"]) != run["id"]:
+                        own_server.open("go")
+                        list(told)
+                return id == run["id"]
+
+            first.send_signal(signal.SIGSTOP)
+            assert not joins()
+            time.sleep(4.5)
+            assert joins()
+    finally:
+        first.kill()
+        first.wait()
