@@ -62,6 +62,8 @@ class Match:
         # Continue is no new wish of the user's, so it can't ask for a write again.
         opened.unheard = int(last is not None and (last.fit == Fit.START or not self.question))
         unanswered = [one.state.id for one in self.rivals if one.fit == Fit.START]
+        if last and (opened.unheard or last.state.status != "done"):
+            unanswered = list(last.state.opened.repeat_of)
         opened.repeat_of = (*self.repeat_of, *unanswered)[:LOOKALIKES]
         opened.retry_of = tuple(self.retry_of[:LOOKALIKES])
         states = [one.state for one in ([last] if last else self.rivals)]
