@@ -133,6 +133,7 @@ class Storm:
     not (shutil.which("node") and (MODULES / "@ai-sdk/openai-compatible").exists()),
     reason="needs Node 22, and: npm install --prefix .tools ai@7 @ai-sdk/openai-compatible@3 zod@4",
 )
+@pytest.mark.timeout(120 + REQUESTS)
 def test_no_write_is_repeated_lost_or_stuck(cluster, monkeypatch):
     chance = random.Random(int(os.environ.get("CALLSHEET_TEST_SEED", 1)))
     kinds = list(itertools.product(("kill", "freeze"), ("servers", "workers")))

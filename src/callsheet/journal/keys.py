@@ -67,10 +67,11 @@ def waiting_beside(db: Connection, owner: Owner, parent: str | None, name: str |
     return [decode_name(id) for (id,) in rows]
 
 
-_ALIKE = """
-    SELECT id, status, updated, delivered, server, serial,
-        EXISTS (SELECT 1 FROM callsheet_writes WHERE run = seq AND call <> '')
-    FROM ({}) AS request JOIN callsheet_runs ON seq = request.run
+_IN_LEDGER = "EXISTS (SELECT 1 FROM callsheet_writes WHERE run = seq AND call <> '')"
+_ALIKE = f"""
+    SELECT id, status, updated, delivered, server, serial, {_IN_LEDGER}
+    FROM ({{}}) AS request JOIN callsheet_runs ON seq = request.run
+    WHERE (delivered = 0 AND server <> ?) OR status = ? OR {_IN_LEDGER} ORDER BY seq DESC
 """
 _REQUESTS = "SELECT run, delivered, server, serial FROM callsheet_requests WHERE key = ?"
 
@@ -78,7 +79,8 @@ _REQUESTS = "SELECT run, delivered, server, serial FROM callsheet_requests WHERE
 def alike(db: Connection, mark: Mark, answered_since: float | None) -> list[Alike]:
     """The unanswered requests with the mark's key, and those answered since a time. Newest first.
 
-    Each kind has a limit of its own, so that a crowd which is being served hides no other.
+    Each kind has a limit of its own, so that a crowd which is being served hides no other. Those
+    that can be neither joined nor repeated are left out, so most requests get no row at all.
     """
     newest = f"ORDER BY run DESC LIMIT {ALIKE}"
     kinds: list[tuple[str, tuple[object, ...]]] = [
@@ -90,7 +92,8 @@ def alike(db: Connection, mark: Mark, answered_since: float | None) -> list[Alik
         kinds.append((f"delivered > ? ORDER BY delivered DESC LIMIT {ALIKE}", (answered_since,)))
     each = (f"SELECT * FROM ({_REQUESTS} AND {where}) AS kind" for where, _ in kinds)
     values = [value for _, own in kinds for value in (mark.key, *own)]
-    rows = db.query(_ALIKE.format(" UNION ALL ".join(each)) + " ORDER BY seq DESC", *values)
+    may_write = "" if answered_since is None else "running"
+    rows = db.query(_ALIKE.format(" UNION ALL ".join(each)), *values, mark.server, may_write)
     return [Alike._make((decode_name(id), *rest)) for id, *rest in rows]
 
 
