@@ -1,6 +1,7 @@
 """Edits, questions, jobs and expiry, through the library."""
 
 import asyncio
+import pickle
 import threading
 import time
 from datetime import date
@@ -13,6 +14,7 @@ from pydantic import BaseModel
 from callsheet import (
     Agent,
     Ask,
+    Caller,
     Context,
     Later,
     Limits,
@@ -371,3 +373,27 @@ async def test_a_registry_tells_the_model_what_it_cannot_wait_for():
 def test_a_wrong_option_is_refused(make):
     with pytest.raises(UsageError):
         make()
+
+
+@tool(isolated=True, read_only=True)
+def ask_from_afar() -> Ask:
+    return Ask("Where?", Address)
+
+
+async def test_an_isolated_tool_can_ask():
+    agent = Agent(Script(call("ask_from_afar"), "."), [ask_from_afar])
+    run = await agent.run("?")
+    assert pickle.loads(pickle.dumps(run)).pending == run.pending
+    run = await agent.resume(run, results={run.pending[0]: Address(city="西安")})
+    assert run.calls[0].result == '{"city": "西安"}'
+
+
+async def test_a_direct_call_that_is_made_again_meets_its_expiry(shop):
+    shop.expires = 0.01
+    runs, outcomes = shop.agent().runner, []
+    await runs.toolbox.open()
+    for _ in range(2):
+        handle, _ = await runs.call(export(), Caller("ann"), "", events=False)
+        outcomes.append((await handle.wait()).calls[0].outcome)
+        await asyncio.sleep(0.02)
+    assert (outcomes, len(shop.keys)) == ([None, "unknown"], 1)

@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from callsheet.context import Caller
 from callsheet.journal.base import Stale
 from callsheet.messages import Reply, ToolCall
+from callsheet.run.decisions import expiries
 from callsheet.run.handle import Handle
 from callsheet.run.log import Log
 from callsheet.run.state import State
@@ -41,6 +42,8 @@ async def call(
             last = await runs.store.last_call(caller.owner, name)
             steps = await runs.store.read(last.run) if last.run else []
             if steps and not last.told and _outlived_its_request(State(steps)):
+                if expiries(State(steps)):  # Over stdio there is no server whose sweep does this.
+                    return await runs.expire(steps[0].run), True
                 return await runs.join(steps[0].run, events=events), True
             if steps and State(steps).status == "running":
                 await asyncio.shield((await runs.outlast(steps[0].run)).task)
