@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import logging
 import pickle
 import re
@@ -12,6 +13,7 @@ from callsheet import Agent, Caller, File, Image, Limits, Model, RunFailed, Usag
 from callsheet.messages import Reply, ToolResult, Usage
 from callsheet.steps import Trimmed
 from callsheet.testing import Script, call, fail, replay
+from tests.provider import Raw
 from tests.run.windowed import NUMBERED, UNNUMBERED, Windowed, said, tokens_in
 
 PICTURE = Image("https://pictures.example/1.png")
@@ -323,3 +325,20 @@ async def test_a_text_file_is_counted_cut_and_recalled():
     run = await Agent(model, [export]).run("Go")
     assert "total 5521" in run.calls[1].result and "[Cut" in said(model.requests[1])
     assert model.requests[1].messages[-1].files == () and len(run.files) == 1
+
+
+@pytest.mark.parametrize("calling", ["native", "react"])
+async def test_the_request_on_the_wire_fits_with_all_that_a_protocol_adds(provider, calling):
+    def answer(request):
+        if (sent := len(json.dumps(request)) // 4) > 3000:
+            body = {"error": {"message": NUMBERED.format(3000, sent)}}
+            return Raw(json.dumps(body).encode(), status=400)
+        message = {"role": "assistant", "content": "Final Answer: Noted."}
+        usage = {"prompt_tokens": sent, "completion_tokens": 5}
+        body = {"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}
+        return Raw(json.dumps(body).encode())
+
+    provider.script(*[answer] * 60)
+    run = await talk(Agent(provider.model(calling=calling), [page]), ["rain " * 100] * 50)
+    assert run.status == "done" and len(provider.requests) == 51
+    assert "recall" in json.dumps(provider.requests[-1]["messages"])

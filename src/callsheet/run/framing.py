@@ -48,8 +48,10 @@ class Framing:
         self._refused = 0  # the size of the last request refused by a model that names no window
 
     def frame(self, drive: "Drive") -> Frame:
-        state, past, cut = drive.state, drive.past, cut_of(drive)
-        entries = past.entries + history.entries_of(state)
+        state, past = drive.state, drive.past
+        entries = history.entries_of(state)
+        if past.shown:
+            entries = past.entries + entries
         tools = drive.toolbox.declarations(drive.caller)
         output = drive.setup.shape.schema if drive.setup.shape else None
         # Some vendors are given the answer's schema in the instructions.
@@ -58,11 +60,9 @@ class Framing:
             tools.memo["size"] = len(encode(tools.tools))
         prefix = f"{tools.digest[:12]}.{zlib.crc32(head):x}.{past.left_out}"
         shown = entries
-        if cut is not WHOLE or has_left_out(drive):
-            shown = history.shown(entries, cut, recall_name(drive), _summary_shown(drive, cut))
-        gone = sum(FORGOTTEN in one.text[:200] for one in shown if one.is_copy)
-        if cut != WHOLE or gone:
-            prefix += f".{zlib.crc32(encode((cut, gone, _summary_shown(drive, cut)))):x}"
+        if state.opened.turn or state.stood_still or state.cut or state.has_cut_result:
+            shown, changes = _as_cut(drive, entries)
+            prefix += changes
         stale = 0
         for n, entry in enumerate(shown, 1):
             if entry.prefix is not None and entry.prefix != prefix:
@@ -144,9 +144,8 @@ class Framing:
 
     def check(self, drive: "Drive", frame: Frame, reply: Reply) -> Overflow | None:
         """Learn from a reply's usage. It may show that the request was too large after all."""
-        model = _model(drive)
         is_telling = frame.size > windows.SAMPLE or self._refused or reply.finish == "cut"
-        if reply.model != model.name or not is_telling:
+        if not is_telling or reply.model != (model := _model(drive)).name:
             return None
         last = drive.state.last_reply or drive.past.last_reply
         # A chat template may drop the reasoning of earlier turns, and the count then falls.
@@ -170,11 +169,22 @@ def summary_of(drive: "Drive") -> Summarized | None:
 
 def has_left_out(drive: "Drive") -> bool:
     """Whether the conversation has any text that the model is not shown."""
-    return drive.state.has_cut_result or drive.past.has_cut_text or _drops_text(cut_of(drive))
+    state, past = drive.state, drive.past
+    cut = state.cut or past.cut
+    if cut is not WHOLE and max(cut.start, cut.stubs, cut.capped) > START:
+        return True
+    return state.has_cut_result or (bool(past.shown) and past.has_cut_text)
 
 
-def _drops_text(cut: Cut) -> bool:
-    return max(cut.start, cut.stubs, cut.capped) > START
+def _as_cut(drive: "Drive", entries: list[Entry]) -> tuple[list[Entry], str]:
+    """What the model is shown, and a digest of how that differs from what was once said."""
+    cut = cut_of(drive)
+    summary = _summary_shown(drive, cut)
+    if cut is not WHOLE or has_left_out(drive):
+        entries = history.shown(entries, cut, recall_name(drive), summary)
+    gone = sum(FORGOTTEN in one.text[:200] for one in entries if one.is_copy)
+    has_changed = cut != WHOLE or gone
+    return entries, f".{zlib.crc32(encode((cut, gone, summary))):x}" if has_changed else ""
 
 
 def recall_name(drive: "Drive") -> str:

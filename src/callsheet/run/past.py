@@ -129,8 +129,11 @@ class Past:
 
     def wire_ids(self, state: State) -> set[str]:
         ids = {call.asked.wire_id for call in state.calls.values()}
-        messages = (*(entry.message for entry in self.entries), *state.opened.question)
-        return ids.union(c.wire_id for one in messages if isinstance(one, Reply) for c in one.calls)
+        earlier = [entry.message for entry in self.entries] if self.shown else []
+        for message in earlier + state.opened.question:
+            if isinstance(message, Reply):
+                ids.update(call.wire_id for call in message.calls)
+        return ids
 
     def updates(self, state: State) -> Iterator[Noted]:
         """A note for each later turn, and each held or started call, that is news to the model."""
