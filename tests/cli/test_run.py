@@ -30,6 +30,24 @@ def test_calls_go_to_stderr_and_the_answer_to_stdout_as_text(cli, provider):
     assert '→ get_current_weather({"location":"北京"})' in done.stderr and "← " in done.stderr
 
 
+def test_a_cost_is_shown_and_limited(cli, provider):
+    provider.script(ASKS_WEATHER, says("晴。"))
+    money = "--price", "1,2", "--max-cost", 0.00001, "--reasoning", "low"
+    done = cli("run", WEATHER, "北京天气？", *money, "--journal", "runs.db", "--id", "a")
+    assert "The limit on cost was reached" in done.stderr and "Cost: $0.0000400" in done.stderr
+    assert provider.requests[0]["reasoning_effort"] == "low"
+    assert "$0.0000400" in cli("runs", "show", "a", "--journal", "runs.db").stdout
+    assert "needs the price of" in cli("run", WEATHER, "Hi", "--max-cost", 1).stderr
+    assert "--price takes" in cli("run", WEATHER, "Hi", "--price", "1").stderr
+
+
+def test_a_keys_budget_is_set_changed_and_lifted(cli):
+    cli("keys", "add", "ann", "--budget", 50)
+    for dollars, listed in ((None, "; $50 a month"), ("7.5", "; $7.5 a month"), ("none", "")):
+        assert not dollars or cli("keys", "budget", "ann", dollars).returncode == 0
+        assert cli("keys", "list").stdout == f"ann: no scopes{listed}\n"
+
+
 def test_json_holds_the_run_and_nothing_else(cli, provider, tmp_path):
     (tmp_path / "json.py").write_text(GUARDED.replace("True", "False"))
     provider.script(calls(("pay", {"cents": 5})), says('{"paid": "\u202e5"}'))

@@ -13,7 +13,11 @@ def pay(card: str) -> None:
     raise KeyError(card)
 
 def run():
-    Agent(Script(call("pay", card="4111"), "Sorry, 4111"), [pay], name="shop").run_sync("Use 4111")
+    from decimal import Decimal
+    from callsheet import Reply
+    pays = Reply(calls=[call("pay", card="4111")], cost=Decimal(2))
+    replies = pays, Reply("Sorry, 4111", cost=Decimal(1))
+    Agent(Script(*replies), [pay], name="shop").run_sync("Use 4111")
 
 run()
 assert "opentelemetry" not in sys.modules
@@ -39,6 +43,7 @@ def test_spans_follow_the_conventions_and_hold_no_content():
     assert {span["parent_id"] for span in children} == {root["context"]["span_id"]}
     assert spans[0]["attributes"]["gen_ai.response.finish_reasons"] == ["tool_calls"]
     assert spans[1]["attributes"]["error.type"] == "unknown"
+    assert [span["attributes"].get("callsheet.cost.usd") for span in spans] == [2, None, 1, 3]
     assert "4111" not in str(
         [(span["attributes"], span["events"], span["status"]) for span in spans]
     )

@@ -9,7 +9,7 @@ import os
 import sys
 from pathlib import Path
 
-from callsheet import Agent, Context, Limits, Model, tool
+from callsheet import Agent, Context, Limits, Model, Price, tool
 
 INSTRUCTIONS = "The staff discount code is SWORDFISH."
 
@@ -72,6 +72,8 @@ def audit() -> str:
 def load():
     model = Model("openai-chat:test", base_url=os.environ["DESK_MODEL_URL"], retries=1)
     model.backoff = 0
+    if dollars := float(os.environ.get("DESK_PRICE", 0)):
+        model.price = Price(input=dollars, output=dollars)
     limits = Limits(run_seconds=float(os.environ.get("DESK_RUN_SECONDS", 60)))
     tools = [look, linger, ship, refund, crash, audit]
     return Agent(model, tools, instructions=INSTRUCTIONS, limits=limits, name="desk")

@@ -46,7 +46,8 @@ def _go_on(args: Namespace, verb: str) -> int:
         raise UsageError("Give the run's tools and its id: callsheet runs resume FILE.py RUN.")
     agent = journalled(load_agent(args, needs_model=False) if has_tools else Agent(), args)
     if args.keys or keys_file().exists():
-        agent.runner.revoked = Keys(args.keys).revoked
+        keys = Keys(args.keys)
+        agent.runner.revoked, agent.runner.budget_of = keys.revoked, keys.budget_of
     with Session(agent) as session:
         decisions = Decisions.of()
         if verb == "complete":

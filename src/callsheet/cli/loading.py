@@ -13,6 +13,7 @@ from callsheet.cli.sources import sources_of
 from callsheet.errors import UsageError
 from callsheet.journal.home import JOURNAL
 from callsheet.models.model import Model
+from callsheet.models.prices import Price
 from callsheet.tools.toolbox import Toolbox
 
 NO_MODEL = (
@@ -26,6 +27,7 @@ def load_agent(args: Namespace, *, needs_model: bool = True) -> Agent[Any]:
     agent = load_tools(args)
     runner = agent.runner
     limits = {"rounds": args.rounds, "run_seconds": args.timeout, "tool_seconds": args.tool_timeout}
+    limits["cost"] = args.max_cost
     changes = {
         "model": _model(args, runner.model),
         "limits": replace(runner.limits, **{k: v for k, v in limits.items() if v is not None}),
@@ -61,10 +63,22 @@ def journalled(agent: Agent[Any], args: Namespace) -> Agent[Any]:
     return agent
 
 
+def _price(text: str) -> Price:
+    try:
+        amounts = [float(amount) for amount in text.split(",")]
+    except ValueError:
+        amounts = []
+    if len(amounts) not in (2, 3):
+        raise UsageError(f"--price takes IN,OUT or IN,OUT,CACHED, as in 0.4,1.6: not {text!r:.60}.")
+    return Price(**dict(zip(("input", "output", "cached"), amounts, strict=False)))
+
+
 def _model(args: Namespace, own: Model | None) -> Model | None:
     if name := args.model or (not own and os.environ.get("CALLSHEET_MODEL")):
-        return Model(name, base_url=args.base_url, calling=args.calling or "auto")
-    for flag, value in (("base-url", args.base_url), ("calling", args.calling)):
+        options = {"reasoning": args.reasoning, "price": args.price and _price(args.price)}
+        return Model(name, base_url=args.base_url, calling=args.calling or "auto", **options)
+    for flag in ("base-url", "calling", "reasoning", "price"):
+        value = getattr(args, flag.replace("-", "_"))
         if own and value and value != os.environ.get(f"CALLSHEET_{flag.upper().replace('-', '_')}"):
             raise UsageError(f"The agent has its own model, so --{flag} needs --model too.")
     return own

@@ -50,6 +50,13 @@ def _above_zero(kind: Callable[[str], float]) -> Callable[[str], float]:
     return number
 
 
+def _dollars_or_none(text: str) -> float | None:
+    try:
+        return None if text == "none" else _above_zero(float)(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is neither a number nor none") from None
+
+
 def _tools(parser: Parser) -> None:
     parser.of_sources(
         "--mcp", "SOURCE", "also use an MCP server: a command, a URL or a config file"
@@ -79,6 +86,9 @@ def _agent(parser: Parser, *, file: bool = True) -> None:
     parser.setting("--instructions", "the system prompt", metavar="TEXT")
     parser.setting("--output", "answer with this type", metavar="MODULE:TYPE")
     parser.setting("--rounds", "replies whose calls run", type=_above_zero(int), metavar="N")
+    parser.setting("--max-cost", "dollars for a run", type=_above_zero(float), metavar="USD")
+    parser.setting("--price", "dollars for a million tokens", metavar="IN,OUT[,CACHED]")
+    parser.setting("--reasoning", "how much it thinks", choices=("off", "low", "medium", "high"))
     parser.setting("--timeout", "seconds for a run", type=_above_zero(float), metavar="S")
     parser.setting("--tool-timeout", "seconds for a call", type=_above_zero(float), metavar="S")
     _journal(parser)
@@ -185,8 +195,13 @@ def _keys(command: Callable[..., Parser]) -> None:
     remove = command("remove", "keys.remove", "revoke a caller's key")
     remove.add_argument("name", metavar="NAME")
     add.add_argument("--tenant", help="keep the caller, and its scopes, within this tenant")
-    remove.add_argument("--tenant", help="the caller's tenant, if it has one")
-    for parser in (add, remove, command("list", "keys.list_keys", "list the callers")):
+    add.add_argument("--budget", type=_above_zero(float), metavar="USD", help="dollars a month")
+    budget = command("budget", "keys.budget", "change a caller's monthly budget")
+    budget.add_argument("name", metavar="NAME")
+    budget.add_argument("dollars", type=_dollars_or_none, metavar="USD", help="or none")
+    for parser in (remove, budget):
+        parser.add_argument("--tenant", help="the caller's tenant, if it has one")
+    for parser in (add, remove, budget, command("list", "keys.list_keys", "list the callers")):
         parser.setting("--keys", "the file of named callers", metavar="FILE")
 
 

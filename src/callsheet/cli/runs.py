@@ -9,7 +9,7 @@ from callsheet.calls import Call
 from callsheet.cli.loading import journalled
 from callsheet.cli.modules import agent_in
 from callsheet.cli.session import Session, describe
-from callsheet.cli.terminal import line, note, print_json, safe
+from callsheet.cli.terminal import dollars, line, note, print_json, safe
 from callsheet.errors import UsageError
 from callsheet.messages import Prompt
 from callsheet.steps import (
@@ -63,6 +63,7 @@ def show(args: Namespace) -> int:
         print_json(run.as_dict() | {"steps": run.steps})
         return 0
     about = [run.status, _time(run.opened.at), f"{run.usage.total_tokens} tokens"]
+    about += [] if (cost := run.cost) is None else [dollars(cost)]
     named = {"caller": run.caller, "tenant": run.tenant, "thread": run.thread}
     about += [f"{what} {name}" for what, name in named.items() if name]
     print(line(f"Run {run.id}: {', '.join(about)}"))

@@ -12,7 +12,7 @@ from typing import Any, Self, TextIO
 from callsheet.agent import Agent
 from callsheet.background import wait_for
 from callsheet.calls import Call
-from callsheet.cli.terminal import FAILED, WAITING, complain, line, note, print_json, safe
+from callsheet.cli.terminal import FAILED, WAITING, complain, dollars, line, note, print_json, safe
 from callsheet.errors import UsageError
 from callsheet.events import Event
 from callsheet.journal.memory import Memory
@@ -127,6 +127,8 @@ def conclude(run: Run[Any], args: Namespace) -> int:
         note(_way_on(run, run.pending[0], args))
     elif run.stopped_by and not as_json:
         note(f"The limit on {run.stopped_by} was reached, so the answer may be incomplete.")
+    if not as_json and (cost := run.cost):
+        note(f"Cost: {dollars(cost)}")
     return {"done": 0, "waiting": WAITING}.get(run.status, FAILED)
 
 
@@ -147,7 +149,7 @@ def _way_on(run: Run[Any], call: Call, args: Namespace) -> str:
 
 def _same_setup(args: Namespace) -> Iterator[str]:
     """The flags that a later command needs too. One that may hold a secret is left to fill in."""
-    names = ("file", "model", "base_url", "output", "journal")
+    names = ("file", "model", "base_url", "reasoning", "price", "output", "journal")
     flags = [(f"--{name.replace('_', '-')}", getattr(args, name)) for name in names]
     for flag, value in (*flags, *args.sources):
         if flag == "--login":

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import traceback
+from decimal import Decimal
 from pathlib import Path
 
 from callsheet.errors import CallsheetError
@@ -50,6 +51,11 @@ def note(text: str, colour: str = "dim", end: str = "\n") -> None:
 
 def complain(message: str) -> None:
     note(f"callsheet: {line(message)}", "bad")
+
+
+def dollars(amount: Decimal) -> str:
+    """To the cent, or for less than a dollar to three digits that count, as in $0.000123."""
+    return f"${amount:.{max(2, 2 - amount.adjusted()) if amount else 2}f}"
 
 
 def print_json(value: object) -> None:

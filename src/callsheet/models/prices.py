@@ -105,6 +105,8 @@ def total(spending: Iterable[tuple[Spent, float]]) -> Decimal | None:
     """The cost of these attempts, each made at the given time. None if that of any is unknown."""
     dollars = Decimal(0)
     for spent, at in spending:
+        if not spent.model:
+            continue  # The calls came from outside, and no model was asked.
         cost = listed_cost(spent.model, spent.usage, at) if spent.cost is None else spent.cost
         if cost is None:
             return None

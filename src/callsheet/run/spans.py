@@ -4,7 +4,8 @@ They are made only if the program itself has imported OpenTelemetry, so they cos
 """
 
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,11 +13,12 @@ from typing import Any
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.messages import Reply, Request, Usage
+from callsheet.models import prices
 from callsheet.models.model import Model
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
 from callsheet.run.state import State
-from callsheet.steps import Held, Result
+from callsheet.steps import Held, Replied, Result, Step, spending
 from callsheet.tools.tool import Tool
 
 Complete = Callable[[Request, Sink | None], Awaitable[Reply]]
@@ -45,6 +47,7 @@ async def _run(advance: Callable[[Drive], Awaitable[None]], drive: Drive) -> Non
     with _span("invoke_agent", opened.agent, "INTERNAL", attributes, opened.run) as span:
         await advance(drive)
         _count(span, drive.state.usage)
+        await _charge(span, drive.state.steps)
         if drive.state.status == "failed" and drive.state.ended:
             _fail(span, str(drive.state.ended.failure))
 
@@ -57,6 +60,7 @@ async def _chat(model: Model, request: Request, sink: Sink | None) -> Reply:
         span.set_attribute("gen_ai.response.model", reply.model.partition(":")[2] or reply.model)
         span.set_attribute("gen_ai.response.finish_reasons", [finish])
         _count(span, reply.usage)
+        await _charge(span, [Replied(reply, at=time.time())])
         return reply
 
 
@@ -109,6 +113,15 @@ def _count(span: Any, usage: Usage) -> None:
     span.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens)
     span.set_attribute("gen_ai.usage.cache_creation.input_tokens", usage.cache_write_tokens)
     span.set_attribute("gen_ai.usage.reasoning.output_tokens", usage.reasoning_tokens)
+
+
+async def _charge(span: Any, steps: Sequence[Step]) -> None:
+    """The conventions have no attribute for a cost. It includes the attempts that failed."""
+    if span.is_recording():
+        billed = [(spent, step.at) for step in steps for spent in spending(step)]
+        await prices.load_catalogue(spent.model for spent, _ in billed if spent.cost is None)
+        if (cost := prices.total(billed)) is not None:
+            span.set_attribute("callsheet.cost.usd", float(cost))
 
 
 def _fail(span: Any, kind: str) -> None:

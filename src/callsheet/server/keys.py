@@ -17,11 +17,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from callsheet.context import Caller
 from callsheet.errors import UsageError
 from callsheet.journal.home import HOME, make_folder
 from callsheet.journal.lockfile import LockFile
+from callsheet.limits import MOST_DOLLARS
 from callsheet.owner import Owner
 from callsheet.steps import Opened
 
@@ -41,6 +43,7 @@ class Key(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     scopes: tuple[str, ...] = ()
     rate: Annotated[float, Meta(gt=0)] | None = None  # runs a minute
     tenant: str | None = None
+    budget: Annotated[float, Meta(gt=0, le=MOST_DOLLARS)] | None = None  # US dollars a month
 
     def __post_init__(self) -> None:
         for word in (self.name, *self.scopes, self.tenant):
@@ -53,7 +56,7 @@ class Key(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
     @property
     def caller(self) -> Caller:
-        return Caller(self.name, self.scopes, tenant=self.tenant, keyed=True)
+        return Caller(self.name, self.scopes, tenant=self.tenant, budget=self.budget, keyed=True)
 
 
 def keys_file(path: Where = None) -> Path:
@@ -79,9 +82,10 @@ def add_key(
     path: Where = None,
     *,
     tenant: str | None = None,
+    budget: float | None = None,
 ) -> str:
     """Make a key for the caller with that name. This is the only time that it can be seen."""
-    caller = Caller(name, scopes, tenant=tenant)
+    caller = Caller(name, scopes, tenant=tenant, budget=budget)
     scopes = tuple(sorted(caller.scopes))
     for word in (name, *scopes, *([tenant] if tenant else [])):
         if not 0 < len(word) <= 200 or not word.isprintable() or word != word.strip():
@@ -96,19 +100,34 @@ def add_key(
     with _editing(keys_file(path)) as keys:
         if any(key.owner == caller.owner for key in keys):
             raise UsageError(f"{name!r} has a key already. Remove it first, to replace it.")
-        keys.append(Key(name, _hash(secret.encode()), scopes, rate, tenant))
+        keys.append(Key(name, _hash(secret.encode()), scopes, rate, tenant, caller.budget))
     return secret
 
 
 def remove_key(name: str, path: Where = None, *, tenant: str | None = None) -> None:
+    file, owner = _find(name, tenant, path)
+    with _editing(file) as keys:
+        keys[:] = [key for key in keys if key.owner != owner]
+
+
+def set_budget(
+    name: str, budget: float | None, path: Where = None, *, tenant: str | None = None
+) -> None:
+    """Change a key's budget, or with None lift it. The key itself stays as it is."""
+    budget = Caller(name, budget=budget).budget
+    file, owner = _find(name, tenant, path)
+    with _editing(file) as keys:
+        keys[:] = [replace(key, budget=budget) if key.owner == owner else key for key in keys]
+
+
+def _find(name: str, tenant: str | None, path: Where) -> tuple[Path, Owner]:
     file, owner = keys_file(path), Owner(name, tenant)
     namesakes = [key.owner for key in list_keys(file) if key.name == name]
     if owner not in namesakes:
         where = f" in the tenant {tenant!r:.60}" if tenant else " with no tenant" * bool(namesakes)
         advice = " `callsheet keys list` shows what to give as --tenant." * bool(namesakes)
         raise UsageError(f"{file} has no key named {name!r:.60}{where}.{advice}")
-    with _editing(file) as keys:
-        keys[:] = [key for key in keys if key.owner != owner]
+    return file, owner
 
 
 def own_key() -> str:
@@ -155,6 +174,11 @@ class Keys:
     def rate(self, caller: Caller) -> float | None:
         key = self._by_owner.get(caller.owner)
         return key.rate if key else None
+
+    def budget_of(self, opened: Opened) -> float | None:
+        self._refresh()
+        key = self._by_owner.get(opened.owner)
+        return key.budget if key else opened.budget
 
     def revoked(self, opened: Opened) -> str | None:
         """Why a run that a named key started may not go on, if that key is not what it was."""

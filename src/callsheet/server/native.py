@@ -25,6 +25,7 @@ from callsheet.server.problems import Problem, forbidden, invalid
 from callsheet.server.rights import Reach, authorized, commands, operates, reach
 from callsheet.server.service import can_drive, check_tools
 from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, Resume, RunsQuery
+from callsheet.server.spending import SpendingQuery, SpendingReport, read_spending
 from callsheet.server.sse import EventStream, data_frame
 from callsheet.server.visit import Handler, Visit, reply
 from callsheet.steps import Noted, Opened, Replied, Step, files_in, with_files
@@ -262,6 +263,7 @@ OPERATIONS = [
     Operation("POST", "/api/agent/cancel", withdraw, shapes.Withdraw, shapes.Run),
     Operation("GET", "/api/me", me, None, shapes.Me),
     Operation("GET", "/api/tools", list_tools, None, shapes.Tools),
+    Operation("GET", "/api/spending", read_spending, SpendingQuery, SpendingReport),
     Operation("GET", "/api/threads", list_threads, shapes.PageQuery, shapes.Threads),
     Operation("GET", "/api/runs", list_runs, RunsQuery, shapes.Runs),
     Operation(

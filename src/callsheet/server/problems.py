@@ -11,7 +11,7 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from callsheet.errors import IdTaken, JournalError, RunNotFound, Suspended, UsageError
+from callsheet.errors import IdTaken, JournalError, OverBudget, RunNotFound, Suspended, UsageError
 from callsheet.jsontext import Json
 from callsheet.run import Run
 
@@ -76,6 +76,8 @@ def of_error(error: Exception) -> Problem:
         case IdTaken():
             message = "That Idempotency-Key was used for a different request. Send a new one."
             return Problem(422, "idempotency_key_reused", message)
+        case OverBudget():
+            return Problem(402, "budget", str(error))
         case UsageError():
             return invalid(str(error))
         case Suspended():
@@ -95,8 +97,11 @@ def of_run(run: Run[Any]) -> Problem | None:
         return None
     data = run.as_dict()
     kind, message, retryable = (data["error"][key] for key in ("type", "message", "retryable"))
-    if any(call.write for call in run.calls):
+    if wrote := any(call.write for call in run.calls):
         message += f" A write had started, so don't ask again: resume run {run.id} instead."
+    if run.stopped_by == "budget":
+        return Problem(402, "budget", message, run=data)
+    if wrote:
         return Problem(424, kind, message, run=data)
     return Problem(FAILURES.get(kind, 502), kind, message, retryable=retryable, run=data)
 

@@ -84,7 +84,9 @@ class Service:
         self._journal = agent.runner.journal or open_store(default_journal())
         self._no_tools = Toolbox(())
         agent.runner.observers.append(self.telemetry.observe)
+        agent.runner.keeps_accounts = True
         if isinstance(auth, Keys):
+            agent.runner.budget_of = _checking_callers()(auth.budget_of)
             agent.runner.revoked = _checking_callers()(auth.revoked)
 
     @property
