@@ -112,6 +112,30 @@ export default {
   "Why it waits": "等待原因",
   "a program": "程序",
 
+  // Money
+  "Spending": "支出",
+  "Cost": "费用",
+  "Requests": "请求数",
+  "By day": "按日期",
+  "By caller": "按调用方",
+  "By model": "按模型",
+  "Your budget": "你的预算",
+  "{spent} of {budget}": "已用 {spent}，共 {budget}",
+  "Earlier month": "上个月",
+  "Later month": "下个月",
+  "No price": "价格未知",
+  "No spending": "没有支出",
+  "No model was paid in this month, or the model has no price.":
+    "这个月没有产生模型费用，或者模型没有设置价格。",
+  "What everyone's runs cost, by days in UTC. Deleted runs still count.":
+    "所有人的运行费用，按 UTC 日期统计。已删除的运行仍然计入。",
+  "What your runs cost, by days in UTC. Deleted runs still count.":
+    "你的运行费用，按 UTC 日期统计。已删除的运行仍然计入。",
+  "The limit on cost was reached": "已达到费用上限",
+  "Ask again, with a smaller task.": "请把任务缩小后再问一次。",
+  "The budget allows no more": "预算不允许继续",
+  "The budget was changed": "预算已更改",
+
   // The server's own words for why a call waits, and for limits
   "Its arguments changed after the approval.": "批准之后参数发生了变化。",
   "The address that it goes to changed after the approval.": "批准之后目标地址发生了变化。",
@@ -135,6 +159,7 @@ export default {
   "It took effect, so this would be a second time.": "它已经生效，批准后将是第二次执行。",
   "The tool needs approval.": "此工具需要审批。",
   "rounds": "轮数",
+  "cost": "费用",
   "tokens": "token 用量",
 
   // The list of runs

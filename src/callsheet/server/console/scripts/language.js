@@ -13,6 +13,16 @@ export function t(english, values = {}) {
 
 export const number = (value) => Number(value).toLocaleString(language());
 
+/** To the cent, or for less than a dollar to three digits that count, as in $0.000123. */
+export function dollars(amount) {
+  const digits = Number(amount) > 0 ? 2 - Math.floor(Math.log10(Number(amount))) : 2;
+  return Number(amount).toLocaleString(language(), {
+    style: "currency",
+    currency: "USD",
+    maximumFractionDigits: Math.min(Math.max(digits, 2), 12),
+  });
+}
+
 export function duration(seconds) {
   if (seconds < 0.001) return "<1 ms";
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;

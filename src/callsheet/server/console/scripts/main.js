@@ -10,6 +10,7 @@ import { ChatPage } from "./pages/chat.js";
 import { RunPage } from "./pages/run.js";
 import { RunsPage } from "./pages/runs.js";
 import { SignInPage } from "./pages/sign-in.js";
+import { SpendingPage } from "./pages/spending.js";
 import { ToolsPage } from "./pages/tools.js";
 import { device } from "./saved.js";
 import { meet, session } from "./session.js";
@@ -74,6 +75,7 @@ function pageAt({ section, id, query }) {
   if (section === "approvals") return h(ApprovalsPage);
   if (section === "runs") return id ? h(RunPage, { key: id, id }) : h(RunsPage, { query });
   if (section === "tools") return h(ToolsPage);
+  if (section === "spending") return h(SpendingPage, { query });
   return notFound(t("There is no such page."));
 }
 

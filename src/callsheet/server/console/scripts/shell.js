@@ -38,6 +38,7 @@ export function Sidebar({ section }) {
     ["approvals", "inbox", t("Approvals"), h(Count)],
     ["runs", "activity", t("Runs")],
     ["tools", "wrench", t("Tools")],
+    ["spending", "dollar-sign", t("Spending")],
   ];
   const title = sections.find(([name]) => name === section)?.[2];
   document.title = title ? `${title} · callsheet` : "callsheet";

@@ -73,6 +73,9 @@ function fateOf(run, call) {
 
 /** A failed run's `[what happened, what to do]`, from its error. No provider's words are in it. */
 export function failureOf({ type, message, retryable }, stoppedBy) {
+  if (stoppedBy === "budget") return [t("The budget allows no more"), message];
+  if (stoppedBy === "cost")
+    return [t("The limit on cost was reached"), t("Ask again, with a smaller task.")];
   // Journals keep the provider's status only in the message, as in "(status 402)".
   const status = Number(/\(status (\d+)\)/.exec(message)?.[1] ?? 0);
   if (type === "auth" && !status)

@@ -7,7 +7,7 @@ import { placedCard, useCarded } from "../decision.js";
 import { block, verbatim } from "../exact.js";
 import { askedFiles, downloads, saveAs } from "../files.js";
 import { stringify } from "../json.js";
-import { duration, moment, number, t } from "../language.js";
+import { dollars, duration, moment, number, t } from "../language.js";
 import { stop } from "../outbox.js";
 import { answerOf, endNotice, isBeingStopped } from "../outcomes.js";
 import { commands, may, owns } from "../session.js";
@@ -85,6 +85,7 @@ function figures(run) {
     [t("Started"), moment(run.opened)],
     [t("Working time"), duration(clockOf(run).total)],
     [t("Tokens"), !run.steps[0].direct && tokens],
+    [t("Cost"), !run.steps[0].direct && run.cost != null && dollars(run.cost)],
     [t("Caller"), filtered({ tenant, caller }, callerOf(run))],
     [t("Thread"), filtered({ tenant, caller, thread }, thread)],
   ]);

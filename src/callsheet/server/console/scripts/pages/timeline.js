@@ -11,7 +11,7 @@ import {
   stepsOf,
 } from "../calls.js";
 import { argumentLine, reveal, verbatim } from "../exact.js";
-import { duration, number, t } from "../language.js";
+import { dollars, duration, number, t } from "../language.js";
 import { callDetails, checkedTag, useNow } from "../outcomes.js";
 import { fold, Fragment, h, icon } from "../view.js";
 import { facts, labelled, lookOf, tag } from "../widgets.js";
@@ -62,8 +62,15 @@ const attempts = (retries) =>
 const retried = (retries) =>
   retries.length > 0 && tag(t("Retries: {count}", { count: retries.length }), "warn");
 
+/** The cost of these attempts, or null unless the server knew each at the time. */
+function costOf(billed) {
+  if (!billed.length || billed.some(({ cost }) => cost == null)) return null;
+  return dollars(billed.reduce((sum, { cost }) => sum + Number(cost), 0));
+}
+
 function modelRow({ n, at, seconds, reply }, round) {
   const { usage, retries } = reply;
+  const cost = costOf([...reply.wasted, reply]);
   const details = () =>
     h(
       "div.call-details",
@@ -73,6 +80,7 @@ function modelRow({ n, at, seconds, reply }, round) {
         [t("Cached"), usage.cached_tokens && number(usage.cached_tokens)],
         [t("Output tokens"), number(usage.output_tokens)],
         [t("Reasoning"), usage.reasoning_tokens && number(usage.reasoning_tokens)],
+        [t("Cost"), cost],
         [t("Finish"), reply.finish],
       ]),
       attempts(retries),
@@ -88,7 +96,7 @@ function modelRow({ n, at, seconds, reply }, round) {
       input: number(usage.input_tokens),
       output: number(usage.output_tokens),
     }),
-    tags: [retried(retries), reply.finish === "cut" && tag(t("Cut short"), "bad")],
+    tags: [cost && tag(cost), retried(retries), reply.finish === "cut" && tag(t("Cut short"), "bad")],
     began: at - seconds,
     seconds,
     details,
@@ -149,6 +157,8 @@ function noteRow({ n, at, why, text }) {
     correction: t("The model was corrected"),
     rounds: t("No rounds left"),
     tokens: t("No tokens left"),
+    cost: t("The limit on cost was reached"),
+    budget: t("The budget was changed"),
     update: t("News of an earlier call"),
     resumed: t("Resumed"),
     cancel: t("Asked to stop"),
@@ -220,13 +230,13 @@ function unansweredRow(run, round, end) {
   // A run that is stopped or out of time between two moves ends at once, and asks nothing.
   const wasCutOff = end.status === "cancelled" || end.failure === "timeout";
   if (began === null || wasAnswered || (wasCutOff && end.at - began < 0.05)) return null;
-  const retries = end.retries ?? [];
+  const [retries, cost] = [end.retries ?? [], costOf(end.wasted ?? [])];
   return {
     key: `request ${end.n}`,
     ...lookOf(end.status ?? "running"),
     name: t("Model, round {round}", { round }),
     about: end.status ? t("No reply") : t("Waiting for its reply…"),
-    tags: [retried(retries)],
+    tags: [cost && tag(cost), retried(retries)],
     began,
     seconds: end.at - began,
     details: retries.length > 0 && (() => h("div.call-details", attempts(retries))),
