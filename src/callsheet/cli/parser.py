@@ -128,6 +128,7 @@ def _serve(parser: Parser) -> None:
     parser.setting("--queue", "requests that may wait for the pool", type=int, metavar="N")
     parser.setting("--rate", "runs a minute for each caller", type=_above_zero(float), metavar="N")
     parser.setting("--cors", "origins that browsers may call from, with commas", metavar="ORIGINS")
+    parser.setting("--keep", "forget runs after this long", type=_above_zero(float), metavar="DAYS")
     parser.setting("--public-url", "the address for links to the console", metavar="URL")
     parser.setting("--webhook", "post each wait and each unknown call here", metavar="URL")
     _temporal(parser)

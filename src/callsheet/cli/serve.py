@@ -16,6 +16,7 @@ def serve(args: Namespace) -> int:
         "drain_seconds": args.drain,
         "public_url": args.public_url,
         "webhook": args.webhook,
+        "keep_days": args.keep,
         "cors": args.cors and [origin.strip() for origin in args.cors.split(",")],
     }
     if args.temporal:

@@ -25,6 +25,7 @@ from callsheet.server.document import document
 from callsheet.server.expiry import ExpirySweep
 from callsheet.server.keys import Keys
 from callsheet.server.recovery import Recovery
+from callsheet.server.retention import keep_forgetting
 from callsheet.server.service import Auth, Service
 from callsheet.server.settings import Options, Settings
 from callsheet.server.visit import Endpoint, Handler, Visit, reply
@@ -97,6 +98,8 @@ class App:
             service.draining = None
             sweeps = Recovery(service), ExpirySweep(service)
             sweepers = [asyncio.create_task(sweep.keep_sweeping()) for sweep in sweeps]
+            if days := service.settings.keep_days:
+                sweepers.append(asyncio.create_task(keep_forgetting(service.runner.store, days)))
             try:
                 yield
             finally:

@@ -19,6 +19,7 @@ class Options(TypedDict, total=False):
     drain_seconds: float
     public_url: str | None
     webhook: str | None
+    keep_days: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +35,15 @@ class Settings:
     drain_seconds: float = 20
     public_url: str | None = None  # where people reach the service, for links
     webhook: str | None = None  # the URL that is told of each wait and each unknown call
+    keep_days: float | None = None  # Runs that have been idle for longer are forgotten.
 
     def __post_init__(self) -> None:
         least = {"pool": 1, "queue": 0, "body_bytes": 1, "drain_seconds": 0}
-        for name, bound in (least | {"keepalive_seconds": 0.01, "rate": 0.001}).items():
+        optional = {"rate": 0.001, "keep_days": 0.00001}
+        for name, bound in (least | optional | {"keepalive_seconds": 0.01}).items():
             value = getattr(self, name)
             fits = isinstance(value, int | float) and bound <= value < math.inf
-            if not fits and (name, value) != ("rate", None):
+            if not fits and not (name in optional and value is None):
                 raise UsageError(f"{name} must be a number of at least {bound}, not {value!r}.")
         origins = [self.cors] if isinstance(self.cors, str) else self.cors
         object.__setattr__(self, "cors", [origin.rstrip("/") for origin in origins])
