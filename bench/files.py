@@ -38,9 +38,10 @@ def peak(pid):
 
 
 def agent_for(url, journal):
-    from callsheet import Agent, Model
+    from callsheet import Agent, Limits, Model
 
-    return Agent(Model("openai-chat:bench", base_url=url), journal=journal)
+    limits = Limits(history_chars=10**7)  # So that later turns send the PDF too.
+    return Agent(Model("openai-chat:bench", base_url=url), journal=journal, limits=limits)
 
 
 async def in_library(case, url, journal, folder):

@@ -3,6 +3,7 @@
 import codecs
 import json
 import pickle
+import zlib
 
 import pytest
 
@@ -68,6 +69,14 @@ def test_text_is_read_as_users_save_it(data, media_type, text):
 )
 def test_a_name_is_one_line_with_no_folder(name, plain):
     assert File.from_bytes(b"%PDF-", name=name).name == plain
+
+
+def test_a_pdfs_pages_are_counted_also_where_they_are_compressed():
+    objects = b"<</Type/Pages/Count 3>>" + b"<</Type /Page>>" * 3
+    packed = b"<</Type/ObjStm/Filter/FlateDecode>>\nstream\r\n" + zlib.compress(objects)
+    pictures = bytes(1_000_000)
+    counts = [File.from_bytes(b"%PDF-" + one + pictures).pages for one in (objects, packed, b"")]
+    assert counts == [3, 3, 21]
 
 
 def test_a_bad_file_is_refused_with_its_cause(tmp_path):

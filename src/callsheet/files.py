@@ -6,7 +6,11 @@ import hashlib
 import io
 import mimetypes
 import re
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -23,7 +27,8 @@ PDF = "application/pdf"
 UNKNOWN_TYPE = "application/octet-stream"
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what models take
 _CHUNK_CHARS = 2**18
-_BYTES_A_PAGE = 50_000  # a guess, for a PDF whose list of pages is compressed
+_BYTES_A_PAGE = 50_000  # a guess, for a PDF whose pages can't be counted, as when it is encrypted
+_STREAM_BYTES, _STREAMS = 2**17, 200  # how much of a PDF is unpacked to count its pages
 _MEDIA_TYPE = r"([\w.+-]{1,100}/[\w.+-]{1,100})(?:\s*;.*?charset=\"?([\w.:-]{1,40}).*|\s*;.*)?"
 
 
@@ -98,7 +103,8 @@ class File(Struct, frozen=True, omit_defaults=True, dict=True, weakref=True):
         """About how many pages a model is shown. It is 1 for anything but a PDF."""
         if self.media_type != PDF:
             return 1
-        return len(re.findall(rb"/Type\s*/Page\b", self.data)) or self.size // _BYTES_A_PAGE + 1
+        found = sum(len(re.findall(rb"/Type\s*/Page\b", part)) for part in _pdf_objects(self.data))
+        return found or self.size // _BYTES_A_PAGE + 1
 
     @property
     def note(self) -> str:
@@ -115,6 +121,15 @@ class File(Struct, frozen=True, omit_defaults=True, dict=True, weakref=True):
 
     def __repr__(self) -> str:
         return f"<File {self.name!r}: {self.media_type}, {self.size:,} bytes>"
+
+
+def _pdf_objects(data: bytes) -> Iterator[bytes]:
+    """A PDF itself, and then the objects that it keeps compressed, as most since PDF 1.5 do."""
+    yield data
+    for head in islice(re.finditer(rb"/ObjStm.{0,300}?stream\r?\n", data, re.DOTALL), _STREAMS):
+        with suppress(zlib.error):
+            packed = data[head.end() : head.end() + _STREAM_BYTES]
+            yield zlib.decompressobj().decompress(packed, _STREAM_BYTES)
 
 
 def _check_size(name: str, size: int) -> None:

@@ -7,10 +7,11 @@ import subprocess
 import sys
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+import httpx2
 import pytest
 from mcp.client.oauth import BearerAuth, ClientCredentialsAuth, InMemoryOAuthStore, OAuthApp
 
-from callsheet import Agent, Caller, Registry, UsageError, mcp
+from callsheet import Agent, Caller, Registry, UsageError, create_app, mcp
 from callsheet.testing import Script, call
 from tests.provider import Raw
 from tests.tools.service import Service
@@ -97,6 +98,24 @@ async def test_each_caller_has_their_own_tools_and_one_session(server):
         assert (await registry.execute("only_ann", "{}", caller=BOB)).outcome == "invalid"
         assert registry.declarations() == []
     assert server.sent('"initialize"') == ["Bearer token-of-ann", "Bearer token-of-bob"]
+
+
+async def test_a_service_lists_and_calls_with_each_callers_login(server):
+    source = mcp(server.mcp, auth=own_token, approval="none")
+    async with Agent(Script(call("whoami"), "Bob."), [source], journal=":memory:") as agent:
+        app = create_app(agent, lambda request: Caller(request.headers["who"]))
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as client:
+            as_bob = {"who": "bob", "Accept": "application/json, text/event-stream"}
+            assert (
+                "only_ann" in (await client.get("http://t/api/tools", headers={"who": "ann"})).text
+            )
+            for path, body in [
+                ("mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}),
+                ("api/agent", {"question": "Who am I?"}),
+            ]:
+                text = (await client.post(f"http://t/{path}", json=body, headers=as_bob)).text
+                assert "whoami" in text and "only_ann" not in text and "token-of" not in text
+    assert server.sent("tools/call") == ["Bearer token-of-bob"]
 
 
 async def test_a_login_that_comes_from_deps_is_not_shared(server):
