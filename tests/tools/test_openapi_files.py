@@ -8,17 +8,14 @@ import pytest
 from callsheet import Agent, File, openapi
 from callsheet.testing import Script, call
 from tests.provider import Raw
-from tests.tools.service import Service
+from tests.tools import test_openapi
 from tests.tools.test_openapi import body, document
 
 PDF = File.from_bytes(b"%PDF-1.7\r\n" + bytes(range(256)), name="报告.pdf")
 BINARY = {"type": "string", "format": "binary"}
 
 
-@pytest.fixture
-def service():
-    with Service() as server:
-        yield server
+service = test_openapi.service  # the fixture
 
 
 @pytest.fixture

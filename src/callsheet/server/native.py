@@ -286,7 +286,8 @@ def _question(body: Ask) -> tuple[str, list[Message]]:
     files = [File.from_base64(one.data, one.media_type, one.name) for one in body.files or ()]
     body.files = None  # Their base64 would stay in memory for as long as the request.
     if isinstance(body.question, str):
-        return read_question([body.question, *files])
+        parts: list[str | File] = [body.question, *files]
+        return read_question(parts)
     attached: list[Json] = [{"role": "user", "content": files}] if files else []
     return read_question(body.question + attached)
 
