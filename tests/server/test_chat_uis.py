@@ -2,12 +2,21 @@
 
 import json
 import signal
+import sqlite3
 import time
+from contextlib import closing
 
 import pytest
+from starlette.applications import Starlette
+from starlette.middleware.base import BaseHTTPMiddleware
+from starlette.routing import Mount
+from starlette.testclient import TestClient
 
+from callsheet import Agent, Caller
 from callsheet.messages import Prompt, Reply
+from callsheet.server.app import create_app
 from callsheet.server.background_requests import is_background
+from callsheet.testing import Script
 from tests.provider import Raw, calls, chunks, says
 from tests.server.harness import events, until
 from tests.server.test_chat import SHIP
@@ -226,3 +235,44 @@ def test_a_second_server_joins_only_once_the_first_has_frozen(own_server, provid
     finally:
         first.kill()
         first.wait()
+
+
+def test_a_uis_own_tools_are_stored_once(own_server, provider):
+    provider.default = says("Hello.")
+    function = {"name": "notes", "description": "Long. " * 5000, "parameters": {"type": "object"}}
+    client = own_server.start().client()
+    for turn in range(3):
+        body = {"messages": [user(f"Turn {turn}.")], "tools": [{"function": function}]}
+        id = client.post(PATH, json=body).headers["x-run-id"]
+    assert client.run(id)["steps"][0]["client_tools"] == [function | {"strict": False}]
+    [journal] = own_server.folder.glob(".callsheet/*.db")
+    with closing(sqlite3.connect(journal)) as db:
+        assert db.execute("SELECT SUM(LENGTH(body)) FROM callsheet_steps").fetchone()[0] < 30_000
+
+
+def test_continue_after_stop_shows_the_model_what_the_user_saw(server, page, script):
+    def endless():
+        yield from list(chunks(says("Once upon")))[:-2]
+        until(lambda: (server.folder / "open-model").exists())
+
+    script(Raw(endless()), says(" a time."), says("You are welcome."))
+    page.history.append(user("A story."))
+    with server.half_asked(page.client, page.body, page.headers, PATH):
+        until(lambda: server.provider.requests)
+    until(lambda: page.client.runs(status="cancelled"))
+    server.open("model")
+    page.history.append(assistant("Once upon"))
+    continued = page.go_on()
+    assert "Once upon" in str(server.provider.requests[-1])
+    page.ask("Thanks.")
+    assert parent_of(page) == continued["id"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_counts_as_sent_behind_a_hosts_middleware_on_a_passing_event_loop(stream):
+    agent = Agent(Script(*"0123456789"), journal=":memory:")
+    host = Starlette(routes=[Mount("/", create_app(agent, lambda request: Caller("ann")))])
+    host.add_middleware(BaseHTTPMiddleware, dispatch=lambda request, go_on: go_on(request))
+    body = {"messages": [user("Count.")], "stream": stream}
+    ids = {TestClient(host).post(PATH, json=body).headers["x-run-id"] for _ in range(10)}
+    assert len(ids) == 10

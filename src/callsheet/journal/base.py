@@ -285,6 +285,10 @@ class Store(Journal):
         """The newest runs that a digest of some messages leads to."""
 
     @abstractmethod
+    async def known_keys(self, wanted: Sequence[str]) -> set[str]:
+        """Those of these digests that lead to any run."""
+
+    @abstractmethod
     async def named(self, runs: Sequence[str]) -> list[Candidate]:
         """Those of these runs that exist."""
 

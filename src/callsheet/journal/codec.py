@@ -12,11 +12,12 @@ import msgspec
 from callsheet.errors import JournalError
 from callsheet.files import File
 from callsheet.jsontext import encode
-from callsheet.messages import Declarations
+from callsheet.messages import Declaration, Declarations
 from callsheet.owner import Owner
 from callsheet.steps import VERSION, Opened, Step, with_files
 
 KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Step))
+DECLARED = "(see declarations)"
 _decode_step = msgspec.json.Decoder(Step).decode
 
 
@@ -63,8 +64,23 @@ def encode_step(step: Step) -> bytes:
     step = with_files(step, File.without_data)
     if isinstance(step, Opened):
         digest_only = Declarations((), step.declarations.digest)
-        return encode(msgspec.structs.replace(step, declarations=digest_only))
+        tools = tuple(_bare(tool, step.declarations) for tool in step.client_tools)
+        return encode(msgspec.structs.replace(step, declarations=digest_only, client_tools=tools))
     return encode(step)
+
+
+def _bare(tool: Declaration, declared: Declarations) -> Declaration:
+    """A chat UI sends the same tools with every turn, so a declared one keeps only its name."""
+    return Declaration(tool.name, DECLARED, {}) if declared.by_name.get(tool.name) == tool else tool
+
+
+def declare(opened: Opened, declared: Declarations) -> None:
+    """Put back into a stored step what `encode_step` left to its declarations."""
+    opened.declarations = declared
+    opened.client_tools = tuple(
+        declared.by_name.get(tool.name, tool) if tool.description == DECLARED else tool
+        for tool in opened.client_tools
+    )
 
 
 def decode(body: bytes, shape: Any) -> Any:

@@ -47,6 +47,10 @@ def candidates(db: Connection, key: str) -> list[Candidate]:
     return _candidates(db.query(f"{_CANDIDATE} seq IN ({newest})", key))
 
 
+def is_known(db: Connection, key: str) -> bool:
+    return bool(db.query("SELECT 1 FROM callsheet_keys WHERE key = ? LIMIT 1", key))
+
+
 def candidate(db: Connection, run: str) -> list[Candidate]:
     return _candidates(db.query(f"{_CANDIDATE} id = ?", encode_name(run)))
 

@@ -9,6 +9,7 @@ from callsheet.errors import JournalError, UsageError
 from callsheet.journal import files
 from callsheet.journal.base import Summary
 from callsheet.journal.codec import (
+    declare,
     decode,
     decode_name,
     decode_owner,
@@ -88,7 +89,7 @@ def _whole(db: Connection, known: Known, body: bytes) -> Step:
             if len(known) >= KNOWN:
                 del known[next(iter(known))]
             known[digest] = Declarations(decode(rows[0][0], tuple[Declaration, ...]), digest)
-        step.declarations = known[digest]
+        declare(step, known[digest])
     return files.filled(db, step)
 
 

@@ -188,6 +188,9 @@ class SqlStore(Store, Generic[C]):
     async def keyed(self, key: str) -> list[Candidate]:
         return await self._ask(lambda db: keys.candidates(db, key))
 
+    async def known_keys(self, wanted: Sequence[str]) -> set[str]:
+        return await self._ask(lambda db: {key for key in wanted if keys.is_known(db, key)})
+
     async def named(self, runs: Sequence[str]) -> list[Candidate]:
         return [one for run in runs for one in await self._ask(partial(keys.candidate, run=run))]
 

@@ -5,12 +5,12 @@ compares each with its steps. A candidate that was asked with this very history 
 For another, the earlier turns are compared one by one, since a client may drop the oldest.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from callsheet.journal.base import Candidate, Store
-from callsheet.messages import Message, Prompt
+from callsheet.messages import Message, Prompt, Reply
 from callsheet.run.lookalikes import LOOKALIKES
 from callsheet.run.state import State
 from callsheet.run.supplied import Fit, Interjections, Part, Supplied, fit, parts_of
@@ -55,7 +55,7 @@ class Match:
         """Say in a new run's first step what it continues, and which runs it may be repeating."""
         last, supplied = self.last, self.supplied
         turns = last.turns if last else 0
-        opened.question = self.question or [Prompt(CONTINUE)]
+        opened.question = self.question or self._to_continue()
         opened.fingerprint = supplied.fingerprint(turns, continues=not self.question)
         opened.conversation, opened.mark = supplied.conversation, self.mark
         opened.reach = turns if last and supplied.is_anonymous else None
@@ -71,6 +71,12 @@ class Match:
         ids = [*(one.state.id for one in self.rivals), *inherited, *self.repeat_of]
         opened.lookalikes = tuple(dict.fromkeys(ids))[:LOOKALIKES]
 
+    def _to_continue(self) -> list[Message]:
+        """The question for Continue. Only the client has the text of a reply that was cut off."""
+        shown = self.supplied.messages[-1]
+        is_unstored = self.last and self.last.fit == Fit.START and isinstance(shown, Reply)
+        return [Reply(shown.text), Prompt(CONTINUE)] if is_unstored else [Prompt(CONTINUE)]
+
 
 async def match(
     store: Store, supplied: Supplied, named: Sequence[str] = (), before: int | None = None
@@ -82,7 +88,7 @@ async def match(
     parts = supplied.parts
     if before is None:
         before = len(parts) - (not parts[-1].replies)  # A new question matches nothing.
-    for at in reversed(range(before)[-LOOK_BACK:]):
+    async for at in _places(store, supplied, range(before)[-LOOK_BACK:]):
         found = await _search(store, supplied, at, named)
         if len(found) > 1:
             return Match(supplied, supplied.messages, rivals=found)
@@ -91,6 +97,16 @@ async def match(
             question = supplied.messages[parts[end].start :] if end < len(parts) else []
             return Match(supplied, question, found[0])
     return Match.of(supplied)
+
+
+async def _places(store: Store, supplied: Supplied, places: range) -> AsyncIterator[int]:
+    """The parts that are worth a search, last first. Mostly the last is ours, and ends it."""
+    for at in places[-1:]:
+        yield at
+    if keys := {at: supplied.question_key(at) for at in reversed(places[:-1])}:
+        known = await store.known_keys([*keys.values()])
+        for at in (at for at, key in keys.items() if key in known):
+            yield at
 
 
 async def _search(store: Store, supplied: Supplied, at: int, named: Sequence[str]) -> list[Found]:

@@ -44,9 +44,19 @@ class Lease:
         self._marks += 1
         return Mark(key, self.server, next(self._serials))
 
-    def release(self, mark: Mark, delivered: bool) -> None:
-        """End a mark. It is done in a task of its own, since the request's may be cancelled."""
-        task = spawn(self._release(mark, delivered))
+    async def release(self, mark: Mark, delivered: bool) -> None:
+        """End a mark, and say whether its answer was sent. Cancelling this doesn't withdraw it."""
+        try:
+            await self.store.release(mark, delivered)
+        except JournalError as error:
+            log.error("The journal failed: %s", error)
+            self._unreleased.append((mark, delivered))
+            self._marks += 1
+        finally:
+            self._marks -= 1
+
+    def release_soon(self, mark: Mark, delivered: bool = False) -> None:
+        task = spawn(self.release(mark, delivered))
         self._releases.add(task)
         task.add_done_callback(self._releases.discard)
 
@@ -54,14 +64,6 @@ class Lease:
         await asyncio.gather(*self._releases)
         self._keeper.cancel()
         await asyncio.wait([self._keeper])
-
-    async def _release(self, mark: Mark, delivered: bool) -> None:
-        try:
-            await self.store.release(mark, delivered)
-            self._marks -= 1
-        except JournalError as error:
-            log.error("The journal failed: %s", error)
-            self._unreleased.append((mark, delivered))
 
     async def _keep(self) -> None:
         try:
@@ -72,7 +74,7 @@ class Lease:
                     await self.store.beat(self.server)
                 unreleased, self._unreleased = self._unreleased, []
                 for mark, delivered in unreleased:
-                    self.release(mark, delivered)
+                    self.release_soon(mark, delivered)
         finally:
             self.is_over = True
             await self.store.retire(self.server)

@@ -75,15 +75,22 @@ class Visit:
 
     async def mark(self, store: Store, key: str) -> Mark:
         """A mark which says that this request is being served, until the visit ends."""
-        self.unmark(delivered=False)
+        self.unmark()
         lease = self.service.marks.lease(store)
         self._mark = lease, await lease.mark(key)
         return self._mark[1]
 
-    def unmark(self, *, delivered: bool) -> None:
+    def unmark(self) -> None:
+        """Leave the request's run to a retry, since no answer was sent."""
         if self._mark:
             (lease, mark), self._mark = self._mark, None
-            lease.release(mark, delivered)
+            lease.release_soon(mark)
+
+    async def deliver(self, run: Run[Any]) -> None:
+        """Record that the response, which held the caller's own run, has been sent."""
+        if self._mark:
+            await self._mark[0].release(self._mark[1], delivered=True)
+        await self.service.runner.give(run)
 
     def link(self, id: str) -> str:
         """The run's page in the console."""
@@ -164,9 +171,10 @@ class Endpoint:
                 raise
         finally:
             visit.stop_listening()
-            visit.unmark(delivered=was_sent and visit.answered is not None)
+            if not (was_sent and visit.answered):
+                visit.unmark()
         if was_sent and visit.answered:
-            await self._service.runner.give(visit.answered)
+            await visit.deliver(visit.answered)
         if visit.handle:
             await visit.handle.leave()
 
