@@ -22,6 +22,7 @@ from callsheet import (
 from callsheet.events import TextEvent
 from callsheet.journal.base import month_of
 from callsheet.testing import Script, call, fail, replay
+from tests.provider import calls, says
 
 DOLLAR = Usage(1000, 0)
 PRICE = Price(input=1000, output=1000)
@@ -66,11 +67,28 @@ async def test_a_resume_does_not_renew_the_cost_limit(last):
 
 
 async def test_the_limit_counts_by_the_catalogue(provider):
-    from tests.provider import calls, says
-
     provider.script(calls(("look", {"n": 1})), says("Done."))
     agent = Agent(provider.model("deepseek:deepseek-chat"), [look], limits=Limits(cost=1e-9))
     assert (await agent.run("Go")).stopped_by == "cost"
+
+
+async def test_a_gateway_that_drops_the_vendors_figure_is_not_free(provider):
+    provider.default = calls(("look", {"n": 1}))
+    agent = Agent(provider.model("openrouter:unlisted"), [look], limits=Limits(cost=1))
+    with pytest.raises(RunFailed, match="needs the price of openrouter:unlisted"):
+        await agent.run("Go")
+    assert len(provider.requests) == 1
+
+
+async def test_summaries_are_paid_at_their_own_price(tmp_path):
+    model = Script(*[Reply("a" * 600, usage=DOLLAR)] * 3, price=PRICE)
+    cheap = Script(*[Reply("Summed up.", usage=DOLLAR)] * 3, price=Price(input=100, output=0))
+    options = {"summarize": cheap, "limits": Limits(history_chars=1000)}
+    caller = Caller("ann", budget=9)
+    async with Agent(model, journal=tmp_path / "runs.db", **options) as agent:
+        runs = [await agent.run("q" * 300, thread="t", caller=caller) for _ in range(3)]
+        paid = 3 + Decimal("0.1") * len(cheap.requests)
+        assert cheap.requests and sum(run.cost for run in runs) == paid == await spent(agent)
 
 
 async def test_a_server_that_reports_no_tokens_reaches_the_limit_too():

@@ -108,6 +108,7 @@ class Model:
         if not isinstance(price, prices.Price | None):
             raise UsageError(f"Model: price takes Price(input=..., output=...), not {price!r:.60}.")
         self.price = price or (prices.Price(input=0, output=0) if vendor.name == "local" else None)
+        self._reports_cost = vendor.reports_cost
         self.calling = calling
         self.retries = retries
         self.window = Window(context_tokens, max_tokens)
@@ -139,7 +140,7 @@ class Model:
 
     async def has_price(self) -> bool:
         """Whether the cost of its replies is sure to be known."""
-        if self.price is not None or self._target.vendor.reports_cost:
+        if self.price is not None or self._reports_cost:
             return True
         await prices.load_catalogue([self.name])
         return prices.is_listed(self.name)
@@ -147,8 +148,7 @@ class Model:
     @property
     def may_have_price(self) -> bool:
         """As `has_price`, but without importing the catalogue to make sure."""
-        is_known = self.price is not None or self._target.vendor.reports_cost
-        return is_known or prices.may_be_listed(self.name)
+        return self.price is not None or self._reports_cost or prices.may_be_listed(self.name)
 
     @property
     def price_advice(self) -> str:
@@ -211,6 +211,8 @@ class Model:
                     reply.model = self.name
                     reply.nudged |= nudging
                     if reply.cost is None:
+                        # Tokens with no figure: a gateway in front of the vendor leaves it out.
+                        self._reports_cost &= not reply.usage.total_tokens
                         reply.cost = self.cost_of(reply.usage)
                     return reply
                 waste(reply.usage, reply.cost)
