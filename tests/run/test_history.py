@@ -342,3 +342,15 @@ async def test_the_request_on_the_wire_fits_with_all_that_a_protocol_adds(provid
     run = await talk(Agent(provider.model(calling=calling), [page]), ["rain " * 100] * 50)
     assert run.status == "done" and len(provider.requests) == 51
     assert "recall" in json.dumps(provider.requests[-1]["messages"])
+
+
+async def test_a_question_that_is_rejected_in_unknown_words_does_not_lock_the_conversation():
+    model = Windowed(9000, lambda request: fail(400, "No.") if "zebra" in said(request) else "Hi.")
+    assert (await talk(Agent(model), ["Hello", "zebra?", "Hello?"])).answer == "Hi."
+
+
+async def test_a_failure_that_has_another_cause_takes_nothing_from_the_history():
+    model = Script("Hi.", *[fail(400, "No such model.")] * 3, fail(402), "A cat.")
+    await talk(Agent(model), ["I am Ann.", "One", "Two", ["What?", PICTURE], "Again"])
+    sent = model.requests[-1].messages
+    assert (sent[0].text, sent[-2].images) == ("I am Ann.", (PICTURE,))

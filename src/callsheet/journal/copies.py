@@ -49,7 +49,7 @@ def remove(db: Connection, conversation: int, forgotten: set[int]) -> None:
     def quotes(step: Step) -> bool:
         if isinstance(step, Summarized):  # It holds what the summaries before it held, too.
             return step.until > (oldest, 0)
-        if isinstance(step, Noted) and step.call in (*calls, *runs):
+        if isinstance(step, Noted) and (step.call in calls or step.call in runs):
             return True  # An update from 0.2.0 names only the call or the turn that it is about.
         return any(run in runs for run in quoted_by(step))
 

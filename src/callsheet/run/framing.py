@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from callsheet.run.drive import Drive
 
 log = logging.getLogger("callsheet.history")
+REJECTIONS = (("provider", 400), ("provider", 422))  # A filter's words may be unknown to us.
 RECALL_SIZE = 500  # of its declaration, which the first cut adds to the request
 
 
@@ -118,14 +119,15 @@ class Framing:
             return self.shrink(drive, frame, overflow, wasted)
         cut, question = cut_of(drive), history.question_index(frame.shown)
         begun, earlier = frame.shown[question].at, frame.shown[:question]
-        if error.kind == "refused" and _may_hold_the_cause(drive, earlier):
-            _record(drive, frame, replace(cut, start=max(cut.start, begun)), "refused", wasted)
-            return True
         if any(map(_has_images, frame.shown)) and windows.may_be_about_images(error):
             # An old image's link may have expired, so this turn's own are the last to go.
             turn, n = frame.entries[-1].at
             blind = begun if any(map(_has_images, earlier)) else (turn, n + 1)
             _record(drive, frame, replace(cut, blind=blind), "images", wasted)
+            return True
+        is_about_content = error.kind == "refused" or (error.kind, error.status) in REJECTIONS
+        if is_about_content and _may_hold_the_cause(drive, earlier, error):
+            _record(drive, frame, replace(cut, start=max(cut.start, begun)), "refused", wasted)
             return True
         return False
 
@@ -226,8 +228,8 @@ def _has_images(entry: Entry) -> bool:
     return history.has_images(entry.message)
 
 
-def _may_hold_the_cause(drive: "Drive", earlier: list[Entry]) -> bool:
-    """Whether a filter may be objecting to the earlier turns, and not to this one.
+def _may_hold_the_cause(drive: "Drive", earlier: list[Entry], error: ModelError) -> bool:
+    """Whether the provider may be objecting to the earlier turns, and not to this one.
 
     It may if it refused the last turn too, or if a client's history has a question with no answer.
     """
@@ -236,7 +238,7 @@ def _may_hold_the_cause(drive: "Drive", earlier: list[Entry]) -> bool:
     ended = drive.past.shown[-1].seen.ended if drive.past.shown else None
     supplied = [entry.asks for entry in earlier if entry.run == drive.state.id]
     has_no_answer = any(map(all, zip(supplied, [*supplied[1:], True], strict=False)))
-    return has_no_answer or bool(ended and ended.failure == "refused")
+    return has_no_answer or bool(ended and ended.failure == error.kind and not ended.retryable)
 
 
 def _record(

@@ -135,9 +135,9 @@ def _defused(entry: Entry, failure: str | None) -> Entry:
         if isinstance(message, Reply):
             return replace(entry, message=replace(message, text="", reasoning="", opaque=None))
         return replace(entry, message=replace(message, text=REFUSED, images=(), files=()), whole="")
-    if isinstance(message, Reply) or failure not in ("context", "provider"):
+    if isinstance(message, Reply) or failure != "context":
         return entry
-    if failure == "context" and len(entry.text) > 10 * STUB_CHARS:
+    if len(entry.text) > 10 * STUB_CHARS:
         start = replace(message, text=entry.text[:STUB_CHARS], images=(), files=())
         return replace(entry, message=start, whole=entry.text)
     return replace(entry, message=_without_images(message))
