@@ -82,7 +82,7 @@ class Price:
 
 def billed_by_provider(counts: object) -> Decimal | None:
     """The provider's own figure in a reply's `usage`, as OpenRouter, xAI and others give it."""
-    if not isinstance(counts, dict):
+    if not isinstance(counts, dict) or not ("cost" in counts or "cost_in_usd_ticks" in counts):
         return None
     if (ticks := _amount(counts.get("cost_in_usd_ticks"), MOST_BILLED * 10**10)) is not None:
         return ticks / 10**10
