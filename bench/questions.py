@@ -132,8 +132,6 @@ DEV = [
     case("What is the plural of mouse?", "mice"),
     case("一个星期有几天？", "7|七|seven"),
     case("太阳从哪个方向升起？", "东|east"),
-]
-TEST = [
     case("Do I need a coat in Beijing today?", "22", "get_weather beijing"),
     case("Check the weather for Shanghai.", "29", "get_weather shanghai"),
     case("How much is 45 euros in US dollars?", "50", "convert_currency 45 eur usd"),
@@ -159,6 +157,35 @@ TEST = [
     case("How many sides does a hexagon have?", "6|six"),
     case("一个小时有多少分钟？", "60|六十|sixty"),
     case("世界上最大的海洋是哪个？", "太平洋|pacific"),
+]
+TEST = [
+    case("Should I pack shorts for Chengdu? Check how warm it is.", "16", "get_weather chengdu"),
+    case("What would 630 euros come to in US dollars?", "700", "convert_currency 630 eur usd"),
+    case("Turn 12 USD into CNY for me.", "84", "convert_currency 12 usd cny"),
+    case("Any news on when order 7312 shows up?", "15", "track_order 7312"),
+    case("Where is NFLX stock at today?", "312", "get_stock_price nflx"),
+    case("We are 7 for dinner. Book it under Haddad.", "47|booked|reserved", "book_table 7 haddad"),
+    case(
+        "I need the temperatures in Tokyo and Shanghai.",
+        "27.*29|29.*27",
+        "get_weather tokyo",
+        "get_weather shanghai",
+    ),
+    case("Who wrote Pride and Prejudice?", "austen"),
+    case("Which gas do plants take in from the air?", "carbon dioxide|co2|co₂"),
+    case("How many players does a soccer team field?", "11|eleven"),
+    case("奥斯陆今天有几度？", "4", "get_weather (奥斯陆|oslo)"),
+    case("出门前想知道北京的天气。", "22", "get_weather (北京|beijing)"),
+    case("麻烦算一下 60 美元合多少英镑。", "48", "convert_currency 60 usd gbp"),
+    case("4500 日元值多少美元？", "30", "convert_currency 4500 jpy usd"),
+    case("我买的东西怎么还没到？单号 8653。", "12", "track_order 8653"),
+    case("AMD 的股票现在什么价？", "210", "get_stock_price amd"),
+    case(
+        "今晚 4 位用餐，请以赵磊的名义订位。", "44|成功|已|booked", "book_table 4 (赵磊|zhao lei)"
+    ),
+    case("《西游记》的作者是谁？", "吴承恩|wu cheng"),
+    case("三角形有几条边？", "3|三条|three"),
+    case("日本的首都是哪座城市？", "东京|東京|tokyo"),
 ]
 
 
