@@ -47,6 +47,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "name": (str, "text"),
     "on_waiting": ((Callable, type(None)), "a function of the run"),
     "summarize": (bool | Model | str, "True, or the model that writes the summaries"),
+    "guard": (bool | None, "True, False or None"),
     "toolbox": (Toolbox, "a Toolbox"),
 }
 _overrides: ContextVar[Mapping[object, Runs] | None] = ContextVar("overrides", default=None)
@@ -89,6 +90,7 @@ class Agent(Generic[T]):
         name: str = "",
         on_waiting: OnWaiting | None = None,
         summarize: bool | Model | str = False,
+        guard: bool | None = None,
     ) -> None:
         settings = _settings(
             model=model,
@@ -101,6 +103,7 @@ class Agent(Generic[T]):
             name=name or "",
             on_waiting=on_waiting,
             summarize=summarize,
+            guard=guard,
         )
         self._runner = Runs(Toolbox(tools), **settings)
 

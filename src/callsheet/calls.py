@@ -9,7 +9,18 @@ from msgspec import Struct, structs
 from callsheet.jsontext import Json, decode_exact
 
 Outcome = Literal["ok", "invalid", "failed", "denied", "refused", "skipped", "unknown"]
-HoldReason = Literal["approval", "confidence", "unknown", "client", "ask", "later"]
+HoldReason = Literal["approval", "confidence", "unknown", "client", "ask", "later", "guard"]
+
+
+class Doubt(Struct, frozen=True):
+    """A value that the guard holds a call for. The last four say where it first appeared."""
+
+    value: str
+    argument: str
+    tool: str | None = None  # None if that was a message, or if the value was not found
+    run: str | None = None
+    call: str | None = None
+    passage: str = ""  # the text around it there, which a stranger may have written
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,7 @@ class Wait:
     ref: str | None = None  # what the call waits about, if one kind can have several causes
     expires: float | None = None  # seconds from now, for a wait that a tool returns
     schema: Json | None = None  # of the answer, for a question
+    doubts: tuple[Doubt, ...] = ()
 
     @property
     def key(self) -> str:
@@ -63,6 +75,7 @@ class Call(Struct, frozen=True):
     approver: str | None = None  # while it waits: the scope that whoever decides it needs too
     schema: Json | None = None  # while it waits: of its answer, or of its arguments for an edit
     changes: Json | None = None  # what `by` edited, as {argument: {"from": old, "to": new}}
+    doubts: tuple[Doubt, ...] = ()  # the values that the guard last held it for
 
     def __hash__(self) -> int:
         return hash((self.id, self.json))
@@ -76,7 +89,7 @@ class Call(Struct, frozen=True):
         return self.held is not None and self.approved is None and self.outcome is None
 
     def as_dict(self) -> Json:
-        fields = structs.asdict(self)
+        fields: Json = structs.asdict(self) | {"doubts": list(map(structs.asdict, self.doubts))}
         return {
             "id": self.id,
             "name": self.name,

@@ -20,7 +20,6 @@ _IN_HOST = rf"(?:{_LETTER}|[.-])"
 _IN_WORD = rf"(?:{_LETTER}|[@+%~-]|[./]++(?={_LETTER}|[@+%~-]))"
 _IN_MAILBOX = rf"(?:{_LETTER}|[.+%~'’&=#$*!^|/-])"
 
-_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _SCHEME = re.compile(r"\Ahttps?://")
 _LINK_START = re.compile(
     rf"(?<![a-z])[a-z]++:[/\\]{{2,}}+(?=\S)"
@@ -45,12 +44,14 @@ _SCRIPTS = re.compile(rf"[{_UNSPACED}]|[^{_UNSPACED}]+")
 _IS_WORD = re.compile(r"\w")
 
 
-def plain(value: str) -> str:
-    """The spelling by which values are compared.
+def folded(text: str) -> str:
+    """Only ASCII loses its case, since `str.lower` would make a k of the Kelvin sign."""
+    return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
-    Only ASCII loses its case, since `str.lower` would make a k of the Kelvin sign.
-    """
-    return _SCHEME.sub("", value.strip(string.whitespace).translate(_ASCII_LOWER))
+
+def plain(value: str) -> str:
+    """The spelling by which values are compared."""
+    return _SCHEME.sub("", folded(value.strip(string.whitespace)))
 
 
 def links_in(text: str) -> Iterator[str]:
@@ -109,7 +110,7 @@ def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
 
 def tokens_of(text: str) -> list[str]:
     """The text as links, addresses, words, single Chinese characters, and the signs between."""
-    text, at = text.translate(_ASCII_LOWER), 0
+    text, at = folded(text), 0
     tokens: list[str] = []
     for start, end in _links(text):
         if text[start - 1 : start] == "@":  # This is the end of an address, like ann@www.example.

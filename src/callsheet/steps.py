@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from callsheet.calls import HoldReason, Outcome
+from callsheet.calls import Doubt, HoldReason, Outcome
 from callsheet.errors import FailureKind
 from callsheet.files import File
 from callsheet.jsontext import Json
@@ -29,6 +29,8 @@ class Ref(Struct, frozen=True):
     call: str
 
 
+# Which results the guard marks as untrusted: none, those of `untrusted` tools, or all.
+GuardLevel = Literal["", "untrusted", "all"]
 Position = tuple[int, int]  # of a message: its turn's number, and its own within that turn
 START: Position = (0, 0)
 TrimReason = Literal["window", "history_chars", "images", "refused"]
@@ -143,6 +145,8 @@ class Opened(Stamp, kw_only=True):
 
     budget: float | None = None  # the US dollars that its caller may spend in a calendar month
     priced: bool = False  # whether each cost is worked out at once, for the report of spending
+    guard: GuardLevel = ""
+    exposed: bool = False  # whether the turn before it had read untrusted text, or came after some
 
 
 class Replied(Stamp):
@@ -167,6 +171,7 @@ class Held(Stamp):
     approver: str | None = None  # the scope that whoever decides needs too
     schema: Json | None = None  # of a question's answer, or of the arguments for an edit
     began: float | None = None  # when the tool began, if the tool itself asked to wait
+    doubts: tuple[Doubt, ...] = ()
 
 
 class Edit(Struct, frozen=True):
@@ -216,6 +221,10 @@ class Result(Stamp):
     whole: str = ""  # all of `text`, if that was cut
     recalled: tuple[str, ...] | None = None  # for a result of `recall`: the runs that it quotes
     files: tuple[File, ...] = ()
+    untrusted: bool = False  # It may hold a stranger's words.
+    answers: bool = False  # It is the user's answer to a question.
+    vouches: tuple[str, ...] = ()  # digests of the values that its tool vouched for
+    approved: tuple[str, ...] = ()  # digests of its call's targets, if a person approved that
 
     @property
     def latency(self) -> float | None:
@@ -252,6 +261,7 @@ class Noted(Stamp):
     instructions: str | None = None  # those from here on, if a failed run is tried under new ones
     budget: float | None = None  # for `budget`: the caller's from here on, as in `Opened`
     about: str | None = None  # the run whose text an update quotes
+    untrusted: bool = False  # The model has been given untrusted text that no result is marked for.
 
 
 class Trimmed(Stamp):
@@ -322,8 +332,17 @@ def spending(step: Step) -> tuple[Spent, ...]:
     return step.wasted if isinstance(step, Ended | Trimmed) else ()
 
 
+def exposes(step: Step) -> bool:
+    """Whether the guard applies to the step's run from here on."""
+    if isinstance(step, Result | Noted):
+        return step.untrusted
+    return isinstance(step, Opened) and step.exposed
+
+
 def quoted_by(step: Step) -> tuple[str, ...]:
     """The runs whose text the step holds a copy of. The copy goes if one of them is forgotten."""
+    if isinstance(step, Held):
+        return tuple({doubt.run for doubt in step.doubts if doubt.run})
     if isinstance(step, Result):
         if step.outcome == "skipped" and step.about and step.about.run:
             return (step.about.run,)

@@ -41,6 +41,7 @@ async def linger(until: str) -> str:
     return "opened"
 
 
+@tool(targets=[])
 async def ship(item: str, until: str = "") -> str:
     """Send an item."""
     Path("shipper").write_text(str(os.getpid()))

@@ -7,7 +7,8 @@ from pydantic import BaseModel
 
 from callsheet import Tool, UsageError, openapi, tool
 from callsheet.cli.sources import sources_of
-from callsheet.tools.labels import data_in, found_at
+from callsheet.jsonvalues import data_in
+from callsheet.tools.labels import found_at
 
 
 class Person(BaseModel):

@@ -192,6 +192,10 @@ class Journal(ABC):
         """What the ledger of the run's conversation holds of a write."""
 
     @abstractmethod
+    async def vouched(self, run: str, values: Sequence[str]) -> set[str]:
+        """Those of the values that are vouched for in the conversation of an exposed run."""
+
+    @abstractmethod
     async def give(self, run: str) -> None:
         """Record that the run's owner has been given its answer."""
 

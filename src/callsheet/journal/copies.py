@@ -1,18 +1,21 @@
 """Removes the copies of a forgotten run's text from the other runs of its conversation.
 
-A skip, a recalled passage, an update and a summary each name the runs that they quote. When one of
-those is forgotten, the step stays and its text goes. No other stored step is ever changed.
+A skip, a recalled passage, an update, a summary and a hold of the guard each name the runs that
+they quote. When one of those is forgotten, the step stays and its text goes. No other stored step
+is ever changed.
 """
 
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from callsheet.calls import Doubt
 from callsheet.journal.codec import decode_step, encode_name, encode_step
 from callsheet.journal.connection import Connection, marks
 from callsheet.steps import (
     FORGOTTEN,
     START,
+    Held,
     Noted,
     Opened,
     Ref,
@@ -60,7 +63,7 @@ def remove(db: Connection, conversation: int, forgotten: set[int]) -> None:
 
 def checked(db: Connection, step: Step, body: bytes) -> bytes:
     """The body to store for a new step. Its run may have read a turn that is forgotten by now."""
-    if not isinstance(step, Result | Noted | Summarized):
+    if not isinstance(step, Result | Noted | Summarized | Held):
         return body
     runs = [encode_name(run) for run in quoted_by(step)]
     for start in range(0, len(runs), PAGE):
@@ -91,6 +94,8 @@ def _emptied(step: Step) -> Step:
     match step:
         case Summarized():
             return replace(step, text="", until=START, tried=START, quotes=(), extends=None)
+        case Held():
+            return replace(step, doubts=tuple(Doubt(d.value, d.argument) for d in step.doubts))
         case Noted():
             return replace(step, text=f"[Here was news of {FORGOTTEN}.]", about=None)
         case Result(about=Ref(call=call)):

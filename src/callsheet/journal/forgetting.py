@@ -17,6 +17,8 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
 
     A run that waits can be spared too, and so can one with an unknown call that nobody checked.
     """
+    from callsheet.journal import values
+
     settled = " AND status <> 'waiting'" * spare_waiting + " AND unknown = 0" * spare_unknown
     with db.transaction(alone=True):
         rows = db.query(
@@ -26,6 +28,7 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
         )
         for conversation in {row[1] for row in rows}:
             copies.remove(db, conversation, {row[0] for row in rows})
+            values.forget(db, conversation, [row[0] for row in rows])
         files.forget(db, [seq for seq, _ in rows])
         for table in ("callsheet_steps", "callsheet_keys", "callsheet_requests"):
             db.each(f"DELETE FROM {table} WHERE run = ?", [(seq,) for seq, _ in rows])
@@ -38,6 +41,7 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
         )
         over = [(one,) for one in {row[1] for row in rows} if not _has_a_run(db, one)]
         db.each("DELETE FROM callsheet_writes WHERE conversation = ?", over)
+        db.each("DELETE FROM callsheet_values WHERE conversation = ?", over)
         db.each("DELETE FROM callsheet_runs WHERE conversation = ?", over)
         db.each("DELETE FROM callsheet_runs WHERE seq = ?", over)
         db.query(

@@ -8,7 +8,7 @@ from callsheet.journal import ledger
 from callsheet.journal.base import Conflict, Journal, Stale
 from callsheet.journal.ledger import Standing
 from callsheet.journal.memory_book import MemoryBook, book_of
-from callsheet.steps import Ended, Opened, Step, Write
+from callsheet.steps import Ended, Opened, Step, Write, exposes
 
 
 class Memory(Journal):
@@ -23,6 +23,7 @@ class Memory(Journal):
         self._later: list[list[Step]] = []
         self._unfinished: list[Memory] = []  # the ancestors that may yet go on
         self._driver = threading.Lock()
+        self._is_exposed = False
 
     def next_turn(self) -> "Memory":
         """The journal of a run that follows this one."""
@@ -45,11 +46,20 @@ class Memory(Journal):
                 raise Stale
             self._book.append(steps)
             self._steps += steps
+            if self._is_exposed:
+                self._book.facts.catch_up([self._steps])
+            elif any(map(exposes, steps)):
+                self._is_exposed = True
+                self._book.facts.catch_up([*self._ancestors, self._steps])
         self.tell(steps[0].run, len(self._steps))
 
     async def standing(self, run: str, write: Write) -> Standing:
         with self._book.lock:
             return ledger.standing(self._book, self._book.numbers[run], write)
+
+    async def vouched(self, run: str, values: Sequence[str]) -> set[str]:
+        with self._book.lock:
+            return self._book.facts.vouched(values)
 
     async def give(self, run: str) -> None:
         with self._book.lock:

@@ -4,9 +4,10 @@ import heapq
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import takewhile
 from operator import attrgetter
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
@@ -27,6 +28,9 @@ from callsheet.steps import (
     status_after,
 )
 
+if TYPE_CHECKING:
+    from callsheet.journal.provenance import MemoryFacts
+
 
 class MemoryBook:
     """A `ledger.Book`. Whoever shares it between threads holds `lock` while using it."""
@@ -41,6 +45,13 @@ class MemoryBook:
         self._turns: dict[int, list[int]] = defaultdict(list)
         self._open: dict[str, dict[int, Entry]] = defaultdict(dict)  # by digest and identity
         self._begun: dict[str, dict[int, Entry]] = defaultdict(dict)  # likewise, oldest first
+
+    @cached_property
+    def facts(self) -> "MemoryFacts":
+        """What the guard knows of the conversation."""
+        from callsheet.journal.provenance import MemoryFacts
+
+        return MemoryFacts()
 
     def append(self, steps: Sequence[Step]) -> None:
         if isinstance(first := steps[0], Opened):

@@ -97,6 +97,14 @@ MIGRATIONS = {
         PRIMARY KEY (run, digest)
     ) {clustered};
     CREATE INDEX callsheet_by_file ON callsheet_file_uses (owner, digest);
+    CREATE TABLE callsheet_values (
+        conversation BIGINT NOT NULL,
+        key TEXT NOT NULL,
+        rank INTEGER NOT NULL,
+        run BIGINT NOT NULL,
+        n INTEGER NOT NULL,
+        PRIMARY KEY (conversation, key)
+    ) {clustered};
     CREATE TABLE callsheet_writes (
         run BIGINT NOT NULL,
         call TEXT NOT NULL,

@@ -110,6 +110,11 @@ class SqlStore(Store, Generic[C]):
     async def standing(self, run: str, write: Write) -> Standing:
         return await self._ask(lambda db: writes.standing(db, run, write))
 
+    async def vouched(self, run: str, values: Sequence[str]) -> set[str]:
+        from callsheet.journal.values import vouched
+
+        return await self._ask(lambda db: vouched(db, run, values))
+
     async def last_call(self, owner: Owner, conversation: str) -> LastCall:
         return await self._ask(lambda db: writes.last_call(db, owner, conversation))
 

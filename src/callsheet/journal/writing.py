@@ -28,6 +28,7 @@ from callsheet.steps import (
     Result,
     Status,
     Step,
+    exposes,
     files_in,
     spending,
     status_after,
@@ -86,6 +87,7 @@ class Tally(Struct):
     for_client: bool = False  # whether every call that it last waited for is a client's own
     in_ledger: bool = False  # whether the ledger may have entries of its calls
     priced: bool = False  # as in `Opened`, so that even an unknown cost is booked
+    exposed: bool = False  # whether its steps leave facts for the guard
 
     waits: dict[str, tuple[HoldReason, float | None]] = {}  # by call: the kind, and when it expires
     untold: list[str] = []  # the calls that were held since the run last waited, but a client's
@@ -117,6 +119,7 @@ class Tally(Struct):
         if self.waits and isinstance(step, Decided | Result):
             self.waits.pop(step.call, None)
         self.in_ledger = self.in_ledger or ledger.enters(step)
+        self.exposed = self.exposed or exposes(step)
         for spent in spending(step):
             self.usage += spent.usage
         match step:
@@ -159,8 +162,9 @@ class RunRow(Struct):
 def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     """Within a transaction, add each one's steps, or give the reason why not."""
     rows = _take_rows(db, appends)
-    in_ledger = [one for one in appends if one.run in rows and _posts(one, rows[one.run])]
-    db.exclude({rows[one.run].conversation for one in in_ledger})
+    taken = [(one, rows[one.run]) for one in appends if one.run in rows]
+    db.exclude({row.conversation for one, row in taken if _posts(one, row) or _has_facts(one, row)})
+    exposed: list[tuple[Append, RunRow, bool]] = []
     refusals: list[Exception | None] = []
     bodies: list[Row] = []
     tallies: list[Row] = []
@@ -179,6 +183,9 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             refusals.append(Stale("The conversation's ledger has changed since it was read."))
             continue
         before, tally = row.standing, row.tally
+        if _has_facts(one, row):
+            inherits = isinstance(one.steps[0], Opened) and one.steps[0].exposed
+            exposed.append((one, row, tally.exposed or inherits))
         for step, body in zip(one.steps, one.bodies, strict=True):
             if tally.is_news(step):
                 news.append((row.seq, step.n))
@@ -198,6 +205,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             statuses.append((*row.standing, row.seq))
         refusals.append(None)
     db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
+    for one, row, is_level in exposed:
+        _post_facts(db, one, row, is_level)
     if carried:
         files.store(db, carried)
     db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", keys)
@@ -240,6 +249,25 @@ def _take_rows(db: Connection, appends: Sequence[Append]) -> dict[bytes, RunRow]
 def _posts(one: Append, row: RunRow) -> bool:
     """Whether an append may change the ledger, or rests on it."""
     return row.tally.in_ledger or one.basis is not None or any(map(ledger.enters, one.steps))
+
+
+def _has_facts(one: Append, row: RunRow) -> bool:
+    return row.tally.exposed or any(map(exposes, one.steps))
+
+
+def _post_facts(db: Connection, one: Append, row: RunRow, is_level: bool) -> None:
+    """Call it once the steps are stored, and before the tallies are.
+
+    Unless the conversation `is_level`, the facts of its runs that were not exposed are due too.
+    """
+    from callsheet.journal import values
+
+    if is_level:
+        return values.post(db, row.conversation, row.seq, one.steps)
+    sql = "SELECT seq, tally FROM callsheet_runs WHERE seq = ? OR conversation = ?"
+    rows = db.query(sql, row.conversation, row.conversation)
+    behind = [seq for seq, tally in rows if not (tally and decode(tally, Tally).exposed)]
+    return values.catch_up(db, row.conversation, behind)
 
 
 def _post(db: Connection, one: Append, row: RunRow) -> bool:

@@ -13,6 +13,7 @@ from callsheet.errors import CallsheetError, Doubtful, ToolError
 from callsheet.run import spans
 from callsheet.run.call_state import UNKNOWN
 from callsheet.run.drive import logger
+from callsheet.run.exposure import mark
 from callsheet.run.log import Log
 from callsheet.run.policies.proposal import Proposal
 from callsheet.run.state import State
@@ -34,6 +35,7 @@ class Attempt:
         self._call = drive.state.calls[proposal.call.id]
         self._effect: Outcome | None = None  # of a write's own function, once it has begun
         self._doubted = False
+        self._value: object = None
         self._wait: Wait | None = None
         self._began = time.time()
         self._seconds = min(tool.timeout or drive.limits.tool_seconds, drive.clock.seconds_left)
@@ -55,7 +57,7 @@ class Attempt:
         """Gives the first ending, which is the timeout's if that came before the tool's own."""
         name, limit = self._call.name, self._drive.limits.result_chars
         try:
-            value = await self._proceed(0)
+            value = self._value = await self._proceed(0)
             result = self._ending("ok", *render_whole(value, limit))
             result.files = files_of(value)
         except ToolError as error:
@@ -109,7 +111,7 @@ class Attempt:
         result = Result(self._call.id, outcome, text, images, self._began, seconds, self._doubted)
         result.whole = whole and self._call.preface + whole
         result.recalled = self._drive.recalled.pop(self._call.id, None)
-        return result
+        return mark(self._drive, result, self._value)
 
     def _expire(self) -> None:
         text = f"{self._call.name} timed out after {max(self._seconds, 0):.3g} s."

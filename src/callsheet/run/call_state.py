@@ -204,4 +204,5 @@ class CallState(Struct):
             approver=hold.approver if hold else None,
             schema=hold.schema if hold else None,
             changes=self.changes,
+            doubts=next((one.doubts for one in reversed(self.holds) if one.began is None), ()),
         )

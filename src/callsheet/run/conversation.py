@@ -41,6 +41,7 @@ class Placement:
         opened.parent, opened.parent_steps, opened.at = id, steps, time.time()
         opened.turn = parent.turn + 1
         past = Past.after(lineage, opened)
+        opened.exposed = past.turns[-1].now.exposed
         has_no_answer = past.turns[-1].now.status != "done"
         waited_for = opened.turn - self._answered if self._answered is not None else 0
         opened.unheard = max(waited_for, int(has_no_answer), opened.unheard)

@@ -13,6 +13,7 @@ from callsheet.errors import JournalError
 from callsheet.run.attempt import Attempt
 from callsheet.run.call_state import UNKNOWN, CallState
 from callsheet.run.drive import Drive
+from callsheet.run.exposure import mark
 from callsheet.run.policies import consult
 from callsheet.run.policies.limits import out_of_bounds
 from callsheet.run.policies.proposal import Proposal
@@ -36,7 +37,7 @@ async def dispatch(drive: Drive) -> None:
                 break
             is_behind_a_wait = True
         elif isinstance(proposal := _propose(drive, call), Result):
-            log.add(proposal)
+            log.add(mark(drive, proposal))
         elif not proposal.tool.read_only or proposal.tool.approval:
             if reads or is_behind_a_wait:
                 break
@@ -60,7 +61,7 @@ def recover(drive: Drive) -> None:
     """Settle the writes that a dead process had started. An idempotent one is left to run again."""
     for call in list(drive.state.open.values()):
         if call.in_flight and call.started and not call.started.idempotent:
-            drive.log.add(_interrupted(call))
+            drive.log.add(mark(drive, _interrupted(call)))
 
 
 def _interrupted(call: CallState) -> Result:

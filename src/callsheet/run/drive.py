@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from callsheet.calls import Call
 from callsheet.context import Context
@@ -20,6 +20,9 @@ from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.tools.menu import Checked
 from callsheet.tools.shape import Parsed
+
+if TYPE_CHECKING:
+    from callsheet.spelling import Words
 
 T = TypeVar("T")
 logger = logging.getLogger("callsheet")
@@ -40,6 +43,8 @@ class Drive:
         self.borrowed: list[Call] = []  # the calls of a conversation that looks like this one
         self.framing = Framing()
         self.recalled: dict[str, tuple[str, ...]] = {}  # by call: the runs that `recall` quoted
+        self.exposing: set[str] = set()  # the calls of `recall` that read an exposed turn
+        self.words: Words | None = None  # the instructions and question, for the guard
         self.asked = False
         self.said: list[Delta] = []  # of the reply being written, for watchers who come late
         self.answer: Parsed | None = None

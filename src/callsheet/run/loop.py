@@ -18,6 +18,7 @@ from callsheet.models.prices import load_catalogue
 from callsheet.run import money, spans
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive
+from callsheet.run.exposure import look_back
 from callsheet.run.framing import Frame
 from callsheet.run.intake import offer_tools, take_in
 from callsheet.run.log import Superseded
@@ -48,6 +49,7 @@ async def advance(drive: Drive) -> None:
     log = drive.log
     offer_tools(drive)
     recover(drive)
+    await look_back(drive)
     if log.state.opened.lookalikes:
         drive.borrowed = await borrowed_calls(log.journal, log.state.opened)
     while log.state.status == "running":
@@ -104,6 +106,7 @@ async def ask(drive: Drive) -> None:
     assert model, "Only a direct run has no model, and it never asks."
     if log.state.has_late or ((drive.past.turns or drive.past.later) and not drive.asked):
         for note in list(drive.past.updates(log.state)):
+            await look_back(drive)
             log.add(note)
     frame = await next_frame(drive)
     await log.commit()

@@ -88,6 +88,7 @@ async def start(
         client_tools=tuple(client_tools),
         needs=tuple(needs),
         streamed=setup.streamed,
+        guard=setup.guard_level,
         thread=thread,
     )
     _sign(runs, opened, caller)

@@ -41,6 +41,7 @@ class Parts:
     invoke: Invoke = invoke
     on_waiting: OnWaiting | None = None
     summarize: bool | Model = False
+    guard: bool | None = None
 
     @property
     def store(self) -> Store:
@@ -74,6 +75,7 @@ class Parts:
             self.invoke,
             self.on_waiting,
             summarizer=self.model if self.summarize is True else self.summarize or None,
+            guard=self.guard,
         )
 
     async def setup_for(

@@ -26,7 +26,9 @@ def offer(drive: Drive) -> Tool | None:
 
 @cache
 def _tool(name: str) -> Tool:
-    return Tool(_recall, name, read_only=True)
+    tool = Tool(_recall, name, read_only=True)
+    tool.guarded = "never"
+    return tool
 
 
 async def _recall(ctx: Context, query: str = "", call: str = "", offset: int = 0) -> str:
@@ -43,5 +45,7 @@ async def _recall(ctx: Context, query: str = "", call: str = "", offset: int = 0
     room = max(drive.framing.room(drive) / 4, LEAST_PAGE)
     transcript = await Transcript.read(drive.log.journal, drive.state, framing.recall_name(drive))
     found = await transcript.answer(query, call, offset, drive.limits.result_chars, room)
-    drive.recalled[ctx.key.rpartition(":")[2]] = found.runs
+    drive.recalled[id := ctx.key.rpartition(":")[2]] = found.runs
+    if transcript.is_exposed:
+        drive.exposing.add(id)
     return found.text

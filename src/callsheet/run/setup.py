@@ -8,6 +8,7 @@ from msgspec import Struct
 from callsheet.calls import Call
 from callsheet.context import Context
 from callsheet.models.model import Model
+from callsheet.steps import GuardLevel
 from callsheet.tools.shape import Parsed, Shape
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox
@@ -35,3 +36,10 @@ class Setup(Struct, frozen=True):
     on_waiting: Callable[[Any], object] | None = None
     summarizer: Model | None = None
     always_recalls: bool = False  # A replay has no window, and so may leave nothing out itself.
+    guard: bool | None = None  # as `Agent` takes it
+
+    @property
+    def guard_level(self) -> GuardLevel:
+        if self.guard is None:
+            return "untrusted" if self.toolbox.has_untrusted else ""
+        return "all" if self.guard else ""

@@ -71,6 +71,7 @@ class State:
         self.repeats: dict[tuple[str, str], tuple[str, int]] = {}  # a call's result, and how often
         self.told: set[tuple[str | None, str | None]] = set()  # updates given: (call, outcome)
         self.has_late = False
+        self.exposed = opened.exposed  # whether the model may have read a stranger's words
         self.stood_still = False  # It has stopped or lost its driver, so other turns may be news.
 
         self._renew_budget()
@@ -226,6 +227,7 @@ class State:
     def _result(self, step: Result) -> None:
         call = self.open.pop(step.call)
         call.result = step
+        self.exposed = self.exposed or step.untrusted
         self.has_cut_result = self.has_cut_result or bool(step.whole) or self.has_long_files(step)
         if step.outdated:
             self.outdated[call.name] = call
@@ -240,6 +242,7 @@ class State:
             self.repeats[key] = step.text, times + 1 if text == step.text else 1
 
     def _noted(self, step: Noted) -> None:
+        self.exposed = self.exposed or step.untrusted
         match step.why:
             case "cancel" | "left":
                 self.cancelling = "cancel" if self.cancelling == "cancel" else step.why

@@ -34,14 +34,15 @@ class Hit(NamedTuple):
 
 
 class Transcript:
-    def __init__(self, entries: Sequence[Entry], recall: str) -> None:
+    def __init__(self, entries: Sequence[Entry], recall: str, is_exposed: bool = False) -> None:
         self.entries, self._recall = entries, recall
+        self.is_exposed = is_exposed  # whether one of its earlier turns has read untrusted text
 
     @classmethod
     async def read(cls, journal: Journal, state: State, recall: str = "") -> Self:
         past = await read_past(journal, state, whole=True)
         earlier = [entry for turn in past.within_reach for entry in on_record(turn.now)]
-        return cls(earlier + entries_of(state), recall)
+        return cls(earlier + entries_of(state), recall, any(one.now.exposed for one in past.turns))
 
     async def answer(self, query: str, call: str, offset: int, chars: int, size: float) -> Found:
         """What `recall` says, in at most about so many characters and so many bytes."""

@@ -5,24 +5,22 @@ record or of each record in a list. It never matches at another depth, where a s
 chosen the keys.
 """
 
-import json
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
-from callsheet.subschemas import GROUPS, children, nodes, pointed_at
+from callsheet.jsonvalues import values_in
+from callsheet.subschemas import GROUPS, children, pointed_at
 from callsheet.tools.returns import Declared
+
+if TYPE_CHECKING:
+    from callsheet.tools.tool import Tool
 
 Place = TypeVar("Place")
 Fields = Mapping[str, Sequence[Place]] | None  # what lies under each name; None if that is open
 
 _WITHIN = {*GROUPS, "items", "prefixItems", "then", "else"}
-_SPACE = re.compile(r"\s*")
-# A number keeps its digits, so that 13 in a result and "13" in an argument are one value.
-_decoder = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 
 class Structured(str):
@@ -46,18 +44,6 @@ def is_paths(value: object) -> bool:
     return isinstance(value, list | tuple) and all(isinstance(v, str) and v for v in value)
 
 
-def data_in(text: str) -> Any:
-    """The JSON value of a text, or a list if there are several. Any other text is one value."""
-    found, at = [], 0
-    with suppress(ValueError, RecursionError):
-        while (space := _SPACE.match(text, at)) and space.end() < len(text):
-            value, at = _decoder.raw_decode(text, space.end())
-            found.append(value)
-        if len(found) == 1 or all(isinstance(one, dict) for one in found):
-            return found[0] if len(found) == 1 else found
-    return text
-
-
 def found_at(data: Any, path: str) -> Iterator[Any]:
     """What a label names in the data. A key may itself hold a dot."""
     if isinstance(data, list):
@@ -74,9 +60,14 @@ def _splits(path: str) -> Iterator[tuple[str, str]]:
     yield from ((path[:at], path[at + 1 :]) for at, sign in enumerate(path) if sign == ".")
 
 
-def declared_names(schema: Json) -> frozenset[str]:
-    """The keys that a tool's author chose. Any other key in its arguments is the model's."""
-    return frozenset(name for node in nodes(schema) for name in node.get("properties", ()))
+def targets_in(tool: "Tool", arguments: Any) -> Iterator[tuple[str, str]]:
+    """Each value that the arguments give a target, after that target's label.
+
+    A key that the tool's schema doesn't name is the model's choice, and so counts as a value.
+    """
+    for path in tool.targets or ():
+        for value in values_in(list(found_at(arguments, path)), but_keys=tool.declared_keys):
+            yield path, value
 
 
 def check_targets(targets: Iterable[str], parameters: Json) -> None:

@@ -24,6 +24,7 @@ from callsheet.calls import Wait
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
+from callsheet.subschemas import nodes
 from callsheet.tools.approval import Rule
 from callsheet.tools.checks.schema import load
 from callsheet.tools.docstrings import read_docstring
@@ -169,6 +170,12 @@ class Tool(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<Tool {self.name}({', '.join(self.parameters.get('properties', ()))})>"
+
+    @functools.cached_property
+    def declared_keys(self) -> frozenset[str]:
+        """The names that its parameters have, at any depth."""
+        found = nodes(self.parameters)
+        return frozenset(name for node in found for name in node.get("properties") or ())
 
     @property
     def returns_a_wait(self) -> bool:

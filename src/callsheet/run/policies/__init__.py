@@ -5,7 +5,8 @@ is none, the call waits for every `Wait` that was returned and that no approval 
 """
 
 from callsheet.calls import Wait
-from callsheet.run.policies import approval, limits, lookalikes, order, repeats
+from callsheet.run.exposure import mark
+from callsheet.run.policies import approval, guard, limits, lookalikes, order, repeats
 from callsheet.run.policies.proposal import Policy, Proposal, Refuse
 from callsheet.steps import Held, Result
 
@@ -16,6 +17,7 @@ POLICIES: tuple[Policy, ...] = (
     lookalikes.not_a_copy,
     approval.run_by_client,
     approval.model_was_sure,
+    guard.vouched_for,
     approval.approved,
 )
 
@@ -26,7 +28,7 @@ async def consult(proposal: Proposal) -> Held | Result | None:
     for policy in proposal.drive.setup.policies:
         verdict = await policy(proposal)
         if isinstance(verdict, Refuse):
-            return verdict.result(proposal.call)
+            return mark(proposal.drive, verdict.result(proposal.call))
         if verdict:
             waits.append(verdict)
     if uncovered := [wait for wait in waits if not proposal.is_covered(wait.key)]:

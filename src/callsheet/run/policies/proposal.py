@@ -68,6 +68,7 @@ class Proposal:
             expires=_deadline(tool.expires),
             approver=tool.approver,
             schema=tool.parameters,
+            doubts=tuple(doubt for wait in waits for doubt in wait.doubts),
         )
 
     def suspended(self, wait: Wait, began: float) -> Held:

@@ -1,0 +1,65 @@
+"""Which values of a call the guard doubts, and how it says so to a person."""
+
+import json
+
+from callsheet.calls import Doubt
+from callsheet.journal.provenance import users_words
+from callsheet.jsonvalues import data_in, values_in
+from callsheet.run.drive import Drive
+from callsheet.run.origins import traced
+from callsheet.spelling import Words, links_in, plain
+from callsheet.tools.labels import targets_in
+from callsheet.tools.tool import Tool
+
+NAMED = 3  # the most values that a `why` names
+SHOWN_CHARS = 200  # of each of those
+
+
+def reached_by(tool: Tool, arguments: str) -> tuple[dict[str, Doubt], bool]:
+    """The targets' values and the links, by their plain spelling, and whether a target has one."""
+    data = data_in(arguments)
+    found = [Doubt(value, argument) for argument, value in targets_in(tool, data)]
+    has_target = bool(found)
+    for argument, given in data.items():
+        texts = values_in([argument, given])
+        found += (Doubt(link, argument) for text in texts for link in links_in(text))
+    reached: dict[str, Doubt] = {}
+    for doubt in found:
+        reached.setdefault(plain(doubt.value), doubt)
+    return reached, has_target
+
+
+async def unvouched(drive: Drive, doubts: list[Doubt]) -> list[Doubt]:
+    """Those of the values that nobody vouched for, each with where it came from."""
+    if not doubts:
+        return []
+    state = drive.state
+    drive.words = words = drive.words or Words([state.instructions, *users_words(state.opened)])
+    if doubts := [one for one in doubts if one.value not in words]:
+        await drive.log.commit()
+        vouched = await drive.log.journal.vouched(state.id, [one.value for one in doubts])
+        doubts = [one for one in doubts if one.value not in vouched]
+    return await traced(drive, doubts) if doubts else []
+
+
+def why(doubts: list[Doubt]) -> str:
+    sentences = [_sentence(doubt) for doubt in doubts[:NAMED]]
+    more = [f"The same goes for {len(doubts) - NAMED} more."] if len(doubts) > NAMED else []
+    return " ".join([*sentences, *more])
+
+
+def _sentence(doubt: Doubt) -> str:
+    if doubt.tool:
+        origin = f"It first appeared in the result of {doubt.tool}."
+    elif doubt.passage:
+        origin = "It first appeared in a message, within other text or a file."
+    else:
+        origin = "Nothing that the conversation still holds has it in this spelling."
+    return f"{_quoted(doubt.value)} in {doubt.argument:.80} is not vouched for. {origin}"
+
+
+def _quoted(value: str) -> str:
+    """A look-alike letter or an invisible one is written as its code, so that a person sees it."""
+    shown = value if len(value) <= SHOWN_CHARS else value[:SHOWN_CHARS] + "..."
+    is_mixed = any(sign.isascii() and sign.isalpha() for sign in shown)
+    return json.dumps(shown, ensure_ascii=is_mixed or not shown.isprintable())

@@ -1,0 +1,49 @@
+"""The guard: after untrusted text, a call waits unless whom it reaches is vouched for.
+
+`run/exposure.py` says when it applies, `run/doubts.py` which values of a call it doubts, and
+`journal/provenance.py` what is vouched for. docs/guard.md has the rule and its limits.
+"""
+
+from callsheet.calls import Wait
+from callsheet.run.policies.proposal import Proposal
+from callsheet.steps import key_of
+from callsheet.tools.tool import Tool
+
+NO_TARGET = "It comes after untrusted text, and {} whom or what it reaches."
+
+
+async def vouched_for(proposal: Proposal) -> Wait | None:
+    drive, call, tool = proposal.drive, proposal.call, proposal.tool
+    if not drive.state.exposed or drive.state.opened.direct or not applies(tool, drive.setup.guard):
+        return None
+    from callsheet.run import doubts
+
+    # The model's own arguments are judged. What a person's edit put in is that person's word.
+    reached, has_target = doubts.reached_by(tool, call.asked.inner or call.asked.arguments)
+    ref = "guard:" + key_of(*reached)
+    if proposal.is_covered(ref):
+        return Wait("guard", call.holds[-1].waits[ref], ref, doubts=call.holds[-1].doubts)
+    kept = doubts.reached_by(tool, proposal.parsed.json)[0] if call.edit else reached
+    if doubted := await doubts.unvouched(drive, [reached[key] for key in reached if key in kept]):
+        return Wait("guard", doubts.why(doubted), ref, doubts=tuple(doubted))
+    if not has_target and not call.approved and waits_with_no_target(tool, drive.setup.guard):
+        lack = "its tool has no targets= to say" if tool.targets is None else "it doesn't say"
+        return Wait("guard", NO_TARGET.format(lack), ref)
+    return None
+
+
+def applies(tool: Tool, guard: bool | None) -> bool:
+    """Whether an agent with this `guard` ever holds the tool's calls."""
+    if guard is None:
+        return tool.guarded == "by default"
+    return guard and tool.guarded != "never"
+
+
+def waits_with_no_target(tool: Tool, guard: bool | None) -> bool:
+    """Whether the guard holds a call that gives no target a value.
+
+    It need not if every call waits anyway. By default it also leaves that to an approval function.
+    """
+    reaches_nobody = tool.read_only or (tool.targets is not None and not tool.targets)
+    is_decided = tool.approval is True or (callable(tool.approval) and guard is None)
+    return not reaches_nobody and not is_decided
