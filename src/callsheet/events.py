@@ -27,6 +27,13 @@ class ResetEvent(Struct, frozen=True):
     type: ClassVar[Literal["reset"]] = "reset"
 
 
+class PartialEvent(Struct, frozen=True):
+    """The typed answer so far, as JSON values that have not been validated."""
+
+    type: ClassVar[Literal["partial"]] = "partial"
+    value: Any
+
+
 class CallEvent(Struct, frozen=True):
     type: ClassVar[Literal["call"]] = "call"
     call: Call
@@ -56,5 +63,5 @@ class EndEvent(Struct, frozen=True):
 
 
 Delta = TextEvent | ReasoningEvent | ResetEvent
-Event = Delta | CallEvent | ProgressEvent | ResultEvent | EndEvent
+Event = Delta | PartialEvent | CallEvent | ProgressEvent | ResultEvent | EndEvent
 Sink = Callable[[Delta], None]

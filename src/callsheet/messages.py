@@ -7,12 +7,13 @@ import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
+from operator import sub
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from callsheet.errors import UsageError
 from callsheet.files import File
@@ -55,6 +56,9 @@ class Usage(Struct, frozen=True):
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*map(sub, astuple(self), astuple(other)))
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(

@@ -69,13 +69,38 @@ def body_for(method, path, run):
         "cancel": {"question": SECRET[::-1]} if "agent" in path else None,
         "mcp": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
     }
+    approval, asked = f"call_{run['id']}_{call}", {"id": "m", "role": "user"}
+    part = {"type": "dynamic-tool", "toolCallId": "elsewhere"}
+    part |= {"state": "approval-responded", "approval": {"id": approval, "approved": True}}
+    bodies["ai-sdk"] = {
+        "id": "t",
+        "messages": [
+            asked | {"parts": [{"type": "text", "text": "Hello."}]},
+            {"role": "assistant", "parts": [part, {"type": "text", "text": "Wait."}]},
+        ],
+    }
+    bodies["ag-ui"] = {
+        "threadId": "t",
+        "runId": "r",
+        "messages": [asked | {"content": "Hello."}],
+        "resume": [{"interruptId": approval, "status": "resolved", "payload": {"approved": True}}],
+    }
+    bodies["responses"] = {
+        "input": [
+            {"role": "user", "content": "Hello."},
+            {"type": "item_reference", "id": f"msg_{run['id']}_0_1"},
+            {"type": "mcp_approval_response", "approval_request_id": approval, "approve": True},
+        ],
+        "conversation": "t",
+    }
     return None if method in ("GET", "DELETE") else bodies[path.rpartition("/")[2]]
 
 
 def names_for(run):
     """What each parameter of a path would be, to reach the run."""
     key = f"{run['id']}:{run['pending'][0]['id']}"
-    return {"id": run["id"], "name": "t", "key": key, "digest": "0" * 64}
+    names = {"id": run["id"], "name": "t", "key": key, "digest": "0" * 64}
+    return names | {"response": f"resp_{run['id']}_0", "chat": "t"}
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
@@ -86,7 +111,9 @@ def test_no_route_reaches_another_tenant(server, script, ours, theirs, waiting, 
     script(says("Hello."))
     names = names_for(waiting)
     real = theirs.request(method, path.format(**names), json=body, headers=ONCE)
-    if parameter := re.search(r"{(\w+)}", path):
+    if "{chat}" in path:  # test_front_ends.py asks for a chat that is running.
+        assert (real.status_code, real.text) == (204, "")
+    elif parameter := re.search(r"{(\w+)}", path):
         unreal = theirs.request(method, path.format(**dict.fromkeys(names, "nothing")), json=body)
         assert real.status_code == unreal.status_code == 404
         message = unreal.json()["error"]["message"].replace("nothing", names[parameter[1]])

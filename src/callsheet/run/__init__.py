@@ -12,7 +12,9 @@ from callsheet.run.handle import Handle
 from callsheet.run.log import not_found
 from callsheet.run.loop import failures
 from callsheet.run.matching import Match
+from callsheet.run.partials import with_partials
 from callsheet.run.question import Question, read_question
+from callsheet.run.retelling import pause_for, pauses, stored_events
 from callsheet.run.runs import Runs
 from callsheet.run.state import State
 from callsheet.run.supplied import Supplied
@@ -34,7 +36,11 @@ __all__ = [
     "failures",
     "misfit",
     "not_found",
+    "pause_for",
+    "pauses",
     "read_question",
     "spawn",
     "split_key",
+    "stored_events",
+    "with_partials",
 ]

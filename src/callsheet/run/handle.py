@@ -29,7 +29,7 @@ class Handle:
         self, log: Log, past: Past, setup: Setup, plan: Plan, since: int | None = None
     ) -> None:
         """Start the task. With `since`, events from that step on are kept for `async for`."""
-        self.id = log.state.id
+        self.id, self.since = log.state.id, since
         narrator = None
         if since is not None:
             narrator = Narrator(log.state.steps[: max(since, 1)], self._inbox.put)

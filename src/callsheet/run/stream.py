@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from callsheet.events import Event
 from callsheet.run.handle import Handle
+from callsheet.run.partials import with_partials
 from callsheet.run.runs import Runs
 
 
@@ -42,7 +43,7 @@ async def _events(
 ) -> AsyncGenerator[Event, None]:
     handle = await begin()
     try:
-        async for event in handle:
+        async for event in with_partials(handle):
             if event.type == "done":
                 await runs.give(event.run)
             yield event

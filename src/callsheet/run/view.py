@@ -151,6 +151,10 @@ class Run(Generic[T]):
         ended = self.state.ended
         return ended.stopped_by if ended and self.status != "running" else None
 
+    def as_of(self, steps: int) -> "Run[T]":
+        """The run as it was when it had so many steps."""
+        return Run(self.journal, State(self.state.steps[:steps]), self._past, self._shape)
+
     def as_dict(self) -> Json:
         """The run as JSON values, for any caller: it holds none of a provider's error text."""
         data: Json = {"id": self.id, "status": self.status}

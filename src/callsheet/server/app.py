@@ -20,10 +20,13 @@ from callsheet import extras
 from callsheet.agent import Agent
 from callsheet.errors import UsageError
 from callsheet.server import console, native, problems
-from callsheet.server.chat import routes as chat
 from callsheet.server.document import document
 from callsheet.server.expiry import ExpirySweep
 from callsheet.server.keys import Keys
+from callsheet.server.protocols.ag_ui import routes as ag_ui
+from callsheet.server.protocols.ai_sdk import routes as ai_sdk
+from callsheet.server.protocols.chat import routes as chat
+from callsheet.server.protocols.responses import routes as responses
 from callsheet.server.recovery import Recovery
 from callsheet.server.retention import keep_forgetting
 from callsheet.server.service import Auth, Service
@@ -71,6 +74,11 @@ class App:
         for operation in native.OPERATIONS:
             paths[operation.path][operation.method] = operation.handler
         paths["/v1/chat/completions"]["POST"] = chat.complete
+        paths["/api/ai-sdk"]["POST"] = ai_sdk.chat
+        paths["/api/ag-ui"]["POST"] = ag_ui.run_agent
+        paths["/v1/responses"]["POST"] = responses.create
+        paths["/v1/responses/{response}"]["GET"] = responses.read
+        paths["/v1/responses/{response}/cancel"]["POST"] = responses.cancel
         paths["/v1/models"]["GET"] = chat.list_models
         paths["/v1/models/{name:path}"]["GET"] = chat.read_model
         paths["/mcp"]["POST"] = self._serve_mcp
@@ -136,7 +144,10 @@ class App:
                 raise
             problem = problems.of_error(error)
             note["error"] = problem.type
-            response = reply(problem.body(note["request_id"]), problem.status, problem.headers)
+            body = problem.body(note["request_id"])
+            if "/v1/" in getattr(scope.get("route"), "path_format", ""):
+                body["error"] |= {"code": problem.type, "param": None}  # as OpenAI's errors have
+            response = reply(body, problem.status, problem.headers)
             await response(scope, receive, send_marked)
         finally:
             route = getattr(scope.get("route"), "path_format", "")

@@ -8,6 +8,7 @@ history.
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -16,6 +17,7 @@ from callsheet.calls import Call
 from callsheet.errors import RunNotFound
 from callsheet.messages import Message, Reply, ToolResult
 from callsheet.run import Run, Runs, Supplied
+from callsheet.tools.results import render
 
 ID = re.compile(r"call_([0-9a-z]{25})_([0-9a-z]{9}(?:-[0-9]+)?)")  # OpenAI takes 40 characters.
 LINK = re.compile(r"/#/runs/([0-9a-z]{25})\b")
@@ -24,6 +26,11 @@ RUNS = 20  # the latest in a history whose calls are restored
 
 def issued_id(run: Run[Any], call: Call) -> str:
     return f"call_{run.id}_{call.id}"
+
+
+def call_id(ticket: str) -> str:
+    """The call that a ticket is for. A call that waits a second time has a new ticket."""
+    return ticket.partition("-")[0]
 
 
 def read_id(issued: str) -> tuple[str, str] | None:
@@ -69,6 +76,21 @@ def new_results(run: Run[Any], messages: Sequence[Message]) -> dict[str, str]:
     waiting = {issued_id(run, call): call.id for call in calls}
     results = (message for message in messages if isinstance(message, ToolResult))
     return {waiting[one.wire_id]: one.text for one in results if one.wire_id in waiting}
+
+
+def contradicts(run: Run[Any], messages: Sequence[Message]) -> bool:
+    """Whether the messages hold a result other than the one that the run has for that call."""
+    known = {issued_id(run, call): call.result for call in run.calls if call.result is not None}
+    results = (one for one in messages if isinstance(one, ToolResult) and one.wire_id in known)
+    limit = run.opened.limits.result_chars
+    return any(render(one.text, limit)[0] != known[one.wire_id] for one in results)
+
+
+def last_answered(messages: Sequence[Message]) -> list[str]:
+    """The calls of ours whose results end the history."""
+    results = takewhile(lambda one: isinstance(one, ToolResult), reversed(messages))
+    ids = (read_id(one.wire_id) for one in results if isinstance(one, ToolResult))
+    return [ours[1] for ours in ids if ours]
 
 
 async def restored(runner: Runs, supplied: Supplied, messages: Sequence[Message]) -> list[Message]:

@@ -15,18 +15,14 @@ from typing import Any, NamedTuple
 
 from callsheet.errors import RunNotFound
 from callsheet.jsontext import Json
-from callsheet.messages import Declaration, Message, Prompt, Usage
-from callsheet.run import Decisions, Handle, Match, Run, Runs, Supplied, answer_in
+from callsheet.messages import Declaration, Message, Prompt
+from callsheet.run import Decisions, Handle, Match, Run, Runs, Supplied, answer_in, pause_for
 from callsheet.server import background_requests, client_calls, retries
 from callsheet.server.problems import invalid
-from callsheet.server.rights import authorized, lost_scope, owns
+from callsheet.server.rights import lost_scope, owns
 from callsheet.server.service import check_tools
+from callsheet.server.verdicts import Verdict, decisions_of
 from callsheet.server.visit import Visit
-
-
-class Verdict(NamedTuple):
-    approved: bool
-    reason: str = ""
 
 
 @dataclass
@@ -40,27 +36,26 @@ class Inquiry:
     user: str | None = None  # the end user, if the body names one
     chat: str | None = None  # the protocol's own id of the conversation
     after: str | None = None  # a run that the protocol names in place of sending the history
+    thread: str | None = None  # a thread that the protocol names, whose last turn is `after`
+    asked: Sequence[str] = ()  # the call whose question the client was last shown, with `after`
     named: Sequence[str] = ()  # runs that the history names in ids of the protocol's own
     client_tools: tuple[Declaration, ...] = ()
     tool_choice: str | None = None
     output: Json | None = None
     verdicts: Mapping[str, Verdict] = field(default_factory=dict)  # by issued id, oldest first
     hides_regenerate: bool = False  # whether a Regenerate is sent as a plain repeat of the request
+    background: bool = False  # whether the run goes on if the client hangs up
 
 
 class Exchange(NamedTuple):
     handle: Handle
     model: str  # the name of what answers
-    before: Run[Any] | None = None  # the run as earlier responses left it, if this one goes on
-
-    @property
-    def spent(self) -> Usage:
-        """The usage that earlier responses have reported."""
-        return self.before.usage if self.before else Usage()
+    since: int = 0  # how many of the run's steps earlier responses have told
 
 
 async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
-    """Start or continue the request's run. Hanging up cancels it, unless it is another caller's."""
+    """Start or continue the request's run. Hanging up cancels it, unless it is another caller's or
+    is in the background."""
     service = visit.service
     is_background = background_requests.is_background(inquiry.system, inquiry.messages)
     # Many clients have a model's name built in, so any other name means the agent.
@@ -77,14 +72,16 @@ async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
         supplied.conversation = None
         return Exchange(await _start(visit, runner, inquiry, Match.of(supplied)), name)
     named = [*client_calls.named_runs(inquiry.messages), *inquiry.named]
-    match = Match.of(supplied) if inquiry.after else await runner.match(supplied, named)
+    is_placed = inquiry.after or inquiry.thread
+    match = Match.of(supplied) if is_placed else await runner.match(supplied, named)
     if exchange := await _answer(visit, runner, inquiry, match, name):
         return exchange
     paused = await client_calls.paused_run(runner, supplied, inquiry.messages)
     if paused and _goes_on_with(visit, runner, inquiry, match, paused):
         results = client_calls.new_results(paused, inquiry.messages)
         decisions = Decisions.of(results=results, by=visit.caller.id)
-        return Exchange(await _resume(visit, runner, inquiry, paused, decisions), name, paused)
+        since = pause_for(paused, client_calls.last_answered(inquiry.messages))
+        return Exchange(await _resume(visit, runner, inquiry, paused, decisions), name, since)
     if paused and not inquiry.after and _is_replaced(paused, match):
         match = await _in_place_of(runner, paused, supplied, named)
     return Exchange(await _start(visit, runner, inquiry, match), name)
@@ -102,25 +99,21 @@ async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Ex
         run = await visit.service.find(visit.caller, asked_about[-1][0])
     except RunNotFound:
         return None
-    pending = {client_calls.issued_id(run, call): call.id for call in run.pending}
+    pending = {client_calls.issued_id(run, call): call for call in run.pending}
     verdicts = {pending[id]: one for id, one in inquiry.verdicts.items() if id in pending}
-    decisions = Decisions.of(
-        approve=[id for id, one in verdicts.items() if one.approved],
-        deny={id: one.reason for id, one in verdicts.items() if not one.approved},
-        results=client_calls.new_results(run, inquiry.messages),
-        by=visit.caller.id,
-    )
     last = inquiry.messages[-1] if inquiry.messages else None
     named = [*client_calls.named_runs(inquiry.messages), *inquiry.named]
     has_moved_on = isinstance(last, Prompt) or named[-1:] not in ([], [run.id])
     if has_moved_on and not verdicts:
         return None
-    decisions = authorized(visit.caller, run, decisions)
+    results = client_calls.new_results(run, inquiry.messages)
+    decisions = decisions_of(visit.caller, run, verdicts, results)
     if not runner.handover:
         await check_tools(runner, run, decisions)
     handle = await _resume(visit, runner, inquiry, run, decisions)
     if not has_moved_on:
-        return Exchange(handle, name, run)
+        calls = [client_calls.call_id(ticket) for id, ticket in asked_about if id == run.id]
+        return Exchange(handle, name, pause_for(run, calls))
     await visit.stopped(handle)
     return None
 
@@ -129,26 +122,36 @@ async def _answer(
     visit: Visit, runner: Runs, inquiry: Inquiry, match: Match, name: str
 ) -> Exchange | None:
     """Take the last message as the answer to the question before it, if it fits its type."""
-    message, parts = inquiry.messages[-1], match.supplied.parts
-    if not match.last or len(parts) < 2 or not isinstance(message, Prompt):
+    message = inquiry.messages[-1]
+    # An answer has no room for an image or a file.
+    if not isinstance(message, Prompt) or message != Prompt(message.text):
         return None
-    if message != Prompt(message.text):  # An answer has no room for an image or a file.
+    id, shown = _questions_shown(inquiry, match)
+    if not id or not shown or len(match.question) > 1:
         return None
+    run = await runner.get(id)
+    if not owns(visit.caller, run) or lost_scope(visit.caller, run):
+        return None
+    decided = [call.decision for call in run.state.calls.values() if call.id in shown]
+    is_retry = not match.question or any(d and d.said == message.text.strip() for d in decided)
+    if is_retry and run.status == "cancelled" and not run.state.was_left:
+        return None
+    results = answer_in(message.text, [call for call in run.pending if call.id in shown])
+    if not is_retry and not results:
+        return None
+    decisions = Decisions.of(results={} if is_retry else results, by=visit.caller.id)
+    handle = await _resume(visit, runner, inquiry, run, decisions)
+    return Exchange(handle, name, pause_for(run, shown[-1:] if is_retry else results))
+
+
+def _questions_shown(inquiry: Inquiry, match: Match) -> tuple[str | None, Sequence[str]]:
+    """The run, and those of its calls, whose question came just before the last message."""
+    parts = match.supplied.parts
+    if not match.last or len(parts) < 2:
+        return inquiry.after, inquiry.asked
     calls = match.last.state.calls.values()
-    shown = {call.id for call in calls if call.is_question and parts[-2].ends_with(call.why)}
-    if not shown or len(match.question) > 1:
-        return None
-    run = await runner.get(match.last.state.id)
-    if lost_scope(visit.caller, run):
-        return None
-    if not match.question:  # The run has this answer already, so the request is a retry.
-        if run.status == "cancelled" and not run.state.was_left:
-            return None
-        return Exchange(await _resume(visit, runner, inquiry, run, Decisions.of()), name)
-    if not (results := answer_in(message.text, [c for c in run.pending if c.id in shown])):
-        return None
-    decisions = Decisions.of(results=results, by=visit.caller.id)
-    return Exchange(await _resume(visit, runner, inquiry, run, decisions), name, run)
+    shown = [call.id for call in calls if call.is_question and parts[-2].ends_with(call.why)]
+    return match.last.state.id, shown
 
 
 def notice(visit: Visit, run: Run[Any]) -> str:
@@ -168,19 +171,20 @@ def _goes_on_with(
 ) -> bool:
     """Whether the request is the run's own, with nothing added but results of its calls."""
     if inquiry.after:
-        is_same = inquiry.after == run.id
+        is_same = inquiry.after == run.id and not client_calls.contradicts(run, inquiry.messages)
     else:
         is_same = match.last is not None and match.last.state.id == run.id and not match.question
     if not is_same or not client_calls.ends_with_results(inquiry.messages):
         return False
     if run.status in ("failed", "cancelled") and client_calls.new_results(run, inquiry.messages):
         return False
-    choice = inquiry.tool_choice
+    choice, settings = inquiry.tool_choice, (inquiry.system, inquiry.client_tools, inquiry.output)
     return (
         choice != "none"
         and choice in (None, "auto", run.opened.tool_choice)
         and not lost_scope(visit.caller, run)
-        and runner.was_asked_with(run, inquiry.system, inquiry.client_tools, inquiry.output)
+        # A client that names the run seldom sends its tools and instructions again.
+        and (inquiry.after is not None or runner.was_asked_with(run, *settings))
     )
 
 
@@ -216,23 +220,25 @@ async def _resume(
             return await runner.resume(run.id, decisions, events=inquiry.stream)
         return await runner.join(run.id, events=inquiry.stream)
 
-    return await visit.admit(go_on, tied=owns(visit.caller, run))
+    return await visit.admit(go_on, tied=owns(visit.caller, run) and not inquiry.background)
 
 
 async def _start(visit: Visit, runner: Runs, inquiry: Inquiry, match: Match) -> Handle:
     async def start(id: str | None) -> Handle:
         if match.replaces:
             await (await runner.cancel(match.replaces)).wait()  # Its results go to the new run.
-        elif id is None and not inquiry.after:
+        elif not inquiry.after and not (id and await runner.store.named([id])):
             await runner.withdraw_edited(match)
         return await runner.start(
             match,
             id=id,
-            after=inquiry.after,
+            after=None if inquiry.thread else inquiry.after,
+            thread=inquiry.thread,
             caller=visit.caller,
             output=inquiry.output,
             tool_choice=inquiry.tool_choice,
             client_tools=inquiry.client_tools,
+            streamed=inquiry.background,
             events=inquiry.stream,
         )
 
@@ -243,5 +249,5 @@ async def _start(visit: Visit, runner: Runs, inquiry: Inquiry, match: Match) -> 
         lambda: retries.start_or_join(
             visit, runner.store, match, start, may_regenerate=may_regenerate
         ),
-        tied=True,
+        tied=not inquiry.background,
     )

@@ -17,7 +17,16 @@ from callsheet.files import File
 from callsheet.journal.base import Summary, Thread
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
-from callsheet.run import Decisions, Handle, Match, Run, Words, read_question, split_key
+from callsheet.run import (
+    Decisions,
+    Handle,
+    Match,
+    Run,
+    Words,
+    read_question,
+    split_key,
+    with_partials,
+)
 from callsheet.server import problems, retries, shapes
 from callsheet.server.bodies import fitted
 from callsheet.server.downloads import download
@@ -185,14 +194,7 @@ async def watch_run(visit: Visit) -> ASGIApp:
         if not last.isdecimal() or len(last) > 18:
             raise invalid("Last-Event-ID must be the `id` of one of this run's events.")
         since = int(last)
-    run, service = await _find(visit), visit.service
-    await service.watchers.enter()
-    try:
-        handle = visit.handle = await service.runner.watch(run.id, since or 0)
-    except BaseException:
-        service.watchers.leave()
-        raise
-    handle.task.add_done_callback(service.watchers.leave)
+    handle = await visit.watch((await _find(visit)).id, since or 0)
     return EventStream(visit, _frames(visit, handle, since or 0, again=since is not None))
 
 
@@ -361,7 +363,7 @@ async def _frames(
     if again:  # The round under way is told from its start.
         yield _frame("reset", {})
     try:
-        async for event in handle:
+        async for event in with_partials(handle):
             if isinstance(event, CallEvent | ResultEvent):
                 yield _frame(event.type, {"call": event.call.as_dict()}, event.n)
             elif not isinstance(event, EndEvent):

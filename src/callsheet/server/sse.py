@@ -5,8 +5,9 @@ made, and the run's inbox merges what piles up.
 """
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
@@ -27,11 +28,23 @@ def data_frame(value: Json) -> bytes:
     return b"data: %s\n\n" % encode_for_wire(value)
 
 
-class EventStream:
-    """If `frames` raises before anything was sent, that is an HTTP error; later, a last event."""
+def error_frame(visit: Visit, problem: Problem) -> bytes:
+    return data_frame({"error": problem.body(visit.note["request_id"])["error"]})
 
-    def __init__(self, visit: Visit, frames: AsyncIterator[bytes]) -> None:
-        self._visit, self._frames = visit, frames
+
+class EventStream:
+    """If `frames` raises before anything was sent, that is an HTTP error. Later it is a last event,
+    which a protocol may write in its own way with `failure`."""
+
+    def __init__(
+        self,
+        visit: Visit,
+        frames: AsyncIterator[bytes],
+        headers: Sequence[tuple[bytes, bytes]] = (),
+        failure: Callable[[Problem], bytes] | None = None,
+    ) -> None:
+        self._visit, self._frames, self._headers = visit, frames, [*HEADERS, *headers]
+        self._failure = failure or partial(error_frame, visit)
         self._batch = bytearray()
         self._ready, self._taken = asyncio.Event(), asyncio.Event()
 
@@ -59,10 +72,9 @@ class EventStream:
                 if not started and not body:
                     raise problem
                 self._visit.note["error"] = problem.type
-                error = problem.body(self._visit.note["request_id"])
-                body += data_frame({"error": error["error"]})
+                body += self._failure(problem)
             if not started:
-                await send({"type": "http.response.start", "status": 200, "headers": HEADERS})
+                await send({"type": "http.response.start", "status": 200, "headers": self._headers})
                 started = True
             body = body or b": keep-alive\n\n"
             async with asyncio.timeout(STALL_SECONDS):

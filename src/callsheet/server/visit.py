@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from callsheet.context import Caller
+from callsheet.files import File
 from callsheet.journal.base import Store
 from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.messages import Message
@@ -34,6 +35,7 @@ class Visit:
         self.service, self.request, self.caller = service, request, caller
         self.note: Json = request.scope["callsheet"]  # the request's line in the log
         self.digest = ""  # of the body, which may hold a file and so is not kept
+        self.key = request.headers.get("idempotency-key")  # A protocol may have one of its own.
         self.gone = False
         self.handle: Handle | None = None  # is left when the visit ends
         self.answered: Run[Any] | None = None  # the caller's own run, once the response holds it
@@ -50,9 +52,9 @@ class Visit:
 
     def keyed_id(self) -> str | None:
         """The run that the `Idempotency-Key` names. No other caller's key leads to it."""
-        if not (key := self.request.headers.get("idempotency-key")):
+        if not self.key:
             return None
-        return "k" + hashlib.sha256(encode([*self.caller.owner.names, key])).hexdigest()[:24]
+        return "k" + hashlib.sha256(encode([*self.caller.owner.names, self.key])).hexdigest()[:24]
 
     def supplied(
         self,
@@ -94,9 +96,14 @@ class Visit:
 
     def link(self, id: str) -> str:
         """The run's page in the console."""
+        return f"{self._base_url()}/#/runs/{quote(id, safe='')}"
+
+    def file_link(self, id: str, file: File) -> str:
+        return f"{self._base_url()}/api/runs/{quote(id, safe='')}/files/{file.digest}"
+
+    def _base_url(self) -> str:
         url = self.request.url.replace(path=self.request.scope.get("root_path", ""), query="")
-        base = self.service.settings.public_url or str(url)
-        return f"{base.rstrip('/')}/#/runs/{quote(id, safe='')}"
+        return (self.service.settings.public_url or str(url)).rstrip("/")
 
     def describe(self, run: Run[Any]) -> Json:
         """The run for the response. Once that is sent, its owner counts as given its answer."""
@@ -115,6 +122,18 @@ class Visit:
         self.note["run"] = handle.id
         self.handle = handle if tied else None
         return handle
+
+    async def watch(self, id: str, since: int) -> Handle:
+        """Follow a run, within the limit on watchers. Hanging up cancels nothing."""
+        watchers = self.service.watchers
+        await watchers.enter()
+        try:
+            self.handle = await self.service.runner.watch(id, since)
+        except BaseException:
+            watchers.leave()
+            raise
+        self.handle.task.add_done_callback(watchers.leave)
+        return self.handle
 
     async def stopped(self, handle: Handle) -> Run[Any]:
         try:

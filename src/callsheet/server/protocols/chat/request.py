@@ -1,6 +1,5 @@
 """What callsheet reads of a Chat Completions request. Sampling is the served model's to set."""
 
-import re
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -10,9 +9,7 @@ from callsheet.messages import Declaration
 from callsheet.models.protocols.chat_history import read_declarations, read_messages
 from callsheet.server.exchange import Inquiry
 from callsheet.server.problems import invalid
-
-# OpenAI takes a name that starts with a digit. The model is told a name that every vendor takes.
-CLIENT_TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+from callsheet.server.protocols.history import CLIENT_TOOL_NAME
 
 
 class ChatRequest(Struct):

@@ -4,8 +4,9 @@
 class Transcript:
     """Each method gives the text to send next, which is never text that was sent before."""
 
-    def __init__(self) -> None:
-        self.empty = True
+    def __init__(self, gap: str = "") -> None:
+        self._gap = gap  # what stands between two rounds
+        self._empty = True
         self.retelling = False  # whether the round under way has been reset
         self._sent: list[str] = []  # in this round
         self._ahead = ""  # what was sent, and the round's new attempt has yet to say again
@@ -23,9 +24,9 @@ class Transcript:
             self._ahead = self._ahead[len(again) :]
         if self._parted or not text:
             return ""
-        gap = "" if self.empty or self._sent else "\n\n"
+        gap = "" if self._empty or self._sent else self._gap
         self._sent.append(text)
-        self.empty = False
+        self._empty = False
         return gap + text
 
     def reset(self) -> None:

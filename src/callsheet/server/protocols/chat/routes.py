@@ -4,10 +4,10 @@ from starlette.types import ASGIApp
 
 from callsheet.jsontext import Json
 from callsheet.server import exchange
-from callsheet.server.chat.completion import Completion
-from callsheet.server.chat.request import ChatRequest
 from callsheet.server.problems import Problem
-from callsheet.server.sse import EventStream
+from callsheet.server.protocols.chat.reply import ChunkEncoder, completion
+from callsheet.server.protocols.chat.request import ChatRequest
+from callsheet.server.protocols.story import Story
 from callsheet.server.visit import Visit, reply
 
 
@@ -25,11 +25,12 @@ async def read_model(visit: Visit) -> ASGIApp:
 
 async def complete(visit: Visit) -> ASGIApp:
     request = await visit.read(ChatRequest)
-    completion = Completion(visit, await exchange.begin(visit, request.inquiry()))
+    begun = await exchange.begin(visit, request.inquiry())
     if not request.stream:
-        return reply(await completion.whole())
+        return reply(completion(visit, begun, await visit.outcome(begun.handle)))
     with_usage = bool((request.stream_options or {}).get("include_usage"))
-    return EventStream(visit, completion.chunks(with_usage))
+    encoder = ChunkEncoder(visit, begun, with_usage)
+    return Story(visit, encoder, begun.handle.run, begun.since).stream(begun.handle)
 
 
 def _model(name: str) -> Json:

@@ -1,0 +1,59 @@
+"""Adds `partial` events to a stream, so that a form can fill while a typed answer arrives.
+
+Each one holds the whole answer so far. So the next comes only once the text has grown by a fixed
+share, which keeps the work and the bytes linear in the answer's length. It is the reader who does
+that work: a run that nobody reads does none.
+"""
+
+import re
+from collections.abc import AsyncIterator
+
+import jiter
+
+from callsheet.events import CallEvent, Event, PartialEvent, ResetEvent, TextEvent
+from callsheet.run.handle import Handle
+
+GROWTH = 1 + 1 / 16
+OPENING = re.compile(r"\s*(?:`{3,}\w*)?")  # A model may put its JSON in a code fence.
+
+
+def with_partials(handle: Handle) -> AsyncIterator[Event]:
+    return aiter(handle) if handle.run.opened.output is None else _typed_events(handle)
+
+
+async def _typed_events(handle: Handle) -> AsyncIterator[Event]:
+    answer = GrowingAnswer()
+    async for event in handle:
+        if event.type == "done" and (partial := answer.read()):
+            yield partial
+        yield event
+        if isinstance(event, TextEvent):
+            if partial := answer.add(event.text):
+                yield partial
+        elif isinstance(event, ResetEvent | CallEvent):
+            answer = GrowingAnswer()
+
+
+class GrowingAnswer:
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._chars = self._chars_read = 0
+        self._last: PartialEvent | None = None
+
+    def add(self, text: str) -> PartialEvent | None:
+        self._pieces.append(text)
+        self._chars += len(text)
+        return self.read() if self._chars >= self._chars_read * GROWTH else None
+
+    def read(self) -> PartialEvent | None:
+        """The value so far, if the text is the start of some JSON and the value has changed."""
+        self._pieces, self._chars_read = [text := "".join(self._pieces)], self._chars
+        json = OPENING.sub("", text, count=1).encode(errors="replace")
+        try:
+            value = jiter.from_json(json, partial_mode="trailing-strings", allow_inf_nan=False)
+        except ValueError:
+            return None
+        if (partial := PartialEvent(value)) == self._last:
+            return None
+        self._last = partial
+        return partial

@@ -1,0 +1,5 @@
+"""The protocols that the service speaks.
+
+Those of chat clients each have a decoder (`request.py`), which makes the `Inquiry` for
+`exchange.begin`, and an encoder (`reply.py`), to which `story.py` tells the run.
+"""

@@ -1,0 +1,1 @@
+"""Vercel's UI message stream, which `useChat` reads."""

@@ -1,0 +1,1 @@
+"""OpenAI's Responses API, with the loop running on the server."""

@@ -1,0 +1,38 @@
+"""Finds a response by its id. A response is the stretch of a run from one pause to the next."""
+
+from typing import Any, NamedTuple
+
+from callsheet.errors import RunNotFound
+from callsheet.run import Run, pauses
+from callsheet.server.problems import Problem
+from callsheet.server.protocols.history import Issued
+from callsheet.server.visit import Visit
+
+
+class Stored(NamedTuple):
+    run: Run[Any]  # as it stood when the response ended, or stands now
+    since: int
+
+
+def response_id(run: str, since: int) -> str:
+    return str(Issued("resp", run, str(since)))
+
+
+async def find(visit: Visit, id: str) -> Stored:
+    ours = Issued.read(id)
+    if not (ours and ours.kind == "resp" and (found := await holding(visit, ours))):
+        raise Problem(404, "not_found", f"There is no response {id!r:.80}.")
+    return found
+
+
+async def holding(visit: Visit, id: Issued) -> Stored | None:
+    """The response that has this id, or whose message has. None if the caller can't read it."""
+    try:
+        run = await visit.service.find(visit.caller, id.run)
+    except RunNotFound:
+        return None
+    place, stops = id.rest.partition("_")[0], pauses(run)
+    if not place.isdecimal() or (since := int(place)) not in (0, *stops):
+        return None
+    end = next((stop for stop in stops if stop > since), None)
+    return Stored(run.as_of(end) if end else run, since)
