@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.server.front_ends.clients import JavaScript
 from tests.server.harness import ROOT
 
 MODULES = ROOT / ".tools/node_modules"
@@ -24,13 +23,20 @@ def node():
 
 
 @pytest.fixture
-def use_chat(node):
-    return partial(JavaScript, node, "useChat")
+def javascript(node):
+    from tests.server.front_ends.clients import JavaScript
+
+    return partial(JavaScript, node)
 
 
 @pytest.fixture
-def ag_ui(node):
-    return partial(JavaScript, node, "ag-ui")
+def use_chat(javascript):
+    return partial(javascript, "useChat")
+
+
+@pytest.fixture
+def ag_ui(javascript):
+    return partial(javascript, "ag-ui")
 
 
 @pytest.fixture
