@@ -11,6 +11,7 @@ from callsheet.files import PDF, UNKNOWN_TYPE
 from callsheet.jsontext import Json
 from callsheet.server.native import OPERATIONS, Operation
 from callsheet.server.shapes import Delivery, Failure, Run
+from callsheet.subschemas import rewrite
 
 EVENT = {
     "type": "object",
@@ -29,6 +30,7 @@ def document() -> Json:
     refs, schemas = msgspec.json.schema_components(
         shapes, ref_template="#/components/schemas/{name}"
     )
+    schemas = {name: rewrite(schema, _as_sent) for name, schema in schemas.items()}
     call = schemas["Call"]  # On the wire its arguments are a value, not text.
     call["properties"] = {"arguments": {"type": "object"}} | call["properties"]
     del call["properties"]["json"]
@@ -51,6 +53,11 @@ def document() -> Json:
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _as_sent(node: Json) -> Json:
+    """msgspec describes a `Decimal` as text, but we send it as a number."""
+    return node | {"type": "number"} if node.get("format") == "decimal" else node
 
 
 def _operation(one: Operation, json: dict[Any, Json], schemas: Json) -> Json:
