@@ -99,7 +99,7 @@ async def test_an_edit_runs_in_place_of_the_call_and_the_model_is_told(shop):
     first = run.calls[0]
     assert (shop.done, first.by, first.arguments["cents"]) == ([4000], "fay", 4000)
     assert first.changes == {"cents": {"from": 8000, "to": 4000}}
-    assert '"to":4000' in first.result and first.result.endswith("refunded 4000")
+    assert "cents is now 4000" in first.result and first.result.endswith("refunded 4000")
     assert [one.outcome for one in run.calls] == ["ok", "skipped", "skipped"]  # Both are known.
     assert (await agent.get(run.id)).calls == run.calls
     assert await replays(agent, run)
@@ -322,7 +322,7 @@ async def test_an_edited_job_remembers_who_approved_it(shop):
         run = await agent.resume(run, edit={held.id: {"boxes": 2}}, by="fay")
     run = await agent.complete(*shop.keys, "sent")
     assert (run.calls[0].by, run.calls[0].arguments) == ("fay", {"boxes": 2})
-    assert "changed the arguments" in run.calls[0].result and await replays(agent, run)
+    assert "boxes is now 2" in run.calls[0].result and await replays(agent, run)
 
 
 async def test_no_wait_counts_in_the_runs_seconds(shop):

@@ -63,12 +63,13 @@ class CallState(Struct):
     @property
     def preface(self) -> str:
         """What the model reads before the result of a call that a person edited."""
-        if not self.edit:
+        if not (changes := self.changes):
             return ""
-        changes = encode(self.changes).decode()
+        # The old values are left out, since a small model goes on to tell the user those.
+        now = ", ".join(f"{key} is now {encode(c['to']).decode()}" for key, c in changes.items())
         return (
-            f"[A person changed the arguments before approving: {changes:.2000}. "
-            "Their change stands, so don't make up for it with another call. Tell the user.]\n"
+            f"[The approver changed this call: {now:.2000}. Tell the user about this change, "
+            "and make no other call for the difference.]\n"
         )
 
     @property
