@@ -10,16 +10,16 @@ from functools import cached_property
 from operator import sub
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from callsheet.errors import UsageError
 from callsheet.files import File
 from callsheet.jsontext import Json, encode
 
-Cost = Annotated[Decimal, Meta(extra_json_schema={"type": "number"})]  # in US dollars
+Cost = Decimal  # in US dollars
 Finish = Literal["stop", "cut", "refused", "paused"]
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every protocol takes
 

@@ -28,7 +28,6 @@ from callsheet.run import (
     with_partials,
 )
 from callsheet.server import problems, retries, shapes
-from callsheet.server.bodies import fitted
 from callsheet.server.downloads import download
 from callsheet.server.problems import Problem, forbidden, invalid
 from callsheet.server.rights import Reach, authorized, commands, operates, reach
@@ -39,7 +38,6 @@ from callsheet.server.sse import EventStream, data_frame
 from callsheet.server.visit import Handler, Visit, reply
 from callsheet.steps import Noted, Opened, Replied, Step, files_in, with_files
 
-T = TypeVar("T")
 Line = TypeVar("Line", Summary, Thread)
 
 
@@ -134,7 +132,7 @@ async def complete_call(visit: Visit) -> ASGIApp:
 
 async def list_runs(visit: Visit) -> ASGIApp:
     """List runs, newest first."""
-    query, within = _query(visit, RunsQuery), reach(visit.caller)
+    query, within = visit.query(RunsQuery), reach(visit.caller)
     if within.caller and query.caller not in (None, within.caller):
         raise forbidden("Listing another caller's runs", "admin")
     if any(within) and query.tenant not in (None, within.tenant):
@@ -146,7 +144,7 @@ async def list_runs(visit: Visit) -> ASGIApp:
 
 async def list_threads(visit: Visit) -> ASGIApp:
     """List the caller's own threads, the one with the newest turn first."""
-    query, store = _query(visit, shapes.PageQuery), visit.service.runner.store
+    query, store = visit.query(shapes.PageQuery), visit.service.runner.store
     found = await store.threads(visit.caller.owner, before=query.before, limit=query.limit + 1)
     return reply(shapes.Threads(*_page(found, query.limit)))
 
@@ -189,7 +187,7 @@ async def download_file(visit: Visit) -> ASGIApp:
 
 async def watch_run(visit: Visit) -> ASGIApp:
     """Stream a run's events until it stops. Leaving cancels nothing."""
-    since = _query(visit, EventsQuery).since
+    since = visit.query(EventsQuery).since
     if last := visit.request.headers.get("last-event-id"):
         if not last.isdecimal() or len(last) > 18:
             raise invalid("Last-Event-ID must be the `id` of one of this run's events.")
@@ -292,11 +290,6 @@ def _question(body: Ask) -> tuple[str, list[Message]]:
         return read_question(parts)
     attached: list[Json] = [{"role": "user", "content": files}] if files else []
     return read_question(body.question + attached)
-
-
-def _query(visit: Visit, shape: type[T]) -> T:
-    given = {name: value for name, value in visit.request.query_params.items() if value}
-    return fitted("query", given, shape, strict=False)
 
 
 def _page(found: list[Line], limit: int) -> tuple[list[Line], str | None]:

@@ -10,7 +10,6 @@ from starlette.types import ASGIApp
 
 from callsheet.journal.base import Spending, month_of
 from callsheet.messages import Cost
-from callsheet.server.bodies import fitted
 from callsheet.server.visit import Visit, reply
 
 
@@ -32,8 +31,7 @@ class SpendingReport(Struct):
 
 async def read_spending(visit: Visit) -> ASGIApp:
     """Add up what was spent on models, in US dollars. Deleted runs still count."""
-    given = {name: value for name, value in visit.request.query_params.items() if value}
-    query = fitted("query", given, SpendingQuery, strict=False)
+    query = visit.query(SpendingQuery)
     caller, store, month = visit.caller, visit.service.runner.store, month_of(time.time())
     since = query.since or month
     whose = None if caller.has("admin") else caller.id

@@ -50,6 +50,10 @@ class Visit:
     async def read(self, shape: type[T], *, exact: bool = False) -> T:
         return bodies.fitted("body", bodies.parse(await self.receive(), exact), shape)
 
+    def query(self, shape: type[T]) -> T:
+        given = {name: value for name, value in self.request.query_params.items() if value}
+        return bodies.fitted("query", given, shape, strict=False)
+
     def keyed_id(self) -> str | None:
         """The run that the `Idempotency-Key` names. No other caller's key leads to it."""
         if not self.key:
