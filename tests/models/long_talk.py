@@ -11,7 +11,8 @@ async def hold_fifty_turns(model):
         for turn in range(50):
             city, _, chinese_city, _, _ = SAMPLE_WEATHER[turn % len(SAMPLE_WEATHER)]
             english = f"What is the weather in {city} now?"
-            question = f"{chinese_city}现在的天气怎么样？" if turn % 3 == 2 else english
+            question = f"{chinese_city}现在的天气怎么样？" if turn % 9 == 6 else english
+            question = f"Say only the number {turn}." if turn % 3 else question
             runs.append(await agent.run(question, thread="weather"))
     assert {run.status for run in runs} == {"done"} and model.window.tokens == 2048
     cuts = [n for n, run in enumerate(runs) if any(isinstance(s, Trimmed) for s in run.steps)]

@@ -26,6 +26,7 @@ def base_url():
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --jinja -c 2048 -np 1 -t 1 --offline --no-webui"
+    options += " -fa off"  # Flash attention is slow on a CPU.
     with subprocess.Popen([program, "-m", obtain(DEFAULT), *options.split()]) as server:
         try:
             while not is_healthy(port):

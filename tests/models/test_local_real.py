@@ -150,4 +150,5 @@ async def test_a_model_with_no_tool_support_switches_to_react(smollm, monkeypatc
 async def test_a_conversation_goes_on_far_past_the_context(monkeypatch):
     stop_all()  # The context is set when the model is loaded.
     monkeypatch.setenv("CALLSHEET_LOCAL_CONTEXT", "2048")
+    monkeypatch.setenv("CALLSHEET_LOCAL_THREADS", "1")  # More only wait on a busy machine.
     await hold_fifty_turns(Model("local"))
