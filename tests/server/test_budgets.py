@@ -24,8 +24,15 @@ def test_a_spent_budget_is_a_402_at_every_door(own_server):
     plain = chat | {"model": ann.get("/v1/models").json()["data"][-1]["id"]}
     refusals = [ann.ask(), ann.ask(stream=True), ann.ask(background=True)]
     refusals += [ann.post("/v1/chat/completions", json=body) for body in (chat, plain)]
+    refusals.append(ann.post("/v1/responses", json={"model": "callsheet", "input": "Hi"}))
+    message = {"id": "m", "role": "user"}
+    in_parts = message | {"parts": [{"type": "text", "text": "Hi"}]}
+    refusals.append(ann.post("/api/ai-sdk", json={"id": "c", "messages": [in_parts]}))
+    ag_ui = {"threadId": "t", "runId": "r", "messages": [message | {"content": "Hi"}]}
+    refusals.append(ann.post("/api/ag-ui", json=ag_ui))
     for response in refusals:
-        assert (response.status_code, response.json()["error"]["type"]) == (402, "budget")
+        assert response.status_code == 402 and "its budget of $1" in response.text
+    assert refusals[0].json()["error"]["type"] == "budget"
     assert len(server.provider.requests) == 1 and bob.ask().status_code == 200
 
 
