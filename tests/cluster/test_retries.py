@@ -141,7 +141,7 @@ def test_no_write_is_repeated_lost_or_stuck(cluster, monkeypatch):
         storm = Storm(cluster, door, chance)
         monkeypatch.setattr(cluster.provider, "default", storm.slow_model)
         clients = [pool.submit(storm.keep_asking, one) for one in (official, vercel, plain) * 2]
-        order = []
+        order = sorted(kinds, key=lambda kind: kind[1] == "servers")  # The short form needs these.
         while not all(client.done() for client in clients):
             time.sleep(chance.uniform(0.5, 1.5))
             order = order or chance.sample(kinds, len(kinds))
