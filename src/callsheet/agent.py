@@ -1,5 +1,6 @@
 """The front door: a model, some tools, and the ways to run them."""
 
+import asyncio
 import copy
 import dataclasses
 import os
@@ -20,6 +21,7 @@ from callsheet.limits import Limits
 from callsheet.models.model import Model
 from callsheet.owner import Owner
 from callsheet.run.decisions import Decisions, Ids, Reasons
+from callsheet.run.drive import calling
 from callsheet.run.handle import Handle
 from callsheet.run.output import shape_of
 from callsheet.run.parts import Instructions
@@ -30,6 +32,7 @@ from callsheet.run.stream import Stream
 from callsheet.run.telling import OnWaiting
 from callsheet.run.view import Run
 from callsheet.steps import Status
+from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox, ToolLike
 
 T = TypeVar("T", default=str)
@@ -142,6 +145,7 @@ class Agent(Generic[T]):
     def run_sync(
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
     ) -> Run[Any]:
+        _leave_a_blocked_run()
         return wait_for(self.run(question, output=output, **options))
 
     def stream(
@@ -190,6 +194,7 @@ class Agent(Generic[T]):
         deps: Any = None,
         **how: Unpack[ResumeOptions],
     ) -> Run[Any]:
+        _leave_a_blocked_run()
         return wait_for(self.resume(run_or_id, output=output, deps=deps, **how))
 
     def resume_stream(
@@ -294,6 +299,20 @@ class Agent(Generic[T]):
         caller, tenant = _owner_of(caller, tenant)
         return await self.runner.store.forget(id=id, caller=caller, tenant=tenant, before=before)
 
+    def as_tool(
+        self, name: str | None = None, description: str | None = None, **options: Any
+    ) -> Tool:
+        """A tool that gives this agent a `question`, as a child of the run that calls it.
+
+        The options are those of a tool: `read_only`, `scope`, `approval`, `approver` and `expires`.
+        """
+        from callsheet.run.children.agents import as_tool
+
+        async def answer(question: str) -> T:
+            return (await self.run(question)).answer
+
+        return as_tool(lambda: self.runner, answer, name, description, options)
+
     def replace(self, **changes: Any) -> Self:
         """The agent with some settings changed. The two share their runs, so close only one."""
         agent = copy.copy(self)
@@ -340,6 +359,13 @@ class Agent(Generic[T]):
         runner = self.runner
         model = runner.model.name if runner.model else "no model"
         return f"<Agent {model}: {', '.join(runner.toolbox.tools) or 'no tools':.300}>"
+
+
+def _leave_a_blocked_run() -> None:
+    """An async tool that calls a `_sync` method blocks its own run, which can take no child."""
+    host = calling.get()
+    if host and host[0].clock.loop is asyncio._get_running_loop():
+        calling.set(None)
 
 
 def _owner_of(caller: Caller | str | None, tenant: str | None) -> Owner:

@@ -9,7 +9,9 @@ from msgspec import Struct, structs
 from callsheet.jsontext import Json, decode_exact
 
 Outcome = Literal["ok", "invalid", "failed", "denied", "refused", "skipped", "unknown"]
-HoldReason = Literal["approval", "confidence", "unknown", "client", "ask", "later", "guard"]
+HoldReason = Literal[
+    "approval", "confidence", "unknown", "client", "ask", "later", "guard", "child"
+]
 
 
 class Doubt(Struct, frozen=True):
@@ -76,6 +78,8 @@ class Call(Struct, frozen=True):
     schema: Json | None = None  # while it waits: of its answer, or of its arguments for an edit
     changes: Json | None = None  # what `by` edited, as {argument: {"from": old, "to": new}}
     doubts: tuple[Doubt, ...] = ()  # the values that the guard last held it for
+    child: str | None = None  # the id of the child run that made the call, if one did
+    asker: str | None = None  # and that child's agent's name, or `script`
 
     def __hash__(self) -> int:
         return hash((self.id, self.json))

@@ -63,5 +63,16 @@ class EndEvent(Struct, frozen=True):
 
 
 Delta = TextEvent | ReasoningEvent | ResetEvent
-Event = Delta | PartialEvent | CallEvent | ProgressEvent | ResultEvent | EndEvent
+
+
+class ChildEvent(Struct, frozen=True):
+    """An event of a child run, however deep. It is wrapped so that its text joins no answer."""
+
+    type: ClassVar[Literal["child"]] = "child"
+    child: str  # the run's id
+    name: str  # its agent's, or `script`
+    event: Delta | CallEvent | ProgressEvent | ResultEvent
+
+
+Event = Delta | PartialEvent | CallEvent | ProgressEvent | ResultEvent | ChildEvent | EndEvent
 Sink = Callable[[Delta], None]

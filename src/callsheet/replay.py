@@ -33,9 +33,11 @@ from callsheet.run.log import Log
 from callsheet.run.past import Past
 from callsheet.run.policies import repeats
 from callsheet.run.policies.proposal import Proposal, Refuse
+from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.steps import Decided, Ended, Noted, Step
+from callsheet.tools.results import Rendered
 from callsheet.tools.shape import Parsed
 from callsheet.tools.tool import Tool
 
@@ -60,10 +62,11 @@ class Replay(Struct, frozen=True):
 
 
 class _Recorded(Model):
-    def __init__(self, steps: list[Step]) -> None:
+    def __init__(self, steps: list[Step], given: int = 0) -> None:
+        """`given` is how many of the replies the run has already had."""
         super().__init__("openai-chat:replay", base_url="http://replay.invalid")
         self.price = Price(input=0, output=0)  # Each reply brings the cost that it had.
-        self._replies = iter(replies_of(steps))
+        self._replies = iter(replies_of(steps)[given:])
 
     async def complete(self, request: Request, sink: Sink | None = None) -> Reply:
         if reply := next(self._replies, None):
@@ -86,18 +89,14 @@ async def replay(
     then, runner = State(steps), agent.runner
     ancestors = _as_met(earlier, steps, 0)
     opened = replace(then.opened, limits=runner.limits, agent=runner.name, needs=(), budget=None)
-    setup = await agent.replace(model=_Recorded(steps)).runner.setup_for(opened, output, deps)
+    setup = await agent.replace(model=_Recorded([])).runner.setup_for(opened, output, deps)
     if output is None and "output" not in then.opened.needs and then.opened.output is not None:
         setup = replace(setup, shape=runner.shape or setup.shape)
-    if not run_tools:
-        setup = replace(setup, middleware=(), invoke=partial(_recorded_result, then))
     # The ledger starts empty, so it knows only the run's own writes.
     policies = list(setup.policies)
     policies.insert(policies.index(repeats.not_a_repeat), partial(_other_turns_writes, then))
-    setup = replace(setup, policies=policies, on_waiting=None, summarizer=None)
-    calls = (call.result for call in then.calls.values() if call.result)
-    recalled = any(result.recalled is not None for result in calls)
-    setup = replace(setup, always_recalls=recalled or bool(then.cut or opened.kept < opened.turn))
+    setup = replace(setup, policies=policies, on_waiting=None)
+    setup = _as_recorded(then, run_tools, setup, State([opened]))
     log = Log(Memory(ancestors, MemoryBook()), State([opened]), 0)
     if opened.direct:
         log.add(take_in_direct(setup.toolbox, then.caller, replies_of(steps)[0]))
@@ -107,10 +106,38 @@ async def replay(
         difference = next(_differences(then, log.state, run_tools), None)
         if difference or not await _decide_again(then, log):
             return Replay(run, difference or _other_end(then, log.state))
-        decisions = (then.calls[id].decision for id, now in log.state.calls.items() if now.decision)
+        decisions = (old.decision for old, new in _pairs(then, log.state) if new.decision)
         decided = max((decision.at for decision in decisions if decision), default=0)
         for turn, met in zip(ancestors, _as_met(earlier, steps, decided), strict=True):
             turn[:] = met
+
+
+def _as_recorded(then: State, run_tools: bool, setup: Setup, now: State) -> Setup:
+    """The setup of the run, or of one of its children, with the recording in place of the world."""
+    opened, state = now.opened, then.nested.get(now.id, then)
+    is_recorded = state.id == opened.run
+    if is_recorded and opened.within and state.opened.within:  # A script sees the time that it saw.
+        opened.within = replace(opened.within, clock=state.opened.within.clock)
+    if not run_tools:
+        setup = replace(setup, middleware=(), invoke=partial(_recorded_result, then))
+    results = (call.result for call in state.calls.values() if call.result)
+    recalled = any(result.recalled is not None for result in results)
+    return replace(
+        setup,
+        model=setup.model and _Recorded(state.steps if is_recorded else [], now.replies),
+        summarizer=None,
+        always_recalls=recalled or bool(state.cut or opened.kept < opened.turn),
+        adapt=partial(_as_recorded, then, run_tools),
+    )
+
+
+def _pairs(then: State, now: State) -> Iterator[tuple[CallState, CallState]]:
+    """Each call of the replay, after its recorded self. A child's come before their parent's."""
+    for call in now.calls.values():
+        if call.child:
+            yield from _pairs(then, call.child)
+        if recorded := then.find(call.id):
+            yield recorded, call
 
 
 def _as_met(earlier: list[list[Step]], steps: list[Step], since: float) -> list[list[Step]]:
@@ -122,28 +149,33 @@ def _as_met(earlier: list[list[Step]], steps: list[Step], since: float) -> list[
 
 async def _other_turns_writes(then: State, proposal: Proposal) -> Refuse | Wait | None:
     """A policy that takes the recording's word for what the ledger held of other turns."""
-    recorded, held = then.calls[proposal.call.id], len(proposal.call.holds)
+    recorded, held = then.find(proposal.call.id), len(proposal.call.holds)
+    if recorded is None:  # A script has taken another course.
+        return None
     for hold in recorded.holds[held : held + 1]:
         keys = [key for key in hold.waits if key.startswith(repeats.KEY)]
         if keys or hold.reason == "unknown":
             return Wait(hold.reason, hold.why, keys[0] if keys else None)
     result = recorded.result
     if result and result.about and result.about.run != then.id and held == len(recorded.holds):
-        return Refuse(result.outcome, result.text, result.about)
+        return Refuse(result.outcome, result.text, result.about, is_text=result.is_text)
     return None
 
 
 async def _recorded_result(
     then: State, tool: Tool, parsed: Parsed, context: Context[Any]
 ) -> object:
-    call = then.calls[context.key.rpartition(":")[2]]
+    if not (call := then.find(context.key.rpartition(":")[2])):
+        raise ToolError("The recording has no such call.")
     if call.suspended:
         hold = call.holds[-1]
         return Wait(hold.reason, hold.why, next(iter(hold.waits), None), schema=hold.schema)
     if (result := call.result) and result.outcome in ("ok", "failed"):
         text = (result.whole or result.text).removeprefix(call.preface)
         if result.outcome == "ok":
-            return [text, *result.files] if result.files else text
+            if result.files:
+                return [text, *result.files]
+            return text if result.is_text else Rendered(text)
         raise (Doubtful if result.doubted else ToolError)(text)
     raise asyncio.CancelledError  # As if it was cut off: a write is then `unknown`.
 
@@ -151,8 +183,8 @@ async def _recorded_result(
 async def _decide_again(then: State, log: Log) -> bool:
     """Repeat what people did to keep the recorded run going. False if they did no more."""
     now = log.state
-    waiting = [call for call in now.open.values() if call.waiting and now.status == "waiting"]
-    if decisions := [made for call in waiting if (made := _decision(then.calls[call.id], call))]:
+    waiting = [pair for pair in _pairs(then, now) if pair[1].waiting and now.status == "waiting"]
+    if decisions := [made for pair in waiting if (made := _decision(*pair))]:
         await log.amend(lambda _: [replace(decision) for decision in decisions])
     elif now.status == "failed" and now.replies < then.replies:
         if not any(isinstance(step, Noted) and step.why == "resumed" for step in then.steps):
@@ -171,10 +203,9 @@ def _decision(recorded: CallState, call: CallState) -> Decided | None:
 
 
 def _differences(then: State, now: State, results: bool) -> Iterator[Difference]:
-    for id, call in now.calls.items():
-        recorded = then.calls[id]
-        old, new = recorded.view(), call.view()
-        reached = [call.outcome is not None or call.held is not None for call in (old, new)]
+    for recorded, call in _pairs(then, now):
+        id, old, new = call.id, recorded.view(), call.view()
+        reached = [bool(one.result or one.holds) for one in (recorded, call)]
         if not all(reached):
             continue
         aspects: dict[Any, tuple[str, str]] = {

@@ -19,6 +19,7 @@ from callsheet.messages import Declaration, Declarations, Image, Message, Reply,
 from callsheet.owner import Owner
 
 VERSION = 1
+SCRIPT = "script"  # the `model` of a script's replies, which cost nothing
 Status = Literal["running", "waiting", "done", "failed", "cancelled"]
 
 
@@ -95,6 +96,15 @@ class Mark(Struct, frozen=True):
     serial: int
 
 
+class Within(Struct, frozen=True, omit_defaults=True):
+    """The call that started a child run. A model wrote such a run's question, and no user."""
+
+    run: str
+    call: str
+    kind: Literal["agent", "script", "inline"]  # `inline`: the tool's own function ran the agent
+    clock: float | None = None  # the time that a script sees, on the clock of `at`
+
+
 class Stamp(Struct, tag_field="kind", tag=str.lower, kw_only=True):
     """What every step has. All but `v` are set when it is appended."""
 
@@ -138,10 +148,15 @@ class Opened(Stamp, kw_only=True):
     lookalikes: tuple[str, ...] = ()  # runs of other conversations, which this may really continue
     repeat_of: tuple[str, ...] = ()  # runs that this may repeat, so that their writes are skipped
     retry_of: tuple[str, ...] = ()  # runs that this may retry; if one has written, writes wait
+    within: Within | None = None  # set only for a child
 
     @property
     def owner(self) -> Owner:
         return Owner(self.caller, self.tenant)
+
+    @property
+    def is_script(self) -> bool:
+        return self.within is not None and self.within.kind == "script"
 
     budget: float | None = None  # the US dollars that its caller may spend in a calendar month
     priced: bool = False  # whether each cost is worked out at once, for the report of spending
@@ -225,6 +240,7 @@ class Result(Stamp):
     answers: bool = False  # It is the user's answer to a question.
     vouches: tuple[str, ...] = ()  # digests of the values that its tool vouched for
     approved: tuple[str, ...] = ()  # digests of its call's targets, if a person approved that
+    is_text: bool = False  # The tool returned text, which a script must not read as JSON.
 
     @property
     def latency(self) -> float | None:
@@ -300,7 +316,7 @@ class Ended(Stamp):
     wasted: tuple[Spent, ...] = ()  # what the request that failed was billed for
 
 
-Step = (
+OwnStep = (
     Opened
     | Replied
     | Held
@@ -315,6 +331,23 @@ Step = (
 )
 
 
+class Nested(Stamp):
+    """A step of a child run. Its `run` is the child's id, and its `n` and `at` are this step's."""
+
+    moves: ClassVar[bool] = False
+
+    step: OwnStep
+    copy: bool = False  # whether the child is `inline`, or within one that is: it has its own log
+    booked: bool = False  # whether that log's journal books its cost, so that this one must not
+
+
+Step = OwnStep | Nested
+
+
+def unnested(step: Step) -> OwnStep:
+    return step.step if isinstance(step, Nested) else step
+
+
 def status_after(step: Step, before: Status) -> Status:
     if isinstance(step, Ended):
         return step.status
@@ -325,7 +358,10 @@ def status_after(step: Step, before: Status) -> Status:
 
 def spending(step: Step) -> tuple[Spent, ...]:
     """Every billed attempt that a step records, with the model that made it."""
+    step = unnested(step)
     if isinstance(step, Replied):
+        if step.reply.model == SCRIPT:
+            return ()
         return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage, step.reply.cost))
     if isinstance(step, Summarized):
         return step.spent
@@ -341,6 +377,7 @@ def exposes(step: Step) -> bool:
 
 def quoted_by(step: Step) -> tuple[str, ...]:
     """The runs whose text the step holds a copy of. The copy goes if one of them is forgotten."""
+    step = unnested(step)
     if isinstance(step, Held):
         return tuple({doubt.run for doubt in step.doubts if doubt.run})
     if isinstance(step, Result):
@@ -353,6 +390,7 @@ def quoted_by(step: Step) -> tuple[str, ...]:
 
 
 def files_in(step: Step) -> tuple[File, ...]:
+    step = unnested(step)
     if type(step) is Opened:
         return tuple(f for one in step.question if not isinstance(one, Reply) for f in one.files)
     return getattr(step, "files", ())
@@ -367,6 +405,8 @@ def with_files(step: Step, change: Callable[[File], File]) -> Step:
 
     if not files_in(step):
         return step
+    if isinstance(step, Nested):
+        return replace(step, step=with_files(step.step, change))
     if isinstance(step, Opened):
         return replace(step, question=list(map(changed, step.question)))
     return cast(Step, changed(step))

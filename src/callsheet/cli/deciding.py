@@ -73,7 +73,7 @@ def _go_on(args: Namespace, verb: str) -> int:
 
 def _decisions(args: Namespace, verb: str, run: Run[Any], calls: list[str]) -> Decisions:
     calls, by = calls or _held_calls(run), args.by or login()
-    for call in run.calls:
+    for call in run.every_call:
         if call.id in calls and call.approved is not None:
             verdict = (
                 "denied" if not call.approved else "approved" if verb != "answer" else "answered"
@@ -87,7 +87,7 @@ def _decisions(args: Namespace, verb: str, run: Run[Any], calls: list[str]) -> D
         raise UsageError("An edit or an answer is for one call. Name only that one.")
     if verb == "approve":
         return Decisions.of(edit={calls[0]: read_edit(args.edit)}, by=by)
-    asked = [call for call in run.calls if call.id == calls[0] and call.held == "ask"]
+    asked = [call for call in run.every_call if call.id == calls[0] and call.held == "ask"]
     if not asked:
         raise UsageError(f"Call {calls[0]} of run {run.id} asks no question.")
     return Decisions.of(results={asked[0].id: Words(args.text)}, by=by)
@@ -106,7 +106,7 @@ def _name_the_missing_model(run: Run[Any]) -> None:
 def _held_calls(run: Run[Any]) -> list[str]:
     """The one call that is meant when none is named. It is never one that came after a decision,
     since the same command, given twice, would then approve a call that nobody has seen."""
-    held = [call for call in run.calls if call.held]
+    held = [call for call in run.every_call if call.held not in (None, "child")]
     if len(held) == 1 and all(call.id == held[0].id for call in run.pending):
         return [held[0].id]
     waiting = ", ".join(f"{call.id} is {line(describe(call), 100)}" for call in run.pending)

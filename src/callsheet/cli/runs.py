@@ -18,6 +18,7 @@ from callsheet.steps import (
     Ended,
     Held,
     Late,
+    Nested,
     Noted,
     Opened,
     Replied,
@@ -67,7 +68,7 @@ def show(args: Namespace) -> int:
     named = {"caller": run.caller, "tenant": run.tenant, "thread": run.thread}
     about += [f"{what} {name}" for what, name in named.items() if name]
     print(line(f"Run {run.id}: {', '.join(about)}"))
-    steps, calls = run.steps, {call.id: call for call in run.calls}
+    steps, calls = run.steps, {call.id: call for call in run.every_call}
     for step in steps:
         for label, text in _lines(step, calls):
             indented = safe(text).replace("\n", "\n" + " " * 21)
@@ -110,6 +111,8 @@ def _time(moment: float) -> str:
 
 def _lines(step: Step, calls: dict[str, Call]) -> list[tuple[str, str]]:
     match step:
+        case Nested():
+            return [(f"· {label}", text) for label, text in _lines(step.step, calls)]
         case Opened():
             return [("question", one.text) for one in step.question[-1:] if isinstance(one, Prompt)]
         case Replied(reply):

@@ -181,7 +181,9 @@ async def _show(handle: Handle, out: TextIO, quiet: bool, typed: bool) -> Run[An
 
 
 def _report(event: Event, typed: bool) -> None:
-    if event.type == "call":
+    if event.type == "child" and event.event.type != "reset":
+        _report(event.event, typed)
+    elif event.type == "call":
         note(f"→ {line(describe(event.call), 300)}")
     elif event.type == "result":
         call = event.call

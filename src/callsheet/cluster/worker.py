@@ -120,11 +120,15 @@ class Worker:
 
     def _is_writing(self, run: Run[Any]) -> bool:
         """Whether a write has started, and its own timeout has not yet made it `unknown`."""
-        for call in run.state.open.values():
-            tool = self._runner.toolbox.tools.get(call.name)
-            seconds = (tool and tool.timeout) or run.opened.limits.tool_seconds
-            if call.in_flight and call.started and time.time() < call.started.at + seconds + 1:
-                return True
+        for state in run.state.tree():
+            limits = state.opened.limits
+            for call in state.open.values():
+                tool = self._runner.toolbox.tools.get(call.name)
+                # The timeout of a sub-agent's tool is not known here, but is within its deadline.
+                usual = limits.run_seconds if state.is_nested else limits.tool_seconds
+                seconds = (tool and tool.timeout) or usual
+                if call.in_flight and call.started and time.time() < call.started.at + seconds + 1:
+                    return True
         return False
 
     async def _drive(self, runner: Runs, run: Run[Any]) -> bool:

@@ -16,6 +16,7 @@ from callsheet.steps import (
     FORGOTTEN,
     START,
     Held,
+    Nested,
     Noted,
     Opened,
     Ref,
@@ -63,7 +64,7 @@ def remove(db: Connection, conversation: int, forgotten: set[int]) -> None:
 
 def checked(db: Connection, step: Step, body: bytes) -> bytes:
     """The body to store for a new step. Its run may have read a turn that is forgotten by now."""
-    if not isinstance(step, Result | Noted | Summarized | Held):
+    if not isinstance(step, Result | Noted | Summarized | Held | Nested):
         return body
     runs = [encode_name(run) for run in quoted_by(step)]
     for start in range(0, len(runs), PAGE):
@@ -92,6 +93,8 @@ def _steps(db: Connection, runs: Sequence[int]) -> Iterator[tuple[int, Step]]:
 
 def _emptied(step: Step) -> Step:
     match step:
+        case Nested():
+            return replace(step, step=_emptied(step.step))
         case Summarized():
             return replace(step, text="", until=START, tried=START, quotes=(), extends=None)
         case Held():
@@ -100,7 +103,7 @@ def _emptied(step: Step) -> Step:
             return replace(step, text=f"[Here was news of {FORGOTTEN}.]", about=None)
         case Result(about=Ref(call=call)):
             text = f"The same call was already made, in {FORGOTTEN}. Nothing was repeated."
-            return replace(step, text=text, about=Ref(None, call))
+            return replace(step, text=text, whole="", about=Ref(None, call))
         case Result():
             text = f"[This quoted {FORGOTTEN}. Call it again for the rest.]"
             return replace(step, text=text, whole="", recalled=())

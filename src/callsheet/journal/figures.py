@@ -10,7 +10,7 @@ from callsheet.journal.base import ToolStats
 from callsheet.journal.codec import decode_step
 from callsheet.journal.connection import Connection, marks
 from callsheet.journal.reading import newest
-from callsheet.steps import Late, Replied, Result, Started
+from callsheet.steps import Late, Nested, Replied, Result, Started, unnested
 
 ERRORS = ("invalid", "failed", "unknown")
 PAGE = 50  # runs in memory at a time
@@ -70,9 +70,12 @@ def _calls(db: Connection, runs: list[int]) -> Iterator[_Call]:
             " ORDER BY run, n",
             *page,
         ):
-            step = decode_step(body)
+            stored = decode_step(body)
+            run, step = stored.run, unnested(stored)
+            if isinstance(stored, Nested) and stored.copy:  # Its tools are another agent's.
+                continue
             if isinstance(step, Replied):
-                calls |= {(step.run, call.id): _Call(call.name) for call in step.reply.calls}
-            elif isinstance(step, Started | Result | Late) and (step.run, step.call) in calls:
-                calls[step.run, step.call].add(step)
+                calls |= {(run, call.id): _Call(call.name) for call in step.reply.calls}
+            elif isinstance(step, Started | Result | Late) and (run, step.call) in calls:
+                calls[run, step.call].add(step)
         yield from calls.values()

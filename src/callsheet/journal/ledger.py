@@ -13,7 +13,18 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from callsheet.steps import Decided, Edit, Held, Late, Replied, Result, Started, Step, Write
+from callsheet.steps import (
+    Decided,
+    Edit,
+    Held,
+    Late,
+    Replied,
+    Result,
+    Started,
+    Step,
+    Write,
+    unnested,
+)
 
 EntryState = Literal[
     "queued",  # The model has asked for it.
@@ -98,6 +109,7 @@ class Standing(NamedTuple):
 
 def enters(step: Step) -> bool:
     """Whether the step gives a run its first entry. Until one does, `post` has nothing to do."""
+    step = unnested(step)
     if isinstance(step, Replied):
         return bool(step.writes)
     return isinstance(step, Started) or (isinstance(step, Held) and step.write is not None)
@@ -105,7 +117,7 @@ def enters(step: Step) -> bool:
 
 def calls_in(steps: Sequence[Step]) -> set[str]:
     """The calls whose entries these steps may change."""
-    return {step.call for step in steps if isinstance(step, _ABOUT_A_CALL)}
+    return {step.call for step in map(unnested, steps) if isinstance(step, _ABOUT_A_CALL)}
 
 
 _ABOUT_A_CALL = Held | Decided | Started | Result | Late
@@ -116,7 +128,7 @@ def post(
 ) -> list[Entry]:
     """Apply a run's steps to its entries, which are listed by call. Gives those that changed."""
     changed: dict[int, Entry] = {}
-    for step in steps:
+    for step in map(unnested, steps):  # A child's writes are those of its turn.
         touched = []
         if isinstance(step, Replied):
             touched = [_enter(entries, run, call, write) for call, write in step.writes.items()]

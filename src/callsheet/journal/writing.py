@@ -23,6 +23,7 @@ from callsheet.steps import (
     Ended,
     Held,
     Late,
+    Nested,
     Opened,
     Replied,
     Result,
@@ -32,6 +33,7 @@ from callsheet.steps import (
     files_in,
     spending,
     status_after,
+    unnested,
 )
 
 NAME_BYTES = 2048
@@ -111,18 +113,22 @@ class Tally(Struct):
         """Whether someone should be told of the step, which has yet to be added."""
         if isinstance(step, Ended):
             return step.status == "waiting" and any(call in self.waits for call in self.untold)
+        step = unnested(step)
         return isinstance(step, Result) and step.outcome == "unknown"
 
     key: str = ""  # of its question
 
     def add(self, step: Step) -> None:
-        if self.waits and isinstance(step, Decided | Result):
-            self.waits.pop(step.call, None)
+        if self.waits and isinstance(inner := unnested(step), Decided | Result):
+            self.waits.pop(inner.call, None)
         self.in_ledger = self.in_ledger or ledger.enters(step)
         self.exposed = self.exposed or exposes(step)
         for spent in spending(step):
             self.usage += spent.usage
         match step:
+            # A child's waits and unknown calls are the run's, but a copy waits in its own log.
+            case Nested(Result() | Late()) | Nested(Held(), copy=False):
+                self.add(step.step)
             case Opened():
                 prompts = (one.text for one in reversed(step.question) if isinstance(one, Prompt))
                 self.question = next(prompts, "")[:QUESTION_CHARS]
@@ -191,7 +197,7 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
                 news.append((row.seq, step.n))
             row.status = status_after(step, row.status)
             tally.add(step)
-            for spent in spending(step):
+            for spent in () if isinstance(step, Nested) and step.booked else spending(step):
                 if spent.model and (tally.priced or spent.cost is not None):
                     billed.append((row.caller, step.at, spent))
             bodies.append((row.seq, step.n, copies.checked(db, step, body)))

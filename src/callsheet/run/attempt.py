@@ -12,14 +12,14 @@ from callsheet.calls import Outcome, Wait
 from callsheet.errors import CallsheetError, Doubtful, ToolError
 from callsheet.run import spans
 from callsheet.run.call_state import UNKNOWN
-from callsheet.run.drive import logger
+from callsheet.run.drive import calling, logger
 from callsheet.run.exposure import mark
 from callsheet.run.log import Log
 from callsheet.run.policies.proposal import Proposal
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
 from callsheet.steps import Held, Late, Result
-from callsheet.tools.results import files_of, render_whole
+from callsheet.tools.results import files_of, is_text, render_whole
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
 
@@ -38,7 +38,7 @@ class Attempt:
         self._value: object = None
         self._wait: Wait | None = None
         self._began = time.time()
-        self._seconds = min(tool.timeout or drive.limits.tool_seconds, drive.clock.seconds_left)
+        self._seconds = self._timeout()
         self._context = drive.context(self._call.id, self._seconds)
         self._timer = drive.clock.loop.call_later(self._seconds, self._expire)
         work = spans.around_tool(self._run, drive.state, self._call, tool)
@@ -48,6 +48,16 @@ class Attempt:
         self._timer.cancel()
         self._task.cancel()
 
+    async def outlast(self) -> None:
+        """Wait for whatever must still be recorded once the attempt is abandoned."""
+
+    def take(self) -> Result | Held | None:
+        """The step to record, once `step` is set. With none, the call stays open."""
+        return self.step
+
+    def _timeout(self) -> float:
+        return min(self._tool.timeout or self._drive.limits.tool_seconds, self._drive.seconds_left)
+
     def expect_late(self, stored: bool) -> None:
         """Record what the write comes to, if the journal was left to call it unknown."""
         if not stored or self._own is not self.step:
@@ -56,10 +66,12 @@ class Attempt:
     async def _run(self) -> Result | Held:
         """Gives the first ending, which is the timeout's if that came before the tool's own."""
         name, limit = self._call.name, self._drive.limits.result_chars
+        calling.set((self._drive, self._call.id))
         try:
             value = self._value = await self._proceed(0)
             result = self._ending("ok", *render_whole(value, limit))
             result.files = files_of(value)
+            result.is_text = is_text(value) and not self._tool.address
         except ToolError as error:
             result = self._ending("failed", *render_whole(str(error) or f"{name} failed.", limit))
         except BaseException as error:  # A tool's SystemExit or CancelledError ends it alone.
@@ -79,7 +91,7 @@ class Attempt:
             return await middleware[depth](
                 self._call.view(), self._context, partial(self._proceed, depth + 1)
             )
-        if self._tool.read_only:
+        if self._tool.read_only or self._tool.child:
             return await self._invoke()
         if self._effect or self.step:
             raise RuntimeError(f"{self._call.name} is a write, so proceed() works only once.")
@@ -136,13 +148,13 @@ class Attempt:
             return
 
         def late(state: State) -> list[Late]:
-            call = state.calls[result.call]
+            call = state.maker_of(result.call).calls[result.call]
             is_known = call.late is not None and call.late.outcome == result.outcome
             is_news = call.outcome == "unknown" and not is_known
             news = Late(call.id, result.outcome, result.text, own=True, files=result.files)
             return [news] if is_news else []
 
-        ours = self._drive.log
+        ours = self._drive.log.root
         try:
             log = await Log.load(ours.journal, ours.state.id, ours.observers)
             await log.amend(late)

@@ -1,12 +1,17 @@
 """All that a run's steps say about one of its calls."""
 
+from typing import TYPE_CHECKING
+
 from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.calls import Call, Outcome
 from callsheet.jsontext import Json, decode_exact, encode
 from callsheet.messages import ToolCall, ToolResult
-from callsheet.steps import Decided, Edit, Held, Late, Result, Started, Write, quoted_by
+from callsheet.steps import Decided, Edit, Held, Late, Opened, Result, Started, Write, quoted_by
+
+if TYPE_CHECKING:
+    from callsheet.run.state import State
 
 UNKNOWN = (
     "Its outcome is unknown: it may or may not have taken effect. "
@@ -16,6 +21,7 @@ UNKNOWN = (
 NOT_RUN = "This call has not run."
 WAITING = "This call is waiting for a person's approval. It has not run. Do not ask for it again."
 UNDER_WAY = "This call started, and its outcome is not known."
+HANDED_ON = "This call has begun, and one of its own calls is waiting. Do not ask for it again."
 ASKED = "This call asked the user a question, which they did not answer: "
 
 
@@ -32,6 +38,21 @@ class CallState(Struct):
     started: Started | None = None
     result: Result | None = None
     late: Late | None = None
+    children: "tuple[State, ...]" = ()  # the runs that it started
+    asker: Opened | None = None  # the first step of the run that made it, if that is a child
+    is_copy: bool = False  # as in `Nested`
+
+    @property
+    def child(self) -> "State | None":
+        """The run that its tool stands for. An agent that the tool's function ran is not that."""
+        within = self.children[0].opened.within if self.children else None
+        return self.children[0] if within and within.kind != "inline" else None
+
+    @property
+    def waits_for_child(self) -> bool:
+        return (
+            self.result is None and (child := self.child) is not None and child.status == "waiting"
+        )
 
     @property
     def id(self) -> str:
@@ -173,7 +194,9 @@ class CallState(Struct):
         reason = self.holds[-1].reason if self.holds else None
         if reason == "ask":
             text = ASKED + self.why
-        elif self.started or self.suspended:
+        elif self.waits_for_child:
+            text = HANDED_ON
+        elif self.started or self.suspended or self.child:
             text = UNDER_WAY
         else:
             text = NOT_RUN if reason in (None, "client") else WAITING
@@ -184,6 +207,7 @@ class CallState(Struct):
         asked, started, result = self.asked, self.started, self.result
         decision, late, decider = self.decision, self.late, self.approval or self.decision
         hold = self.holds[-1] if self.waiting else None
+        held = self.holds[-1].reason if self.holds else None
         return Call(
             id=asked.id,
             name=asked.name,
@@ -195,7 +219,7 @@ class CallState(Struct):
             began=result.began if result else started.at if started else None,
             seconds=result.seconds if result else 0.0,
             write=started is not None,
-            held=self.holds[-1].reason if self.holds else None,
+            held="child" if self.children and self.waits_for_child else held,
             why=self.why,
             approved=decision.approved if decision else None,
             by=decider.by if decider else None,
@@ -206,4 +230,6 @@ class CallState(Struct):
             schema=hold.schema if hold else None,
             changes=self.changes,
             doubts=next((one.doubts for one in reversed(self.holds) if one.began is None), ()),
+            child=self.asker.run if self.asker else None,
+            asker=self.asker.agent if self.asker else None,
         )

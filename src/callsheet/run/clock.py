@@ -9,6 +9,8 @@ Stop = Literal["cancel", "left", "suspend"]  # A suspended run stays `running`, 
 
 
 class Clock:
+    followers: tuple[Callable[[], None], ...] = ()  # one for each child, called when this halts
+
     def __init__(self, seconds: float, stop: Stop | None = None) -> None:
         self.loop = asyncio.get_running_loop()
         self.deadline = self.loop.time() + seconds
@@ -64,7 +66,12 @@ class Clock:
         self.deadline = 0.0  # A timer may fire a moment before the clock agrees.
         self._interrupt()
 
+    def wake_followers(self) -> None:
+        for wake in self.followers:
+            wake()
+
     def _interrupt(self) -> None:
+        self.wake_followers()
         if waiter := self._waiter:
             self._waiter = None
             waiter.cancel()

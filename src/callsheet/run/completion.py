@@ -46,7 +46,7 @@ async def complete(
         raise UsageError("Give a job's result, or error= as text, and not both.")
     run, id = split_key(key)
     log, past = await runs.load(run)
-    if id not in log.state.calls:
+    if not (call := log.state.find(id)) or call.is_copy:
         raise RunNotFound(f"There is no call {key!r:.100}.")
     opened = log.state.opened
     outcome: Outcome = "ok" if error is None else "failed"
@@ -54,7 +54,7 @@ async def complete(
     text, whole, _ = render_whole(value, opened.limits.result_chars)
 
     def steps(state: State) -> list[Step]:
-        return _steps(state.calls[id], outcome, text, whole, files_of(value), by)
+        return _steps(state.maker_of(id).calls[id], outcome, text, whole, files_of(value), by)
 
     if not (go_on and _goes_on(log.state, id)):
         await log.amend(steps)
@@ -66,7 +66,7 @@ async def complete(
 def _goes_on(state: State, id: str) -> bool:
     """Whether the result lets the run go on. If the tool has not returned, it may be the very
     caller, and so must not be made to wait for its own run."""
-    call = state.calls[id]
+    call = state.maker_of(id).calls[id]
     return call.suspended and call.outcome != "unknown" and state.status in ("waiting", "running")
 
 

@@ -94,7 +94,7 @@ class Decisions:
         return [(id, call) for id, call in calls if self._is_open(state, call, id, time.time())]
 
     def _find(self, state: State, id: str) -> CallState:
-        call = state.calls.get(id.partition("-")[0])
+        call = state.find(id.partition("-")[0])
         if self.authorize:
             self.authorize(call.view() if call else None)
         if call is None:
@@ -105,7 +105,13 @@ class Decisions:
     def _is_open(self, state: State, call: CallState, id: str, now: float) -> bool:
         """Whether the decision still counts. It raises if it doesn't suit the call's wait."""
         if not call.holds:
-            raise UsageError(f"Call {id} ({call.name}) never waited for a decision.")
+            hint = " Decide the calls of its child, which are in `pending`." * bool(call.child)
+            raise UsageError(f"Call {id} ({call.name}) never waited for a decision.{hint}")
+        if call.is_copy and call.asker:
+            raise UsageError(
+                f"Call {id} ({call.name}) is of an agent that a tool ran. Decide it in that "
+                f"agent's run, {call.asker.run}."
+            )
         if not call.waiting or id != call.ticket:
             return False
         reason = call.holds[-1].reason
@@ -161,7 +167,7 @@ def expiries(state: State) -> list[Step]:
 
 
 def _expired(state: State, now: float) -> list[Decided]:
-    due = (call for call in state.open.values() if call.is_due(now))
+    due = (call for call in state.waits() if call.is_due(now))
     return [Decided(call.id, False, expired=True) for call in due]
 
 

@@ -61,16 +61,15 @@ def _starts_afresh(tool: Tool) -> bool:
 
 
 def _outlived_its_request(state: State) -> bool:
-    [call] = state.calls.values()
     left = any(isinstance(step, Noted) and step.why == "left" for step in state.steps)
-    return bool(call.holds or call.late or left)
+    return left or any(call.holds or call.late for call in state.every_call())
 
 
 async def hang_up(runs: "Runs", handle: Handle) -> None:
     """Stop the call, unless a person approved it. The note marks its outcome as unheard."""
 
     def steps(state: State) -> list[Step]:
-        is_decided = any(call.decision for call in state.calls.values())
+        is_decided = any(call.decision for call in state.every_call())
         return [Noted("left")] if state.status == "running" and not is_decided else []
 
     await (await Log.load(runs.store, handle.id)).amend(steps)

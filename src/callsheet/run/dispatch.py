@@ -1,7 +1,8 @@
 """The order in which the calls of a reply run. Whether one may run is for the policies to say.
 
 Neighbouring reads run together. A write runs alone, in the model's order, and only after its
-`started` step is on disk. A client's own calls come after all of ours.
+`started` step is on disk. A client's own calls come after all of ours. A child that only reads
+counts as a read, and any other runs alone.
 """
 
 import asyncio
@@ -38,6 +39,10 @@ async def dispatch(drive: Drive) -> None:
             is_behind_a_wait = True
         elif isinstance(proposal := _propose(drive, call), Result):
             log.add(mark(drive, proposal))
+        elif call.children and call.waits_for_child:
+            if not proposal.tool.read_only:
+                break
+            is_behind_a_wait = True
         elif not proposal.tool.read_only or proposal.tool.approval:
             if reads or is_behind_a_wait:
                 break
@@ -59,9 +64,9 @@ async def dispatch(drive: Drive) -> None:
 
 def recover(drive: Drive) -> None:
     """Settle the writes that a dead process had started. An idempotent one is left to run again."""
-    for call in list(drive.state.open.values()):
-        if call.in_flight and call.started and not call.started.idempotent:
-            drive.log.add(mark(drive, _interrupted(call)))
+    for call in [call for state in drive.state.tree() for call in state.open.values()]:
+        if call.in_flight and call.started and (call.is_copy or not call.started.idempotent):
+            drive.log.add(drive.state.addressed(mark(drive, _interrupted(call))))
 
 
 def _interrupted(call: CallState) -> Result:
@@ -94,20 +99,30 @@ async def _run_reads(drive: Drive, reads: list[Proposal]) -> None:
     try:
         while (queue or running) and not clock.stop and not drive.state.cancelling:
             while queue and len(running) < drive.limits.parallel and not drive.halted:
-                running.append(Attempt(queue.popleft()))
+                running.append(_attempt(queue.popleft()))
             if not running:
                 return
             await clock.bell.wait()
             clock.bell.clear()
-            ended = [attempt.step for attempt in running if attempt.step]
+            ended = [attempt.take() for attempt in running if attempt.step]
             running = [attempt for attempt in running if not attempt.step]
-            for step in ended:
+            for step in filter(None, ended):
                 log.add(step)
             if running or queue:  # The last results are stored with the loop's next step.
                 await log.commit()
     finally:
         for attempt in running:
             attempt.abandon()
+        for attempt in running:
+            await attempt.outlast()
+
+
+def _attempt(proposal: Proposal) -> Attempt:
+    if not proposal.tool.child:
+        return Attempt(proposal)
+    from callsheet.run.children.attempt import ChildAttempt
+
+    return ChildAttempt(proposal)
 
 
 async def _run_alone(proposal: Proposal) -> None:
@@ -116,19 +131,20 @@ async def _run_alone(proposal: Proposal) -> None:
     if call.in_flight:  # It is idempotent, and was interrupted.
         await drive.log.commit(sync=True)
         return await _run_write(proposal)
+    claims = drive.top.state.claims
     step: Held | Result | Started | None = await consult(proposal)
     if isinstance(step, Result):
         return drive.log.add(step)
     if drive.halted:
         return None
     if step is None:
-        if tool.read_only:
+        if tool.read_only or tool.child:
             return await _run_reads(drive, [proposal])
         write = proposal.write
         step = Started(call.id, write.digest, tool.idempotent, write.address)
-    if not await drive.log.commit_on(proposal.basis, step):
-        drive.is_alone = False  # The loop comes back to this call, and the policies read anew.
-    elif drive.state.calls[call.id].in_flight:  # A wish to cancel may have come first.
+    if not await drive.log.commit_on(proposal.basis, claims, step):
+        drive.top.is_alone = False  # The loop comes back to this call, and the policies read anew.
+    elif drive.state.calls[call.id].in_flight:
         await _run_write(proposal)
     return None
 
@@ -139,9 +155,9 @@ async def _run_write(proposal: Proposal) -> None:
     while not attempt.step:  # Even a cancelled run waits for a write, up to the write's timeout.
         await bell.wait()
         bell.clear()
-    log.add(attempt.step)
     stored = False
     try:
+        log.add(attempt.step)
         for pause in PATIENCE:
             with suppress(JournalError):
                 await log.commit()

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -26,9 +27,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 logger = logging.getLogger("callsheet")
+# The call whose tool is running, so that an agent which the tool runs can become its child.
+calling: "ContextVar[tuple[Drive, str] | None]" = ContextVar("calling", default=None)
 
 
 class Drive:
+    is_over = False
+
     def __init__(
         self, log: Log, past: Past, setup: Setup, narrator: Narrator | None, stop: Stop | None
     ) -> None:
@@ -49,7 +54,35 @@ class Drive:
         self.said: list[Delta] = []  # of the reply being written, for watchers who come late
         self.answer: Parsed | None = None
         self.fault: ModelError | None = None
-        self._narrator = narrator
+        self.narrator = narrator
+
+    @property
+    def top(self) -> "Drive":
+        """The drive of the top-level run, whose state and past hold all of the conversation."""
+        return self
+
+    @property
+    def seconds_left(self) -> float:
+        return self.clock.seconds_left
+
+    def excuse(self, seconds: float) -> None:
+        self.clock.excuse(seconds)
+
+    @property
+    def payers(self) -> "tuple[Drive, ...]":
+        """The drives whose limits and budgets this one spends from: itself, and those above it."""
+        return (self,)
+
+    def close(self) -> None:
+        self.is_over = True
+        self.clock.close()
+
+    async def outlast_children(self) -> None:
+        """Wait until the children of a halted run have stopped. Each finishes a write first."""
+        self.clock.wake_followers()
+        while self.clock.followers:
+            await self.clock.bell.wait()
+            self.clock.bell.clear()
 
     @property
     def state(self) -> State:
@@ -65,41 +98,42 @@ class Drive:
 
     async def read_whole_past(self) -> None:
         """Read every other turn of the conversation, as it is now."""
-        self.past = await read_past(self.log.journal, self.state, whole=True)
+        top = self.top
+        top.past = await read_past(top.log.journal, top.state, whole=True)
 
     def say(self, event: Delta) -> None:
         """The model's sink."""
         journal, state = self.log.journal, self.log.state
-        if journal.is_followed(run := state.opened.run):
+        if journal.is_followed(run := state.opened.run) and not state.is_nested:
             journal.publish(run, Draft(state.replies, len(self.said), event))
         self.said.append(event)
-        if self._narrator:
-            self._narrator.delta(event)
+        if self.narrator:
+            self.narrator.voice(run).delta(event)
 
     @property
     def drafts(self) -> list[Draft]:
         return [Draft(self.state.replies, n, event) for n, event in enumerate(self.said)]
 
     def context(self, call: str, seconds: float) -> Context[Any]:
-        run = self.state.id
+        top = self.top
         return Context(
             self.setup.deps,
             self.caller,
-            run,
-            f"{run}:{call}",
+            self.state.id,
+            f"{self.log.root.state.id}:{call}",
             time.time() + seconds,
-            lambda: self.borrowed + self.past.calls(self.state, before=call),
+            lambda: top.borrowed + top.past.calls(top.state, before=call),
             partial(self._report, call),
-            lambda: self.past.files(self.state),
+            lambda: top.past.files(top.state),
         )
 
     def _report(self, call: str, message: str, done: float | None, total: float | None) -> None:
         draft = Draft(0, 0, ProgressEvent(call, str(message), done, total))
 
         def send() -> None:
-            self.log.journal.publish(self.state.id, draft)
-            if self._narrator:
-                self._narrator.draft(draft)
+            self.log.journal.publish(self.log.root.state.id, draft)
+            if self.narrator:
+                self.narrator.draft(draft)
 
         if call in self.state.open and not self.clock.loop.is_closed():
             self.clock.loop.call_soon_threadsafe(send)

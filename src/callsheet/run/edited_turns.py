@@ -43,8 +43,9 @@ async def _branch(store: Store, id: str | None, parent: str | None) -> Opened | 
 def _denial(state: State, by: str | None) -> list[Step]:
     """The run is cancelled too, so that its model doesn't go on with the old wording."""
     steps: list[Step] = []
-    for call in state.open.values():
-        if state.status == "waiting" and call.waiting and not call.started:
+    for call in state.waits():
+        if state.status == "waiting" and not call.started:
             text = f"{call.name} was denied, and did not run. {REASON}"
-            steps += [Decided(call.id, False, by, REASON), Result(call.id, "denied", text)]
+            result = state.addressed(Result(call.id, "denied", text))
+            steps += [Decided(call.id, False, by, REASON), result]
     return [*steps, Ended("cancelled")] if steps else []

@@ -25,7 +25,7 @@ WITH_TEXT = ("ok", "failed", "unknown", "skipped")  # the outcomes that can hold
 
 def mark(drive: Drive, result: Result, value: object = None) -> Result:
     """Say in a call's result what the guard must remember. `value` is what its tool returned."""
-    call = drive.state.calls[result.call]
+    call = drive.state.maker_of(result.call).calls[result.call]
     result.answers = _is_answer(call) and result.outcome == "ok"
     if drive.setup.guard is False or drive.state.opened.direct:
         return result

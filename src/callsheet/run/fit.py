@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.tools.toolbox import Toolbox
 
@@ -22,9 +23,7 @@ def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
     lacking = {
         call.name
         for call in state.open.values()
-        if call.asked.error is None
-        and (call.decision is None or call.approved)
-        and not toolbox.wire_name(call.name, state.caller)
+        if needs_its_tool(call) and not toolbox.wire_name(call.name, state.caller)
     }
     if not lacking and (state.opened.direct or theirs.digest == ours.digest):
         return None
@@ -37,6 +36,10 @@ def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
     changed = {name for name in names if theirs.by_name.get(name) != ours.by_name.get(name)}
     why = f"This process's tools differ from the run's: {_listed(changed)}."
     return Misfit(why, usable=True, related=gone != theirs.by_name.keys())
+
+
+def needs_its_tool(call: CallState) -> bool:
+    return call.asked.error is None and (call.decision is None or call.approved)
 
 
 def _listed(names: set[str]) -> str:

@@ -54,7 +54,7 @@ class Follower:
         """Tell a draft in its place among the steps."""
         state, narrator = self._log.state, self._narrator
         if isinstance(draft.event, ProgressEvent):
-            call = state.calls.get(draft.event.call_id)
+            call = state.find(draft.event.call_id)
             early, stale = call is None, bool(call and call.outcome)
         else:
             early, stale = draft.replies > state.replies, False

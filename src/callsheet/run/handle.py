@@ -21,7 +21,7 @@ from callsheet.run.setup import Setup
 from callsheet.run.tasks import spawn
 from callsheet.run.telling import tell
 from callsheet.run.view import Run
-from callsheet.steps import Result, Started
+from callsheet.steps import Result, Started, unnested
 
 
 class Handle:
@@ -102,7 +102,7 @@ class Handle:
     def has_unstored_results(self) -> bool:
         """Whether a failing journal has left results that are still worth storing."""
         log = self._here.log
-        kinds = {type(step) for step in log.state.steps[log.stored :]}
+        kinds = {type(unnested(step)) for step in log.state.steps[log.stored :]}
         return Result in kinds and Started not in kinds  # Such a write never began.
 
     async def store_results(self) -> None:

@@ -147,7 +147,7 @@ def _withdrawn(state: State) -> list[Entry]:
     """The question and any news of other turns, and then a note in the assistant's place."""
     entries, asked = entries_of(state), len(state.opened.question)
     news = {step.text for step in state.steps if isinstance(step, Noted) and step.why == "update"}
-    calls = [call for call in state.calls.values() if call.result or call.started]
+    calls = [call for call in state.every_call() if call.result or call.started]
     done = json.dumps([account_of(call) for call in calls[-TOLD_CALLS:]], ensure_ascii=False)
     note = Reply(STOPPED.format(f"Its calls until then: {done}" if calls else "Nothing was done."))
     return [

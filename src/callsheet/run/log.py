@@ -3,16 +3,34 @@
 A step is folded in at once and stored by the next commit, and only then does anyone hear of it.
 Others may slip in a decision, a late result or a wish to cancel. Any other step that is not ours
 means that another process drives the run now.
+
+Children that run side by side share their root's log. So commits take turns, and whatever is added
+while one is under way is kept for the next.
 """
 
+import asyncio
 import time
-from collections.abc import Callable, Sequence
-from typing import Self
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Self
 
 from callsheet.errors import RunNotFound
 from callsheet.journal.base import Conflict, Journal, Stale
 from callsheet.run.state import STOPS, State
-from callsheet.steps import Decided, Ended, Held, Late, Noted, Result, Started, Step
+from callsheet.steps import (
+    Decided,
+    Ended,
+    Held,
+    Late,
+    Nested,
+    Noted,
+    Result,
+    Started,
+    Step,
+    unnested,
+)
+
+if TYPE_CHECKING:
+    from callsheet.run.drive import Drive
 
 Observer = Callable[[State, Step], None]
 Subscriber = Callable[[Sequence[Step]], None]
@@ -27,6 +45,13 @@ def not_found(run: str, hint: str = "") -> RunNotFound:
 
 
 class Log:
+    above: "Drive | None" = None  # for a child: the drive of the run whose call started it
+    is_mirrored = False  # whether it is a child that has a log of its own too
+    copied: Mapping[str, int] = {}  # how many steps it has of each such child
+    is_lost = (
+        False  # set when the present drive is superseded, so that none of its children goes on
+    )
+
     def __init__(
         self, journal: Journal, state: State, stored: int, observers: Sequence[Observer] = ()
     ) -> None:
@@ -35,6 +60,12 @@ class Log:
         self.stored = stored  # how many of the state's steps are in the journal
         self.observers = observers  # told of each step that this process stores
         self._subscribers: tuple[Subscriber, ...] = ()
+        self._turn = asyncio.Lock()
+
+    @property
+    def root(self) -> "Log":
+        """The log whose run the journal knows by its id."""
+        return self
 
     @classmethod
     async def load(cls, journal: Journal, run: str, observers: Sequence[Observer] = ()) -> Self:
@@ -47,12 +78,17 @@ class Log:
         self._subscribers += (subscriber,)
 
     def add(self, step: Step) -> None:
+        if self.is_lost:
+            raise Superseded
         step.run, step.n, step.at = self.state.id, len(self.state.steps), time.time()
+        inner = unnested(step)
+        inner.n, inner.at = step.n, step.at
         self.state.add(step)
-        if isinstance(step, Result) and step.outcome == "unknown":
-            job = self.state.calls[step.call].completion
+        if isinstance(inner, Result) and inner.outcome == "unknown":
+            call = self.state.find(inner.call)
+            job = call.completion if call and not call.is_copy else None
             if job and job.outcome:  # The job reported, though its tool never returned.
-                self.add(Late(step.call, job.outcome, job.result or "", job.by, own=True))
+                self.add(Late(inner.call, job.outcome, job.result or "", job.by, own=True))
 
     async def try_commit(self, *, sync: bool = False, basis: int | None = None) -> bool:
         """Store the added steps, unless someone else appended first."""
@@ -68,30 +104,53 @@ class Log:
                     observer(self.state, step)
         return True
 
-    async def commit(self, *, sync: bool = False, basis: int | None = None) -> None:
+    async def commit(self, *, sync: bool = False) -> None:
         """Store the driver's steps, after any that others slipped in."""
-        while not await self.try_commit(sync=sync, basis=basis):
-            # A `late` step of ours came with a result, and comes again when that is added again.
-            ours = [step for step in self.state.steps[self.stored :] if not isinstance(step, Late)]
-            if not all(map(_is_guest, await self.refresh())):
-                raise Superseded
-            for step in ours:
-                outdated = isinstance(step, Ended) and step.status == "waiting"
-                if not outdated and not (isinstance(step, Started) and self.state.cancelling):
-                    self.add(step)
+        async with self._turn:
+            await self._commit(sync)
 
-    async def commit_on(self, basis: int | None, step: Held | Started) -> bool:
+    async def commit_on(
+        self, basis: int | None, claims: int, step: Held | Started | Nested
+    ) -> bool:
         """Store a step that rests on a reading of the ledger. A `started` step is synced to disk.
 
-        If the ledger has changed since that reading, take the step back and give False.
+        It gives False, and the step is not stored, if the run is being cancelled or the reading is
+        out of date. `basis` shows that for other turns, and `claims` for this run's own children.
         """
-        self.add(step)
-        try:
-            await self.commit(sync=isinstance(step, Started), basis=basis)
-        except Stale:
-            self.state = State([one for one in self.state.steps if one is not step])
-            return False
-        return True
+        is_write = isinstance(unnested(step), Started)
+        async with self._turn:
+            if claims != self.state.claims or self.state.cancelling:
+                return False
+            self.add(step)
+            try:
+                await self._commit(is_write, basis)
+            except Stale:
+                self._rebase([], without=step)
+                return False
+            return step.n < self.stored and self.state.steps[step.n] is step
+
+    async def _commit(self, sync: bool, basis: int | None = None) -> None:
+        while not self.is_lost and not await self.try_commit(sync=sync, basis=basis):
+            theirs = await self._read_on()
+            if all(map(_is_guest, theirs)):
+                self._rebase(theirs)
+            else:
+                self._level(theirs)
+                self.is_lost = True
+        if self.is_lost:
+            raise Superseded
+
+    def _rebase(self, theirs: list[Step], without: Step | None = None) -> None:
+        """Put our unstored steps after those of others. It never awaits, so no child sees a gap."""
+        # A `late` step of ours came with a result, and comes again when that is added again.
+        ours = [step for step in self.state.steps[self.stored :] if not isinstance(step, Late)]
+        self._level(theirs)
+        for step in ours:
+            inner, is_copy = unnested(step), isinstance(step, Nested) and step.copy
+            is_outdated = isinstance(inner, Ended) and inner.status == "waiting" and not is_copy
+            is_too_late = isinstance(inner, Started) and self.state.cancelling
+            if step is not without and not (theirs and is_outdated) and not is_too_late:
+                self.add(step)
 
     async def amend(self, steps_for: Callable[[State], Sequence[Step]]) -> None:
         """Append steps from outside the loop, choosing them anew if the run moves meanwhile."""
@@ -104,20 +163,27 @@ class Log:
 
     async def refresh(self) -> list[Step]:
         """Drop what is not stored, and fold in what others stored. Returns their steps."""
+        theirs = await self._read_on()
+        self._level(theirs)
+        return theirs
+
+    async def _read_on(self) -> list[Step]:
+        if not (steps := await self.journal.read(self.state.id, self.stored - 1)):
+            raise not_found(self.state.id)
+        return steps[1:]
+
+    def _level(self, theirs: list[Step]) -> None:
         if self.stored < len(self.state.steps):
             self.state = State(self.state.steps[: self.stored])
-        steps = await self.journal.read(self.state.id, self.stored - 1)
-        if not steps:
-            raise not_found(self.state.id)
-        for step in steps[1:]:
+        for step in theirs:
             self.state.add(step)
         self.stored = len(self.state.steps)
         self._publish()
-        return steps[1:]
 
     def _publish(self) -> None:
+        steps = self.state.steps
         for subscriber in self._subscribers:
-            subscriber(self.state.steps)
+            subscriber(steps if self.stored == len(steps) else steps[: self.stored])
 
 
 def _is_guest(step: Step) -> bool:

@@ -16,6 +16,6 @@ async def borrowed_calls(journal: Journal, opened: Opened) -> list[Call]:
         if not lineage:
             break
         states = [State(steps) for steps in lineage]
-        calls[:0] = [call.view() for state in states for call in state.calls.values()]
+        calls[:0] = [call.view() for state in states for call in state.every_call()]
         opened = states[-1].opened
     return calls

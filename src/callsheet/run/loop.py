@@ -5,6 +5,7 @@ A fresh run, a resumed one and one taken over from a dead process differ only in
 
 import logging
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -45,7 +46,8 @@ FAULTS = {
 }
 
 
-async def advance(drive: Drive) -> None:
+async def advance(drive: Drive, play: Callable[[Drive], Awaitable[None]] | None = None) -> None:
+    """`play` makes a script's next reply, where any other run asks its model."""
     log = drive.log
     offer_tools(drive)
     recover(drive)
@@ -55,30 +57,37 @@ async def advance(drive: Drive) -> None:
     while log.state.status == "running":
         state = log.state
         move = state.next_move()
-        if state.cancelling:
+        if log.above and move == "ask" and not state.stopped_by:
+            limits = (one.state.spent_limit() for one in drive.payers)
+            move = next((limit for limit in limits if limit), move)
+        if drive.clock.followers and drive.halted and drive.clock.stop != "suspend":
+            await drive.outlast_children()
+        elif state.cancelling:
             log.add(halt(drive))
         elif move == "judge" and state.reply:
             log.add(conclude(drive, state.reply))
         elif move == "finish":
             log.add(Ended("done"))
-        elif drive.clock.stop == "suspend":
-            break
         elif drive.halted:
+            if drive.clock.stop == "suspend":
+                break
             log.add(halt(drive))
         elif move == "dispatch":
             await dispatch(drive)
+        elif play:
+            await play(drive)
         elif move == "rounds" or move == "tokens" or move == "cost":
             log.add(Noted(move, ANSWER_NOW))
         elif move == "give up" and state.stopped_by:
             log.add(out_of(state.stopped_by))
-        elif state.opened.priced or state.is_metered:
+        elif any(one.state.opened.priced or one.state.is_metered for one in drive.payers):
             await ask_at_a_price(drive)
         else:
             await ask(drive)
         if log.state.status != "running":
             await log.commit()  # A decision that slipped in meanwhile sets it running again.
     await log.commit()
-    if log.state.status == "failed" and (ended := log.state.ended):
+    if log.state.status == "failed" and (ended := log.state.ended) and not play:
         # Only the first sentence, since the rest may quote the model.
         why = str(drive.fault or ended.message.partition(". ")[0])
         failures.warning("Run %r failed: %r", log.state.id, why)
@@ -88,9 +97,9 @@ async def ask_at_a_price(drive: Drive) -> None:
     """As `ask`, for a run that needs each cost at once, and may have a budget to keep."""
     log, models = drive.log, money.models_of(drive.setup)
     await load_catalogue(model.name for model in models)
-    if log.state.is_metered:
+    for payer in (one for one in drive.payers if one.state.is_metered):
         await log.commit()  # This books the run's own last reply.
-        if ended := await money.stop(log.state, log.journal, models):
+        if ended := await money.stop(payer.state, payer.log.journal, models):
             log.add(ended)
             return
     token = pricing.set(True)
@@ -112,7 +121,7 @@ async def ask(drive: Drive) -> None:
     await log.commit()
     sink = drive.say if drive.setup.streamed else None
     drive.asked, drive.clock.excused, began = True, 0.0, time.monotonic()
-    pacing = on_wait.set(drive.clock.excuse)
+    pacing = on_wait.set(drive.excuse)
     try:
         with Bill() as bill:
             reply = await drive.unless_halted(spans.around_chat(model), frame.request, sink)
@@ -125,7 +134,7 @@ async def ask(drive: Drive) -> None:
         return
     finally:
         on_wait.reset(pacing)
-    if log.state.is_metered:
+    if any(one.state.is_metered for one in drive.payers):
         if reply:
             reply = money.with_estimate(reply, frame.request, model)
         else:

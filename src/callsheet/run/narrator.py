@@ -1,9 +1,12 @@
 """Turns steps and drafts into events, so that a live stream and a replay tell the same story."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 from callsheet.events import (
     CallEvent,
+    ChildEvent,
     Delta,
     Event,
     ProgressEvent,
@@ -13,12 +16,13 @@ from callsheet.events import (
 )
 from callsheet.journal.base import Draft
 from callsheet.run.state import State
-from callsheet.steps import Noted, Replied, Result, Step
+from callsheet.steps import Nested, Noted, Replied, Result, Step
 
 
-class Narrator:
-    def __init__(self, told: Sequence[Step], sink: Callable[[Event], None]) -> None:
-        self._state = State(told)
+class Voice:
+    """Tells the events of one run."""
+
+    def __init__(self, sink: Callable[[Event], None]) -> None:
         self._sink = sink
         self._said: list[str] = []  # this round's text so far
         self._position = 0  # of the next draft
@@ -30,33 +34,21 @@ class Narrator:
             self._said.clear()
         self._sink(event)
 
-    def draft(self, draft: Draft) -> None:
-        """Pass on a draft, unless one before it was missed: the stored reply then fills in."""
-        if isinstance(draft.event, ProgressEvent):
-            self._sink(draft.event)
-        elif draft.replies == self._state.replies and draft.position in (0, self._position):
-            if draft.position == 0:
-                self.restart()
-            self._position = draft.position + 1
-            self.delta(draft.event)
-
     def restart(self) -> None:
         """The round begins again, as when another process takes it over."""
         if self._said:
             self.delta(ResetEvent())
 
-    def catch_up(self, steps: Sequence[Step]) -> None:
-        """Tell the run's stored steps that have not been told."""
-        for step in steps[len(self._state.steps) :]:
-            self._state.add(step)
-            if isinstance(step, Replied):
-                self._replied(step)
-            elif isinstance(step, Result):
-                self._sink(ResultEvent(self._state.calls[step.call].view(), step.n + 1))
-            elif isinstance(step, Noted) and step.why == "correction" and self._state.text:
-                self._sink(ResetEvent())
+    def tell(self, state: State, step: Step) -> None:
+        """Tell a step that has just been added to the state."""
+        if isinstance(step, Replied):
+            self._replied(state, step)
+        elif isinstance(step, Result):
+            self._sink(ResultEvent(state.calls[step.call].view(), step.n + 1))
+        elif isinstance(step, Noted) and step.why == "correction" and state.text:
+            self._sink(ResetEvent())
 
-    def _replied(self, step: Replied) -> None:
+    def _replied(self, state: State, step: Replied) -> None:
         reply, said = step.reply, "".join(self._said)
         if not reply.text.startswith(said) and reply.text.strip() != said.strip():
             self.restart()
@@ -65,6 +57,45 @@ class Narrator:
             self._sink(TextEvent(rest))
         self._said, self._position = [], 0
         for call in reply.calls:
-            self._sink(
-                CallEvent(self._state.calls[call.id].view(), step.n + (call is reply.calls[-1]))
-            )
+            self._sink(CallEvent(state.calls[call.id].view(), step.n + (call is reply.calls[-1])))
+
+
+class Narrator(Voice):
+    """Tells a stored run, and has a voice for each of its children."""
+
+    def __init__(self, told: Sequence[Step], sink: Callable[[Event], None]) -> None:
+        super().__init__(sink)
+        self._state = State(told)
+        self._voices: dict[str, Voice] = {}
+
+    def voice(self, run: str) -> Voice:
+        if run == self._state.id:
+            return self
+        if run not in self._voices:
+            child = self._state.nested.get(run)
+            name = child.opened.agent if child else ""
+            self._voices[run] = Voice(partial(_wrap, self._sink, run, name))
+        return self._voices[run]
+
+    def draft(self, draft: Draft) -> None:
+        """Pass on a draft, unless one before it was missed: the stored reply then fills in."""
+        if isinstance(draft.event, ProgressEvent):
+            self.voice(self._state.maker_of(draft.event.call_id).id)._sink(draft.event)
+        elif draft.replies == self._state.replies and draft.position in (0, self._position):
+            if draft.position == 0:
+                self.restart()
+            self._position = draft.position + 1
+            self.delta(draft.event)
+
+    def catch_up(self, steps: Sequence[Step]) -> None:
+        """Tell the run's stored steps that have not been told."""
+        for step in steps[len(self._state.steps) :]:
+            self._state.add(step)
+            if isinstance(step, Nested):
+                self.voice(step.step.run).tell(self._state.nested[step.step.run], step.step)
+            else:
+                self.tell(self._state, step)
+
+
+def _wrap(sink: Callable[[Event], None], child: str, name: str, event: Any) -> None:
+    sink(ChildEvent(child, name, event))

@@ -1,6 +1,5 @@
 """Stores a new run's first step and starts it, or joins the run that already has its id."""
 
-import asyncio
 import os
 import time
 from collections.abc import Sequence
@@ -18,6 +17,7 @@ from callsheet.owner import Owner
 from callsheet.run import money
 from callsheet.run.conversation import Placement
 from callsheet.run.decisions import going_on, is_final
+from callsheet.run.drive import Drive, calling
 from callsheet.run.handle import Handle
 from callsheet.run.intake import take_in_direct
 from callsheet.run.log import Log
@@ -29,8 +29,6 @@ from callsheet.run.state import State
 from callsheet.run.supplied import Fit, Supplied
 from callsheet.run.view import Run
 from callsheet.steps import Ended, Opened, Step
-from callsheet.tools.functions import is_async
-from callsheet.tools.threads import call_anywhere
 
 if TYPE_CHECKING:
     from callsheet.run.runs import Runs
@@ -56,7 +54,8 @@ async def start(
 ) -> Handle:
     """Open a run, or join the one with that id. On return its first step is stored.
 
-    Messages continue the conversation that they match, unless the run is `detached`.
+    Messages continue the conversation that they match, and a run that a tool starts is that
+    tool's child, unless it is `detached`.
     `streamed` has the model stream, for watchers. `events` also keeps them for the `Handle`.
     Without `resume`, joining a run that failed or was cancelled leaves it so. With `cancelled`, the
     run is stopped before it begins, or is cancelled if it has begun.
@@ -105,18 +104,29 @@ async def start(
         opened.priced = any(model.may_have_price for model in money.models_of(setup))
     if not cancelled and (opened.budget is not None or opened.limits.cost is not None):
         await money.check(State([opened]), runs.journal, money.models_of(setup))
-    instructions = await _instructions(runs, Context(setup.deps, caller, opened.run))
+    instructions = await runs.instructions_for(Context(setup.deps, caller, opened.run))
     opened.instructions = _joined(instructions, system)
     placement = Placement(runs, opened, after)
+    stands_alone = detached or id or thread or after or runs.handover_for(opened)
+    above = None if stands_alone else _adopter(opened)
     while True:
         journal, past = await placement.find()
-        log = Log(journal, State([opened]), 0, runs.observers)
+        log = runs.log_of(journal, State([opened]), 0, above)
         if cancelled:
             log.add(Ended("cancelled"))
         if handle := await runs.open(log, past, setup, since):
             return handle
         if await journal.read(opened.run):
             return await join()
+
+
+def _adopter(opened: Opened) -> Drive | None:
+    """The drive whose tool is opening this run, if the run becomes its child."""
+    if not (host := calling.get()):
+        return None
+    from callsheet.run.children.inline import adopt
+
+    return host[0] if adopt(*host, opened) else None
 
 
 async def start_calls(
@@ -167,17 +177,14 @@ async def _parent(runs: "Runs", last: Found) -> str:
 
 def _sign(runs: "Runs", opened: Opened, caller: Caller | None) -> None:
     opened.agent, opened.at = runs.name, time.time()
+    sign(opened, caller)
+
+
+def sign(opened: Opened, caller: Caller | None) -> None:
     if caller:
         opened.caller, opened.tenant = caller.owner
         opened.scopes, opened.keyed = tuple(sorted(caller.scopes)), caller.keyed
         opened.budget = caller.budget
-
-
-async def _instructions(runs: "Runs", context: Context[Any]) -> str:
-    if isinstance(write := runs.instructions, str):
-        return write
-    writing = call_anywhere(write, is_async(write), [context], {})
-    return str(await asyncio.wait_for(writing, runs.limits.run_seconds) or "")
 
 
 def _joined(instructions: str, system: str) -> str:

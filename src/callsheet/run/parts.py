@@ -1,5 +1,6 @@
 """An agent's parts, and the `Setup` that they give a new run or a stored one."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,7 +21,9 @@ from callsheet.run.state import State
 from callsheet.run.telling import OnWaiting
 from callsheet.steps import Opened
 from callsheet.tools.client import WithClientTools
+from callsheet.tools.functions import is_async
 from callsheet.tools.shape import Shape
+from callsheet.tools.threads import call_anywhere
 from callsheet.tools.toolbox import Toolbox
 
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
@@ -74,9 +77,16 @@ class Parts:
             streamed,
             self.invoke,
             self.on_waiting,
+            origin=self.toolbox,
             summarizer=self.model if self.summarize is True else self.summarize or None,
             guard=self.guard,
         )
+
+    async def instructions_for(self, context: Context[Any]) -> str:
+        if isinstance(write := self.instructions, str):
+            return write
+        writing = call_anywhere(write, is_async(write), [context], {})
+        return str(await asyncio.wait_for(writing, self.limits.run_seconds) or "")
 
     async def setup_for(
         self, opened: Opened, output: Any = None, deps: Any = None, streamed: bool | None = None

@@ -31,6 +31,7 @@ from callsheet.steps import (
     Step,
     Summarized,
     files_in,
+    unnested,
 )
 
 LATER_TURNS = 20  # the most that a model is told of
@@ -115,15 +116,21 @@ class Past:
         return [*(one.now for one in self.turns), state]
 
     def calls(self, state: State, before: str) -> list[Call]:
-        """The conversation's calls, but for the run's own from the one with that id on."""
-        calls = [call.view() for one in self.states(state) for call in one.calls.values()]
-        end = next((i for i, call in enumerate(calls) if call.id == before), None)
-        return calls[:end] + [call.view() for one in self.later for call in one.calls.values()]
+        """The conversation's calls, with those of children, up to the one with that id.
+
+        Of the calls after it, those of later turns count, and those of children that run beside it.
+        """
+        calls = [call for one in self.states(state) for call in one.every_call()]
+        end = next((i for i, call in enumerate(calls) if call.id == before), len(calls))
+        own = state.maker_of(before).calls
+        beside = [c for c in calls[end:] if c.asker and c.id not in own and (c.started or c.result)]
+        later = (call for one in self.later for call in one.every_call())
+        return [call.view() for call in (*calls[:end], *beside, *later)]
 
     def files(self, state: State) -> list[File]:
         """The files of the run and of the earlier turns that its model may learn of."""
         states = (*(one.now for one in self.within_reach), state)
-        steps = (step for one in states for step in one.steps)
+        steps = (unnested(step) for one in states for step in one.steps)
         # A job's files are in its `decided` step, and then in the result that follows from that.
         return [file for step in steps if type(step) is not Decided for file in files_in(step)]
 
@@ -140,16 +147,20 @@ class Past:
         told = state.told.union(*(turn.seen.told for turn in self.turns))
         horizon = (self.shown[0].now if self.shown else state).opened.at if self.left_out else 0
         for seen, now in (*self.within_reach, Turn(state, state)):
-            if seen is now and not now.has_late:
+            if seen is now and not any(one.has_late for one in now.tree()):
                 continue  # The turn has not changed since the model saw it.
             if self.shown and now.steps[-1].at < horizon:
                 continue  # Its last change is older than the history, so an earlier turn was told.
-            for id, call in now.calls.items():
-                if not call.holds and not call.started:
+            for call in now.every_call():
+                if not call.holds and not call.started and not call.child:
                     continue
-                before, latest = seen.calls.get(id), call.latest
+                id, before, latest = call.id, seen.find(call.id), call.latest
                 outcome, text = (latest.outcome, latest.text) if latest else (None, None)
-                if outcome is None and now.status == "cancelled" and not call.started:
+                if (
+                    outcome is None
+                    and now.status == "cancelled"
+                    and not (call.started or call.child)
+                ):
                     outcome, text = "skipped", "It was cancelled, and did not run."
                 elif call.quotes:
                     text = "The same call was already made, or waits, in another turn."
@@ -183,7 +194,7 @@ def _last_cut(turns: Sequence[Turn]) -> Cut:
 
 
 def _brief(turn: State) -> str:
-    calls = [history.account_of(call) for call in turn.calls.values()][-history.TOLD_CALLS :]
+    calls = [history.account_of(call) for call in turn.every_call()][-history.TOLD_CALLS :]
     asked = history.harmless(turn)[: len(turn.opened.question)]
     question = asked[-1].message.text if asked else ""
     said = {"user": question[:2000], "calls": calls, "you": turn.text[:2000]}

@@ -58,7 +58,12 @@ class Presence:
 
         With `stop`, only end it. A run that `is_ours` is cancelled if our event loop ends.
         """
-        drive = Drive(self.log, self._past, self.setup, self.narrator, self.stop or stop)
+        kind = Drive
+        if self.log.above:
+            from callsheet.run.children.driving import ChildDrive
+
+            kind = ChildDrive
+        drive = kind(self.log, self._past, self.setup, self.narrator, self.stop or stop)
         self.last_drive, self._driving = drive, True
         try:
             await spans.around_run(advance, drive)
@@ -74,8 +79,8 @@ class Presence:
                 await abort(drive, Ended("failed", "provider", message))
             raise
         finally:
-            self._driving = False
-            drive.clock.close()
+            self._driving = self.log.is_lost = False
+            drive.close()
 
     async def catch_up(self) -> None:
         """Get ready to drive a run that was not opened here just now."""

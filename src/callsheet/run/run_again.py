@@ -7,7 +7,6 @@ offers this tool. A model that is only stuck sends the same call again, and neve
 from callsheet.messages import ToolCall
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
-from callsheet.run.state import State
 from callsheet.tools.extended import free_name
 from callsheet.tools.menu import Checked
 from callsheet.tools.shape import Invalid
@@ -16,15 +15,16 @@ from callsheet.tools.tool import Tool
 NAME = "run_again"
 
 
-def is_outdated(state: State, earlier: CallState) -> bool:
+def is_outdated(drive: Drive, earlier: CallState) -> bool:
     """Whether a write that is new to this turn has succeeded since the earlier call."""
-    if state.opened.direct or not earlier.result:  # A direct run has no model to offer it to.
+    if drive.state.opened.direct or not earlier.result:  # A direct run has no model to ask.
         return False
-    for calls in state.writes.values():
-        first = next((call for call in calls if call.outcome == "ok"), None)
-        if first and first.started and first.started.n > earlier.result.n:
-            return True
-    return False
+    first: dict[str, int] = {}  # by digest: the step at which it first began and then succeeded
+    for call in drive.top.state.every_call():
+        if call.started and call.outcome == "ok":
+            digest, n = call.started.digest, call.started.n
+            first[digest] = min(n, first.get(digest, n))
+    return any(n > earlier.result.n for n in first.values())
 
 
 def advice(drive: Drive, tool: str, result: str) -> str:

@@ -11,13 +11,15 @@ from functools import partial
 from typing import Any
 
 from callsheet.errors import CallsheetError, JournalError, UsageError
+from callsheet.journal.base import Journal
 from callsheet.journal.memory import Memory
 from callsheet.messages import Declaration
 from callsheet.run import completion, direct, edited_turns, matching, opening, plans
+from callsheet.run.call_state import CallState
 from callsheet.run.decisions import Decisions, expiries
-from callsheet.run.drive import logger
+from callsheet.run.drive import Drive, calling, logger
 from callsheet.run.edits import checked_edit
-from callsheet.run.fit import Misfit, misfit
+from callsheet.run.fit import Misfit, misfit, needs_its_tool
 from callsheet.run.handle import Handle
 from callsheet.run.log import Log, Observer, not_found
 from callsheet.run.matching import Match
@@ -71,9 +73,8 @@ class Runs(Parts):
             await log.amend(decisions.steps)
             return self._follow(log, past, self._watching(opened), since)
         setup = await self.setup_for(opened, output, deps, opened.streamed or streamed or events)
-        caller = log.state.caller
-        for call in log.state.pending:
-            if call.id in decisions.approve and not setup.toolbox.wire_name(call.name, caller):
+        for call in log.state.waits():
+            if call.ticket in decisions.approve and not await _setup_with(log.state, setup, call):
                 raise UsageError(
                     f"This agent has no tool {call.name!r}, which run {opened.run} waits on. "
                     "Approve it with the agent that has, or deny it. Nothing was changed."
@@ -162,11 +163,20 @@ class Runs(Parts):
             state.add(step)
         if state.cancelling:
             return None
-        toolbox = (await self.setup_for(state.opened)).toolbox
-        return misfit(state, toolbox) if state.status == "running" else None
+        setup = await self.setup_for(state.opened)
+        if state.status != "running":
+            return None
+        children = (one for one in state.nested.values() if one.status == "running")
+        for call in [call for one in children if not one.is_copy for call in one.open.values()]:
+            if needs_its_tool(call) and not await _setup_with(state, setup, call):
+                return Misfit(f"This process lacks a tool of the run's child: {call.name:.100}.")
+        return misfit(state, setup.toolbox)
 
     async def get(self, run: Run[Any] | str) -> Run[Any]:
-        log, past = await self.load(run)
+        """A run as it stands. It may be a child."""
+        id, log, past = await self._load_tree(run)
+        if id != log.state.id:
+            return Run(log.journal, log.state.nested[id], Past())
         return Run(log.journal, log.state, past, self.shape_for(log.state.opened))
 
     async def give(self, run: Run[Any]) -> None:
@@ -196,17 +206,37 @@ class Runs(Parts):
     # The rest is for the modules of this package.
 
     async def load(self, run: Run[Any] | str) -> tuple[Log, Past]:
+        id, log, past = await self._load_tree(run)
+        if id != log.state.id:
+            raise UsageError(f"Run {id} is a child of run {log.state.id}. Give that one instead.")
+        return log, past
+
+    def log_of(self, journal: Journal, state: State, stored: int, above: Drive | None) -> Log:
+        """With `above`, it is the log of an agent that a tool of that drive runs."""
+        if above is None:
+            return Log(journal, state, stored, self.observers)
+        from callsheet.run.children.inline import MirroredLog
+
+        return MirroredLog(journal, state, stored, self.observers, above)
+
+    async def _load_tree(self, run: Run[Any] | str) -> tuple[str, Log, Past]:
+        """The run's id, and the log that holds it: a child's is that of its top-level run."""
         if isinstance(run, Run):
             id = run.id
             journal = run.journal if type(run.journal) is Memory else self.journal or run.journal
         else:
             id, journal = checked_name("A run's id", run), self.store
-        if not (lineage := await journal.lineage(id)):
+        lineage = await journal.lineage(id)
+        if not lineage and (root := id.rpartition(":")[0]):  # A child's id is its call's `ctx.key`.
+            lineage = await journal.lineage(root)
+        state = State(lineage[-1]) if lineage else None
+        if state is None or (id != state.id and id not in state.nested):
             raise not_found(id)
-        state = State(lineage[-1])
         await update_whys(journal, state)
-        log = Log(journal, state, len(state.steps), self.observers)
-        return log, Past.of(state.opened, lineage[:-1])
+        host = calling.get()  # A tool may resume the agent that it has run.
+        is_child = host and not host[0].is_over and state.id in host[0].log.root.copied
+        log = self.log_of(journal, state, len(state.steps), host[0] if host and is_child else None)
+        return id, log, Past.of(state.opened, lineage[:-1])
 
     async def go_on(
         self,
@@ -289,9 +319,21 @@ class Runs(Parts):
         return self._watching(opened) if self.handover_for(opened) else plans.outlast
 
 
+async def _setup_with(state: State, setup: Setup, call: CallState) -> Setup | None:
+    """The setup of the run in this tree that made the call, if it has the call's tool."""
+    found: Setup | None = setup
+    if call.asker:
+        from callsheet.run.children.child import setup_of
+
+        found = await setup_of(state, setup, state.nested[call.asker.run])
+    return found if found and found.toolbox.wire_name(call.name, state.caller) else None
+
+
 async def _with_checked_edits(decisions: Decisions, log: Log, setup: Setup) -> Decisions:
     checked = {
-        id: await checked_edit(log, setup, call, decisions.edit[id])
+        id: await checked_edit(
+            log, await _setup_with(log.state, setup, call) or setup, call, decisions.edit[id]
+        )
         for id, call in decisions.open_edits(log.state)
     }
     return replace(decisions, checked=checked)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from callsheet.calls import Call
 from callsheet.context import Context
 from callsheet.models.model import Model
+from callsheet.run.state import State
 from callsheet.steps import GuardLevel
 from callsheet.tools.shape import Parsed, Shape
 from callsheet.tools.tool import Tool
@@ -35,6 +36,8 @@ class Setup(Struct, frozen=True):
     invoke: Invoke = invoke  # A replay answers from its recording here.
     on_waiting: Callable[[Any], object] | None = None
     summarizer: Model | None = None
+    origin: Toolbox | None = None  # the agent's own, by which it is known if it calls itself
+    adapt: "Callable[[Setup, State], Setup] | None" = None  # A replay changes a child's here.
     always_recalls: bool = False  # A replay has no window, and so may leave nothing out itself.
     guard: bool | None = None  # as `Agent` takes it
 

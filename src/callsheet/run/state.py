@@ -1,6 +1,6 @@
 """Folds a run's steps into what is true now, and picks the next move. There is no I/O here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Literal, assert_never
 
@@ -10,7 +10,7 @@ from callsheet.calls import Call
 from callsheet.context import Caller
 from callsheet.errors import JournalError
 from callsheet.limits import as_decimal
-from callsheet.messages import Reply, Usage
+from callsheet.messages import Reply, Spent, Usage
 from callsheet.run.call_state import CallState
 from callsheet.steps import (
     Cut,
@@ -18,6 +18,7 @@ from callsheet.steps import (
     Ended,
     Held,
     Late,
+    Nested,
     Noted,
     Opened,
     Replied,
@@ -38,6 +39,12 @@ STOPS = ("cancel", "left")
 
 
 class State:
+    # These are set by `children/folding.py`, so a run with no child pays nothing for them.
+    children: "tuple[State, ...]" = ()
+    nested: "dict[str, State]" = {}  # noqa: RUF012 - every descendant of a stored run, by id
+    claims = 0  # how many of its descendants' calls have started or been held
+    is_nested = is_copy = False  # whether it is such a descendant, and as in `Nested`
+
     def __init__(self, steps: Sequence[Step]) -> None:
         opened = steps[0]
         if not isinstance(opened, Opened):
@@ -102,8 +109,8 @@ class State:
 
     @property
     def has_written(self) -> bool:
-        """Whether any write has started."""
-        return any(call.started for call in self.calls.values())
+        """Whether any write has started, in it or in a child."""
+        return any(call.started for call in self.every_call())
 
     @property
     def is_alone(self) -> bool:
@@ -113,15 +120,62 @@ class State:
     @property
     def answers_for_writes(self) -> bool:
         """Whether it matters to the ledger if the owner is given the run as it stands."""
+        if self.is_nested:
+            return False
         if self.opened.direct:
             return not self.is_alone and self.status not in ("running", "waiting")
-        return self.status == "done" and (bool(self.writes) or not self.is_alone)
+        return self.status == "done" and (bool(self.writes or self.children) or not self.is_alone)
 
     @property
     def pending(self) -> list[Call]:
         if self.status in ("failed", "cancelled"):
             return []
-        return [replace(call.view(), id=call.ticket) for call in self.open.values() if call.waiting]
+        return [replace(call.view(), id=call.ticket) for call in self.waits()]
+
+    def waits(self) -> Iterator[CallState]:
+        """The calls that it waits on: its own, and those of the children that it waits for."""
+        for call in self.open.values():
+            if call.waiting:
+                yield call
+            elif (child := call.child) and child.status != "failed":
+                yield from child.waits()
+
+    def tree(self) -> "Iterator[State]":
+        """The run and its descendants."""
+        yield self
+        for child in self.children:
+            yield from child.tree()
+
+    def every_call(self) -> Iterator[CallState]:
+        """The run's calls, each followed by those of the runs that it started."""
+        for call in self.calls.values():
+            yield call
+            for child in call.children:
+                yield from child.every_call()
+
+    def maker_of(self, call: str) -> "State":
+        """The run of the tree that made the call with this id, or else this one."""
+        if call in self.calls:
+            return self
+        return next((state for state in self.tree() if call in state.calls), self)
+
+    def find(self, call: str) -> CallState | None:
+        return self.maker_of(call).calls.get(call)
+
+    def same_writes(self, digest: str) -> list[CallState]:
+        """The tree's calls that the ledger knows by this digest."""
+        return [call for state in self.tree() for call in state.writes.get(digest, ())]
+
+    def addressed(self, step: Result) -> Step:
+        """The step as this run's log takes it, which is nested if the call is a child's."""
+        if (maker := self.maker_of(step.call)) is self:
+            return step
+        return Nested(replace(step, run=maker.id), maker.is_copy)
+
+    def spending(self) -> Iterator[tuple[Spent, float]]:
+        """Every billed attempt of the tree, with its time."""
+        steps = (step for one in self.tree() for step in one.steps if type(step) is not Nested)
+        return ((spent, step.at) for step in steps for spent in spending(step))
 
     def next_move(self) -> Move:
         limits = self.opened.limits
@@ -150,14 +204,16 @@ class State:
             case Result():
                 self._result(step)
             case Ended():
-                self._spend(step)
+                self.spend(step)
                 self.ended, self.cancelling, self.stood_still = step, None, True
                 self.cut = self.proven_cut
+                if self.children and step.status in ("failed", "cancelled"):
+                    _cancel(self.children)
             case Trimmed():
-                self._spend(step)
+                self.spend(step)
                 self.cut = step.cut
             case Summarized():
-                self._spend(step)
+                self.spend(step)
                 self.summary = step
                 self.seconds += step.seconds
             case Started():
@@ -168,6 +224,10 @@ class State:
                 call = self.calls[step.call]
                 call.hold(step)
                 self._identify(call, step.write)
+            case Decided() | Late() if step.call not in self.calls:
+                self._fold(step)
+            case Nested():
+                self._fold(step.step)
             case Decided():
                 call = self.calls[step.call]
                 call.decide(step)
@@ -183,12 +243,17 @@ class State:
         self.status = status_after(step, self.status)
         self.steps.append(step)
 
+    def _fold(self, step: Step) -> None:
+        from callsheet.run.children.folding import fold
+
+        fold(self, step)
+
     def _renew_budget(self) -> None:
         self.rounds = self.tokens = self.corrections = 0
         self.seconds = 0.0
         self.stopped_by: str | None = "cost" if self.had_last_word else None
 
-    def _spend(self, step: Step) -> None:
+    def spend(self, step: Step) -> None:
         for spent in spending(step):
             self.usage += spent.usage
             self.tokens += spent.usage.total_tokens
@@ -201,7 +266,7 @@ class State:
         reply = self.reply = step.reply
         self.text = reply.text
         self.bound_by = self.choice
-        self._spend(step)
+        self.spend(step)
         self.seconds += step.seconds
         self.rounds += bool(reply.calls) or reply.finish == "paused"
         self.replies += 1
@@ -231,7 +296,10 @@ class State:
         self.has_cut_result = self.has_cut_result or bool(step.whole) or self.has_long_files(step)
         if step.outdated:
             self.outdated[call.name] = call
-        self.seconds += min(step.seconds, step.at - self.steps[-1].at)  # Parallel calls overlap.
+        if call.children and call.child:  # Its time was counted step by step.
+            _cancel([call.child])
+        else:  # Parallel calls overlap.
+            self.seconds += min(step.seconds, step.at - self.steps[-1].at)
         if self.choice != "none" and step.outcome not in ("invalid", "refused"):
             self.choice = "auto"
         if step.outcome in ("ok", "failed") and not (step.images or step.files):
@@ -264,3 +332,10 @@ class State:
                 assert_never(step.why)
         if step.instructions is not None:
             self.instructions = step.instructions
+
+
+def _cancel(children: Sequence[State]) -> None:
+    """A child can't go on without the run above it. If that is resumed, it resumes the child."""
+    for state in (state for child in children for state in child.tree()):
+        if state.status in ("running", "waiting") and not state.is_copy:
+            state.status = "cancelled"

@@ -29,5 +29,5 @@ def _has_a_new_wait(state: State) -> bool:
     """Whether a call was held since the run last waited. A client knows of its own calls."""
     stops = [step.n for step in state.steps if isinstance(step, Ended) and step.status == "waiting"]
     before = stops[-2] if len(stops) > 1 else 0
-    holds = (call.holds[-1] for call in state.open.values() if call.waiting)
+    holds = (call.holds[-1] for call in state.waits())
     return any(hold.n > before and hold.reason != "client" for hold in holds)

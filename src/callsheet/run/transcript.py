@@ -11,7 +11,7 @@ from callsheet.errors import ToolError
 from callsheet.journal.base import Journal
 from callsheet.messages import Prompt, Reply, ToolResult
 from callsheet.run.history import Entry, bytes_in, entries_of, on_record, question_index
-from callsheet.run.past import read_past
+from callsheet.run.past import Past, read_past
 from callsheet.run.state import State
 from callsheet.tools.search import words_of
 
@@ -40,7 +40,7 @@ class Transcript:
 
     @classmethod
     async def read(cls, journal: Journal, state: State, recall: str = "") -> Self:
-        past = await read_past(journal, state, whole=True)
+        past = Past() if state.is_nested else await read_past(journal, state, whole=True)
         earlier = [entry for turn in past.within_reach for entry in on_record(turn.now)]
         return cls(earlier + entries_of(state), recall, any(one.now.exposed for one in past.turns))
 

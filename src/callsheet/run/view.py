@@ -22,7 +22,7 @@ from callsheet.run.history import messages_of
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past
 from callsheet.run.state import State
-from callsheet.steps import Late, Opened, Result, Status, Step, files_in, spending
+from callsheet.steps import Late, Opened, Result, Status, Step, files_in, unnested
 from callsheet.tools.shape import Invalid, Parsed, Shape
 
 T = TypeVar("T", default=str, covariant=True)
@@ -115,8 +115,19 @@ class Run(Generic[T]):
     @property
     def files(self) -> list[File]:
         """The files that this run's tools returned, in order."""
-        endings = (step for step in self.state.steps if type(step) in (Result, Late))
+        steps = map(unnested, self.state.steps)
+        endings = (step for step in steps if type(step) in (Result, Late))
         return [file for step in endings for file in files_in(step)]
+
+    @property
+    def children(self) -> "list[Run[Any]]":
+        """The runs that its calls started, in order. Their usage is part of this run's."""
+        return [Run(self.journal, child, Past()) for child in self.state.children]
+
+    @property
+    def every_call(self) -> list[Call]:
+        """Its calls, each followed by those of the children that it started."""
+        return [call.view() for call in self.state.every_call()]
 
     @property
     def messages(self) -> list[Json]:
@@ -136,15 +147,14 @@ class Run(Generic[T]):
     @property
     def usage_by_model(self) -> dict[str, Usage]:
         totals: dict[str, Usage] = {}
-        for spent in (spent for step in self.state.steps for spent in spending(step)):
+        for spent, _ in self.state.spending():
             totals[spent.model] = totals.get(spent.model, Usage()) + spent.usage
         return totals
 
     @property
     def cost(self) -> Decimal | None:
         """US dollars for all that `usage` counts, or None if the price of any of it is unknown."""
-        steps = self.state.steps
-        return prices.total((spent, step.at) for step in steps for spent in spending(step))
+        return prices.total(self.state.spending())
 
     @property
     def stopped_by(self) -> str | None:

@@ -138,7 +138,7 @@ class Offer:
         return {"content": content, "isError": outcome != "ok", "_meta": about}
 
     def _waiting(self, run: Run[Any]) -> str:
-        [call], where = run.pending, self.where(run)
+        call, where = run.pending[0], self.where(run)
         if call.held == "later":
             text = f"{call.name} has begun, and has no result yet. {call.why} Tell the user so."
         elif call.held == "ask":

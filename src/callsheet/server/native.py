@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from callsheet import exports
 from callsheet.errors import RunNotFound, UsageError
-from callsheet.events import CallEvent, EndEvent, ResultEvent
+from callsheet.events import CallEvent, ChildEvent, EndEvent, Event, ResultEvent
 from callsheet.files import File
 from callsheet.journal.base import Summary, Thread
 from callsheet.jsontext import Json
@@ -36,7 +36,7 @@ from callsheet.server.shapes import Approve, Ask, Delivery, Deny, EventsQuery, R
 from callsheet.server.spending import SpendingQuery, SpendingReport, read_spending
 from callsheet.server.sse import EventStream, data_frame
 from callsheet.server.visit import Handler, Visit, reply
-from callsheet.steps import Noted, Opened, Replied, Step, files_in, with_files
+from callsheet.steps import Nested, Noted, Opened, Replied, Step, files_in, with_files
 
 Line = TypeVar("Line", Summary, Thread)
 
@@ -317,7 +317,7 @@ async def _find_job(visit: Visit, key: str) -> Run[Any]:
     with suppress(UsageError):
         id, call = split_key(key)
         run = await visit.service.runner.get(id)
-        if call in run.state.calls and Reach(None, visit.caller.tenant).covers(run.opened.owner):
+        if run.state.find(call) and Reach(None, visit.caller.tenant).covers(run.opened.owner):
             return run
     raise RunNotFound(f"There is no call {key!r:.100}.")
 
@@ -357,10 +357,12 @@ async def _frames(
         yield _frame("reset", {})
     try:
         async for event in with_partials(handle):
-            if isinstance(event, CallEvent | ResultEvent):
-                yield _frame(event.type, {"call": event.call.as_dict()}, event.n)
+            if isinstance(event, ChildEvent):
+                data, n = _fields(event.event)
+                inner = {"type": event.event.type} | data
+                yield _frame("child", {"child": event.child, "name": event.name, "event": inner}, n)
             elif not isinstance(event, EndEvent):
-                yield _frame(event.type, asdict(event))
+                yield _frame(event.type, *_fields(event))
             elif problem := problems.of_run(event.run):
                 yield _frame(event.type, problem.body(visit.note["request_id"]), event.n)
             else:
@@ -370,6 +372,13 @@ async def _frames(
         yield _frame("interrupted", problem.body(visit.note["request_id"]))
 
 
+def _fields(event: Event) -> tuple[Json, int | None]:
+    """An event's data, and its `id` if it comes from a stored step."""
+    if isinstance(event, CallEvent | ResultEvent):
+        return {"call": event.call.as_dict()}, event.n
+    return asdict(event), None
+
+
 def _frame(kind: str, data: Json, n: int | None = None) -> bytes:
     id = b"" if n is None else b"id: %d\n" % n
     return id + b"event: %s\n" % kind.encode() + data_frame({"type": kind} | data)
@@ -377,12 +386,16 @@ def _frame(kind: str, data: Json, n: int | None = None) -> bytes:
 
 def _for_caller(visit: Visit, step: Step) -> Step:
     """The instructions are the operator's, and may hold what a caller must not read."""
+    if isinstance(step, Nested):
+        return replace(step, step=_for_caller(visit, step.step))
     if isinstance(step, Opened | Noted) and step.instructions and not operates(visit.caller):
         return replace(step, instructions="")
     return step
 
 
 def _without_opaque(step: Step) -> Step:
+    if isinstance(step, Nested):
+        return replace(step, step=_without_opaque(step.step))
     if isinstance(step, Opened):
         return replace(step, question=[_bare(message) for message in step.question])
     return replace(step, reply=_bare(step.reply)) if isinstance(step, Replied) else step

@@ -97,7 +97,7 @@ def of_run(run: Run[Any]) -> Problem | None:
         return None
     data = run.as_dict()
     kind, message, retryable = (data["error"][key] for key in ("type", "message", "retryable"))
-    if wrote := any(call.write for call in run.calls):
+    if wrote := run.state.has_written:
         message += f" A write had started, so don't ask again: resume run {run.id} instead."
     if run.stopped_by == "budget":
         return Problem(402, "budget", message, run=data)

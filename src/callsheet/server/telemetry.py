@@ -8,7 +8,7 @@ from pathlib import Path
 from callsheet.jsontext import Json
 from callsheet.run import State
 from callsheet.server.problems import log
-from callsheet.steps import Ended, Replied, Result, Step, spending
+from callsheet.steps import SCRIPT, Ended, Nested, Replied, Result, Step, spending
 
 SHARED = "PROMETHEUS_MULTIPROC_DIR"  # Where workers pool their metrics, if it is set on import.
 SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
@@ -48,13 +48,15 @@ class Telemetry:
             log.info("request", extra={"fields": fields})
 
     def observe(self, state: State, step: Step) -> None:
+        if isinstance(step, Nested) and not isinstance(step.step, Ended):  # A tree is one run.
+            step = step.step
         for spent in spending(step):
             if spent.model:
                 self._tokens(spent.model, "input").inc(spent.usage.input_tokens)
                 self._tokens(spent.model, "output").inc(spent.usage.output_tokens)
         if isinstance(step, Replied):
             reply = step.reply
-            if reply.model:
+            if reply.model not in ("", SCRIPT):
                 self._replies(reply.model).observe(step.seconds)
             if reply.retries:
                 self._retries(reply.model).inc(len(reply.retries))
@@ -92,7 +94,7 @@ class Telemetry:
 
     def _result(self, state: State, step: Result) -> None:
         # Models and clients make up names without end, and each would be a series for ever.
-        name, ran = state.calls[step.call].name, step.began is not None
+        name, ran = state.maker_of(step.call).calls[step.call].name, step.began is not None
         tool = name if ran or name in state.opened.declarations.by_name else "(other)"
         if any(name == theirs.name for theirs in state.opened.client_tools):
             tool = "(client)"

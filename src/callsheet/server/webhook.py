@@ -29,7 +29,7 @@ from callsheet.run import State
 from callsheet.server.keys import kept_secret
 from callsheet.server.problems import log
 from callsheet.server.service import Service
-from callsheet.steps import Result
+from callsheet.steps import Result, unnested
 
 SECRET_FILE = HOME / "webhook-secret"
 LOOK_SECONDS = 0.5
@@ -131,7 +131,9 @@ class Webhook:
     def _event(self, state: State) -> Json:
         """It leaves out a call's arguments, and its `why` too, which often quotes them."""
         step, opened, service = state.steps[-1], state.opened, self._service
-        calls = [state.calls[step.call].view()] if isinstance(step, Result) else state.pending
+        step = unnested(step)
+        unknown = state.find(step.call) if isinstance(step, Result) else None
+        calls = [unknown.view()] if unknown else state.pending
         base = service.settings.public_url or service.own_url
         shown = ("id", "name", "held", "approver", "expires")
         return {

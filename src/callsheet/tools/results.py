@@ -35,6 +35,17 @@ SIMPLE: tuple[type, ...] = (
     datetime.time,
     datetime.timedelta,
 )
+_TEXTUAL = tuple(kind for kind in SIMPLE if kind not in (int, float, enum.Enum))
+
+
+class Rendered(str):
+    """A result that is already the text of some value, which may be JSON."""
+
+
+def is_text(value: object) -> bool:
+    """Whether a value is shown as bare text, and not as JSON."""
+    value = value.value if isinstance(value, enum.Enum) else value
+    return isinstance(value, _TEXTUAL) and not isinstance(value, Rendered)
 
 
 def _not_plain(value: object) -> None:

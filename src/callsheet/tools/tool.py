@@ -68,6 +68,7 @@ class Tool(Generic[P, R]):
     # takes `Agent(guard=True)`, and "never" for a tool that reaches nobody but the user.
     guarded: Literal["by default", "if asked", "never"] = "by default"
     address = ""  # where a source sends this tool's calls; empty for a function of this program
+    child: Any = None  # the run layer's `Child`, if a call starts a child run in place of `fn`
     approval: bool | Callable[..., Any] = False
     approver: str | None = None
     expires: float | None = None
@@ -101,6 +102,7 @@ class Tool(Generic[P, R]):
         if inner:  # Wrapping or renaming a tool drops none of its rules.
             kept: Any = {key: getattr(inner, key) for key in Options.__annotations__}
             options, self.address, self.guarded = kept | options, inner.address, inner.guarded
+            self.child = inner.child if fn is inner.fn else None
             name = inner.name if name is None else name
             description = inner.description if description is None else description
             parameters = inner.parameters if inner._raw and parameters is None else parameters
@@ -179,8 +181,9 @@ class Tool(Generic[P, R]):
 
     @property
     def returns_a_wait(self) -> bool:
-        """Whether its return type names `Ask` or `Later`."""
-        return any(issubclass(kind, Wait) for kind in self._returns.declared.classes)
+        """Whether its return type names `Ask` or `Later`, or it starts a child, which may wait."""
+        classes = self._returns.declared.classes
+        return bool(self.child) or any(issubclass(kind, Wait) for kind in classes)
 
     def check(self, text: str) -> Parsed | Invalid:
         """Check the arguments of a call that is known to be whole."""

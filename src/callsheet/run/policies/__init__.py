@@ -24,6 +24,8 @@ POLICIES: tuple[Policy, ...] = (
 
 async def consult(proposal: Proposal) -> Held | Result | None:
     """The step that keeps the call from running, if there is one."""
+    if proposal.call.child:  # It was let through before, and its child is only going on.
+        return None
     waits: list[Wait] = []
     for policy in proposal.drive.setup.policies:
         verdict = await policy(proposal)

@@ -12,7 +12,8 @@ async def within_limits(proposal: Proposal) -> Refuse | None:
     state, call = proposal.drive.state, proposal.call
     if refused := out_of_bounds(state, call):
         return refused
-    if state.repeats.get((call.name, call.json), ("", 0))[1] < REPEATS or proposal.tool.repeatable:
+    times = state.repeats.get((call.name, call.json), ("", 0))[1]
+    if times < REPEATS or proposal.tool.repeatable or state.opened.is_script:
         return None
     hint(proposal.tool)
     return proposal.refuse(

@@ -22,7 +22,7 @@ UNSETTLED = (
 
 
 async def not_a_copy(proposal: Proposal) -> Refuse | Wait | None:
-    opened, name = proposal.drive.state.opened, proposal.call.name
+    opened, name = proposal.drive.top.state.opened, proposal.call.name
     if not is_in_ledger(proposal.tool):
         return None
     if not proposal.tool.read_only:
@@ -43,12 +43,12 @@ async def not_a_copy(proposal: Proposal) -> Refuse | Wait | None:
 
 
 async def _read(proposal: Proposal, id: str) -> State | None:
-    steps = await proposal.drive.log.journal.read(id)
+    steps = await proposal.drive.top.log.journal.read(id)
     return State(steps) if steps else None
 
 
 def _same_calls(other: State, proposal: Proposal) -> list[CallState]:
-    return other.writes.get(proposal.write.digest, [])
+    return other.same_writes(proposal.write.digest)
 
 
 def _fate(other: State, proposal: Proposal) -> str | None:
@@ -66,7 +66,7 @@ def _fate(other: State, proposal: Proposal) -> str | None:
 
 
 async def _is_unsettled(other: State, proposal: Proposal) -> bool:
-    standing = await proposal.drive.log.journal.standing(other.id, proposal.write)
+    standing = await proposal.drive.top.log.journal.standing(other.id, proposal.write)
     waits = other.status == "waiting" and any(not c.result for c in _same_calls(other, proposal))
     in_doubt = standing.last is not None and standing.last.state != "done"
     return waits or bool(standing.open) or in_doubt

@@ -20,10 +20,13 @@ class Refuse(Struct, frozen=True):
     text: str
     about: Ref | None = None
     outdated: bool = False
+    is_text: bool = False
 
     def result(self, call: CallState) -> Result:
         text = call.preface + self.text
-        return Result(call.id, self.outcome, text, about=self.about, outdated=self.outdated)
+        result = Result(call.id, self.outcome, text, about=self.about, outdated=self.outdated)
+        result.is_text = self.is_text
+        return result
 
 
 class Proposal:
@@ -101,8 +104,11 @@ def explain(whys: Iterable[str]) -> str:
 
 
 def is_in_ledger(tool: Tool) -> bool:
-    """A read that may need approval is in the ledger too, so that it can't be queued twice."""
-    return not tool.read_only or bool(tool.approval)
+    """A read that may need approval is in the ledger too, so that it can't be queued twice.
+
+    A call that starts a child is not, since the child's own calls are.
+    """
+    return not (tool.read_only or tool.child) or bool(tool.approval)
 
 
 def write_of(tool: Tool, shown: str) -> Write:

@@ -6,6 +6,7 @@ is still the same then, and otherwise the policies are asked again. So of two tu
 write at the same moment, exactly one gets it.
 """
 
+from collections.abc import Sequence
 from weakref import WeakSet
 
 from callsheet.calls import Wait
@@ -39,17 +40,15 @@ async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
         return None
     proposal.basis, still_open, last = await _read_ledger(proposal)
     # A call that a person has approved keeps its place. Its copy is checked when that is approved.
-    for other in () if call.approved else still_open:
-        if other.state == "waiting" or other.earlier:
-            why = "the same call already waits for approval. Tell the user so"
-            return proposal.refuse(why, Ref(other.run, other.call))
+    if not call.approved and (first := _waiting_copy(proposal, still_open)):
+        return proposal.refuse("the same call already waits for approval. Tell the user so", first)
     if last is None or tool.read_only or _was_approved_in_spite_of(proposal, last):
         return None
     if last.state == "suspended" and last.live:
         why = "the same call has begun, and waits for its result. Tell the user so"
         return proposal.refuse(why, Ref(last.run, last.call))
     # An MCP client has no turns. It is told of its last call before a new one is opened.
-    is_new_request = proposal.drive.state.opened.direct and not last.own
+    is_new_request = proposal.drive.top.state.opened.direct and not last.own
     is_unfinished = last.state == "started" and (last.inherited or is_new_request)
     if last.state in IN_DOUBT or (is_unfinished and not last.meanwhile):
         return Wait("unknown", _why(last), f"{KEY}{last.begun}")
@@ -60,12 +59,28 @@ async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
     return await _skip(proposal, last)
 
 
+def _waiting_copy(proposal: Proposal, still_open: Sequence[Same]) -> Ref | None:
+    """The same call in another turn, or in another run of this turn, that this one yields to."""
+    for other in still_open:
+        if other.state == "waiting" or other.earlier:
+            return Ref(other.run, other.call)
+    top, own = proposal.drive.top.state, proposal.drive.state.calls
+    for call in top.waits() if top.children else ():
+        if call.write == proposal.write and call.id not in own and not call.suspended:
+            return Ref(top.id, call.id)
+    return None
+
+
 async def _read_ledger(proposal: Proposal) -> Standing:
-    drive, write = proposal.drive, proposal.write
-    if drive.is_alone and drive.state.writes.get(write.digest) == [proposal.call]:
+    drive, top, write = proposal.drive, proposal.drive.top, proposal.write
+    if drive.log.root.is_mirrored:  # The tree learns of its calls only as they are stored.
+        await drive.log.commit()
+    if top.is_alone and [one.id for one in top.state.same_writes(write.digest)] == [
+        proposal.call.id
+    ]:
         return Standing(clock=0)  # If another run has joined the ledger, this basis is stale.
     await drive.log.commit()
-    return await drive.log.journal.standing(drive.state.id, write)
+    return await top.log.journal.standing(top.state.id, write)
 
 
 def _was_approved_in_spite_of(proposal: Proposal, last: Same) -> bool:
@@ -84,20 +99,24 @@ def _why(last: Same | None) -> str:
 
 async def update_whys(journal: Journal, state: State) -> None:
     """Tell whoever looks at a waiting repeat how the earlier write stands by now."""
-    for call in state.open.values():
-        waits = call.holds[-1].waits if call.waiting else {}
+    for call in state.waits():
+        waits = call.holds[-1].waits
         if call.write and any(key.startswith(KEY) for key in waits):
             why = _why((await journal.standing(state.id, call.write)).last)
             call.why = explain(why if key.startswith(KEY) else own for key, own in waits.items())
 
 
-async def _skip(proposal: Proposal, last: Same) -> Refuse:
+async def _skip(proposal: Proposal, last: Same) -> Refuse | None:
     """The words say what to do, and end with the result. Told what not to call, a small model
     apologises for a failure, though the write was made."""
     drive = proposal.drive
-    hint(proposal.tool)
     earlier = await _earlier_call(proposal, last)
-    outdated = last.own and earlier is not None and run_again.is_outdated(drive.state, earlier)
+    outdated = last.own and earlier is not None and run_again.is_outdated(drive, earlier)
+    if outdated and drive.state.opened.is_script:  # Code means its order.
+        return None
+    hint(proposal.tool)
+    if drive.state.opened.is_script:
+        return _earlier_value(proposal, last, earlier)
     if outdated and earlier and earlier.latest:
         text = run_again.advice(drive, proposal.call.name, earlier.latest.text)
     elif last.state == "started":
@@ -110,12 +129,21 @@ async def _skip(proposal: Proposal, last: Same) -> Refuse:
     return Refuse("skipped", text, Ref(last.run, last.call), outdated)
 
 
+def _earlier_value(proposal: Proposal, last: Same, earlier: CallState | None) -> Refuse:
+    """A script goes on with the bare result of the earlier call, and can't if there is none."""
+    about = Ref(last.run, last.call)
+    if not earlier or not (result := earlier.latest):
+        return proposal.refuse("the same call was already made, and its result is not known", about)
+    text = (getattr(result, "whole", "") or result.text).removeprefix(earlier.preface)
+    return Refuse("skipped", text, about, is_text=getattr(result, "is_text", False))
+
+
 async def _earlier_call(proposal: Proposal, last: Same) -> CallState | None:
-    drive = proposal.drive
+    drive = proposal.drive.top
     if last.run == drive.state.id:
-        return drive.state.calls[last.call]
+        return drive.state.find(last.call)
     steps = await drive.log.journal.read(last.run) if last.run else []
-    return State(steps).calls.get(last.call) if steps else None
+    return State(steps).find(last.call) if steps else None
 
 
 def hint(tool: Tool) -> None:
