@@ -133,7 +133,9 @@ async def _answer(
     if not owns(visit.caller, run) or lost_scope(visit.caller, run):
         return None
     decided = [call.decision for call in run.state.calls.values() if call.id in shown]
-    is_retry = not match.question or any(d and d.said == message.text.strip() for d in decided)
+    was_said = any(step and step.said == message.text.strip() for step in decided)
+    # A history counts its answers, so there the same words may answer the same question anew.
+    is_retry = not match.question if match.last else was_said
     if is_retry and run.status == "cancelled" and not run.state.was_left:
         return None
     results = answer_in(message.text, [call for call in run.pending if call.id in shown])
