@@ -172,3 +172,40 @@ async def test_leaving_before_the_end_of_a_stream_is_not_free(tmp_path):
         await anext(aiter(handle))
         await (await agent.runner.cancel(handle.id)).wait()
         assert 1 <= await spent(agent) < 1.1
+
+
+def team(child, *replies, inside_a_tool=False, **options):
+    """A parent that asks its child, as a sub-agent or from inside a plain tool."""
+    helper = Agent(child, [look], name="helper")
+
+    @tool(read_only=True)
+    async def help(question: str) -> str:
+        return (await helper.run(question)).answer
+
+    asks = Reply(calls=[call("help", question="Look")], usage=DOLLAR)
+    asking = help if inside_a_tool else helper.as_tool(name="help", description="Helps.")
+    return Agent(Script(asks, *replies, price=PRICE), [asking], **options)
+
+
+@pytest.mark.parametrize("inside_a_tool", [False, True])
+async def test_the_cost_limit_spans_children(inside_a_tool):
+    child = Script(looks(1), DONE, price=PRICE)
+    run = await team(child, DONE, inside_a_tool=inside_a_tool, limits=Limits(cost=2)).run("Go")
+    assert (run.cost, run.children[0].cost, run.stopped_by) == (4, 2, "cost")
+    assert child.requests[1].tool_choice == "none"
+
+
+@pytest.mark.parametrize("inside_a_tool", [False, True])
+async def test_a_budget_spans_children(tmp_path, inside_a_tool):
+    child = Script(*map(looks, range(9)), price=PRICE)
+    async with team(child, inside_a_tool=inside_a_tool, journal=tmp_path / "runs.db") as agent:
+        with pytest.raises(RunFailed, match="budget"):
+            await agent.run("Go", caller=Caller("ann", budget=3))
+        assert (await spent(agent), len(child.requests)) == (3, 2)
+
+
+@pytest.mark.parametrize("inside_a_tool", [False, True])
+async def test_a_child_with_no_price_is_not_asked_under_a_limit(inside_a_tool):
+    child = Script(DONE)
+    run = await team(child, DONE, inside_a_tool=inside_a_tool, limits=Limits(cost=9)).run("Go")
+    assert not child.requests and run.cost == 2
