@@ -37,6 +37,9 @@ def load_agent(args: Namespace, *, needs_model: bool = True) -> Agent[Any]:
     }
     if needs_model and not changes["model"]:
         raise UsageError(NO_MODEL)
+    if args.guard not in (None, "on", "off"):  # The parser doesn't check a variable's value.
+        raise UsageError(f"CALLSHEET_GUARD may be on or off, not {args.guard!r:.60}.")
+    agent = agent.replace(guard=args.guard == "on") if args.guard else agent
     return agent.replace(**{name: value for name, value in changes.items() if value})
 
 

@@ -89,6 +89,7 @@ def _agent(parser: Parser, *, file: bool = True) -> None:
     parser.setting("--max-cost", "dollars for a run", type=_above_zero(float), metavar="USD")
     parser.setting("--price", "dollars for a million tokens", metavar="IN,OUT[,CACHED]")
     parser.setting("--reasoning", "how much it thinks", choices=("off", "low", "medium", "high"))
+    parser.setting("--guard", "trust no result, or turn the guard off", choices=("on", "off"))
     parser.setting("--timeout", "seconds for a run", type=_above_zero(float), metavar="S")
     parser.setting("--tool-timeout", "seconds for a call", type=_above_zero(float), metavar="S")
     _journal(parser)

@@ -13,6 +13,7 @@ from callsheet.run.log import not_found
 from callsheet.run.loop import failures
 from callsheet.run.matching import Match
 from callsheet.run.partials import with_partials
+from callsheet.run.policies.guard import lacks_targets
 from callsheet.run.question import Question, read_question
 from callsheet.run.retelling import pause_for, pauses, stored_events
 from callsheet.run.runs import Runs
@@ -34,6 +35,7 @@ __all__ = [
     "Words",
     "answer_in",
     "failures",
+    "lacks_targets",
     "misfit",
     "not_found",
     "pause_for",

@@ -39,6 +39,12 @@ def applies(tool: Tool, guard: bool | None) -> bool:
     return guard and tool.guarded != "never"
 
 
+def lacks_targets(tool: Tool, guard: bool | None) -> bool:
+    """Whether every call of the tool waits after untrusted text, and has no `targets` to go by."""
+    always_waits = waits_with_no_target(tool, guard) or tool.approval is True
+    return applies(tool, guard) and tool.targets is None and not tool.read_only and always_waits
+
+
 def waits_with_no_target(tool: Tool, guard: bool | None) -> bool:
     """Whether the guard holds a call that gives no target a value.
 

@@ -112,6 +112,20 @@ export default {
   "Why it waits": "等待原因",
   "a program": "程序",
 
+  // The guard
+  "A stranger's text may have chosen what is marked.": "标出的内容可能是外部文本指定的。",
+  "And {count} more.": "另有 {count} 个。",
+  "It comes after untrusted text, and it doesn't say whom or what it reaches.":
+    "此前读取过不可信的文本，而这次调用没有指明对象。",
+  "It comes after untrusted text, and its tool has no targets= to say whom or what it reaches.":
+    "此前读取过不可信的文本，而该工具没有用 targets= 标明对象。",
+  "It first appeared in a message, within other text or a file:":
+    "它最早出现在一条消息的其他文字或文件中：",
+  "It first appeared in the result of {tool}:": "它最早出现在 {tool} 的结果中：",
+  "Not vouched for": "来源未确认",
+  "Nothing that the conversation still holds has it in this spelling.":
+    "对话现存的内容里没有出现过这种写法。",
+
   // Money
   "Spending": "支出",
   "Cost": "费用",

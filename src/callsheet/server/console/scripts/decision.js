@@ -3,6 +3,7 @@
 // A call has one card, which stays once it is settled and then tells what came of it.
 
 import { argumentsOf, openingOf, stateOf, stepsOf } from "./calls.js";
+import { doubtedValues, doubtRows, withoutDoubts } from "./doubts.js";
 import { argumentTable, inPieces, reveal } from "./exact.js";
 import { Form, isTypable } from "./form.js";
 import { parse } from "./json.js";
@@ -33,6 +34,7 @@ function Card({ run, call, full }) {
   const opening = openingOf(run, call);
   const unknown = call.outcome === "unknown";
   const since = stepsOf(run, unknown ? "result" : "held", call).at(-1).at;
+  const held = stepsOf(run, "held", call).at(-1);
   const declared = run.steps[0].declarations.tools.find(({ name }) => name === call.name);
   const earlier = opening && !unknown && stepsOf(run, "held", call).at(-2)?.arguments;
   const changed = earlier && earlier !== argumentsOf(run, call);
@@ -48,14 +50,15 @@ function Card({ run, call, full }) {
       full && h("a", { href: runLink(run.id) }, t("View run")),
     ),
     declared?.description && h("p.muted.purpose", declared.description),
-    argumentTable(argumentsOf(run, call)),
+    argumentTable(argumentsOf(run, call), doubtedValues(call)),
     h(
       "dl.grounds",
       h("dt", t("Asked by")),
       h("dd", h("strong", reveal(callerOf(run) ?? t("Nobody signed in"))), " · ", when(since)),
       full && run.question && [h("dt", t("Question")), h("dd.asked", inPieces(run.question))],
       h("dt", unknown ? t("What to check") : opening ? t("Why it waits") : t("Why it waited")),
-      h("dd", unknown ? check : whyOf(opening ?? call)),
+      h("dd", unknown ? check : whyOf({ why: withoutDoubts((opening ?? call).why, held) })),
+      !unknown && doubtRows(call),
       opening && call.expires && [h("dt", t("Expires")), h("dd", h(TimeLeft, { at: call.expires }))],
     ),
     changed &&

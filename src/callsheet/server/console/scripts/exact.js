@@ -15,6 +15,18 @@ export function reveal(text) {
   });
 }
 
+const asPattern = (text) => text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
+
+/** Like `reveal`, and it also marks these values, in either case. Of a long one, its start. */
+export function marking(values) {
+  const starts = values.filter(Boolean).map((value) => value.slice(0, 500));
+  if (!starts.length) return reveal;
+  const longestFirst = starts.sort((one, other) => other.length - one.length);
+  const pattern = new RegExp(`(${longestFirst.map(asPattern).join("|")})`, "i");
+  return (text) =>
+    text.split(pattern).map((part, at) => (at % 2 ? h("mark.doubted", reveal(part)) : reveal(part)));
+}
+
 const LONG = 4000; // characters
 const PIECE = new RegExp(`[^]{1,${LONG}}(?:\\s|$)|[^]{1,${LONG}}`, "gu");
 const MOST_TOKENS = 20_000; // Past this, a node for each token is too slow.
@@ -53,13 +65,14 @@ export const block = (text, show = String) =>
   );
 
 /** One row for each argument. Text is unescaped, so that a letter reads like a letter. */
-export const argumentTable = (text) => cached([text, language()], () => buildTable(text));
+export const argumentTable = (text, marked = []) =>
+  cached([text, language(), marked.join("\n")], () => buildTable(text, marking(marked)));
 
-function buildTable(text) {
+function buildTable(text, show) {
   const rows = membersOf(text).map(([name, value]) => {
     const shown = value.startsWith('"')
-      ? h("span.string", inPieces(`"${JSON.parse(value)}"`, reveal))
-      : indented(value, reveal);
+      ? h("span.string", inPieces(`"${JSON.parse(value)}"`, show))
+      : indented(value, show);
     const count = number(value.length.toPrecision(2));
     const scrolling = value.length > LONG && [
       h("pre.code", { tabindex: 0 }, shown),
