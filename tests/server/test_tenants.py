@@ -111,7 +111,7 @@ def test_no_route_reaches_another_tenant(server, script, ours, theirs, waiting, 
     script(says("Hello."))
     names = names_for(waiting)
     real = theirs.request(method, path.format(**names), json=body, headers=ONCE)
-    if "{chat}" in path:  # test_front_ends.py asks for a chat that is running.
+    if "{chat}" in path:  # front_ends/test_use_chat.py asks for a chat that is running.
         assert (real.status_code, real.text) == (204, "")
     elif parameter := re.search(r"{(\w+)}", path):
         unreal = theirs.request(method, path.format(**dict.fromkeys(names, "nothing")), json=body)

@@ -301,6 +301,10 @@ class Store(Journal):
         """The waiting runs at a later turn than `parent`, or else all in the named conversation."""
 
     @abstractmethod
+    async def running_in(self, owner: Owner, name: str) -> str | None:
+        """The newest run of the named conversation that is running."""
+
+    @abstractmethod
     async def alike(self, mark: Mark, answered_since: float | None) -> list[Alike]:
         """The unanswered requests with the mark's key, and those answered since a time."""
 

@@ -71,6 +71,15 @@ def waiting_beside(db: Connection, owner: Owner, parent: str | None, name: str |
     return [decode_name(id) for (id,) in rows]
 
 
+def running_in(db: Connection, owner: Owner, name: str) -> str | None:
+    rows = db.query(
+        "SELECT id FROM callsheet_runs WHERE conversation = ? AND status || '' = 'running'"
+        " ORDER BY seq DESC LIMIT 1",
+        named(owner, name),
+    )
+    return decode_name(rows[0][0]) if rows else None
+
+
 _IN_LEDGER = "EXISTS (SELECT 1 FROM callsheet_writes WHERE run = seq AND call <> '')"
 _ALIKE = f"""
     SELECT id, status, updated, delivered, server, serial, {_IN_LEDGER}

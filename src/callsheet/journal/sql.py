@@ -202,6 +202,9 @@ class SqlStore(Store, Generic[C]):
     async def waiting_beside(self, owner: Owner, parent: str | None, name: str | None) -> list[str]:
         return await self._ask(lambda db: keys.waiting_beside(db, owner, parent, name))
 
+    async def running_in(self, owner: Owner, name: str) -> str | None:
+        return await self._ask(lambda db: keys.running_in(db, owner, name))
+
     async def alike(self, mark: Mark, answered_since: float | None) -> list[Alike]:
         return await self._ask(lambda db: keys.alike(db, mark, answered_since))
 

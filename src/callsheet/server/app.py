@@ -75,6 +75,7 @@ class App:
             paths[operation.path][operation.method] = operation.handler
         paths["/v1/chat/completions"]["POST"] = chat.complete
         paths["/api/ai-sdk"]["POST"] = ai_sdk.chat
+        paths["/api/ai-sdk/{chat:path}/stream"] = {"GET": ai_sdk.resume, "DELETE": ai_sdk.stop}
         paths["/api/ag-ui"]["POST"] = ag_ui.run_agent
         paths["/v1/responses"]["POST"] = responses.create
         paths["/v1/responses/{response}"]["GET"] = responses.read

@@ -8,8 +8,8 @@ import json
 import uuid
 from dataclasses import dataclass, field
 
+import ag_ui.core
 import openai
-import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletionChunk
 from openai.types.responses import ResponseStreamEvent
@@ -19,7 +19,7 @@ from tests.server.harness import events
 from tests.server.test_chat import WHERE, sdk_for
 
 RESPONSE_EVENT = TypeAdapter(ResponseStreamEvent)
-AG_UI_EVENT = TypeAdapter(pytest.importorskip("ag_ui.core").Event)
+AG_UI_EVENT = TypeAdapter(ag_ui.core.Event)
 FUNCTION = {"type": "function", **WHERE["function"]}
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.server.front_ends.clients import JavaScript
 from tests.server.harness import ROOT
 
 MODULES = ROOT / ".tools/node_modules"
@@ -23,20 +24,13 @@ def node():
 
 
 @pytest.fixture
-def javascript(node):
-    from tests.server.front_ends.clients import JavaScript
-
-    return partial(JavaScript, node)
+def use_chat(node):
+    return partial(JavaScript, node, "useChat")
 
 
 @pytest.fixture
-def use_chat(javascript):
-    return partial(javascript, "useChat")
-
-
-@pytest.fixture
-def ag_ui(javascript):
-    return partial(javascript, "ag-ui")
+def ag_ui(node):
+    return partial(JavaScript, node, "ag-ui")
 
 
 @pytest.fixture

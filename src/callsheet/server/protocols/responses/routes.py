@@ -8,7 +8,6 @@ from starlette.types import ASGIApp
 from callsheet.jsontext import Json
 from callsheet.run import Run
 from callsheet.server import exchange
-from callsheet.server.bodies import fitted
 from callsheet.server.problems import Problem, forbidden
 from callsheet.server.protocols.responses import stored
 from callsheet.server.protocols.responses.reply import ResponseEncoder, ResumableEncoder
@@ -42,7 +41,7 @@ async def create(visit: Visit) -> ASGIApp:
 
 
 async def read(visit: Visit) -> ASGIApp:
-    query = fitted("query", dict(visit.request.query_params), ReadQuery, strict=False)
+    query = visit.query(ReadQuery)
     run, since = await stored.find(visit, visit.request.path_params["response"])
     if not query.stream:
         return reply(_whole(visit, run, since))
