@@ -51,6 +51,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "on_waiting": ((Callable, type(None)), "a function of the run"),
     "summarize": (bool | Model | str, "True, or the model that writes the summaries"),
     "guard": (bool | None, "True, False or None"),
+    "code": (bool, "True or False"),
     "toolbox": (Toolbox, "a Toolbox"),
 }
 _overrides: ContextVar[Mapping[object, Runs] | None] = ContextVar("overrides", default=None)
@@ -94,6 +95,7 @@ class Agent(Generic[T]):
         on_waiting: OnWaiting | None = None,
         summarize: bool | Model | str = False,
         guard: bool | None = None,
+        code: bool = False,
     ) -> None:
         settings = _settings(
             model=model,
@@ -107,6 +109,7 @@ class Agent(Generic[T]):
             on_waiting=on_waiting,
             summarize=summarize,
             guard=guard,
+            code=code,
         )
         self._runner = Runs(Toolbox(tools), **settings)
 
@@ -387,6 +390,10 @@ def _settings(**given: Any) -> dict[str, Any]:
     for name in ("model", "summarize"):
         if isinstance(given.get(name), str):
             given[name] = Model(given[name])
+    if given.get("code"):
+        from callsheet.extras import require
+
+        require("code", "Code mode")
     if "output" in given:
         given["shape"] = shape_of(given.pop("output"))
     if (journal := given.get("journal")) is not None and not isinstance(journal, Store):

@@ -7,6 +7,7 @@ from callsheet.errors import UsageError
 _MODULES = {
     "azure": ("azure.identity",),
     "bedrock": ("aws_bedrock_token_generator", "botocore"),
+    "code": ("pydantic_monty",),
     "local": ("xllamacpp", "gguf", "huggingface_hub", "filelock"),
     "mcp": ("mcp", "json5"),
     "postgres": ("psycopg",),

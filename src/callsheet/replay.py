@@ -175,7 +175,7 @@ async def _recorded_result(
         if result.outcome == "ok":
             if result.files:
                 return [text, *result.files]
-            return text if result.is_text else Rendered(text)
+            return Rendered(text, result.is_text)
         raise (Doubtful if result.doubted else ToolError)(text)
     raise asyncio.CancelledError  # As if it was cut off: a write is then `unknown`.
 

@@ -33,6 +33,7 @@ def load_agent(args: Namespace, *, needs_model: bool = True) -> Agent[Any]:
         "limits": replace(runner.limits, **{k: v for k, v in limits.items() if v is not None}),
         "journal": args.journal,
         "instructions": args.instructions,
+        "code": args.code,
         "output": args.output and output_type(args.output),
     }
     if needs_model and not changes["model"]:

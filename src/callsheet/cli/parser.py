@@ -84,6 +84,7 @@ def _agent(parser: Parser, *, file: bool = True) -> None:
     parser.setting("--base-url", "the model's server", metavar="URL")
     parser.setting("--calling", "how tools are called", choices=("auto", "native", "react"))
     parser.setting("--instructions", "the system prompt", metavar="TEXT")
+    parser.switch("--code", "let the model call the tools from Python scripts")
     parser.setting("--output", "answer with this type", metavar="MODULE:TYPE")
     parser.setting("--rounds", "replies whose calls run", type=_above_zero(int), metavar="N")
     parser.setting("--max-cost", "dollars for a run", type=_above_zero(float), metavar="USD")

@@ -71,7 +71,7 @@ class Attempt:
             value = self._value = await self._proceed(0)
             result = self._ending("ok", *render_whole(value, limit))
             result.files = files_of(value)
-            result.is_text = is_text(value) and not self._tool.address
+            result.is_text = is_text(value, is_remote=bool(self._tool.address))
         except ToolError as error:
             result = self._ending("failed", *render_whole(str(error) or f"{name} failed.", limit))
         except BaseException as error:  # A tool's SystemExit or CancelledError ends it alone.

@@ -38,6 +38,12 @@ def take_in(drive: Drive, reply: Reply, frame: Frame, seconds: float) -> Replied
     return Replied(reply, frame.prefix, seconds, _writes(checked), tuple(again), frame.size)
 
 
+def take_in_scripted(drive: Drive, reply: Reply, seconds: float) -> Replied:
+    """The step of a script's calls, or of its end."""
+    drive.checked = _check(drive.toolbox, drive.caller, reply, drive.wire_ids)
+    return Replied(reply, seconds=seconds, writes=_writes(drive.checked))
+
+
 def take_in_direct(toolbox: Toolbox, caller: Caller | None, reply: Reply) -> Replied:
     """The step of calls that came from outside."""
     return Replied(reply, writes=_writes(_check(toolbox, caller, reply, set())))

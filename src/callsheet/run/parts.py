@@ -45,6 +45,7 @@ class Parts:
     on_waiting: OnWaiting | None = None
     summarize: bool | Model = False
     guard: bool | None = None
+    code: bool = False
 
     @property
     def store(self) -> Store:
@@ -64,6 +65,10 @@ class Parts:
         deps = self.deps if deps is None else deps
         # A source's changed list counts from the next run.
         toolbox = await self.toolbox.for_caller(caller, deps)
+        if self.code:
+            from callsheet.run.scripts.tool import with_code
+
+            toolbox = with_code(toolbox, caller)
         if client_tools:
             toolbox = WithClientTools(toolbox, client_tools)
         shape = self.shape if output is None else shape_of(output)

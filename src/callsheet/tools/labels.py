@@ -27,9 +27,10 @@ class Structured(str):
     """A result's text, with the JSON that its source sent beside it. Only that JSON can vouch."""
 
     data: str
+    is_text: bool  # whether `data` is the value itself, and not its JSON
 
-    def having(self, data: str) -> Self:
-        self.data = data
+    def having(self, data: str, is_text: bool = False) -> Self:
+        self.data, self.is_text = data, is_text
         return self
 
 

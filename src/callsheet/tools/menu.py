@@ -65,6 +65,11 @@ class Menu:
             self._declared = [entries[-1].declaration, call]
         self.entries: Mapping[str, Entry] = by_both_names(entries)
 
+    @property
+    def search_name(self) -> str:
+        """The name of the tool that searches, or nothing if the tools are declared one by one."""
+        return self._search_name
+
     @cached_property
     def declarations(self) -> Declarations:
         return Declarations.of(self._declared)

@@ -35,17 +35,26 @@ SIMPLE: tuple[type, ...] = (
     datetime.time,
     datetime.timedelta,
 )
-_TEXTUAL = tuple(kind for kind in SIMPLE if kind not in (int, float, enum.Enum))
+TEXTUAL = tuple(kind for kind in SIMPLE if kind not in (int, float, enum.Enum))
 
 
 class Rendered(str):
-    """A result that is already the text of some value, which may be JSON."""
+    """A result that is already the text of some value. Unless it `is_text`, it may be JSON."""
+
+    is_text: bool
+
+    def __new__(cls, text: str, is_text: bool) -> "Rendered":
+        made = super().__new__(cls, text)
+        made.is_text = is_text
+        return made
 
 
-def is_text(value: object) -> bool:
-    """Whether a value is shown as bare text, and not as JSON."""
+def is_text(value: object, is_remote: bool) -> bool:
+    """Whether a value is known to be bare text. What a server sends as text may well be JSON."""
+    if is_remote or isinstance(value, Rendered):
+        return getattr(value, "is_text", False)
     value = value.value if isinstance(value, enum.Enum) else value
-    return isinstance(value, _TEXTUAL) and not isinstance(value, Rendered)
+    return isinstance(value, TEXTUAL)
 
 
 def _not_plain(value: object) -> None:

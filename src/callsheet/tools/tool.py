@@ -29,9 +29,9 @@ from callsheet.tools.approval import Rule
 from callsheet.tools.checks.schema import load
 from callsheet.tools.docstrings import read_docstring
 from callsheet.tools.functions import docstring_of, innermost, is_async, is_method, name_of
-from callsheet.tools.labels import check_targets, check_vouches, is_paths
+from callsheet.tools.labels import Returns, check_targets, check_vouches, is_paths
 from callsheet.tools.reading import Reader
-from callsheet.tools.returns import ReturnType
+from callsheet.tools.returns import Declared, ReturnType
 from callsheet.tools.shape import Invalid, Parsed, Shape
 from callsheet.tools.signature import Signature
 from callsheet.tools.threads import call_anywhere
@@ -68,6 +68,7 @@ class Tool(Generic[P, R]):
     # takes `Agent(guard=True)`, and "never" for a tool that reaches nobody but the user.
     guarded: Literal["by default", "if asked", "never"] = "by default"
     address = ""  # where a source sends this tool's calls; empty for a function of this program
+    result_schemas: "Callable[[], Returns] | None" = None  # what a source says that it returns
     child: Any = None  # the run layer's `Child`, if a call starts a child run in place of `fn`
     approval: bool | Callable[..., Any] = False
     approver: str | None = None
@@ -102,6 +103,7 @@ class Tool(Generic[P, R]):
         if inner:  # Wrapping or renaming a tool drops none of its rules.
             kept: Any = {key: getattr(inner, key) for key in Options.__annotations__}
             options, self.address, self.guarded = kept | options, inner.address, inner.guarded
+            self.result_schemas = inner.result_schemas
             self.child = inner.child if fn is inner.fn else None
             name = inner.name if name is None else name
             description = inner.description if description is None else description
@@ -178,6 +180,10 @@ class Tool(Generic[P, R]):
         """The names that its parameters have, at any depth."""
         found = nodes(self.parameters)
         return frozenset(name for node in found for name in node.get("properties") or ())
+
+    @property
+    def result_type(self) -> Declared:
+        return self._returns.declared
 
     @property
     def returns_a_wait(self) -> bool:

@@ -17,6 +17,7 @@ from callsheet.run.parts import Parts
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.steps import Opened, Within
+from callsheet.tools.labels import Returns
 from callsheet.tools.shape import Parsed
 from callsheet.tools.tool import Tool
 
@@ -51,6 +52,8 @@ def as_tool(
     options = {"read_only": only_reads} | options
     tool = Tool(ask, name, description, **options)
     tool.child = _Agent(parts, name)
+    schema = agent.shape.schema if agent.shape else {"type": "string"}
+    tool.result_schemas = lambda: Returns([schema], schema)
     return tool
 
 

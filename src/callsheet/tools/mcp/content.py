@@ -41,7 +41,8 @@ def content_of(result: Any, secrets: list[str]) -> str | list[str | Image | File
     text = hide("\n".join(texts), secrets)
     if structured is not None and not result.is_error:
         data = unwrapped(structured, otherwise=structured)
-        text = Structured(text).having(data if isinstance(data, str) else encode(data).decode())
+        shown = hide(data if isinstance(data, str) else encode(data).decode(), secrets)
+        text = Structured(text).having(shown, isinstance(data, str))
     if result.is_error:
         raise Doubtful(text or "The tool failed, and gave no reason.")
     return [*filter(None, [text]), *attached] if attached else text

@@ -53,7 +53,7 @@ class Draft:
     parameters: Json
     function: Function
     address: str  # where its calls go, without any credentials
-    returns: Callable[[], Returns]  # asked only for a tool that vouches
+    returns: Callable[[], Returns]  # asked only for a tool that vouches, and in code mode
 
 
 @dataclass(slots=True)
@@ -214,6 +214,7 @@ class RemoteSource(Source):
                     scope=self._scope,
                 )
                 tool.address, tool.untrusted = draft.address, self._untrusted
+                tool.result_schemas = draft.returns
                 if self._approval in ("none", False):
                     tool.guarded = "if asked"
                 self._label_tool(tool, offer, draft)

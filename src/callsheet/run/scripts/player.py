@@ -1,0 +1,114 @@
+"""Plays a script as a child run's model: each batch of its calls becomes one reply.
+
+No snapshot is stored. To go on after a wait or a crash, the script is run again from the top, and
+the journal answers the calls that it has already made.
+"""
+
+import json
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+
+from callsheet.errors import ToolError
+from callsheet.messages import Reply, ToolCall
+from callsheet.run.call_state import CallState
+from callsheet.run.dispatch import recover
+from callsheet.run.drive import Drive
+from callsheet.run.intake import take_in_scripted
+from callsheet.run.scripts.sandbox import AWAIT, Asked, Failed, Finished, Progress, Sandbox
+from callsheet.run.scripts.signatures import Function
+from callsheet.steps import SCRIPT, Ended, Replied, digest_of
+from callsheet.tools.results import MAX_RESULT_CHARS
+
+DIVERGED = (
+    "The script was run again to go on with it, and asked for other calls than before. "
+    "It was stopped there, and nothing more ran."
+)
+PRINTED_BEFORE_ERROR = 2000  # characters
+
+
+class Player:
+    def __init__(self, drive: Drive, functions: Mapping[str, Function]) -> None:
+        opened = drive.state.opened
+        assert opened.within
+        code, clock = opened.question[0].text, opened.within.clock or opened.at
+        self.sandbox = Sandbox(code, functions, drive.limits.tool_seconds, clock, opened.run)
+        self._last: list[str] = []  # the ids of the last batch
+
+    async def catch_up(self, drive: Drive) -> None:
+        """Bring the script to its last stored batch, before any open call of that batch runs."""
+        recover(drive)
+        replies = [step.reply for step in drive.state.steps if isinstance(step, Replied)]
+        for reply in (reply for reply in replies if reply.calls):
+            if (progress := await self._go_on(drive)) is None:
+                return
+            stored = [(call.wire_name, call.raw) for call in reply.calls]
+            if not isinstance(progress, list) or list(map(_as_sent, progress)) != stored:
+                cause = f"\n{progress.message}" if isinstance(progress, Failed) else ""
+                drive.log.add(Ended("failed", "output", DIVERGED + cause))
+                return
+            self._last = [call.id for call in reply.calls]
+
+    async def play(self, drive: Drive) -> None:
+        """Add the script's next reply, or its failure."""
+        began = time.monotonic()
+        match await self._go_on(drive):
+            case list(batch):
+                made = enumerate(batch, len(drive.state.calls))
+                calls = [ToolCall("", *_as_sent(one), id=_id(drive, n)) for n, one in made]
+                self._last, reply = [call.id for call in calls], Reply(calls=calls, model=SCRIPT)
+            case Finished() as finished:
+                reply = Reply(self._report(finished), model=SCRIPT)
+            case Failed(message):
+                printed = self.sandbox.printed[-PRINTED_BEFORE_ERROR:].rstrip()
+                message += f"\nIt had printed:\n{printed}" if printed else ""
+                return drive.log.add(Ended("failed", "output", message))
+            case None:
+                return None
+        return drive.log.add(take_in_scripted(drive, reply, time.monotonic() - began))
+
+    async def _go_on(self, drive: Drive) -> Progress | None:
+        results = [_value_of(drive.state.calls[id]) for id in self._last]
+        return None if drive.halted else await drive.unless_halted(self.sandbox.go_on, results)
+
+    def _report(self, finished: Finished) -> str:
+        value, printed = finished.value, self.sandbox.printed.rstrip()
+        lines = [f"{value}\n[It printed:]\n{printed}" if value and printed else value or printed]
+        if names := ", ".join(dict.fromkeys(finished.unawaited)):
+            lines.insert(0, f"[These calls were never awaited, and did not run: {names}. {AWAIT}]")
+        elif not lines[0]:
+            return "[The script ended with no value and printed nothing. Print what you need.]"
+        return "\n".join(lines).rstrip()
+
+
+def _as_sent(asked: Asked) -> tuple[str, str]:
+    return asked.function.declaration.name, asked.arguments
+
+
+def _id(drive: Drive, number: int) -> str:
+    """It is the same each time that the script runs, so a replay finds the recorded call."""
+    return digest_of(drive.state.id, str(number))[:12]
+
+
+def _value_of(call: CallState) -> object:
+    """A call's result as a JSON value, or the error that the script gets in its place."""
+    result = call.result
+    assert result, "A script goes on only when all of its calls have ended."
+    text = (result.whole or result.text).removeprefix(call.preface)
+    is_repeat = result.outcome == "skipped" and result.about and result.about.run
+    if result.outcome != "ok" and not is_repeat:
+        return ToolError(_sendable(text))
+    if len(text) >= MAX_RESULT_CHARS:
+        return ToolError(
+            f"{call.name} ran, but its result is over {MAX_RESULT_CHARS:,} characters."
+        )
+    is_asked_as_text = call.is_question and (call.holds[-1].schema or {}).get("type") == "string"
+    if not result.is_text and not is_asked_as_text:
+        with suppress(ValueError, RecursionError):
+            return json.loads(_sendable(text))
+    return _sendable(text)
+
+
+def _sendable(text: str) -> str:
+    """The sandbox's text is UTF-8, which has no lone surrogates."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

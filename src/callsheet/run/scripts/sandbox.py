@@ -1,0 +1,233 @@
+"""Runs a script in one of pydantic-monty's worker processes, from one batch of calls to the next.
+
+The script reaches nothing but the functions that it is given. Its clock and its random numbers are
+fixed, so it takes the same course whenever it gets the same results.
+"""
+
+import atexit
+import os
+import signal
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import pydantic_monty as monty
+
+from callsheet.errors import ToolError
+from callsheet.jsontext import Json
+from callsheet.run.scripts.signatures import Function
+from callsheet.run.tasks import spawn
+from callsheet.tools.results import MAX_RESULT_CHARS, render
+from callsheet.tools.threads import in_thread
+
+CALLS = 1000
+MEMORY = 256 * 2**20
+WORKERS = 256  # A script keeps its worker while its calls run, and an idle worker is small.
+PAUSES = 20 * CALLS  # for calls, their results and the names that a script looks up
+# Monty has no exception classes of one's own, so `ToolError` is another name for a built-in one.
+PRELUDE = "import asyncio, json\nToolError = RuntimeError"
+AWAIT = "Each tool is an async function: write `await` before its call."
+
+
+class Asked(NamedTuple):
+    function: Function
+    arguments: str  # as JSON
+
+
+class Finished(NamedTuple):
+    value: str
+    unawaited: list[str]  # the functions that it called and never awaited, which did not run
+
+
+class Failed(NamedTuple):
+    message: str
+
+
+Progress = list[Asked] | Finished | Failed
+
+
+class Sandbox:
+    """Each blocking step runs in a thread, so the event loop goes on while a script computes."""
+
+    def __init__(
+        self, code: str, functions: Mapping[str, Function], seconds: float, clock: float, seed: str
+    ) -> None:
+        self._code, self._functions, self._seconds = code, functions, seconds
+        self._clock, self._seed = clock, seed
+        self._output = monty.CollectString(MAX_RESULT_CHARS)
+        self._session = ExitStack()
+        self._busy = threading.Lock()
+        self._is_closed = False
+        self._pid: int | None = None
+        self._paused: monty.FutureSnapshot | None = None
+        self._asked: dict[int, Asked] = {}  # by Monty's number for the call
+        self._calls = 0
+        self._raised: set[str] = set()
+
+    @property
+    def printed(self) -> str:
+        return self._output.output
+
+    async def go_on(self, results: Sequence[object]) -> Progress:
+        """Give the script the results of its last batch, each a value or a `ToolError`."""
+        progress: Progress = await in_thread(lambda: self._guarded(results))
+        return progress
+
+    def close(self) -> None:
+        """A script that is still computing is killed with its worker, which the pool replaces."""
+        self._is_closed = True
+        if self._busy.locked() and self._pid:
+            with suppress(OSError):
+                os.kill(self._pid, getattr(signal, "SIGKILL", signal.SIGTERM))
+        spawn(in_thread(self._release))
+
+    def _release(self) -> None:
+        with self._busy, suppress(monty.MontyError):
+            self._session.close()
+
+    def _guarded(self, results: Sequence[object]) -> Progress:
+        with self._busy:
+            try:
+                if self._is_closed:
+                    return Failed("The script was stopped.")
+                return self._until_batch(self._resume(results) if self._paused else self._start())
+            except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
+                return Failed(self._explained(error))
+            except monty.MontyCrashedError as error:
+                return Failed(
+                    self._too_slow if error.timed_out else "The script's sandbox crashed."
+                )
+            except TimeoutError:
+                return Failed("Too many scripts are running. Call the tools directly.")
+            except (monty.MontyError, UnicodeError) as error:
+                return Failed(f"The script could not go on: {error}")
+
+    def _start(self) -> monty.SyncSnapshot:
+        checkout = _pool().checkout(
+            limits={
+                "max_feed_duration_secs": self._seconds,
+                "max_memory": MEMORY,
+                "max_suspensions": PAUSES,
+            },
+            os_policy={
+                "datetime": datetime.fromtimestamp(self._clock).astimezone(),
+                "random_start": {"seed": self._seed},
+                "sleep": "zero",
+            },
+        )
+        session = self._session.enter_context(checkout)
+        session.feed_run(PRELUDE)
+        self._pid = session.worker_pid
+        code = "" if self._is_closed else self._code
+        return session.feed_start(code, print_callback=self._output)
+
+    def _resume(self, results: Sequence[object]) -> monty.SyncSnapshot:
+        assert self._paused
+        settled: dict[int, monty.ExternalSettledResult] = {}
+        for number, result in zip(sorted(self._paused.pending_call_ids), results, strict=True):
+            del self._asked[number]
+            if isinstance(result, ToolError):
+                self._raised.add(str(result))
+                settled[number] = {"exception": RuntimeError(str(result))}
+            else:
+                settled[number] = {"return_value": result}
+        return self._paused.resume(settled)
+
+    def _until_batch(self, pause: monty.SyncSnapshot) -> Progress:
+        while self._calls <= CALLS:
+            if isinstance(pause, monty.FutureSnapshot):
+                self._paused = pause
+                return [self._asked[number] for number in sorted(pause.pending_call_ids)]
+            if isinstance(pause, monty.MontyComplete):
+                return self._finished(pause.output)
+            if isinstance(pause, monty.NameLookupSnapshot):
+                name = pause.variable_name
+                pause = (
+                    pause.resume(value=_named(name)) if name in self._functions else pause.resume()
+                )
+            elif pause.is_os_function:  # files, the environment, and modules that Monty lacks
+                pause = pause.resume_not_handled()
+            else:
+                pause = pause.resume(self._take_call(pause))
+        return Failed(f"A script may make {CALLS:,} calls, and this one was stopped at the next.")
+
+    def _take_call(self, pause: monty.FunctionSnapshot) -> monty.ExternalResult:
+        name = pause.function_name
+        if not (function := self._functions.get(name)):
+            return {"exception": NameError(f"name {name!r} is not defined")}
+        try:
+            arguments: Json = function.arguments(pause.args, pause.kwargs)
+            self._asked[pause.call_id] = Asked(function, _text(arguments, "A call's arguments"))
+        except (TypeError, ValueError) as error:
+            return {"exception": error}
+        self._calls += 1
+        return {"future": ...}
+
+    def _finished(self, value: object) -> Finished | Failed:
+        unawaited = [asked.function.name for asked in self._asked.values()]
+        try:
+            return Finished("" if value is None else _text(value, "The script's value"), unawaited)
+        except ValueError as error:
+            return Failed(str(error))
+
+    @property
+    def _too_slow(self) -> str:
+        return f"The script computed for more than {self._seconds:g} s, and was stopped."
+
+    def _explained(self, error: monty.MontyRuntimeError | monty.MontySyntaxError) -> str:
+        message, cause = error.display("type-msg")[:4000], error.exception()
+        if str(cause) in self._raised:
+            message = f"ToolError: {cause!s:.4000}"
+        elif isinstance(cause, TimeoutError) and "time limit" in message:
+            message = self._too_slow
+        elif isinstance(cause, MemoryError):
+            most = f"hold {MEMORY >> 20} MB and print {MAX_RESULT_CHARS:,} characters"
+            message = f"MemoryError: a script may {most}."
+        elif "coroutine" in message:
+            message += f"\n{AWAIT}"
+        if not (frames := error.traceback()):
+            return message
+        return f"Line {frames[-1].line}: {(frames[-1].source_line or '').strip():.200}\n{message}"
+
+
+def _named(name: str) -> Callable[[], None]:
+    """Monty knows a function by its name, and pauses when it is called."""
+
+    def function() -> None: ...
+
+    function.__name__ = name
+    return function
+
+
+def _text(value: object, what: str) -> str:
+    """It is measured first, since a small value whose parts are shared can be endless as JSON."""
+    size, parts = 0, [value]
+    while parts and size <= MAX_RESULT_CHARS:
+        part: Any = parts.pop()
+        size += len(part) if isinstance(part, str | bytes | dict | list | tuple | set) else 1
+        if size <= MAX_RESULT_CHARS and isinstance(part, dict | list | tuple | set | frozenset):
+            parts += [*part, *part.values()] if isinstance(part, dict) else part
+    if size > MAX_RESULT_CHARS or len(text := render(value, 2**62)[0]) > MAX_RESULT_CHARS:
+        raise ValueError(f"{what} may have up to {MAX_RESULT_CHARS:,} characters. Give less.")
+    return text
+
+
+# By process, since a forked child must not share its parent's workers.
+_pools: dict[int, monty.Monty] = {}
+_opening = threading.Lock()
+
+
+def _pool() -> monty.Monty:
+    with _opening:
+        if os.getpid() not in _pools:
+            pool = monty.Monty(max_processes=WORKERS, checkout_timeout=10)
+            _pools[os.getpid()] = pool.__enter__()
+        return _pools[os.getpid()]
+
+
+@atexit.register
+def _close() -> None:
+    if pool := _pools.pop(os.getpid(), None):
+        pool.__exit__(None, None, None)

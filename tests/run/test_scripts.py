@@ -1,0 +1,248 @@
+"""Code mode: a script is a child run, so its calls keep every promise that a model's calls do."""
+
+import asyncio
+import enum
+import time
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
+from typing import Literal
+
+import pytest
+from msgspec.structs import replace
+
+from callsheet import Agent, Ask, Caller, Limits, Tool, tool
+from callsheet.errors import ToolError
+from callsheet.exports import export
+from callsheet.journal.stores import open_store
+from callsheet.messages import Prompt
+from callsheet.steps import Nested, Opened
+from callsheet.testing import Script, call, replay
+from tests.run.test_children import Bank, echo
+
+
+@dataclass
+class Order:
+    id: int
+    total: Decimal
+    status: Literal["open", "paid"]
+    lines: list[str]
+    due: date | None = None
+
+
+@tool(read_only=True)
+def get_order(id: int, verbose: bool = False) -> Order:
+    if id < 0:
+        raise ToolError(f"There is no order {id}.")
+    return Order(id, Decimal(id) / 2, "open", ["x" * 30_000])
+
+
+@pytest.fixture
+def bank():
+    return Bank()
+
+
+def script(code):
+    return call("run_code", code=code)
+
+
+def coder(tools, *codes, **options):
+    return Agent(Script(*map(script, codes), echo), tools, code=True, **options)
+
+
+async def outcome(code, tools=(get_order,), **options):
+    run = await coder(tools, code, **options).run("Go.")
+    return run.calls[0].outcome, run.answer
+
+
+@pytest.mark.parametrize(
+    ("code", "answer"),
+    [
+        ("sum([(await get_order(id=n))['id'] for n in range(100)])", "4950"),
+        ("len(await asyncio.gather(*[get_order(id=n) for n in range(100)]))", "100"),
+        ("[(await get_order(1))['id'] for _ in range(5)]", "[1, 1, 1, 1, 1]"),
+        ("len((await get_order(id=1))['lines'][0])", "30000"),
+        ("f = get_order\n(await f(id=3))['total']", "1.5"),
+        ("async def main():\n    print((await get_order(id=2))['id'])\nasyncio.run(main())", "2"),
+        ("print('你好')\n5", "5\n[It printed:]\n你好"),
+        (
+            "try:\n    await get_order(id=-1)\nexcept ToolError as e:\n    print(e)",
+            "There is no order -1.",
+        ),
+    ],
+)
+async def test_a_script_gives_its_value_and_what_it_printed(code, answer):
+    assert await outcome(code) == ("ok", answer)
+
+
+async def test_results_arrive_as_the_values_that_they_were():
+    colour = enum.Enum("Colour", {"red": "7"})
+    values = ["10001", 10001, None, True, "[1]", [1], Decimal("1.50"), colour.red, "\ud800", 2**70]
+    give = tool(lambda n: values[n], name="give", read_only=True)
+    _, answer = await outcome("repr([await give(n=n) for n in range(10)])", [give])
+    assert answer == repr(["10001", 10001, None, True, "[1]", [1], "1.50", "7", "?", 2**70])
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("x = 1\nx = (", ["Line 2", "SyntaxError"]),
+        ("print('so far')\n1 / 0", ["Line 2: 1 / 0", "ZeroDivisionError", "so far"]),
+        ("\nawait get_order(id=-1)", ["Line 2", "ToolError: There is no order -1."]),
+        ("await get_order(id='seven')", ["Line 1", "ToolError: get_order did not run"]),
+        ("await get_order(1, True, 3)", ["TypeError", "async def get_order("]),
+        ("await get_orders()", ["NameError", "get_orders"]),
+        ("await run_code(code='1')", ["NameError"]),
+        ("get_order(id=1)['id']", ["Line 1", "write `await`"]),
+        ("while True: pass", ["computed for more than 0.5 s"]),
+        ("x = []\nwhile True: x.append('a' * 300_000_000)", ["MemoryError", "256 MB"]),
+        ("while True: print('x' * 10_000)", ["print 1,000,000 characters"]),
+        ("'x' * 2_000_000", ["up to 1,000,000 characters"]),
+        ("x = [1]\nfor _ in range(60): x = [x, x]\nx", ["up to 1,000,000 characters"]),
+        ("await get_order(id='x' * 2_000_000)", ["up to 1,000,000 characters"]),
+        ("def f(): f()\nf()", ["RecursionError"]),
+        ("[get_order(id=n) for n in range(1001)]", ["may make 1,000 calls"]),
+        ("import os\nos.environ['HOME']", ["Line 2", "not supported"]),
+        ("import socket", ["No module named 'socket'"]),
+        ("import subprocess", ["No module named 'subprocess'"]),
+        ("import urllib.request", ["No module named"]),
+    ],
+)
+async def test_a_fault_goes_back_to_the_model_and_the_next_script_runs(code, words):
+    run = await coder([get_order], code, "1 + 1", limits=Limits(tool_seconds=0.5)).run("Go.")
+    assert [word for word in words if word not in run.calls[0].result] == []
+    assert (run.calls[0].outcome, run.answer) == ("failed", "2")
+
+
+async def test_a_script_neither_reads_nor_writes_a_file(tmp_path):
+    (tmp_path / "secret").write_text("hidden")
+    for code in (f"open('{tmp_path}/secret').read()", f"open('{tmp_path}/new', 'w').write('x')"):
+        assert "PermissionError" in (await outcome(code))[1]
+    assert not (tmp_path / "new").exists()
+
+
+async def test_stop_ends_an_endless_loop_and_other_runs_go_on_meanwhile(tmp_path):
+    agent = coder([get_order], "while True: pass", journal=tmp_path / "runs.db")
+    handle = await agent.runner.start("Go.")
+    assert await outcome("1 + 1") == ("ok", "2")
+    assert handle.run.status == "running"
+    run = await asyncio.wait_for(agent.cancel(handle.id), 10)
+    assert (run.status, run.children[0].status) == ("cancelled", "cancelled")
+
+
+async def test_a_call_that_is_never_awaited_is_reported_and_does_not_run(bank):
+    _, answer = await outcome("pay(cents=5)\nprint('Paid')", [bank.pay])
+    assert ("never awaited, and did not run: pay" in answer, bank.paid) == (True, [])
+
+
+async def test_the_model_sees_signatures_of_only_the_tools_that_the_caller_may_use(bank):
+    odd = {"properties": {"from": {"type": "string"}, "to-do": {"enum": [1, 2]}}}
+    tools = [
+        get_order,
+        tool(bank.pay, scope="billing"),
+        Tool.from_schema("sum", "", odd, lambda **given: given, read_only=True),
+    ]
+    agent = coder(tools, "await pay(cents=5)", "await sum_(from_='a', to_do=2)")
+    run = await agent.run("Go.", caller=Caller("ann"))
+    assert agent.runner.model.requests[0].tools.by_name["run_code"].description.splitlines()[
+        2:
+    ] == [
+        'async def get_order(id: int, verbose: bool = ...) -> {"id": int, "total": str, '
+        '"status": Literal[\'open\', \'paid\'], "lines": list[str], "due": str | None}',
+        "async def sum_(from_: str = ..., to_do: Literal[1, 2] = ...) -> Any",
+    ]
+    assert ("NameError" in run.calls[0].result, bank.paid) == (True, [])
+    assert run.answer == '{"from": "a", "to-do": 2}'
+
+
+async def test_a_large_catalogue_is_searched_and_gives_signatures():
+    many = [tool(get_order, name=f"tool_{n}") for n in range(70)]
+    model = Script(call("search_tools", query="tool_7"), script("(await tool_7(id=4))['id']"), echo)
+    run = await Agent(model, many, code=True).run("Go.")
+    assert "tool_7" not in model.requests[0].tools.by_name["run_code"].description
+    assert run.calls[0].result.startswith("async def tool_7(id: int, verbose: bool = ...) -> {")
+    assert run.answer == "4"
+
+
+async def test_a_users_own_run_code_keeps_its_name():
+    own = tool(lambda code: "mine", name="run_code")
+    model = Script(call("run_code_", code="await run_code(code='')"), echo)
+    assert (await Agent(model, [own], code=True).run("Go.")).answer.endswith("mine")
+
+
+async def test_a_repeat_gives_the_earlier_value_unless_another_write_came_between(bank):
+    code = "[await pay(cents=cents) for cents in (1, 1, 2, 1)]"
+    run = await coder([bank.pay], code, "await pay(cents=1)").run("Go.")
+    account, *_, value = run.calls[0].result.splitlines()
+    assert (bank.paid, value) == ([1, 2, 1], '["paid 1", "paid 1", "paid 2", "paid 1"]')
+    assert account.count("pay(") == 3
+    assert run.answer.startswith("[Writes skipped")
+
+
+async def test_a_failed_script_tells_of_its_writes(bank):
+    state, answer = await outcome("await pay(cents=5)\n1 / 0", [bank.pay])
+    assert (state, answer.startswith("[Writes made: pay(")) == ("failed", True)
+
+
+STEADY = """
+import random, datetime
+cents = random.randrange(10**9) + datetime.datetime.now().microsecond
+await pay(cents=cents)
+code = await which()
+try:
+    await refund(cents=cents)
+except ToolError as error:
+    print(error)
+code
+"""
+
+
+@pytest.mark.parametrize("verb", ["approve", "deny"])
+async def test_a_script_waits_and_another_process_goes_on_with_it(bank, tmp_path, verb):
+    def which() -> Ask:
+        return Ask("Which code?")
+
+    tools, journal = [bank.pay, bank.refund, which], tmp_path / "runs.db"
+    run = await coder(tools, STEADY, journal=journal).run("Go.")
+    time.sleep(0.002)
+    other = coder(tools, journal=journal)
+    run = await other.resume(run.id, results={run.pending[0].id: "007"})
+    assert [(one.name, one.asker) for one in run.pending] == [("refund", "script")]
+    run = await other.resume(run.id, **{verb: run.pending})
+    assert bank.paid == bank.paid[:1] * (2 if verb == "approve" else 1)
+    assert ("007" in run.answer, "A person denied" in run.answer) == (True, verb == "deny")
+    assert (await replay(other, run)).difference is None
+
+
+async def test_a_script_that_takes_another_course_runs_nothing_more(bank, tmp_path):
+    """The stored code is changed, which has the effect of a sandbox that behaves otherwise."""
+    tools = [bank.pay, bank.refund]
+    run = await coder(tools, "await pay(cents=1)\nawait refund(cents=2)").run("Go.")
+    [steps] = (await export(run.journal, run.id)).runs
+    for step in steps:
+        if isinstance(step, Nested) and isinstance(step.step, Opened):
+            changed = Prompt("await pay(cents=1)\nawait refund(cents=3)\nawait pay(cents=4)")
+            step.step = replace(step.step, question=[changed])
+    journal = open_store(tmp_path / "runs.db")
+    await journal.append(steps)
+    run = await coder(tools, journal=journal).resume(run.id, approve=run.pending)
+    assert ("other calls than before" in run.answer, bank.paid) == (True, [1])
+
+
+async def test_a_script_can_call_a_sub_agent_that_waits(bank):
+    billing = Agent(Script(call("refund", cents=5), "42"), [bank.refund], name="billing")
+    agent = coder([billing.as_tool()], "repr(await billing(question='Refund.'))")
+    run = await agent.run("Go.")
+    assert (await agent.resume(run, approve=run.pending)).answer.endswith("'42'")
+
+
+async def test_a_script_costs_nothing_and_meets_the_middleware():
+    seen = []
+
+    async def watch(call, ctx, proceed):
+        seen.append(call.name)
+        return await proceed()
+
+    run = await coder([get_order], "await get_order(id=1)\n1", middleware=[watch]).run("Go.")
+    assert seen == ["run_code", "get_order"]
+    assert "script" not in run.usage_by_model
