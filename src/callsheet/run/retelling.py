@@ -6,7 +6,7 @@ A place in a run is a number of steps. A pause is the place just after the run b
 from collections.abc import Iterable
 from typing import Any
 
-from callsheet.events import CallEvent, Event, ReasoningEvent, ResetEvent, ResultEvent
+from callsheet.events import CallEvent, ChildEvent, Event, ReasoningEvent, ResetEvent, ResultEvent
 from callsheet.run.narrator import Narrator
 from callsheet.run.view import Run
 from callsheet.steps import Decided, Ended, Replied
@@ -35,7 +35,7 @@ def stored_events(
     def keep(event: Event) -> None:
         if not isinstance(event, ResetEvent):
             return events.append(event)
-        while events and not isinstance(events[-1], CallEvent | ResultEvent):
+        while events and not isinstance(events[-1], CallEvent | ResultEvent | ChildEvent):
             events.pop()
         return None
 

@@ -99,6 +99,9 @@ async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Ex
         run = await visit.service.find(visit.caller, asked_about[-1][0])
     except RunNotFound:
         return None
+    audience = visit.supplied(runner, "", [], inquiry.user, inquiry.chat)
+    if inquiry.user and owns(visit.caller, run) and not audience.shares_audience(run.opened):
+        return None  # The key is shared, and that run is another end user's.
     pending = {client_calls.issued_id(run, call): call for call in run.pending}
     verdicts = {pending[id]: one for id, one in inquiry.verdicts.items() if id in pending}
     last = inquiry.messages[-1] if inquiry.messages else None

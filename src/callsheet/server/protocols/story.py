@@ -4,6 +4,7 @@
 - A typed answer may yet be corrected, so it is sent only once it has passed.
 - A client takes an open call for one that it must wait for or run. So a call of ours is shown only
   when its turn has come, and a call of the client's own only when the run waits for nothing else.
+- Of a child run, only the calls that wait are shown. Its text is no part of the answer.
 """
 
 from abc import ABC, abstractmethod
@@ -13,7 +14,15 @@ from typing import Any, Literal, NamedTuple
 from msgspec.structs import replace
 
 from callsheet.calls import Call
-from callsheet.events import CallEvent, Event, ReasoningEvent, ResetEvent, ResultEvent, TextEvent
+from callsheet.events import (
+    CallEvent,
+    ChildEvent,
+    Event,
+    ReasoningEvent,
+    ResetEvent,
+    ResultEvent,
+    TextEvent,
+)
 from callsheet.files import File
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Usage
@@ -162,9 +171,11 @@ class Story:
             case ResultEvent(call):
                 self._is_in_round = False
                 if call.held != "client" or not self._since:  # Else the client gave that result.
-                    self._result(call, run.state.calls[call.id].message().files)
+                    self._result(call, _files(run, call))
                 self._queue.pop(call.id, None)
                 self._show_next()
+            case ChildEvent(event=ResultEvent(call)) if call.held not in (None, "child"):
+                self._result(call, _files(run, call))
 
     def _text(self, text: str) -> None:
         if not self._is_typed and (text := self._transcript.add(text)):
@@ -232,7 +243,7 @@ class Story:
 
     def _settle_open_calls(self, run: Run[Any]) -> None:
         """Nothing more will be told of them in this message, so the client must not wait."""
-        for call in run.calls if False in self._shown.values() else ():
+        for call in run.every_call if False in self._shown.values() else ():
             if call.id in self._shown and call.held != "client":
                 stand_in = call if call.outcome else replace(call, outcome="ok", result=UNFINISHED)
                 self._result(stand_in, ())
@@ -260,6 +271,11 @@ def last_words(visit: Visit, run: Run[Any], since: int) -> str:
 def usage_since(run: Run[Any], since: int) -> Usage:
     """What earlier responses have not reported."""
     return run.usage - run.as_of(since).usage if since else run.usage
+
+
+def _files(run: Run[Any], call: Call) -> Sequence[File]:
+    state = run.state.find(call.id)
+    return state.result.files if state and state.result else ()
 
 
 def _typed_answer(run: Run[Any]) -> str:
