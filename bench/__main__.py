@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 from statistics import median
 
-from bench import matrix, peers
+from bench import matrix, peers, streams
 from bench.model import scripted_model
 
 OPEN_FILES = 16_384  # A server with 5,000 runs has two sockets for each.
 CHOICES = {
-    "parts": ("peers", "interfaces", "protocols", "help"),
+    "parts": ("peers", "interfaces", "protocols", "streams", "help"),
     "contenders": peers.PINS,
     "workloads": peers.WORKLOADS,
     "features": matrix.FEATURES,
@@ -82,6 +82,8 @@ def main():
             ways = [(way, name) for name in args.protocols for way in ("run", "stream")]
             columns = {f"{name}, {way}": (way, name) for way, name in ways}
             print_table(matrix.tabulate(url, args.features, columns, turns))
+        if "streams" in args.parts:
+            print_table(streams.tabulate(url, turns))
     if "help" in args.parts:
         print_table(time_help(turns))
 

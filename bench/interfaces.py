@@ -108,11 +108,13 @@ def serve(setup, listener, pipe):
 async def service(client, setup):
     """The server has a process of its own, and what the client spends is not counted."""
 
-    async def post(path, **body):
+    async def post(path, every_event=False, **body):
         async with session.post(path, json=body) as response:
             text = await response.text()
         if response.status != 200:
             raise AssertionError(f"{path} gave {response.status}: {text:.500}")
+        if every_event:
+            return [json.loads(line[6:]) for line in text.split("\n") if line.startswith("data: {")]
         return json.loads(text.rpartition("data: ")[2].partition("\n")[0])  # MCP answers in SSE.
 
     def clock():

@@ -1,8 +1,17 @@
 """The benchmark still runs, and gets right answers. What it measures is not judged here."""
 
+import asyncio
 import subprocess
 import sys
 from pathlib import Path
+
+from bench import streams
+from bench.model import scripted_model
+
+
+def test_every_protocol_streams_the_right_answer():
+    with scripted_model() as url:
+        assert len(asyncio.run(streams.measure(url, words=5, turns=1))) == 5
 
 
 def test_the_benchmark_prints_its_tables():

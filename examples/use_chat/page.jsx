@@ -7,7 +7,7 @@ import { createRoot } from "react-dom/client";
 const saved = JSON.parse(sessionStorage.getItem("chat")) ?? { id: crypto.randomUUID(), messages: [] };
 
 function Chat() {
-  const [text, setText] = useState("For order 2, refund 8900 cents.");
+  const [text, setText] = useState(saved.messages.length ? "" : "For order 2, refund 8900 cents.");
   const { messages, status, error, sendMessage, regenerate, stop, addToolApprovalResponse } = useChat({
     ...saved,
     resume: true, // After a reload, pick up the reply that is being written.
