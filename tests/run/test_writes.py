@@ -327,7 +327,7 @@ async def test_the_ledger_goes_with_the_last_turn_of_its_conversation(stored):
 @pytest.mark.parametrize(("ending", "outcome"), [("Paid.", "ok"), (fail(400), "skipped")])
 async def test_a_pickled_run_keeps_its_writes(desk, ending, outcome):
     run = await desk.turn(PAY, ending)
-    run = await desk.turn(fail(400), after=run)
+    run = await desk.turn(fail(401), after=run)
     copy = pickle.loads(pickle.dumps(run))
     assert outcomes(await desk.turn(PAY, "Done.", after=copy)) == [outcome]
 

@@ -57,8 +57,10 @@ class MemoryBook:
         if isinstance(first := steps[0], Opened):
             self._add_place(first)
         place = self.places[self.numbers[first.run]]
+        status = cast(Status, place.status)
         for step in steps:
-            place.status = status_after(step, cast(Status, place.status))
+            status = status_after(step, status)
+        place.status = status
         if place.number in self.entries or any(map(ledger.enters, steps)):
             own = self.entries.setdefault(place.number, {})
             for entry in ledger.post(own, place.number, steps, self._clock):

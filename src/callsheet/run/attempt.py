@@ -25,27 +25,37 @@ LATE_SECONDS = 3600  # How long a write that timed out may still report.
 
 
 class Attempt:
-    """Starts at once. When `step` is set, it rings the clock's bell."""
+    """Starts at once. When `step` is set, it rings the clock's bell.
+
+    Whoever waits for it calls `time_it` first. Most reads end before that, and need no timer.
+    """
+
+    step: Result | Held | None = None  # It is `Held` if the tool asked to wait.
+    _own: Result | Held | None = None  # what the tool came to, in time or not
+    _effect: Outcome | None = None  # of a write's own function, once it has begun
+    _doubted = False
+    _value: object = None
+    _wait: Wait | None = None
+    _timer: asyncio.TimerHandle | None = None
 
     def __init__(self, proposal: Proposal) -> None:
         drive, tool = proposal.drive, proposal.tool
-        self.step: Result | Held | None = None  # It is `Held` if the tool asked to wait.
-        self._own: Result | Held | None = None  # what the tool came to, in time or not
         self._proposal, self._drive, self._tool = proposal, drive, tool
-        self._call = drive.state.calls[proposal.call.id]
-        self._effect: Outcome | None = None  # of a write's own function, once it has begun
-        self._doubted = False
-        self._value: object = None
-        self._wait: Wait | None = None
-        self._began = time.time()
+        self._call = drive.log.state.calls[proposal.call.id]
+        self._began, self._began_on_loop = time.time(), drive.clock.loop.time()
         self._seconds = self._timeout()
         self._context = drive.context(self._call.id, self._seconds)
-        self._timer = drive.clock.loop.call_later(self._seconds, self._expire)
-        work = spans.around_tool(self._run, drive.state, self._call, tool)
+        work = spans.around_tool(self._run, drive.log.state, self._call, tool)
         self._task = drive.clock.loop.create_task(work)
 
+    def time_it(self) -> None:
+        if self._timer is None and self.step is None:
+            deadline = self._began_on_loop + self._seconds
+            self._timer = self._drive.clock.loop.call_at(deadline, self._expire)
+
     def abandon(self) -> None:
-        self._timer.cancel()
+        if self._timer:
+            self._timer.cancel()
         self._task.cancel()
 
     async def outlast(self) -> None:
@@ -135,7 +145,8 @@ class Attempt:
     def _settle(self, step: Result | Held) -> Result | Held:
         if self.step is None:
             self.step = step
-            self._timer.cancel()
+            if self._timer:
+                self._timer.cancel()
             self._drive.clock.bell.set()
         return self.step
 

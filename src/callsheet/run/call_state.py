@@ -27,6 +27,8 @@ ASKED = "This call asked the user a question, which they did not answer: "
 
 class CallState(Struct):
     asked: ToolCall
+    id: str
+    name: str
     write: Write | None = None  # what the ledger knows it by
     again: bool = False  # whether the model made it through `run_again`
     holds: tuple[Held, ...] = ()
@@ -53,14 +55,6 @@ class CallState(Struct):
         return (
             self.result is None and (child := self.child) is not None and child.status == "waiting"
         )
-
-    @property
-    def id(self) -> str:
-        return self.asked.id
-
-    @property
-    def name(self) -> str:
-        return self.asked.name
 
     @property
     def json(self) -> str:

@@ -32,7 +32,10 @@ async def dispatch(drive: Drive) -> None:
     log, steps = drive.log, len(drive.state.steps)
     reads: list[Proposal] = []
     is_behind_a_wait = False
-    for call in sorted(drive.state.open.values(), key=lambda c: drive.toolbox.is_client(c.name)):
+    calls = list(drive.state.open.values())
+    if drive.state.opened.client_tools:
+        calls.sort(key=lambda call: drive.toolbox.is_client(call.name))
+    for call in calls:
         if call.waiting:
             if call.holds[-1].reason not in READS_PASS:
                 break
@@ -64,6 +67,8 @@ async def dispatch(drive: Drive) -> None:
 
 def recover(drive: Drive) -> None:
     """Settle the writes that a dead process had started. An idempotent one is left to run again."""
+    if not drive.state.calls:
+        return
     for call in [call for state in drive.state.tree() for call in state.open.values()]:
         if call.in_flight and call.started and (call.is_copy or not call.started.idempotent):
             drive.log.add(drive.state.addressed(mark(drive, _interrupted(call))))
@@ -76,7 +81,7 @@ def _interrupted(call: CallState) -> Result:
 
 def _propose(drive: Drive, call: CallState) -> Proposal | Result:
     """The call with its tool and its checked arguments, or its result if nothing is left to run."""
-    if not call.in_flight and (result := call.decided_result()):
+    if call.decision and not call.in_flight and (result := call.decided_result()):
         return result
     if call.asked.error is not None:
         refused = out_of_bounds(drive.state, call)
@@ -102,6 +107,9 @@ async def _run_reads(drive: Drive, reads: list[Proposal]) -> None:
                 running.append(_attempt(queue.popleft()))
             if not running:
                 return
+            await asyncio.sleep(0)  # Each new attempt begins, and a quick one ends.
+            for attempt in running:
+                attempt.time_it()
             await clock.bell.wait()
             clock.bell.clear()
             ended = [attempt.take() for attempt in running if attempt.step]
@@ -152,6 +160,7 @@ async def _run_alone(proposal: Proposal) -> None:
 async def _run_write(proposal: Proposal) -> None:
     log, bell = proposal.drive.log, proposal.drive.clock.bell
     attempt = Attempt(proposal)
+    attempt.time_it()
     while not attempt.step:  # Even a cancelled run waits for a write, up to the write's timeout.
         await bell.wait()
         bell.clear()

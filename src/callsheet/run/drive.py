@@ -19,6 +19,7 @@ from callsheet.run.narrator import Narrator
 from callsheet.run.past import Past, read_past
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
+from callsheet.steps import Ended
 from callsheet.tools.menu import Checked
 from callsheet.tools.shape import Parsed
 
@@ -93,6 +94,13 @@ class Drive:
         """Whether nothing new may start."""
         return self.log.state.cancelling is not None or self.clock.halted
 
+    def ending(self) -> Ended:
+        """The step that ends a halted run."""
+        if stop := self.state.cancelling or self.clock.stop:
+            return Ended("cancelled", retryable=stop == "left")
+        message = f"The run took longer than its {self.limits.run_seconds:g} s."
+        return Ended("failed", "timeout", message, retryable=True, stopped_by="run_seconds")
+
     async def unless_halted(self, work: Callable[..., Awaitable[T]], *args: Any) -> T | None:
         return None if self.log.state.cancelling else await self.clock.unless_halted(work, *args)
 
@@ -119,8 +127,8 @@ class Drive:
         return Context(
             self.setup.deps,
             self.caller,
-            self.state.id,
-            f"{self.log.root.state.id}:{call}",
+            self.log.state.opened.run,
+            f"{self.log.root.state.opened.run}:{call}",
             time.time() + seconds,
             lambda: top.borrowed + top.past.calls(top.state, before=call),
             partial(self._report, call),

@@ -25,13 +25,15 @@ WITH_TEXT = ("ok", "failed", "unknown", "skipped")  # the outcomes that can hold
 
 def mark(drive: Drive, result: Result, value: object = None) -> Result:
     """Say in a call's result what the guard must remember. `value` is what its tool returned."""
-    call = drive.state.maker_of(result.call).calls[result.call]
+    state = drive.log.state
+    call = state.calls.get(result.call) or state.maker_of(result.call).calls[result.call]
     result.answers = _is_answer(call) and result.outcome == "ok"
-    if drive.setup.guard is False or drive.state.opened.direct:
+    if drive.setup.guard is False or state.opened.direct:
         return result
-    tool = drive.toolbox.find(call.name, drive.caller)
-    if _holds_text(call, result):
-        result.untrusted = call.id in drive.exposing or _distrusts(drive, tool)
+    checked = drive.checked.get(call.id)
+    tool = checked.tool if checked else drive.toolbox.find(call.name, drive.caller)
+    if call.id in drive.exposing or _distrusts(drive, tool):
+        result.untrusted = _holds_text(call, result)
     if tool and tool.vouches and result.outcome == "ok" and not result.answers:
         text = _data_beside(value) or (result.whole or result.text).removeprefix(call.preface)
         result.vouches = _keys(islice(_vouched_in(tool, text), MOST_VOUCHED))

@@ -48,9 +48,7 @@ class Log:
     above: "Drive | None" = None  # for a child: the drive of the run whose call started it
     is_mirrored = False  # whether it is a child that has a log of its own too
     copied: Mapping[str, int] = {}  # how many steps it has of each such child
-    is_lost = (
-        False  # set when the present drive is superseded, so that none of its children goes on
-    )
+    is_lost = False  # set when the present drive is superseded, so that no child of it goes on
 
     def __init__(
         self, journal: Journal, state: State, stored: int, observers: Sequence[Observer] = ()
@@ -80,11 +78,12 @@ class Log:
     def add(self, step: Step) -> None:
         if self.is_lost:
             raise Superseded
-        step.run, step.n, step.at = self.state.id, len(self.state.steps), time.time()
-        inner = unnested(step)
-        inner.n, inner.at = step.n, step.at
-        self.state.add(step)
-        if isinstance(inner, Result) and inner.outcome == "unknown":
+        state, inner = self.state, step.step if type(step) is Nested else step
+        step.run = state.opened.run
+        step.n = inner.n = len(state.steps)
+        step.at = inner.at = time.time()
+        state.add(step)
+        if type(inner) is Result and inner.outcome == "unknown":
             call = self.state.find(inner.call)
             job = call.completion if call and not call.is_copy else None
             if job and job.outcome:  # The job reported, though its tool never returned.
@@ -98,7 +97,8 @@ class Log:
             except Conflict:
                 return False
             self.stored += len(added)
-            self._publish()
+            if self._subscribers:
+                self._publish()
             for observer in self.observers:
                 for step in added:
                     observer(self.state, step)
@@ -106,8 +106,9 @@ class Log:
 
     async def commit(self, *, sync: bool = False) -> None:
         """Store the driver's steps, after any that others slipped in."""
-        async with self._turn:
-            await self._commit(sync)
+        if self.stored < len(self.state.steps) or self.is_lost or self._turn.locked():
+            async with self._turn:
+                await self._commit(sync)
 
     async def commit_on(
         self, basis: int | None, claims: int, step: Held | Started | Nested

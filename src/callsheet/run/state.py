@@ -272,7 +272,7 @@ class State:
         self.replies += 1
         self.last_reply, self.proven_cut = step, self.cut
         for asked in reply.calls:
-            self.calls[asked.id] = self.open[asked.id] = CallState(asked)
+            self.calls[asked.id] = self.open[asked.id] = CallState(asked, asked.id, asked.name)
         for id, write in step.writes.items():
             self._identify(self.calls[id], write)
         for id in step.again:
@@ -293,7 +293,8 @@ class State:
         call = self.open.pop(step.call)
         call.result = step
         self.exposed = self.exposed or step.untrusted
-        self.has_cut_result = self.has_cut_result or bool(step.whole) or self.has_long_files(step)
+        if step.whole or (step.files and self.has_long_files(step)):
+            self.has_cut_result = True
         if step.outdated:
             self.outdated[call.name] = call
         if call.children and call.child:  # Its time was counted step by step.

@@ -48,14 +48,15 @@ class _LazyFailure(BaseException):
 class Reader:
     """Serves one call. A read stops at `MAX_RESULT_CHARS`; a write goes on, and drops the rest."""
 
+    _room = MAX_RESULT_CHARS
+    _may_block = False  # False on the event loop
+    _depth = _items_read = 0
+    _is_abandoned = _has_warned = False
+
     def __init__(self, declared: Declared, is_write: bool) -> None:
         self._declared, self._is_write = declared, is_write
-        self._room = MAX_RESULT_CHARS
-        self._may_block = False  # False on the event loop
         self._postponed: list[tuple[Any, Declared, list[Any]]] = []
         self._seen: dict[tuple[int, int], tuple[Any, Any]] = {}
-        self._depth = self._items_read = 0
-        self._is_abandoned = self._has_warned = False
 
     async def call(self, fn: Callable[..., Any], awaits: bool, args: list[Any], named: Json) -> Any:
         try:
@@ -81,7 +82,7 @@ class Reader:
         """The part that is done on the event loop."""
         self._may_block = False
         is_walked = not inspect.isawaitable(value)
-        while inspect.isawaitable(value):
+        while type(value) is not str and inspect.isawaitable(value):
             value = await value
         if type(value) is str or (is_walked and not self._postponed):
             return value

@@ -24,8 +24,8 @@ POLICIES: tuple[Policy, ...] = (
 
 async def consult(proposal: Proposal) -> Held | Result | None:
     """The step that keeps the call from running, if there is one."""
-    if proposal.call.child:  # It was let through before, and its child is only going on.
-        return None
+    if proposal.call.children and proposal.call.child:
+        return None  # It was let through before, and its child is only going on.
     waits: list[Wait] = []
     for policy in proposal.drive.setup.policies:
         verdict = await policy(proposal)
@@ -33,7 +33,7 @@ async def consult(proposal: Proposal) -> Held | Result | None:
             return mark(proposal.drive, verdict.result(proposal.call))
         if verdict:
             waits.append(verdict)
-    if uncovered := [wait for wait in waits if not proposal.is_covered(wait.key)]:
+    if waits and (uncovered := [wait for wait in waits if not proposal.is_covered(wait.key)]):
         return proposal.held(uncovered[0].kind, waits)
     return None
 

@@ -7,7 +7,7 @@ nothing is quoted from them.
 
 from callsheet.calls import Wait
 from callsheet.run.call_state import CallState
-from callsheet.run.policies.proposal import Proposal, Refuse, is_in_ledger
+from callsheet.run.policies.proposal import Proposal, Refuse
 from callsheet.run.state import State
 from callsheet.steps import Ref
 
@@ -22,9 +22,9 @@ UNSETTLED = (
 
 
 async def not_a_copy(proposal: Proposal) -> Refuse | Wait | None:
-    opened, name = proposal.drive.top.state.opened, proposal.call.name
-    if not is_in_ledger(proposal.tool):
+    if not proposal.in_ledger:
         return None
+    opened, name = proposal.drive.top.state.opened, proposal.call.name
     if not proposal.tool.read_only:
         for id in opened.retry_of:
             if (other := await _read(proposal, id)) and other.has_written:

@@ -32,12 +32,13 @@ class Refuse(Struct, frozen=True):
 class Proposal:
     """A call that has passed its checks, and will run unless a policy objects."""
 
-    __slots__ = ("_shown", "basis", "call", "drive", "parsed", "tool")
+    __slots__ = ("_shown", "basis", "call", "drive", "in_ledger", "parsed", "tool")
 
     def __init__(self, drive: Drive, call: CallState, checked: Checked) -> None:
         self.drive, self.call = drive, call
         self.tool, self.parsed = checked.tool, checked.parsed
         self.basis: int | None = None  # the ledger's clock, once a policy has read the ledger
+        self.in_ledger = is_in_ledger(checked.tool)
         self._shown: str | None = None
 
     @property

@@ -15,7 +15,7 @@ from callsheet.journal.ledger import Same, Standing
 from callsheet.run import run_again
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import logger
-from callsheet.run.policies.proposal import Proposal, Refuse, explain, is_in_ledger
+from callsheet.run.policies.proposal import Proposal, Refuse, explain
 from callsheet.run.state import State
 from callsheet.steps import Ref
 from callsheet.tools.tool import Tool
@@ -36,7 +36,7 @@ _hinted: WeakSet[Tool] = WeakSet()
 
 async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
     tool, call = proposal.tool, proposal.call
-    if not is_in_ledger(tool):
+    if not proposal.in_ledger:
         return None
     proposal.basis, still_open, last = await _read_ledger(proposal)
     # A call that a person has approved keeps its place. Its copy is checked when that is approved.

@@ -49,8 +49,8 @@ class Player:
                 return
             self._last = [call.id for call in reply.calls]
 
-    async def play(self, drive: Drive) -> None:
-        """Add the script's next reply, or its failure."""
+    async def play(self, drive: Drive, move: object) -> None:
+        """Add the script's next reply, or its failure. No limit on rounds applies to a script."""
         began = time.monotonic()
         match await self._go_on(drive):
             case list(batch):

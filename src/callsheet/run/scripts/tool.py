@@ -132,7 +132,7 @@ class _Script(Child):
         player = Player(drive, self._functions)
         try:
             await player.catch_up(drive)
-            await spans.around_run(partial(advance, play=player.play), drive)
+            await spans.around_run(partial(advance, take_turn=player.play), drive)
         finally:
             player.sandbox.close()
 

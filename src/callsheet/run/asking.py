@@ -1,0 +1,150 @@
+"""The model's turn: fit the request to its window, ask, and take in the reply or the failure."""
+
+import time
+
+from msgspec.structs import replace
+
+from callsheet.errors import ModelError, UsageError
+from callsheet.events import ResetEvent
+from callsheet.messages import Reply
+from callsheet.models.billing import Bill, pricing
+from callsheet.models.pace import on_wait
+from callsheet.models.prices import load_catalogue
+from callsheet.run import money, spans
+from callsheet.run.drive import Drive
+from callsheet.run.exposure import look_back
+from callsheet.run.framing import Frame
+from callsheet.run.intake import offer_tools, take_in
+from callsheet.run.output import out_of
+from callsheet.run.state import Move
+from callsheet.steps import Ended, Noted, Replied, spending
+
+ANSWER_NOW = (
+    "[No more tools can be called. Answer now with what you have, in the language of the "
+    "question, and say what is left undone.]"
+)
+CUT_OFF = (
+    "The server read only a part of the question, which is longer than its context window. "
+    "Send less, or raise the window, as with OLLAMA_CONTEXT_LENGTH."
+)
+FAULTS = {
+    "auth": "The model's key is missing or was refused",
+    "context": "The conversation is too long for the model",
+    "refused": "The provider refused the request",
+    "timeout": "The model did not answer in time",
+    "output": "The model gave no answer",
+}
+
+
+async def take_turn(drive: Drive, move: Move) -> None:
+    """Ask the model, unless the move is to tell it that a limit is spent, or to give up."""
+    log, state = drive.log, drive.log.state
+    if log.above and move == "ask" and not state.stopped_by:  # A child also spends their limits.
+        limits = (one.state.spent_limit() for one in drive.payers)
+        move = next((limit for limit in limits if limit), move)
+    if move == "rounds" or move == "tokens" or move == "cost":
+        log.add(Noted(move, ANSWER_NOW))
+    elif move == "give up" and state.stopped_by:
+        log.add(out_of(state.stopped_by))
+    elif any(one.state.opened.priced or one.state.is_metered for one in drive.payers):
+        await ask_at_a_price(drive)
+    else:
+        await ask(drive)
+
+
+async def ask_at_a_price(drive: Drive) -> None:
+    """As `ask`, for a run that needs each cost at once, and may have a budget to keep."""
+    log, models = drive.log, money.models_of(drive.setup)
+    await load_catalogue(model.name for model in models)
+    for payer in (one for one in drive.payers if one.state.is_metered):
+        await log.commit()  # This books the run's own last reply.
+        if ended := await money.stop(payer.state, payer.log.journal, models):
+            log.add(ended)
+            return
+    token = pricing.set(True)
+    try:
+        await ask(drive)
+    finally:
+        pricing.reset(token)
+
+
+async def ask(drive: Drive) -> None:
+    """Have the model take one turn."""
+    log, model = drive.log, drive.setup.model
+    assert model, "Only a direct run has no model, and it never asks."
+    if log.state.has_late or ((drive.past.turns or drive.past.later) and not drive.asked):
+        for note in list(drive.past.updates(log.state)):
+            await look_back(drive)
+            log.add(note)
+    frame = await next_frame(drive)
+    await log.commit()
+    sink = drive.say if drive.setup.streamed else None
+    drive.asked, drive.clock.excused, began = True, 0.0, time.monotonic()
+    pacing = on_wait.set(drive.excuse)
+    try:
+        with Bill() as bill:
+            reply = await drive.unless_halted(spans.around_chat(model), frame.request, sink)
+    except (ModelError, UsageError) as error:
+        fault = error if isinstance(error, ModelError) else ModelError(str(error))
+        if not drive.framing.mend(drive, frame, fault, bill.wasted):
+            log.add(replace(fail(drive, fault), wasted=bill.wasted))
+        elif drive.said:
+            drive.say(ResetEvent())
+        return
+    finally:
+        on_wait.reset(pacing)
+    if pricing.get() and any(one.state.is_metered for one in drive.payers):
+        if reply:
+            reply = money.with_estimate(reply, frame.request, model)
+        else:
+            bill.wasted += money.unreported(model, frame.request, drive.said, bill.wasted)
+    if reply:
+        hear(drive, frame, reply, max(time.monotonic() - began - drive.clock.excused, 0))
+    elif drive.clock.stop != "suspend":
+        log.add(replace(drive.ending(), wasted=bill.wasted))
+
+
+async def next_frame(drive: Drive) -> Frame:
+    """The next request, trimmed to fit, with a summary of what it leaves out if one is wanted."""
+    frame = fitted(drive)
+    if (summarizer := drive.setup.summarizer) and frame.size <= drive.framing.room(drive):
+        from callsheet.run import summaries
+
+        if summaries.is_due(drive):
+            await drive.log.commit()
+            await summaries.summarize(drive, summarizer)
+            frame = fitted(drive)
+    return frame
+
+
+def fitted(drive: Drive) -> Frame:
+    while True:
+        offer_tools(drive)
+        frame = drive.framing.frame(drive)
+        why = drive.framing.overflows(drive, frame)
+        if not (why and drive.framing.trim(drive, frame, why)):
+            return frame
+
+
+def hear(drive: Drive, frame: Frame, reply: Reply, seconds: float) -> None:
+    """Take a reply in, unless its usage shows that the model had no room for it or its request."""
+    if overflow := drive.framing.check(drive, frame, reply):
+        spent = spending(Replied(reply))
+        goes_on = drive.framing.shrink(drive, frame, overflow, spent)
+        if goes_on or reply.finish != "cut":
+            if drive.said:
+                drive.say(ResetEvent())
+            if not goes_on:
+                drive.log.add(replace(fail(drive, ModelError(CUT_OFF, "context")), wasted=spent))
+            return
+    drive.said = []
+    drive.log.add(take_in(drive, reply, frame, seconds))
+
+
+def fail(drive: Drive, error: ModelError) -> Ended:
+    if error.kind == "output" and drive.state.stopped_by:
+        return out_of(drive.state.stopped_by)
+    drive.fault = error
+    status = f" (status {error.status})" if error.status else ""
+    message = f"{FAULTS.get(error.kind, 'The request to the model failed')}{status}."
+    return Ended("failed", error.kind, message, error.retryable, retries=error.retries)
