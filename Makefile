@@ -4,7 +4,7 @@ BIN := .venv/bin
 QUESTION ?= What is the weather in Beijing right now?
 INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python $(BIN)/python,$(BIN)/python -m pip install --quiet --disable-pip-version-check)
 
-.PHONY: demo test test-cluster lint bench
+.PHONY: demo test test-cluster lint bench docs
 
 demo: .venv/.local
 	$(BIN)/callsheet run examples/weather.py "$(QUESTION)" --model local
@@ -24,6 +24,13 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m bench $(ARGS)
+
+docs: .venv/.docs
+	rm -rf build/manual && mkdir -p build/manual
+	tar -c --exclude node_modules --exclude __pycache__ --exclude '.*' \
+		README*.md CHANGELOG.md LICENSE docs examples deploy | tar -x -C build/manual
+	$(BIN)/zensical build --strict --clean
+	@echo 'To read it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory build/site 8080'
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "callsheet needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -1,7 +1,7 @@
 """Order support for two shops, `tea` and `lamps`, each of which is a tenant.
 
 The customer is asked which order they mean, finance corrects a large refund, and an export
-finishes later, in the back office (support_office.py). docs/waiting.md walks through it.
+finishes later, in the back office (support_office.py). See docs/order-support.md.
 
 callsheet serve examples/support.py --model local --webhook http://127.0.0.1:8001
 """

@@ -1,4 +1,4 @@
-"""The walk through examples/support.py that docs/waiting.md describes."""
+"""The walk through examples/support.py that docs/order-support.md describes."""
 
 import os
 import re
