@@ -27,6 +27,14 @@ class ResetEvent(Struct, frozen=True):
     type: ClassVar[Literal["reset"]] = "reset"
 
 
+class SketchEvent(Struct, frozen=True, gc=False):
+    """A piece of a typed answer that can't be sent as text yet. Users get it only as `partial`."""
+
+    type: ClassVar[Literal["sketch"]] = "sketch"
+    text: str  # If it is empty, the answer begins again.
+    is_wrapped: bool = False  # whether the answer is the `value` of the object that is written
+
+
 class PartialEvent(Struct, frozen=True):
     """The typed answer so far, as JSON values that have not been validated."""
 
@@ -62,7 +70,7 @@ class EndEvent(Struct, frozen=True):
     n: int
 
 
-Delta = TextEvent | ReasoningEvent | ResetEvent
+Delta = TextEvent | ReasoningEvent | ResetEvent | SketchEvent
 
 
 class ChildEvent(Struct, frozen=True):

@@ -92,7 +92,7 @@ async def test_other_roots_are_wrapped_and_unwrapped(provider, said, text):
     events = []
     request = Request([Prompt("Hi")], output=nested)
     assert (await provider.model("vllm:m").complete(request, events.append)).text == text
-    assert events == []
+    assert {event.type for event in events} == {"sketch"}
     sent = provider.requests[0]["response_format"]["json_schema"]["schema"]
     assert jsonschema_rs.is_valid(sent, {"value": [1, [2]]})
     assert not jsonschema_rs.is_valid(sent, {"value": [{"value": []}]})

@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from callsheet.events import ReasoningEvent, ResetEvent, TextEvent
+from callsheet.events import ReasoningEvent, ResetEvent, SketchEvent, TextEvent
 from callsheet.messages import Declaration, Declarations, Prompt, Reply, Request
 
 
@@ -61,7 +61,7 @@ def shown(events):
     for event in events:
         if isinstance(event, ResetEvent):
             texts.clear()
-        elif not isinstance(event, ReasoningEvent):
+        elif not isinstance(event, ReasoningEvent | SketchEvent):
             texts.append(event.text)
     return "".join(texts)
 

@@ -7,15 +7,15 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from json import dumps, loads
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import astuple
 
-from callsheet.events import ProgressEvent, ReasoningEvent, ResetEvent, TextEvent
+from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.base import Draft
 
 PIECE = 7900  # A payload must stay under 8,000 bytes.
-EVENTS = {kind.type: kind for kind in (TextEvent, ReasoningEvent, ResetEvent, ProgressEvent)}
+EVENTS = {kind.type: kind for kind in get_args(Delta | ProgressEvent)}
 
 News = tuple[str, int | Draft]
 

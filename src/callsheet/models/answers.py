@@ -9,13 +9,14 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from callsheet.errors import UsageError
-from callsheet.events import Delta, Sink, TextEvent
+from callsheet.events import Delta, Sink, SketchEvent, TextEvent
 from callsheet.jsonrepair import read_object, write
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Declaration, Declarations, Prompt, Reply, Request, ToolCall
 from callsheet.models.billing import waste
 from callsheet.models.choice import instructed
 from callsheet.models.protocols.base import Send
+from callsheet.models.streaming import answer_tool
 from callsheet.models.vendors import Vendor
 from callsheet.subschemas import GROUPS, rewrite
 
@@ -33,7 +34,7 @@ async def typed_reply(send: Send, vendor: Vendor, request: Request, sink: Sink |
     beside_tools = bool(schema) and vendor.schema_output == "with tools"
     # Text that may yet be replaced is held back. The loop sends it when the reply is whole.
     if sink is not None and (wrapped or (may_call and not beside_tools)):
-        sink = _without_text(sink)
+        sink = _as_sketches(sink, wrapped)
     request = replace(request, output=schema)
     reply = None
     if beside_tools:
@@ -74,7 +75,11 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
     if (memo := request.tools.memo.get("answer")) is None or memo[0] != key:
         memo = request.tools.memo["answer"] = key, Declarations.of([*request.tools.tools, tool])
     advice = f"Use the other tools as needed. When you have the answer, call {name} with it."
-    reply = await send(instructed(replace(free, tools=memo[1]), advice), sink)
+    naming = answer_tool.set(name)
+    try:
+        reply = await send(instructed(replace(free, tools=memo[1]), advice), sink)
+    finally:
+        answer_tool.reset(naming)
     answers = [call for call in reply.calls if _names(call, name)]
     if answers:
         # An answer given beside other calls was written without their results, so it is dropped.
@@ -90,6 +95,8 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
         again = [*request.messages, reply, Prompt("Now give that answer as JSON.")]
         waste(reply.usage, reply.cost)
         last = replace(request, messages=again, tool_choice="none")
+        if sink:
+            sink(SketchEvent(""))
         reply = await send(_alone(vendor, last), sink)
     return reply
 
@@ -103,10 +110,11 @@ def _is_prose(reply: Reply) -> bool:
     return finished and bool(reply.text.strip()) and not _JSON.search(reply.text)
 
 
-def _without_text(sink: Sink) -> Sink:
+def _as_sketches(sink: Sink, wrapped: bool) -> Sink:
     def passing(delta: Delta) -> None:
-        if not isinstance(delta, TextEvent):
-            sink(delta)
+        if isinstance(delta, TextEvent | SketchEvent):
+            delta = SketchEvent(delta.text, wrapped)
+        sink(delta)
 
     return passing
 

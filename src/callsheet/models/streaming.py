@@ -1,6 +1,11 @@
 """Passes a reply's text and reasoning to a sink while the reply is still arriving."""
 
+from contextvars import ContextVar
+
 from callsheet.events import Delta, ReasoningEvent, ResetEvent, Sink, TextEvent
+
+# While a model may give its typed answer as a call, this is the name of that tool.
+answer_tool: ContextVar[str | None] = ContextVar("answer_tool", default=None)
 
 
 def nobody(delta: Delta) -> None:

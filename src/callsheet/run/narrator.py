@@ -12,6 +12,7 @@ from callsheet.events import (
     ProgressEvent,
     ResetEvent,
     ResultEvent,
+    SketchEvent,
     TextEvent,
 )
 from callsheet.journal.base import Draft
@@ -98,4 +99,5 @@ class Narrator(Voice):
 
 
 def _wrap(sink: Callable[[Event], None], child: str, name: str, event: Any) -> None:
-    sink(ChildEvent(child, name, event))
+    if type(event) is not SketchEvent:
+        sink(ChildEvent(child, name, event))

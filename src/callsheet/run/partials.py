@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 
 import jiter
 
-from callsheet.events import CallEvent, Event, PartialEvent, ResetEvent, TextEvent
+from callsheet.events import CallEvent, Event, PartialEvent, ResetEvent, SketchEvent, TextEvent
 from callsheet.run.handle import Handle
 
 GROWTH = 1 + 1 / 16
@@ -26,9 +26,10 @@ async def _typed_events(handle: Handle) -> AsyncIterator[Event]:
     async for event in handle:
         if event.type == "done" and (partial := answer.read()):
             yield partial
-        yield event
-        if isinstance(event, TextEvent):
-            if partial := answer.add(event.text):
+        if not isinstance(event, SketchEvent):
+            yield event
+        if isinstance(event, TextEvent | SketchEvent):
+            if partial := answer.add(event):
                 yield partial
         elif isinstance(event, ResetEvent | CallEvent):
             answer = GrowingAnswer()
@@ -36,24 +37,35 @@ async def _typed_events(handle: Handle) -> AsyncIterator[Event]:
 
 class GrowingAnswer:
     def __init__(self) -> None:
+        self._last: PartialEvent | None = None
         self._pieces: list[str] = []
         self._chars = self._chars_read = 0
-        self._last: PartialEvent | None = None
+        self._kind, self._is_wrapped = "", False
 
-    def add(self, text: str) -> PartialEvent | None:
-        self._pieces.append(text)
-        self._chars += len(text)
+    def add(self, piece: TextEvent | SketchEvent) -> PartialEvent | None:
+        is_restart = isinstance(piece, SketchEvent) and not piece.text
+        if is_restart or piece.type != self._kind:  # After its sketches, the text comes whole.
+            self._begin(piece)
+        self._pieces.append(piece.text)
+        self._chars += len(piece.text)
         return self.read() if self._chars >= self._chars_read * GROWTH else None
 
     def read(self) -> PartialEvent | None:
         """The value so far, if the text is the start of some JSON and the value has changed."""
-        self._pieces, self._chars_read = [text := "".join(self._pieces)], self._chars
+        text, self._chars_read = "".join(self._pieces), self._chars
         json = OPENING.sub("", text, count=1).encode(errors="replace")
         try:
             value = jiter.from_json(json, partial_mode="trailing-strings", allow_inf_nan=False)
-        except ValueError:
+            partial = PartialEvent(value["value"] if self._is_wrapped else value)
+        except (ValueError, LookupError, TypeError):
             return None
-        if (partial := PartialEvent(value)) == self._last:
+        if partial == self._last:
             return None
         self._last = partial
         return partial
+
+    def _begin(self, piece: TextEvent | SketchEvent) -> None:
+        self._kind = piece.type
+        self._is_wrapped = isinstance(piece, SketchEvent) and piece.is_wrapped
+        self._pieces = []
+        self._chars = self._chars_read = 0

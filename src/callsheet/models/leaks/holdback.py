@@ -2,7 +2,7 @@
 
 import re
 
-from callsheet.events import Delta, ResetEvent, Sink, TextEvent
+from callsheet.events import Delta, ResetEvent, Sink, SketchEvent, TextEvent
 from callsheet.messages import Request
 from callsheet.models.leaks.markers import (
     HEADLESS,
@@ -27,11 +27,11 @@ class Holdback(ReplyStream):
 
     def __init__(self, sink: Sink, request: Request) -> None:
         super().__init__(sink)
-        self.tools = request.tools.by_name
+        self.tools, self.is_typed = request.tools.by_name, request.output is not None
         self._restart()
 
     def _restart(self) -> None:
-        self.state = "start"  # or "prose", "reasoning" or "shut"
+        self.state = "start"  # or "prose", "reasoning", "sketch" or "shut"
         self.held = ""  # what may be the beginning of a marker
         self.blank: list[str] | None = []  # leading space, which is dropped after reasoning
         self.closer = ""
@@ -72,6 +72,9 @@ class Holdback(ReplyStream):
                 self.state, self.closer = "reasoning", REASONING[opener]
             return rest[len(opener) :]
         if opens_call(rest, self.tools):
+            if self.is_typed:  # An answer that begins {"name": looks like a call.
+                self.state = "sketch"
+                return rest
             self.state = "shut"
         elif not rest or rest in _PREFIXES or may_open_call(rest, self.tools):
             self.held = rest
@@ -81,6 +84,10 @@ class Holdback(ReplyStream):
         else:
             self.state = "prose"
             return "".join(self.blank or ()) + rest
+        return ""
+
+    def _in_sketch(self, text: str) -> str:
+        self.sink(SketchEvent(text))
         return ""
 
     def _in_reasoning(self, text: str) -> str:

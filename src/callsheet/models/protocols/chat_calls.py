@@ -75,6 +75,11 @@ class Calls:
     def __bool__(self) -> bool:
         return bool(self._drafts)
 
+    def arguments_so_far(self, name: str) -> list[str]:
+        """The pieces of the call that is being written, if it is a call of that tool."""
+        draft = self._latest
+        return draft.parts if draft and draft.name.removeprefix("functions.") == name else []
+
     def finish(self, cut: bool) -> list[ToolCall]:
         """Where calls are interleaved, the one that was cut need not be the last."""
         last = (self._latest, *self._drafts[-1:])

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, ValidationError, convert
 from msgspec.json import Decoder
 
-from callsheet.events import Sink
+from callsheet.events import Sink, SketchEvent
 from callsheet.jsontext import Json
 from callsheet.messages import Reply, Usage
 from callsheet.models.faults import BadCall, broken, read_error
@@ -16,6 +16,7 @@ from callsheet.models.prices import billed_by_provider
 from callsheet.models.protocols.chat_calls import Calls, Fragment, Function, arguments_of
 from callsheet.models.protocols.finishes import finish_of
 from callsheet.models.protocols.reader import Reader
+from callsheet.models.streaming import answer_tool
 
 
 class _Part(Struct, gc=False):
@@ -89,6 +90,7 @@ class ChatReader(Reader):
         self._settled = False  # a finish reason came, and no call went on after it
         self._usage: Any = None
         self._streamed = True
+        self._sketched = 0  # how many pieces of an answer that is given as a call were passed on
 
     def take_whole(self, body: bytes) -> None:
         self._streamed = False
@@ -143,6 +145,8 @@ class ChatReader(Reader):
         if delta.tool_calls:
             for fragment in delta.tool_calls:
                 self._settled &= not self._calls.add(fragment, whole)
+            if name := answer_tool.get():
+                self._sketch(self._calls.arguments_so_far(name))
         elif (legacy := delta.function_call) and (legacy.name or arguments_of(legacy)):
             self._settled &= not self._calls.add(Fragment(0, None, legacy), whole)
         if delta.refusal:
@@ -151,6 +155,13 @@ class ChatReader(Reader):
             self._details += delta.reasoning_details
         if delta.extra_content is not None:
             self._echo["extra_content"] = delta.extra_content
+
+    def _sketch(self, pieces: list[str]) -> None:
+        if len(pieces) > self._sketched:
+            if not self._sketched:
+                self.sink(SketchEvent(""))
+            self.sink(SketchEvent("".join(pieces[self._sketched :])))
+            self._sketched = len(pieces)
 
     def _add_parts(self, parts: list[_Part]) -> None:
         for part in parts:
