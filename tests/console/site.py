@@ -63,9 +63,13 @@ class Gate(threading.Event):
 
 
 class Site:
-    def __init__(self, journal):
+    def __init__(self, journal, nests=False):
+        """With `nests`, the agent has code mode and a sub-agent, which shares its model."""
         self.model, self.effects, self.gates = Halting(), [], defaultdict(Gate)
-        self.agent = Agent(self.model, self._tools(), journal=journal)
+        self.agent = Agent(self.model, self._tools(), journal=journal, code=nests)
+        if nests:
+            billing = Agent(self.model, self._tools(), name="billing")
+            self.agent.runner.toolbox.add(billing.as_tool())
         keyed, host = create_app(self.agent, by_key, keepalive_seconds=0.5), FastAPI()
         host.mount("/in/house", create_app(self.agent, by_cookie))
         self._servers = [self._serve(keyed), self._serve(host)]

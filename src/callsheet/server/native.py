@@ -163,6 +163,7 @@ async def read_run(visit: Visit) -> ASGIApp:
         "parent": opened.parent,
         "opened": opened.at,
         "updated": steps[-1].at,
+        "children": _descendants(run),
         "steps": [_without_opaque(_for_caller(visit, step)) for step in steps],
     }
     return reply(visit.describe(run) | about)
@@ -290,6 +291,16 @@ def _question(body: Ask) -> tuple[str, list[Message]]:
         return read_question(parts)
     attached: list[Json] = [{"role": "user", "content": files}] if files else []
     return read_question(body.question + attached)
+
+
+def _descendants(run: Run[Any]) -> list[Json]:
+    found: list[Json] = []
+    for child in run.children:
+        calls = [call.as_dict() for call in child.calls]
+        about = {"id": child.id, "name": child.opened.agent, "within": child.opened.within}
+        figures = {"calls": calls, "usage": child.usage, "copy": child.state.is_copy}
+        found += [about | {"status": child.status} | figures, *_descendants(child)]
+    return found
 
 
 def _page(found: list[Line], limit: int) -> tuple[list[Line], str | None]:

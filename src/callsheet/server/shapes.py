@@ -8,7 +8,7 @@ from callsheet.calls import Call
 from callsheet.journal.base import Summary, Thread, ToolStats
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration, Usage
-from callsheet.steps import Status, Step
+from callsheet.steps import Status, Step, Within
 
 Name = Annotated[str, Meta(min_length=1, max_length=512)]
 MediaType = Annotated[str, Meta(extra_json_schema={"pattern": "^[a-z]+/[a-zA-Z0-9.+-]+(;.*)?$"})]
@@ -136,6 +136,18 @@ class Run(Struct, kw_only=True):
     stopped_by: str | None
 
 
+class Child(Struct):
+    """A run that a call started, however deep. Its steps are the `nested` ones with its id."""
+
+    id: str
+    name: Annotated[str, Meta(description="Its agent's name, or `script`.")]
+    within: Within
+    status: Status
+    calls: list[Call]
+    usage: Usage
+    copy: Annotated[bool, Meta(description="A tool ran it, so it is decided elsewhere.")]
+
+
 class RunDetail(Run, kw_only=True):
     question: str
     agent: str
@@ -145,6 +157,7 @@ class RunDetail(Run, kw_only=True):
     parent: str | None
     opened: float
     updated: float
+    children: list[Child]
     steps: list[Step]
 
 

@@ -5,7 +5,10 @@ fixed, so it takes the same course whenever it gets the same results.
 """
 
 import atexit
+import builtins
+import keyword
 import os
+import re
 import signal
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -118,7 +121,7 @@ class Sandbox:
             },
         )
         session = self._session.enter_context(checkout)
-        session.feed_run(PRELUDE)
+        session.feed_run(PRELUDE + _shadowable(self._code))
         self._pid = session.worker_pid
         code = "" if self._is_closed else self._code
         return session.feed_start(code, print_callback=self._output)
@@ -159,7 +162,7 @@ class Sandbox:
             return {"exception": NameError(f"name {name!r} is not defined")}
         try:
             arguments: Json = function.arguments(pause.args, pause.kwargs)
-            self._asked[pause.call_id] = Asked(function, _text(arguments, "A call's arguments"))
+            self._asked[pause.call_id] = Asked(function, _as_arguments(arguments))
         except (TypeError, ValueError) as error:
             return {"exception": error}
         self._calls += 1
@@ -190,6 +193,25 @@ class Sandbox:
         if not (frames := error.traceback()):
             return message
         return f"Line {frames[-1].line}: {(frames[-1].source_line or '').strip():.200}\n{message}"
+
+
+def _shadowable(code: str) -> str:
+    """Monty 1.7 reads the built-in `id` in `[f(id) for id in ids]`, unless `id` is a global. So
+    each built-in name that the script gives to a loop's variable is made one first."""
+    targets = re.findall(r"\bfor\b([\w\s,()\[\]*]{1,200}?)\bin\b", code)
+    names = set(re.findall(r"\w+", " ".join(targets))).intersection(dir(builtins))
+    names -= set(keyword.kwlist)
+    return "".join(f"\ntry: {name} = {name}\nexcept NameError: pass" for name in sorted(names))
+
+
+def _as_arguments(arguments: Json) -> str:
+    """Monty hands on what is no data as its `repr`, which must not reach a tool as if it were."""
+    text = _text(arguments, "A call's arguments")
+    if re.search(r"<coroutine external_future\(|<coroutine object", text):
+        raise TypeError("An argument holds a coroutine that was not awaited.")
+    if re.search(r"Monty(StdType|Class|ClassType)Proxy\(|<function \S+ at 0x", text):
+        raise TypeError("A tool takes only JSON values: no function, class or object.")
+    return text
 
 
 def _named(name: str) -> Callable[[], None]:

@@ -2,8 +2,41 @@
 
 import { stringify } from "./json.js";
 
+const indexes = new WeakMap(); // A script may make a thousand calls, so each reading is indexed once.
+
+function indexOf(run) {
+  if (!indexes.has(run)) {
+    const steps = run.steps.map((step) => step.step ?? step);
+    const calls = [run, ...run.children].flatMap((one) => one.calls);
+    indexes.set(run, {
+      calls,
+      byId: new Map(calls.map((call) => [call.id, call])),
+      stepsByCall: Map.groupBy(steps, (step) => step.call),
+      stepsByRun: Map.groupBy(steps, (step) => step.run),
+    });
+  }
+  return indexes.get(run);
+}
+
+/** The run's calls, and those of its children however deep. */
+export const everyCall = (run) => indexOf(run).calls;
+export const callOf = (run, id) => indexOf(run).byId.get(id);
+
+/** The children that a call started itself, and the steps of one of them. */
+export const childrenOf = (run, call) => run.children.filter(({ within }) => within.call === call.id);
+export const stepsOfChild = (run, child) => indexOf(run).stepsByRun.get(child.id);
+
+/** The child that made a call, or undefined if the run made it itself. */
+export const makerOf = (run, call) => call.child && run.children.find(({ id }) => id === call.child);
+
+/** The calls of all the runs below a call. */
+export const callsBelow = (run, call) =>
+  childrenOf(run, call).flatMap(({ calls }) => calls.flatMap((one) => [one, ...callsBelow(run, one)]));
+
+const stepsAbout = (run, call) => indexOf(run).stepsByCall.get(call.id) ?? [];
+
 export const stepsOf = (run, kind, call) =>
-  run.steps.filter((step) => step.kind === kind && step.call === call.id);
+  stepsAbout(run, call).filter((step) => step.kind === kind);
 
 export const hasEndedEarly = (run) => run.status === "failed" || run.status === "cancelled";
 
@@ -13,14 +46,19 @@ export const isStopping = (run) =>
   run.steps.findLast(({ kind, why }) => kind === "ended" || why === "cancel")?.kind === "noted";
 
 export const isWaiting = (run, call) =>
-  Boolean(call.held) && call.approved === null && !call.outcome && !hasEndedEarly(run);
+  Boolean(call.held) &&
+  (call.approved === null || call.held === "child") &&
+  !call.outcome &&
+  !hasEndedEarly(run) &&
+  !hasEndedEarly(makerOf(run, call) || run);
 
 export const isUnchecked = (call) => call.outcome === "unknown" && !call.late_outcome;
 
 export function stateOf(run, call) {
   if (call.outcome) return call.late_outcome ?? call.outcome;
   if (isWaiting(run, call)) return "waiting";
-  return run.status === "running" ? "running" : "idle";
+  const isGoing = [run, makerOf(run, call) || run].every(({ status }) => status === "running");
+  return isGoing ? "running" : "idle";
 }
 
 /**
@@ -31,7 +69,8 @@ export function stateOf(run, call) {
 export function openingOf(run, call) {
   if (isUnchecked(call))
     return { kind: "check", since: stepsOf(run, "result", call).at(-1).n, why: "", id: call.id };
-  if (!isWaiting(run, call)) return null;
+  // A child's own calls stand for its wait, and an agent that a tool ran is decided in its own run.
+  if (!isWaiting(run, call) || call.held === "child" || makerOf(run, call)?.copy) return null;
   const pending = run.pending?.find(({ id }) => id.split("-")[0] === call.id);
   const since = stepsOf(run, "held", call).at(-1).n;
   return { kind: call.held, since, why: (pending ?? call).why, id: pending?.id ?? null };
@@ -52,14 +91,14 @@ const choiceOf = ({ approved, result, edit }) =>
 
 /** The question that a run waits on, as `{call, opening}`, or undefined. */
 export function questionOf(run) {
-  const call = run?.calls.find((one) => openingOf(run, one)?.kind === "ask");
+  const call = run && everyCall(run).find((one) => openingOf(run, one)?.kind === "ask");
   return call && { call, opening: openingOf(run, call) };
 }
 
 /** The arguments as text. For a held call it is the very text that an approval covers. */
 export const argumentsOf = (run, call) =>
-  run.steps
-    .filter((step) => step.call === call.id && (step.kind === "held" || step.edit))
+  stepsAbout(run, call)
+    .filter((step) => step.kind === "held" || step.edit)
     .map((step) => step.edit?.after ?? step.arguments)
     .at(-1) ?? stringify(call.arguments);
 
@@ -69,7 +108,7 @@ export const secondsOf = (call) =>
 
 /** The run's writes that were made, and those that may have been. */
 export function writesOf(run) {
-  const writes = run.calls.filter((call) => call.write);
+  const writes = everyCall(run).filter((call) => call.write);
   const isDoubted = (call) => stateOf(run, call) === "unknown" || !call.outcome;
   return {
     made: writes.filter((call) => stateOf(run, call) === "ok"),

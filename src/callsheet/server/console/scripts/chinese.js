@@ -2,9 +2,14 @@
 
 export default {
   // Around every page
+  "Agent": "智能体",
+  "Agent {name}": "智能体 {name}",
   "Approvals": "审批",
+  "Called by": "调用方",
   "Chat": "对话",
+  "Code": "代码",
   "Runs": "运行记录",
+  "Script": "脚本",
   "Tools": "工具",
   "All runs": "全部运行",
   "Cancel": "取消",

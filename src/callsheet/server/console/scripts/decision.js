@@ -2,7 +2,7 @@
 // became of an unknown one.
 // A call has one card, which stays once it is settled and then tells what came of it.
 
-import { argumentsOf, openingOf, stateOf, stepsOf } from "./calls.js";
+import { argumentsOf, callOf, everyCall, makerOf, openingOf, stateOf, stepsOf } from "./calls.js";
 import { doubtedValues, doubtRows, withoutDoubts } from "./doubts.js";
 import { argumentTable, inPieces, reveal } from "./exact.js";
 import { Form, isTypable } from "./form.js";
@@ -16,15 +16,15 @@ import { commands, may } from "./session.js";
 import { Place, SteadyButton, useKept } from "./steady.js";
 import { fold, h, icon, useLayoutEffect, useRef } from "./view.js";
 import { badge, button, isSend, runLink, when, working } from "./widgets.js";
-import { callerOf, decidedBy, sentences, verdictOf, whyOf } from "./wording.js";
+import { callerOf, decidedBy, nameOf, sentences, verdictOf, whyOf } from "./wording.js";
 
 /** The ids of a run's calls that have a card: those that are open, or were while we looked. */
 export const useCarded = (run) =>
-  useKept(run?.calls.filter((call) => openingOf(run, call)).map(({ id }) => id) ?? []);
+  useKept((run ? everyCall(run) : []).filter((call) => openingOf(run, call)).map(({ id }) => id));
 
 /** A call's card in its place. `run` is undefined once deleted, and `full` adds its question. */
 export function placedCard(run, callId, { key = callId, full = false } = {}) {
-  const call = run?.calls.find(({ id }) => id === callId);
+  const call = run && callOf(run, callId);
   return h(Place, { key }, call ? h(Card, { run, call, full }) : deleted());
 }
 
@@ -35,7 +35,10 @@ function Card({ run, call, full }) {
   const unknown = call.outcome === "unknown";
   const since = stepsOf(run, unknown ? "result" : "held", call).at(-1).at;
   const held = stepsOf(run, "held", call).at(-1);
-  const declared = run.steps[0].declarations.tools.find(({ name }) => name === call.name);
+  const makers = makersOf(run, call);
+  // A sub-agent's tool may share its name with one of the run's, and be another tool.
+  const isOurs = makers.every(({ within }) => within.kind === "script");
+  const declared = isOurs && run.steps[0].declarations.tools.find(({ name }) => name === call.name);
   const earlier = opening && !unknown && stepsOf(run, "held", call).at(-2)?.arguments;
   const changed = earlier && earlier !== argumentsOf(run, call);
   const check = t(
@@ -55,6 +58,10 @@ function Card({ run, call, full }) {
       "dl.grounds",
       h("dt", t("Asked by")),
       h("dd", h("strong", reveal(callerOf(run) ?? t("Nobody signed in"))), " · ", when(since)),
+      makers.length > 0 && [
+        h("dt", t("Called by")),
+        h("dd.maker", reveal(makers.map(nameOf).join(" → "))),
+      ],
       full && run.question && [h("dt", t("Question")), h("dd.asked", inPieces(run.question))],
       h("dt", unknown ? t("What to check") : opening ? t("Why it waits") : t("Why it waited")),
       h("dd", unknown ? check : whyOf({ why: withoutDoubts((opening ?? call).why, held) })),
@@ -67,6 +74,12 @@ function Card({ run, call, full }) {
       ),
     h("footer", { tabindex: -1, "aria-live": "polite" }, footerOf(run, call, opening)),
   );
+}
+
+/** The children from the run down to the one that made the call. */
+function makersOf(run, call) {
+  const child = makerOf(run, call);
+  return child ? [...makersOf(run, callOf(run, child.within.call)), child] : [];
 }
 
 function TimeLeft({ at }) {

@@ -3,7 +3,7 @@
 // a request is never taken as proof, since it may be lost, or be about another person's decision.
 
 import { ApiError, pause, query, read, readEvents, readText, runPath } from "./api.js";
-import { isStopping, openingOf, settlementOf } from "./calls.js";
+import { callOf, isStopping, openingOf, settlementOf } from "./calls.js";
 import { savedFiles, saveFiles } from "./files.js";
 import { parse, stringify } from "./json.js";
 import { t } from "./language.js";
@@ -223,7 +223,7 @@ const KINDS = {
     const { opening, choice } = intent;
     const look = async () => {
       const run = await readRun(intent.run);
-      const call = run?.calls.find(({ id }) => id === intent.call);
+      const call = run && callOf(run, intent.call);
       return { call, open: call && openingOf(run, call), run };
     };
     const isAsSeen = ({ open }) => open?.since === opening.since && open.why === opening.why;

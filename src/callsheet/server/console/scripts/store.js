@@ -2,7 +2,7 @@
 // A copy exists only while something on the screen uses it, and is read again all that time.
 
 import { query, readText, runPath } from "./api.js";
-import { isUnchecked } from "./calls.js";
+import { everyCall, isUnchecked } from "./calls.js";
 import { parse } from "./json.js";
 import { redraw, useLayoutEffect, useRef } from "./view.js";
 
@@ -134,7 +134,7 @@ export function useRuns(ids, listed = [], idleSeconds = USUAL_SECONDS) {
   const found = useCopies(ids.map(runPath), ({ data: run, gone }) => {
     if (gone) return Infinity;
     if (run?.status === "running") return 1;
-    if (!run || run.status === "waiting" || run.calls.some(isUnchecked)) return USUAL_SECONDS;
+    if (!run || run.status === "waiting" || everyCall(run).some(isUnchecked)) return USUAL_SECONDS;
     const line = listed.find(({ id }) => id === run.id);
     if (!line) return idleSeconds;
     return Number(line.updated) === Number(run.updated) ? Infinity : 0;

@@ -9,6 +9,12 @@ export const sentences = (...parts) => parts.filter(Boolean).join(" · ");
 /** A caller's name, with its tenant if it has one. */
 export const callerOf = ({ caller, tenant }) => (tenant ? `${caller} (${tenant})` : caller);
 
+/** A child run, as a person is told of it. */
+export function nameOf({ name, within }) {
+  if (within.kind === "script") return t("Script");
+  return name ? t("Agent {name}", { name }) : t("Agent");
+}
+
 /** Why a call waits. The server joins sentences, and those that we know are translated. */
 export function whyOf({ why }) {
   const translate = (sentence) => {

@@ -1,6 +1,6 @@
 // The inbox: one column of cards. A card keeps its place, and new ones come last.
 
-import { openingOf } from "../calls.js";
+import { everyCall, openingOf } from "../calls.js";
 import { placedCard } from "../decision.js";
 import { t } from "../language.js";
 import { useKept } from "../steady.js";
@@ -65,5 +65,6 @@ export function ApprovalsPage() {
 
 function openCalls(run) {
   const needsPerson = (call) => !["client", "ask", "later"].includes(openingOf(run, call)?.kind ?? "client");
-  return run?.calls.filter(needsPerson).map((call) => JSON.stringify([run.id, call.id])) ?? [];
+  const calls = run ? everyCall(run).filter(needsPerson) : [];
+  return calls.map((call) => JSON.stringify([run.id, call.id]));
 }

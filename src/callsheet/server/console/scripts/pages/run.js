@@ -2,7 +2,7 @@
 
 import { returnLink } from "../address.js";
 import { query, readText, runPath } from "../api.js";
-import { isUnchecked } from "../calls.js";
+import { everyCall, isUnchecked } from "../calls.js";
 import { placedCard, useCarded } from "../decision.js";
 import { block, verbatim } from "../exact.js";
 import { askedFiles, downloads, saveAs } from "../files.js";
@@ -46,7 +46,7 @@ function top(run) {
     letters.length > TITLE_CHARS ? `${letters.slice(0, TITLE_CHARS).join("")}…` : run.question;
   const action = (symbol, label, work) =>
     button(".small", [icon(symbol), h("span", label)], work, { "aria-label": label });
-  const mayDelete = run.status !== "running" && (may("admin") || !run.calls.some(isUnchecked));
+  const mayDelete = run.status !== "running" && (may("admin") || !everyCall(run).some(isUnchecked));
   const actions = commands(run) && [
     ["running", "waiting"].includes(run.status) &&
       (isBeingStopped(run)

@@ -4,18 +4,21 @@ import { now } from "../api.js";
 import {
   argumentsOf,
   askedAt,
+  callOf,
+  childrenOf,
   isWaiting,
   openingOf,
   secondsOf,
   stateOf,
   stepsOf,
+  stepsOfChild,
 } from "../calls.js";
 import { argumentLine, reveal, verbatim } from "../exact.js";
 import { dollars, duration, number, t } from "../language.js";
 import { callDetails, checkedTag, useNow } from "../outcomes.js";
 import { fold, Fragment, h, icon } from "../view.js";
 import { facts, labelled, lookOf, tag } from "../widgets.js";
-import { decidedBy, failureOf, whyOf } from "../wording.js";
+import { decidedBy, failureOf, nameOf, whyOf } from "../wording.js";
 
 /** The axis leaves out the time when the run stood still: a day's wait would flatten every bar. */
 export function clockOf(run) {
@@ -36,25 +39,59 @@ export function clockOf(run) {
 export function Timeline({ run }) {
   useNow(run.status === "running");
   const clock = clockOf(run);
-  const calls = new Map(run.calls.map((call) => [call.id, call]));
-  let round = 0;
-  const rows = run.steps.flatMap((step) => {
-    if (step.kind === "noted") return [noteRow(step)];
-    if (step.kind === "trimmed") return [trimRow(step)];
-    if (step.kind === "summarized") return [summaryRow(step)];
-    if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status))
-      return [unansweredRow(run, round + 1, step), endRow(step)];
-    if (step.kind !== "replied") return [];
-    const made = step.reply.calls.map(({ id }) => calls.get(id));
-    const below = made.flatMap((call) => [...waitRows(run, call), callRow(run, call)]);
-    return run.steps[0].direct ? below : [modelRow(step, (round += 1)), ...below];
-  });
-  if (run.status === "running") rows.push(unansweredRow(run, round + 1, { at: clock.end }));
+  const rows = rowsOf(run, run.steps);
+  const round = run.steps.filter(({ kind }) => kind === "replied").length + 1;
+  if (run.status === "running") rows.push(unansweredRow(run, round, { at: clock.end }));
   return h(
     "div.card.timeline",
     axis(clock),
     rows.filter(Boolean).map((row) => h(Fragment, { key: row.key }, draw(row, clock))),
   );
+}
+
+/** The rows of the run's own steps, or of those of one of its children. */
+function rowsOf(run, steps) {
+  const { direct, within } = steps[0];
+  const hasModel = !direct && within?.kind !== "script";
+  let round = 0;
+  return steps.flatMap((step) => {
+    if (step.kind === "noted") return [noteRow(step)];
+    if (step.kind === "trimmed") return [trimRow(step)];
+    if (step.kind === "summarized") return [summaryRow(step)];
+    if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status))
+      return [!within && unansweredRow(run, round + 1, step), endRow(step, hasModel || direct)];
+    if (step.kind !== "replied") return [];
+    const made = step.reply.calls.map(({ id }) => callOf(run, id));
+    const below = made.flatMap((call) => [
+      ...waitRows(run, call),
+      callRow(run, call),
+      ...childrenOf(run, call).flatMap((child) => childRows(run, child)),
+    ]);
+    return hasModel ? [modelRow(step, (round += 1)), ...below] : below;
+  });
+}
+
+/** A child's heading and its rows, one level further in than the call that started it. */
+function childRows(run, child) {
+  const steps = stepsOfChild(run, child);
+  const [{ at, question }] = steps;
+  const isScript = child.within.kind === "script";
+  const { text } = question.at(-1);
+  const { label, tone } = lookOf(child.status);
+  const heading = {
+    key: child.id,
+    symbol: isScript ? "wrench" : "sparkles",
+    tone: "plain",
+    name: reveal(nameOf(child)),
+    about: !isScript && text,
+    tags: [child.status !== "done" && tag(label, tone)],
+    began: at,
+    seconds: steps.at(-1).at - at,
+    details: () => h("div.call-details", labelled(isScript ? t("Code") : t("Question"), verbatim(text, reveal))),
+    open: isScript,
+  };
+  const rows = [heading, ...rowsOf(run, steps)].filter(Boolean);
+  return rows.map((row) => ({ ...row, depth: (row.depth ?? 0) + 1 }));
 }
 
 const attempts = (retries) =>
@@ -243,9 +280,9 @@ function unansweredRow(run, round, end) {
   };
 }
 
-function endRow({ n, at, status, failure, message, retryable, stopped_by: stoppedBy }) {
+function endRow({ n, at, status, failure, message, retryable, stopped_by: stoppedBy }, isExplained) {
   const look = lookOf(status);
-  const [name] = failure
+  const [name] = failure && isExplained
     ? failureOf({ type: failure, message, retryable }, stoppedBy)
     : [look.label];
   const details = failure && (() => h("div.call-details", verbatim(message)));
@@ -260,7 +297,8 @@ function axis({ total }) {
   );
 }
 
-function draw({ symbol, tone, inner, name, about, tags, began, seconds, details, open }, clock) {
+function draw(row, clock) {
+  const { symbol, tone, inner, name, about, tags, began, seconds, details, open, depth = 0 } = row;
   const [from, to] = [clock.share(began), clock.share(began + (seconds ?? 0))];
   const bar =
     began &&
@@ -268,7 +306,8 @@ function draw({ symbol, tone, inner, name, about, tags, began, seconds, details,
       style: { "--from": from, "--width": to - from },
     });
   const line = h(
-    `div.step${inner ? ".inner" : ""}`,
+    `div.step${inner ? ".inner" : ""}${depth ? ".nested" : ""}`,
+    { style: { "--depth": depth } },
     h(
       "span.what",
       h(`span.dot.${tone}`, icon(symbol)),

@@ -1,6 +1,6 @@
 // One question and its answer in the chat: the run's steps, and after them what is still streaming.
 
-import { argumentsOf, askedAt, openingOf, secondsOf, stateOf } from "../calls.js";
+import { argumentsOf, askedAt, callOf, callsBelow, openingOf, secondsOf, stateOf } from "../calls.js";
 import { deleted, placedCard, Question, useCarded } from "../decision.js";
 import { argumentLine, inPieces, reveal } from "../exact.js";
 import { askedFiles, downloads } from "../files.js";
@@ -64,7 +64,7 @@ function repliesOf({ steps }, live) {
 function replyView(run, { reasoning, text, calls = [] }, carded, live) {
   const isTyped = run.status === "done" && run.steps[0].output;
   const callView = ({ id }) => {
-    const call = run.calls.find((one) => one.id === id);
+    const call = callOf(run, id);
     if (call.held === "ask") return h(Question, { key: id, run, call });
     if (!carded.includes(id)) return callLine(run, call, live.progress[id]);
     // The line comes after the card, so that the card doesn't move when the line appears.
@@ -73,11 +73,14 @@ function replyView(run, { reasoning, text, calls = [] }, carded, live) {
       call.began && !openingOf(run, call) && callLine(run, call, live.progress[id]),
     ];
   };
+  // Of a child's calls, the chat shows only those that need the user or have needed them.
+  const needsUser = ({ id, held }) => held === "ask" || carded.includes(id);
+  const withCardsBelow = (call) => [call, ...callsBelow(run, call).filter(needsUser)];
   return h(
     Fragment,
     reasoning.trim() && thought(reasoning),
     text.trim() && !isTyped && markdown(text),
-    calls.map(callView),
+    calls.flatMap(withCardsBelow).map(callView),
   );
 }
 

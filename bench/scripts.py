@@ -1,0 +1,133 @@
+"""Adding up 100 records of 1 KB, with native calls and in code mode.
+
+The model is a scripted one on loopback, in a process of its own. The CPU is that of callsheet's
+process and of the sandbox's workers.
+"""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager
+from statistics import median
+from typing import TypedDict
+
+import psutil
+from aiohttp import web
+
+from callsheet import Agent, Limits, Model, tool
+
+RECORDS = 100
+TOTAL = str(sum(range(RECORDS)))
+LOOP = f"""\
+total = 0
+for id in range({RECORDS}):
+    total += (await get_record(id=id))["cents"]
+total"""
+GATHER = f"""\
+records = await asyncio.gather(*[get_record(id=id) for id in range({RECORDS})])
+sum(record["cents"] for record in records)"""
+# By the question that asks for each way: a script, or how many native calls a reply has.
+WAYS = {
+    "Native, one call a round": 1,
+    "Native, all calls in one reply": RECORDS,
+    "A script with a loop": LOOP,
+    "A script with `gather`": GATHER,
+}
+
+
+class Record(TypedDict):
+    id: int
+    cents: int
+    note: str
+
+
+@tool(read_only=True)
+async def get_record(id: int) -> Record:
+    """Get one record."""
+    return {"id": id, "cents": id, "note": "x" * 990}
+
+
+def next_message(messages):
+    way = WAYS[messages[0]["content"]]
+    results = [one["content"] for one in messages if one["role"] == "tool"]
+    if isinstance(way, str):
+        if results:
+            return {"content": results[0]}
+        wanted = [("run_code", {"code": way})]
+    elif len(results) == RECORDS:
+        return {"content": str(sum(json.loads(result)["cents"] for result in results))}
+    else:
+        wanted = [("get_record", {"id": len(results) + n}) for n in range(way)]
+    functions = [{"name": name, "arguments": json.dumps(given)} for name, given in wanted]
+    numbered = enumerate(functions, len(results))
+    return {"tool_calls": [{"id": f"call_{n}", "function": one} for n, one in numbered]}
+
+
+def serve(listener):
+    sizes = []
+
+    async def complete(request):
+        sizes.append(len(body := await request.read()))
+        message = next_message(json.loads(body)["messages"])
+        return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}]})
+
+    async def take_sizes(request):
+        taken, sizes[:] = sizes[:], []
+        return web.json_response(taken)
+
+    app = web.Application()
+    app.add_routes([web.post("/chat/completions", complete), web.get("/sizes", take_sizes)])
+    web.run_app(app, sock=socket.socket(fileno=listener), print=None)
+
+
+@contextmanager
+def model_process():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        command = [sys.executable, "-m", "bench.scripts", str(listener.fileno())]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
+            try:
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            finally:
+                process.kill()
+
+
+def sizes_sent(url):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"{url}/sizes") as response:
+        return json.load(response)
+
+
+def cpu_seconds():
+    workers = [one for one in psutil.Process().children() if "monty" in one.name()]
+    return time.process_time() + sum(sum(one.cpu_times()[:2]) for one in workers)
+
+
+async def measure(url, question, turns, runs):
+    limits = Limits(rounds=RECORDS + 1, calls=RECORDS)
+    model, code = Model("openai-chat:bench", base_url=url), isinstance(WAYS[question], str)
+    async with Agent(model, [get_record], limits=limits, code=code) as agent:
+        sizes_sent(url)
+        assert (await agent.run(question)).answer == TOTAL
+        sizes, figures = sizes_sent(url), []
+        for _ in range(turns):
+            began = cpu_seconds()
+            for _ in range(runs):  # The system counts a worker's time in hundredths of a second.
+                assert (await agent.run(question)).answer == TOTAL
+            figures.append((cpu_seconds() - began) / runs / RECORDS * 1e6)
+    return len(sizes), sum(sizes), median(figures)
+
+
+def tabulate(turns, runs=10):
+    yield [f"Adding up {RECORDS} records of 1 KB", "Requests", "Bytes sent", "CPU for a call, µs"]
+    with model_process() as url:
+        for question in WAYS:
+            requests, sent, cpu = asyncio.run(measure(url, question, turns, runs))
+            yield [question, str(requests), f"{sent:,}", cpu]
+
+
+if __name__ == "__main__":
+    serve(int(sys.argv[1]))
