@@ -1,33 +1,37 @@
+"""The library leaves Python's cycle collector as the program set it, and gives it little to do."""
+
 import asyncio
 import gc
-
-import pytest
+import weakref
 
 from callsheet import Agent, tool
 from callsheet.testing import Script, call
 
-CROWD = 500
+CROWD = 400
 
 
-@pytest.mark.parametrize(
-    ("own", "raised", "meanwhile"), [(10, True, 0), (10, True, 12), (1000, False, 0)]
-)
-async def test_a_crowd_puts_off_only_full_collections_and_only_while_it_lasts(
-    own, raised, meanwhile
-):
-    before, barrier, seen = gc.get_threshold(), asyncio.Barrier(CROWD), []
+async def test_a_crowd_of_runs_changes_no_setting_of_the_collector():
+    before, barrier, seen = gc.get_threshold(), asyncio.Barrier(CROWD), set()
 
     @tool(read_only=True)
-    async def wait() -> None:
-        if await barrier.wait() == 0:
-            seen.extend(gc.get_threshold())
-            gc.set_threshold(*seen[:2], meanwhile or seen[2])
+    async def meet() -> None:
+        await barrier.wait()
+        seen.add(gc.get_threshold())
 
-    agent = Agent(Script(*[call("wait")] * CROWD, *["Done."] * CROWD), [wait])
-    gc.set_threshold(700, 10, own)
+    agents = [Agent(Script(call("meet"), "Met."), [meet]) for _ in range(CROWD)]
+    await asyncio.gather(*(agent.run("Go") for agent in agents))
+    assert seen == {before}
+
+
+async def test_a_finished_run_is_freed_without_the_collector():
+    def pay() -> None: ...
+
+    look = tool(lambda: "here", name="look", description="Look.", read_only=True)
+    agent = Agent(Script(call("look"), call("pay"), "Done."), [look, pay])
+    gc.disable()
     try:
-        await asyncio.gather(*(agent.run("Go") for _ in range(CROWD)))
-        assert (seen[:2], seen[2] > own) == ([700, 10], raised)
-        assert gc.get_threshold() == (700, 10, meanwhile or own)
+        state = weakref.ref((await agent.run("Go")).state)
+        await asyncio.sleep(0.05)
+        assert state() is None
     finally:
-        gc.set_threshold(*before)
+        gc.enable()
