@@ -4,12 +4,13 @@ import asyncio
 import pickle
 import threading
 import time
-from datetime import date
+from datetime import date, datetime
+from datetime import time as time_of_day
 from decimal import Decimal
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from callsheet import (
     Agent,
@@ -222,6 +223,20 @@ class Address(BaseModel):
         (list[int], "not [1, 2]", []),
         (Address, '{"city": "西安"}', [{"city": "西安"}]),
         (Address, "西安", []),
+        (int, "７。", [7]),
+        (int, "7²", []),
+        (str, "７。", ["７。"]),
+        (Decimal, "never mind", []),
+        (Decimal | None, "never mind", []),
+        (Decimal, "12.55", [Decimal("12.55")]),
+        (Annotated[Decimal, Field(gt=0)], "-5", []),
+        (list[Decimal], '["x"]', []),
+        (datetime, "2027-01-05 10:00", ["2027-01-05 10:00"]),
+        (datetime, "2027-01-05T10:00:00Z", ["2027-01-05T10:00:00Z"]),
+        (datetime, "2027-02-30 10:00", []),
+        (datetime, "2027-01-05", []),
+        (time_of_day, "10:00", ["10:00"]),
+        (time_of_day, "25:00", []),
     ],
 )
 async def test_a_chat_message_answers_where_the_type_allows(kind, message, answers):

@@ -1,13 +1,35 @@
 """Checks the answer to an `Ask` against the schema that the journal keeps with the question."""
 
+import re
+from collections.abc import Callable
+from datetime import datetime, time
+from functools import partial
+
 from callsheet.calls import Call
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json, decode_exact
+from callsheet.tools.checks.schema import load
 from callsheet.tools.results import MAX_RESULT_CHARS, render
 from callsheet.tools.shape import Invalid, Parsed, Shape
 
 YES = ("yes", "y", "ok", "true", "是", "是的", "对", "好", "好的", "确认", "可以")
 NO = ("no", "n", "false", "否", "不", "不是", "不要", "不用", "不对")
+HALF_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}  # Chinese keyboards type "７".
+
+
+def _is_like(pattern: str, parse: Callable[[str], object], text: str) -> bool:
+    try:
+        parse(text.upper())
+    except ValueError:
+        return False
+    return re.match(pattern, text) is not None
+
+
+# JSON Schema wants seconds and an offset, which neither people nor Python's own types need.
+FORMATS = {
+    "date-time": partial(_is_like, r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d", datetime.fromisoformat),
+    "time": partial(_is_like, r"\d\d:\d\d", time.fromisoformat),
+}
 
 
 class Words(str):
@@ -41,7 +63,7 @@ def answer_in(message: str, pending: list[Call]) -> dict[str, object]:
 
 def _read(schema: Json | None, value: object) -> Parsed | Invalid:
     """The first reading that fits, or else what is wrong with the last."""
-    shape = Shape.of(schema or {})
+    shape = Shape(load(schema or {}), formats=FORMATS)
     parsed: Parsed | Invalid = Invalid("The answer is empty.")
     for reading in _readings(value.strip()) if isinstance(value, Words) else [as_json(value)]:
         if isinstance(parsed := shape.check(reading), Parsed):
@@ -50,8 +72,9 @@ def _read(schema: Json | None, value: object) -> Parsed | Invalid:
 
 
 def _readings(text: str) -> list[str]:
-    word = text.lower().rstrip(".!。！")
-    readings = [as_json(text)] if text else []
+    bare = text.translate(HALF_WIDTH).rstrip(".!。")
+    word = bare.lower()
+    readings = [as_json(one) for one in dict.fromkeys((text, bare)) if one]
     if word in YES or word in NO:
         readings.append(as_json(word in YES))
     if _is_json(text):

@@ -60,11 +60,16 @@ class Shape:
     """What a value must look like. Make one with `Shape.of`."""
 
     def __init__(
-        self, schema: Json, builder: "Builder | PlainBuilder | None" = None, strict: bool = False
+        self,
+        schema: Json,
+        builder: "Builder | PlainBuilder | None" = None,
+        strict: bool = False,
+        **options: Any,
     ) -> None:
+        """`options` are for the validator of a schema that has no builder."""
         self._builder = builder
         self._strict = strict
-        self._validator = compile_schema(schema, **builder.options if builder else {})
+        self._validator = compile_schema(schema, **builder.options if builder else options)
         self._root = Outline(schema).place([schema])
         self._has_decimals = builder is not None and DECIMAL in write(schema)
         self.schema = _unmarked(copy.deepcopy(schema)) if self._has_decimals else schema
@@ -87,6 +92,21 @@ class Shape:
         except UsageError as error:
             name = "This schema" if isinstance(kind, dict) else clip(repr(kind), 100)
             raise UsageError(f"{name} can't be used: {error}") from error.__cause__
+
+    @cached_property
+    def stored(self) -> Json:
+        """The schema for a later check that won't have the Python type.
+
+        A Decimal must be a number in it, since only the type can refuse text that is no number.
+        """
+        if not self._has_decimals:
+            return self.schema
+        schema = copy.deepcopy(self._root.outline.root)
+        for node in [node for node in nodes(schema) if "anyOf" in node]:
+            node["anyOf"] = [
+                one for one in node["anyOf"] if DECIMAL not in one or one["type"] != "string"
+            ]
+        return _unmarked(schema)
 
     @property
     def keys(self) -> list[str]:

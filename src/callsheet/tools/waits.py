@@ -20,7 +20,7 @@ class Ask(Wait):
     def __init__(self, question: str, type: Any = str, *, expires: float | None = None) -> None:
         if not isinstance(question, str) or not question.strip():
             raise UsageError(f"Ask takes a question as text, not {question!r:.60}.")
-        super().__init__("ask", question, None, _seconds(expires), Shape.of(type).schema)
+        super().__init__("ask", question, None, _seconds(expires), Shape.of(type).stored)
 
 
 class Later(Wait):
