@@ -12,11 +12,12 @@ from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from callsheet import Agent, Caller
+from callsheet import Agent, Caller, ModelError
 from callsheet.messages import Prompt, Reply
+from callsheet.server import retries
 from callsheet.server.app import create_app
 from callsheet.server.background_requests import is_background
-from callsheet.testing import Script
+from callsheet.testing import Script, call
 from tests.provider import Raw, calls, chunks, says
 from tests.server.harness import events, until
 from tests.server.test_chat import SHIP
@@ -114,6 +115,30 @@ def test_an_edit_denies_what_the_old_wording_asked_for_and_regenerate_does_not(p
     assert page.edit("Refund 6.")["status"] == "waiting"
     replaced = page.client.run(first["id"])
     assert (replaced["status"], replaced["calls"][0]["outcome"]) == ("cancelled", "denied")
+
+
+def test_a_message_that_was_sent_with_a_files_text_is_not_taken_for_edited(page, script):
+    script(says("Hello."), calls(REFUND), says("You are welcome."))
+    page.ask("Hello.")
+    first = page.ask("<context>An invoice.</context>\nRefund 5.")
+    page.history[-2] = user("Refund 5.")
+    page.ask("Thanks.")
+    assert page.client.run(first["id"])["status"] == "waiting"
+
+
+def test_regenerate_after_a_failure_too_old_to_join_repeats_no_write(monkeypatch):
+    shipped = []
+
+    def ship() -> None:
+        shipped.append("tea")
+
+    monkeypatch.setattr(retries, "UNCOUNTED_SECONDS", 0)
+    model = Script(call("ship"), ModelError("Down."), call("ship"), "It was sent.")
+    app = create_app(Agent(model, [ship], journal=":memory:"), lambda request: Caller("ann"))
+    body = {"messages": [user("Ship tea.")], "stream": True}
+    with TestClient(app) as client:
+        statuses = [client.post(PATH, json=body).status_code for _ in range(2)]
+    assert (statuses, shipped) == ([424, 200], ["tea"])
 
 
 def test_the_chat_goes_on_after_an_approval_in_the_console(server, page, script):

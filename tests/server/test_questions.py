@@ -66,6 +66,28 @@ def test_a_message_that_does_not_fit_begins_a_turn(server, chat, script, ann):
     assert results(ann) == [["7"], [None]] and "did not answer" in str(server.provider.requests[1])
 
 
+def test_an_edited_answer_denies_what_the_old_one_led_to(chat, script, ann):
+    script(calls(WHICH), calls(("pay", {"amount": 7})), calls(("pay", {"amount": 8})))
+    talk = chat()
+    talk.say("Help")
+    talk.say("7")
+    del talk.messages[-2:]
+    talk.say("8")
+    assert [run["status"] for run in ann.runs()] == ["waiting", "cancelled"]
+
+
+def test_an_edit_stops_the_writes_that_are_queued_behind_a_job(server, chat, script, ann):
+    script(says("Hello."), calls(("export", {}), ("crash", {})), says("Fine."))
+    talk = chat()
+    talk.say("Hello.")
+    talk.say("Export, and then crash.")
+    del talk.messages[-2:]
+    talk.say("Do nothing.")
+    [effect] = server.effects
+    job = server.caller("complete").post(f"/api/calls/{effect[7:]}/result", json={"result": 1})
+    assert (job.json()["status"], server.effects) == ("cancelled", [effect])
+
+
 def test_an_answer_that_is_sent_again_repeats_nothing(server, chat, script, ann):
     script(calls(WHICH), calls(("export", {})))
     talk = chat()

@@ -1,12 +1,15 @@
 """When a user edits a message, what its old wording asked for must not stay open to approval."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from callsheet.errors import RunNotFound
 from callsheet.journal.base import Store
 from callsheet.run.log import Log
-from callsheet.run.matching import Match
+from callsheet.run.matching import Found, Match
 from callsheet.run.state import State
-from callsheet.run.supplied import parts_of
+from callsheet.run.supplied import Fit, Supplied, parts_of
 from callsheet.steps import Decided, Ended, Opened, Result, Step
 
 if TYPE_CHECKING:
@@ -15,19 +18,40 @@ if TYPE_CHECKING:
 REASON = "The user edited the message that asked for it."
 
 
-async def withdraw_edited(runs: "Runs", match: Match) -> None:
-    """Deny the waiting calls of the turns that the history's new question replaces."""
-    parent, name = match.last.state.id if match.last else None, match.supplied.conversation
-    parts = parts_of(match.question)
-    if not parts or not (parent or (name and len(parts) == 1)):
-        return
-    owner = match.supplied.owner
-    for id in await runs.store.waiting_beside(owner, parent, name):
-        sibling = await _branch(runs.store, id, parent)
-        old = parts_of(sibling.question) if sibling else []
-        if old and old[0].prompt != parts[0].prompt:
+async def withdraw_edited(runs: "Runs", match: Match, named: Sequence[str] = ()) -> None:
+    """Cancel the waiting turns that the history's new question replaces, and deny their calls.
+
+    `named` are the runs that the history mentions, and so still holds. Their question can differ
+    from ours with no edit, since some clients add a file's text to a message only while it is new.
+    """
+    for id in await _replaced(runs.store, match, named):
+        with suppress(RunNotFound):
             log = await Log.load(runs.store, id, runs.observers)
-            await log.amend(lambda state: _denial(state, owner.id))
+            await log.amend(lambda state: _denial(state, match.supplied.owner.id))
+
+
+async def _replaced(store: Store, match: Match, named: Sequence[str]) -> list[str]:
+    last, supplied, parts = match.last, match.supplied, parts_of(match.question)
+    parent = last.state.id if last else None
+    if not parts or not (parent or (supplied.conversation and len(parts) == 1)):
+        return []
+    replaced = [last.state.id] if last and _changes_an_answer(last, supplied) else []
+    for id in await store.waiting_beside(supplied.owner, parent, supplied.conversation):
+        sibling = await _branch(store, id, parent)
+        if sibling and id not in named and sibling.run not in named:
+            old = parts_of(sibling.question)
+            if old and old[0].prompt != parts[0].prompt:
+                replaced.append(id)
+    return replaced
+
+
+def _changes_an_answer(last: Found, supplied: Supplied) -> bool:
+    """Whether the new message stands in place of an answer that a tool's question already has."""
+    shown = supplied.parts[last.end - 1]
+    return last.fit == Fit.START and any(
+        call.decision and call.decision.said and shown.ends_with(call.why)
+        for call in last.state.every_call()
+    )
 
 
 async def _branch(store: Store, id: str | None, parent: str | None) -> Opened | None:
@@ -41,11 +65,14 @@ async def _branch(store: Store, id: str | None, parent: str | None) -> Opened | 
 
 
 def _denial(state: State, by: str | None) -> list[Step]:
-    """The run is cancelled too, so that its model doesn't go on with the old wording."""
+    """The run is cancelled even if it waits only for a job. Otherwise its queued writes and its
+    model would go on with the old wording."""
+    if state.status != "waiting":
+        return []
     steps: list[Step] = []
     for call in state.waits():
-        if state.status == "waiting" and not call.started:
+        if call.is_question or not call.suspended:
             text = f"{call.name} was denied, and did not run. {REASON}"
             result = state.addressed(Result(call.id, "denied", text))
             steps += [Decided(call.id, False, by, REASON), result]
-    return [*steps, Ended("cancelled")] if steps else []
+    return [*steps, Ended("cancelled")]

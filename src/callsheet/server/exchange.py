@@ -11,6 +11,7 @@ Between the two, `begin` does all that does not depend on the wire:
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from callsheet.errors import RunNotFound
@@ -46,6 +47,11 @@ class Inquiry:
     hides_regenerate: bool = False  # whether a Regenerate is sent as a plain repeat of the request
     background: bool = False  # whether the run goes on if the client hangs up
 
+    @cached_property
+    def all_named(self) -> list[str]:
+        """The runs that the history names, by a call's id, a link or an id of the protocol's."""
+        return [*client_calls.named_runs(self.messages), *self.named]
+
 
 class Exchange(NamedTuple):
     handle: Handle
@@ -71,9 +77,8 @@ async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
     if is_background:
         supplied.conversation = None
         return Exchange(await _start(visit, runner, inquiry, Match.of(supplied)), name)
-    named = [*client_calls.named_runs(inquiry.messages), *inquiry.named]
     is_placed = inquiry.after or inquiry.thread
-    match = Match.of(supplied) if is_placed else await runner.match(supplied, named)
+    match = Match.of(supplied) if is_placed else await runner.match(supplied, inquiry.all_named)
     if exchange := await _answer(visit, runner, inquiry, match, name):
         return exchange
     paused = await client_calls.paused_run(runner, supplied, inquiry.messages)
@@ -83,7 +88,7 @@ async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
         since = pause_for(paused, client_calls.last_answered(inquiry.messages))
         return Exchange(await _resume(visit, runner, inquiry, paused, decisions), name, since)
     if paused and not inquiry.after and _is_replaced(paused, match):
-        match = await _in_place_of(runner, paused, supplied, named)
+        match = await _in_place_of(runner, paused, supplied, inquiry.all_named)
     return Exchange(await _start(visit, runner, inquiry, match), name)
 
 
@@ -105,8 +110,7 @@ async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Ex
     pending = {client_calls.issued_id(run, call): call for call in run.pending}
     verdicts = {pending[id]: one for id, one in inquiry.verdicts.items() if id in pending}
     last = inquiry.messages[-1] if inquiry.messages else None
-    named = [*client_calls.named_runs(inquiry.messages), *inquiry.named]
-    has_moved_on = isinstance(last, Prompt) or named[-1:] not in ([], [run.id])
+    has_moved_on = isinstance(last, Prompt) or inquiry.all_named[-1:] not in ([], [run.id])
     if has_moved_on and not verdicts:
         return None
     results = client_calls.new_results(run, inquiry.messages)
@@ -137,7 +141,8 @@ async def _answer(
         return None
     decided = [call.decision for call in run.state.calls.values() if call.id in shown]
     was_said = any(step and step.said == message.text.strip() for step in decided)
-    # A history counts its answers, so there the same words may answer the same question anew.
+    # A matched history leaves no new message if the run already has this answer. Without a
+    # history, the same words for the same call are the only sign of a retry.
     is_retry = not match.question if match.last else was_said
     if is_retry and run.status == "cancelled" and not run.state.was_left:
         return None
@@ -233,7 +238,7 @@ async def _start(visit: Visit, runner: Runs, inquiry: Inquiry, match: Match) -> 
         if match.replaces:
             await (await runner.cancel(match.replaces)).wait()  # Its results go to the new run.
         elif not inquiry.after and not (id and await runner.store.named([id])):
-            await runner.withdraw_edited(match)
+            await runner.withdraw_edited(match, inquiry.all_named)
         return await runner.start(
             match,
             id=id,

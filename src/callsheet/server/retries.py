@@ -40,20 +40,22 @@ async def start_or_join(
     mark = await visit.mark(store, key)
     for is_last_look in (False, True):
         alike = await store.alike(mark, time.time() - remembered if remembered else None)
-        alike = [one for one in alike if one.delivered or _is_recent(one, window)]
-        if id := await _take_over(store, mark, alike, is_retry):
+        unanswered = [one for one in alike if not one.delivered and _is_recent(one, window)]
+        if id := await _take_over(store, mark, unanswered, is_retry):
             try:
                 return await start(id)
             except IdTaken:  # The caller has lost a scope since, so that run is out of its reach.
                 mark, is_retry = await visit.mark(store, key), True
                 break
-        if is_last_look or not any(one.in_ledger and not one.delivered for one in alike):
+        if is_last_look or not any(one.in_ledger for one in unanswered):
             break
         await asyncio.sleep(HANGUP_SECONDS)
+    # A run that was stopped or failed too long ago to be joined may still have made a write.
+    alike = [one for one in alike if one.delivered or _is_recent(one, max(window, remembered))]
     if is_retry:
         match.retry_of += [one.run for one in alike if one.in_ledger or one.status == "running"]
-    elif may_regenerate:  # An answer is marked as delivered only a moment after it was sent.
-        match.repeat_of += [one.run for one in alike if one.in_ledger and one.status != "running"]
+    elif may_regenerate:
+        match.repeat_of += [one.run for one in alike if one.in_ledger and _is_over(one)]
     match.mark = mark
     return await start(None)
 
@@ -62,9 +64,17 @@ def _is_recent(one: Alike, seconds: float) -> bool:
     return one.status == "running" or time.time() - one.updated < seconds
 
 
-async def _take_over(store: Store, mark: Mark, alike: list[Alike], is_retry: bool) -> str | None:
-    """The run of an unanswered request that nobody serves any more. It now has our mark."""
-    unanswered = [one for one in alike if not one.delivered and one.server != mark.server]
+def _is_over(request: Alike) -> bool:
+    """Whether its client can be asking again. The run's status counts too, since an answer is
+    marked as delivered only a moment after it was sent."""
+    return bool(request.delivered) or request.status != "running"
+
+
+async def _take_over(
+    store: Store, mark: Mark, unanswered: list[Alike], is_retry: bool
+) -> str | None:
+    """The run of one of these requests that nobody serves any more. It now has our mark."""
+    not_ours = [one for one in unanswered if one.server != mark.server]
     # Whoever asks again after a failure that changed nothing wants a new try, unless it's an SDK.
-    joinable = [one for one in unanswered if is_retry or one.status != "failed" or one.in_ledger]
+    joinable = [one for one in not_ours if is_retry or one.status != "failed" or one.in_ledger]
     return await store.take_over(mark, joinable) if joinable else None
