@@ -78,7 +78,26 @@ class ResumeOptions(TypedDict, total=False):
 
 
 class Agent(Generic[T]):
-    """It holds no run state, so one agent serves any number of runs at once."""
+    """A model and its tools. It holds no run's state, so one agent serves any number at once.
+
+    Args:
+        model: A `Model`, or its name as `"vendor:name"`.
+        tools: Functions, `Tool`s, and sources such as `mcp()` and `openapi()`.
+        instructions: The system prompt, or a function of the `Context` that gives it.
+        output: The type or JSON Schema of the answer. By default the answer is text.
+        deps: What tools get as `ctx.deps`. It is never stored.
+        limits: The bounds of each run.
+        journal: Where runs are kept: a SQLite file, a `postgresql://` URL or `":memory:"`. Ids,
+            threads and going on in another process all need one.
+        middleware: Async functions of `call`, `ctx` and `proceed`, which wrap every call that runs.
+        name: Only an agent of this name continues its runs. It is also the name that the service
+            and `as_tool` show.
+        on_waiting: A function that gets the `Run` once for each new wait.
+        summarize: Whether to sum up the turns that no longer fit, or the model that should.
+        guard: Whether to hold calls that a stranger's words may have aimed. By default it applies
+            after an `untrusted` tool's result. True trusts no result, and False turns it off.
+        code: Whether the model may call the tools from a Python script, with `run_code`.
+    """
 
     def __init__(
         self,
@@ -115,7 +134,7 @@ class Agent(Generic[T]):
 
     @property
     def runner(self) -> Runs:
-        """The agent's parts, under any `override`."""
+        """The agent's inner parts, under any `override`. They are not a stable interface."""
         overrides = _overrides.get()
         return overrides.get(self, self._runner) if overrides else self._runner
 
@@ -132,7 +151,25 @@ class Agent(Generic[T]):
     async def run(
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
     ) -> Run[Any]:
-        """Loop to an answer, or to a call that waits for a person. A failure raises `RunFailed`."""
+        """Loop to an answer, or to a call that waits.
+
+        Args:
+            question: Text, a list of text, `Image`s and `File`s, or Chat Completions messages.
+            output: The answer's type, in place of the agent's.
+
+        Keyword Args:
+            after (Run | str): The run that this one follows in a conversation.
+            thread (str): Follow the caller's latest run of this name, of 1 to 512 characters.
+            id (str): Your own id, of 1 to 512 characters. A known one gives or continues that run.
+            caller (Caller): Who the run belongs to.
+            deps (Any): In place of the agent's. A resume must be given it again.
+            tool_choice (str): `"auto"`, `"none"`, `"required"` or a tool's name.
+            detached (bool): Stand alone: continue no conversation that the messages match, and be
+                no child of the run whose tool calls this.
+
+        Raises:
+            RunFailed: The run ended with no answer.
+        """
         return await self._finish(await self.runner.start(question, output=output, **options))
 
     @overload
@@ -148,13 +185,17 @@ class Agent(Generic[T]):
     def run_sync(
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
     ) -> Run[Any]:
+        """`run`, for blocking code."""
         _leave_a_blocked_run()
         return wait_for(self.run(question, output=output, **options))
 
     def stream(
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
     ) -> Stream:
-        """The run's events. A failure is the last event, not an exception. Leaving cancels."""
+        """`run`, as events for `async for`. Leaving the loop cancels the run.
+
+        A failure is the last event, and is not raised.
+        """
         runner = self.runner
         return Stream(
             runner, partial(runner.start, question, output=output, events=True, **options)
@@ -185,7 +226,23 @@ class Agent(Generic[T]):
         deps: Any = None,
         **how: Unpack[ResumeOptions],
     ) -> Run[Any]:
-        """Decide waiting calls and go on. With no decision, continue a run that was stopped."""
+        """Decide waiting calls and go on. With no decision, continue a run that was stopped.
+
+        Args:
+            run_or_id: The run, or its id in the journal.
+            output: The run's own answer type, if it was given one.
+            deps: The run's own `deps`, if it was given any.
+
+        Keyword Args:
+            approve (list): The ids of the calls that may run.
+            deny (dict): For each call's id, the reason that the model is given.
+            edit (dict): For each call's id, the arguments to replace. It also approves the call.
+            results (dict): For each call's id, the answer to its question, or a result to give in
+                place of running it.
+            happened (dict): For each `unknown` call that took effect, what was found.
+            not_happened (dict): The same, for those that had no effect.
+            by (str): Who decided. It is only a record.
+        """
         handle = await self.runner.resume(run_or_id, Decisions.of(**how), output=output, deps=deps)
         return await self._finish(handle)
 
@@ -197,6 +254,7 @@ class Agent(Generic[T]):
         deps: Any = None,
         **how: Unpack[ResumeOptions],
     ) -> Run[Any]:
+        """`resume`, for blocking code."""
         _leave_a_blocked_run()
         return wait_for(self.resume(run_or_id, output=output, deps=deps, **how))
 
@@ -243,6 +301,7 @@ class Agent(Generic[T]):
         output: object = None,
         deps: Any = None,
     ) -> Run[Any]:
+        """`complete`, for blocking code."""
         return wait_for(self.complete(key, result, error=error, output=output, deps=deps))
 
     def watch(self, id: Run[Any] | str, since: int = 0) -> Stream:
@@ -254,6 +313,7 @@ class Agent(Generic[T]):
         return await (await self.runner.cancel(id)).wait()
 
     async def get(self, id: Run[Any] | str) -> Run[T]:
+        """The run as it is now. Raises `RunNotFound` if the journal has no such run."""
         run = await self.runner.get(id)
         await self.runner.give(run)
         return run
@@ -293,7 +353,8 @@ class Agent(Generic[T]):
     ) -> int:
         """Delete the runs that match every filter, but none that is running. Returns how many.
 
-        `before` also spares runs that wait, or that have an unknown call that nobody has checked.
+        `before` is a `datetime`, a `date` or Unix time. It also spares runs that wait, or that have
+        an unknown call that nobody has checked.
         """
         if isinstance(before, date):
             day = before if isinstance(before, datetime) else datetime.combine(before, time())
@@ -335,7 +396,10 @@ class Agent(Generic[T]):
             _overrides.reset(token)
 
     async def close(self) -> None:
-        """Let go of connections, files and servers. A run in progress stops, to be resumed."""
+        """Let go of connections, files and servers. A run in progress stops, to be resumed.
+
+        `async with agent:` does this at its end.
+        """
         runner = self.runner
         await runner.drain(0)
         await runner.toolbox.close()

@@ -58,41 +58,67 @@ class Call(Struct, frozen=True):
     """One call of a run. `outcome` and `result` are None until it has ended."""
 
     id: str
+    """callsheet's own id of the call, which decisions name."""
     name: str
-    json: str  # the checked arguments; once held, with the defaults filled in
-    raw: str = ""  # the arguments as the model sent them
+    """The tool's name."""
+    json: str
+    """The checked arguments as text. Once the call is held, the defaults are filled in."""
+    raw: str = ""
+    """The arguments as the model sent them."""
     repairs: tuple[str, ...] = ()
+    """What was mended in `raw`."""
     outcome: Outcome | None = None
-    result: str | None = None  # the exact text that the model saw
-    began: float | None = None  # on the clock of time.time(); None if it never ran
+    """`ok`, `invalid`, `failed`, `denied`, `refused`, `skipped` or `unknown`."""
+    result: str | None = None
+    """The exact text that the model saw."""
+    began: float | None = None
+    """When it began, in Unix time. None if it never ran."""
     seconds: float = 0.0
-    write: bool = False  # whether it started as a write
+    """How long it ran."""
+    write: bool = False
+    """Whether it started as a write."""
     held: HoldReason | None = None
-    why: str = ""  # why it was held, for a person
+    """What it waits or waited for, such as `approval`, `ask` or `later`."""
+    why: str = ""
+    """Why it was held, for a person. For a question, its text."""
     approved: bool | None = None
-    by: str | None = None  # who decided
-    late_outcome: Outcome | None = None  # what became of an `unknown` call, if ever learned
+    """What was decided, if anything was."""
+    by: str | None = None
+    """Who decided."""
+    late_outcome: Outcome | None = None
+    """What became of an `unknown` call, if that was ever learned."""
     late: str | None = None
-    expires: float | None = None  # while it waits: when it is given up, on the clock of time.time()
-    approver: str | None = None  # while it waits: the scope that whoever decides it needs too
-    schema: Json | None = None  # while it waits: of its answer, or of its arguments for an edit
-    changes: Json | None = None  # what `by` edited, as {argument: {"from": old, "to": new}}
-    doubts: tuple[Doubt, ...] = ()  # the values that the guard last held it for
-    child: str | None = None  # the id of the child run that made the call, if one did
-    asker: str | None = None  # and that child's agent's name, or `script`
+    """The result or the finding that goes with `late_outcome`."""
+    expires: float | None = None
+    """While it waits: when it is given up, in Unix time."""
+    approver: str | None = None
+    """While it waits: the scope that whoever decides it needs too."""
+    schema: Json | None = None
+    """While it waits: the JSON Schema of its answer, or of its arguments for an edit."""
+    changes: Json | None = None
+    """What `by` edited, as `{"cents": {"from": 8000, "to": 4000}}`."""
+    doubts: tuple[Doubt, ...] = ()
+    """The values that the guard last held it for."""
+    child: str | None = None
+    """The id of the child run that made the call, if one did."""
+    asker: str | None = None
+    """The name of that child's agent, or `script`."""
 
     def __hash__(self) -> int:
         return hash((self.id, self.json))
 
     @property
     def arguments(self) -> dict[str, Any]:
+        """The checked arguments, frozen. A number that a float can't hold is a `Decimal`."""
         return Frozen(decode_exact(self.json))
 
     @property
     def waiting(self) -> bool:
+        """Whether it still waits."""
         return self.held is not None and self.approved is None and self.outcome is None
 
     def as_dict(self) -> Json:
+        """The call as JSON values."""
         fields: Json = structs.asdict(self) | {"doubts": list(map(structs.asdict, self.doubts))}
         return {
             "id": self.id,

@@ -17,9 +17,14 @@ D = TypeVar("D", default=Any)
 
 @dataclass(frozen=True, slots=True, init=False)
 class Caller:
-    """The person or program that a run belongs to. The scope `*` is every scope.
+    """The person or program that a run belongs to.
 
-    A caller with a `tenant` reaches no run outside that tenant, whatever its scopes are.
+    Args:
+        id: Its name, which runs, threads and budgets are kept under.
+        scopes: What it may use and do. `*` is every scope.
+        tenant: The customer that it belongs to. It then reaches no run outside that tenant,
+            whatever its scopes are.
+        budget: The US dollars that it may spend in a calendar month.
     """
 
     id: str
@@ -55,6 +60,7 @@ class Caller:
         return Owner(self.id, self.tenant)
 
     def has(self, scope: str) -> bool:
+        """Whether it has this scope, or `*`."""
         return scope in self.scopes or "*" in self.scopes
 
 
@@ -64,17 +70,18 @@ def _ignore(message: str, done: float | None, total: float | None) -> None:
 
 @dataclass(slots=True)
 class Context(Generic[D]):
-    """A tool parameter that the model never sees.
-
-    `key` is the same for one call across restarts, so it serves as an idempotency key.
-    `deadline` is when the call times out, on the clock of `time.time()`.
-    """
+    """A tool parameter that the model never sees. `Context[D]` gives `deps` the type `D`."""
 
     deps: D = field(repr=False)
+    """What the agent or the run was given as `deps=`."""
     caller: Caller | None = None
+    """Who the run belongs to."""
     run_id: str = ""
+    """The id of the run that makes the call."""
     key: str = ""
+    """It is the same for one call across restarts, so it serves as an idempotency key."""
     deadline: float = float("inf")
+    """When the call times out, in Unix time."""
     _calls: Callable[[], Sequence[Call]] = field(default=tuple, repr=False)
     _report: Callable[[str, float | None, float | None], None] = field(default=_ignore, repr=False)
     _files: Callable[[], Sequence[File]] = field(default=tuple, repr=False)

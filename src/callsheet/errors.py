@@ -69,7 +69,14 @@ class ModelError(CallsheetError):
 
 
 class RunFailed(CallsheetError):
-    """A run ended without an answer. `run` is that `Run`, and `text` the model's last words."""
+    """A run ended without an answer.
+
+    Attributes:
+        run (Run): The run, which `resume` can continue.
+        kind (str): `auth`, `provider`, `context`, `refused`, `timeout`, `limit` or `output`.
+        retryable (bool): Whether the cause may pass.
+        text (str): What the model last said.
+    """
 
     def __init__(
         self,

@@ -56,6 +56,7 @@ class File(Struct, frozen=True, omit_defaults=True, dict=True, weakref=True):
 
     @classmethod
     def from_file(cls, path: str | PathLike[str], media_type: str | None = None) -> Self:
+        """Read a file from disk. With no media type, the name's ending decides."""
         path = Path(path)
         try:
             _check_size(path.name, path.stat().st_size)
@@ -82,10 +83,12 @@ class File(Struct, frozen=True, omit_defaults=True, dict=True, weakref=True):
 
     @property
     def base64(self) -> str:
+        """Its data in base64."""
         return base64.b64encode(self.data).decode()
 
     @property
     def data_url(self) -> str:
+        """Its data as a `data:` URL."""
         return f"data:{self.media_type};base64,{self.base64}"
 
     @cached_property

@@ -97,14 +97,17 @@ class Registry:
     def execute_sync(
         self, name: str, arguments_text: str, *, caller: Caller | None = None, deps: Any = None
     ) -> Call:
+        """`execute`, for blocking code."""
         return wait_for(self.execute(name, arguments_text, caller=caller, deps=deps))
 
     def answer_sync(
         self, response: Any, *, caller: Caller | None = None, deps: Any = None
     ) -> list[Json]:
+        """`answer`, for blocking code."""
         return wait_for(self.answer(response, caller=caller, deps=deps))
 
     async def close(self) -> None:
+        """Let go of the connections and servers of its sources."""
         await self._toolbox.close()
 
     async def __aenter__(self) -> Self:

@@ -22,6 +22,7 @@ __all__ = ["Script", "call", "fail", "replay", "replay_sync"]
 
 
 def replay_sync(agent: Agent[Any], source: Recording | Run[Any], **options: Any) -> Replay:
+    """`replay`, for blocking code."""
     return wait_for(replay(agent, source, **options))
 
 

@@ -29,6 +29,11 @@ T = TypeVar("T", default=str, covariant=True)
 
 
 class Run(Generic[T]):
+    """A run at one moment. `agent.get(run)` gives a fresh one.
+
+    It can be pickled, but the copy goes on only through the journal that holds the run.
+    """
+
     def __init__(
         self,
         journal: Journal,
@@ -45,14 +50,17 @@ class Run(Generic[T]):
 
     @property
     def id(self) -> str:
+        """The id that it was given, or else one that callsheet made."""
         return self.state.id
 
     @property
     def status(self) -> Status:
+        """`running`, `waiting`, `done`, `failed` or `cancelled`."""
         return self.state.status
 
     @property
     def opened(self) -> Opened:
+        """Its first step, which holds the question and the settings."""
         return self.state.opened
 
     @property
@@ -62,10 +70,12 @@ class Run(Generic[T]):
 
     @property
     def tenant(self) -> str | None:
+        """Its caller's tenant."""
         return self.state.opened.tenant
 
     @property
     def thread(self) -> str | None:
+        """The name of its thread."""
         return self.state.opened.thread
 
     @property
@@ -96,6 +106,7 @@ class Run(Generic[T]):
 
     @property
     def error(self) -> RunFailed | None:
+        """Why it failed, if it did."""
         ended = self.state.ended
         if self.status != "failed" or not ended or not ended.failure:
             return None
@@ -106,10 +117,12 @@ class Run(Generic[T]):
 
     @property
     def pending(self) -> list[Call]:
+        """The calls that wait, those of its children included."""
         return self.state.pending
 
     @property
     def calls(self) -> list[Call]:
+        """The calls that its model asked for, in order."""
         return [call.view() for call in self.state.calls.values()]
 
     @property
@@ -138,14 +151,17 @@ class Run(Generic[T]):
 
     @property
     def steps(self) -> list[Step]:
+        """Everything that happened, in the journal's format."""
         return list(self.state.steps)
 
     @property
     def usage(self) -> Usage:
+        """The tokens of all its requests, with failed attempts and children."""
         return self.state.usage
 
     @property
     def usage_by_model(self) -> dict[str, Usage]:
+        """`usage`, for each `vendor:name`."""
         totals: dict[str, Usage] = {}
         for spent, _ in self.state.spending():
             totals[spent.model] = totals.get(spent.model, Usage()) + spent.usage
@@ -158,6 +174,10 @@ class Run(Generic[T]):
 
     @property
     def stopped_by(self) -> str | None:
+        """The limit that ended it, if one did.
+
+        It is `rounds`, `tokens`, `cost`, `budget`, `run_seconds` or `max_tokens`.
+        """
         ended = self.state.ended
         return ended.stopped_by if ended and self.status != "running" else None
 
@@ -166,7 +186,10 @@ class Run(Generic[T]):
         return Run(self.journal, State(self.state.steps[:steps]), self._past, self._shape)
 
     def as_dict(self) -> Json:
-        """The run as JSON values, for any caller: it holds none of a provider's error text."""
+        """The run as JSON values, as the HTTP API, `--json` and `dict(run)` give it.
+
+        It holds none of a provider's error text, so any caller may see it.
+        """
         data: Json = {"id": self.id, "status": self.status}
         if self.status == "done":
             data["answer"] = self._answer_as_json()

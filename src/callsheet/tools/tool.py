@@ -242,7 +242,11 @@ def tool(
     description: str | None = None,
     **options: Unpack[Options],
 ) -> Any:
-    """Make a function a tool, declared by its signature and docstring. See `Options`."""
+    """Make a function a tool, declared by its signature and docstring.
+
+    Use it as `@tool`, as `@tool(read_only=True)`, or as `tool(fn, ...)` around a function or a tool
+    that you already have.
+    """
     if fn is None:
         return functools.partial(tool, name=name, description=description, **options)
     return Tool(fn, name, description, **options)
