@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from functools import cached_property
-from operator import sub
+from operator import attrgetter, sub
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -139,6 +139,7 @@ class Prompt(Struct, tag_field="type", tag="prompt"):
     text: str
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
+    nudged: ClassVar[bool] = False
 
 
 class Reply(Struct, tag_field="type", tag="reply"):
@@ -156,6 +157,7 @@ class Reply(Struct, tag_field="type", tag="reply"):
     wasted: tuple[Spent, ...] = ()  # the billed attempts before this reply, which `usage` omits
     nudged: bool = False  # the model first answered a result with nothing, and was asked to go on
     cost: Cost | None = None  # of this attempt alone, if it was known at once
+    files: ClassVar[tuple[File, ...]] = ()
 
 
 class ToolResult(Struct, tag_field="type", tag="result"):
@@ -167,13 +169,20 @@ class ToolResult(Struct, tag_field="type", tag="result"):
     failed: bool = False
     images: tuple[Image, ...] = ()
     files: tuple[File, ...] = ()
+    nudged: ClassVar[bool] = False
 
 
 Message = Prompt | Reply | ToolResult
+# Every kind of message has these two, so that a long history is searched without a Python loop.
+_FILES, _NUDGED = attrgetter("files"), attrgetter("nudged")
 
 
 def has_files(messages: Iterable[Message]) -> bool:
-    return any(not isinstance(message, Reply) and message.files for message in messages)
+    return any(map(_FILES, messages))
+
+
+def has_nudges(messages: Iterable[Message]) -> bool:
+    return any(map(_NUDGED, messages))
 
 
 def with_texts(message: Prompt | ToolResult, most: int | None = None) -> Prompt | ToolResult:
@@ -199,3 +208,4 @@ class Request(Struct):
     tool_choice: str = "auto"  # or "none", "required", or a declared name
     output: Json | None = None  # the answer's JSON Schema; {} is any JSON object
     stale: int = 0  # the first so many messages were made under another prefix: drop their thinking
+    memo: dict[str, Any] = {}  # work on the messages, which the run's next request can build on

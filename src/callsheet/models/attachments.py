@@ -21,11 +21,11 @@ log = logging.getLogger("callsheet")
 
 def as_taken(messages: Iterable[Message], takes_pdf: bool) -> list[Message]:
     """The messages with no file left in them but the PDFs that the model takes."""
-    return [_as_taken(message, takes_pdf) for message in messages]
+    return [_as_taken(message, takes_pdf) if message.files else message for message in messages]
 
 
 def _as_taken(message: Message, takes_pdf: bool) -> Message:
-    if isinstance(message, Reply) or not message.files:
+    if isinstance(message, Reply):
         return message
     message = with_texts(message)
     lines, images, pdfs = [message.text], list(message.images), []
@@ -46,19 +46,21 @@ class Splice:
     """A request whose files are encoded only as it is sent.
 
     The protocol is given `request`, in which each file's data is a few random bytes. Wherever their
-    base64 turns up in the body, the file's own is sent in its place.
+    base64 turns up in the body, the file's own is sent in its place. Those bytes depend only on the
+    run and on the file's place, so that its message need not be written again in each round.
     """
 
     def __init__(self, request: Request) -> None:
         self._files: dict[bytes, File] = {}  # by the base64 of what stands in for their data
+        self._mark: bytes = request.memo.setdefault("splice", os.urandom(18))
         messages = [
-            m if isinstance(m, Reply) else replace(m, files=tuple(map(self._stand_in, m.files)))
+            replace(m, files=tuple(map(self._stand_in, m.files))) if m.files else m
             for m in request.messages
         ]
         self.request = replace(request, messages=messages)
 
     def _stand_in(self, file: File) -> File:
-        stand_in = replace(file, data=os.urandom(18))
+        stand_in = replace(file, data=self._mark + len(self._files).to_bytes(3))
         self._files[stand_in.base64.encode()] = file
         return stand_in
 

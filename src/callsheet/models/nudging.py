@@ -6,7 +6,7 @@ the same request then gets the same empty reply, and that a new user message is 
 
 from msgspec.structs import replace
 
-from callsheet.messages import Message, Prompt, Reply, Request, ToolResult
+from callsheet.messages import Message, Prompt, Reply, Request, ToolResult, has_nudges
 
 NUDGE = Prompt("[Please continue. If the work is done, answer in the language of the question.]")
 
@@ -24,7 +24,7 @@ def with_earlier_nudges(request: Request) -> Request:
 
     Anthropic refuses a reply's thinking if the messages before it are not the ones that it saw.
     """
-    if not any(type(message) is Reply and message.nudged for message in request.messages):
+    if not has_nudges(request.messages):
         return request
     messages: list[Message] = []
     stale = request.stale

@@ -7,7 +7,7 @@ only if a reply followed it, so a turn that no cut could save takes nothing from
 import logging
 import math
 import zlib
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,7 +19,8 @@ from callsheet.models.model import Model
 from callsheet.models.window import Count, Overflow
 from callsheet.run import history
 from callsheet.run.history import Entry
-from callsheet.steps import FORGOTTEN, START, WHOLE, Cut, Summarized, Trimmed, TrimReason
+from callsheet.run.shown import Shown, Terms
+from callsheet.steps import START, WHOLE, Cut, Summarized, Trimmed, TrimReason
 from callsheet.tools.extended import free_name
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ RECALL_SIZE = 500  # of its declaration, which the first cut adds to the request
 
 
 class Frame(NamedTuple):
-    """A request, and what it was made of."""
+    """A request, and what it was made of. Its lists hold good until the next frame is made."""
 
     request: Request
     prefix: str  # changes whenever something ahead of the replies does, which voids their thinking
@@ -47,12 +48,14 @@ class Framing:
     def __init__(self) -> None:
         self._ceiling = math.inf  # a size that this drive's refusals have shown to be the most
         self._refused = 0  # the size of the last request refused by a model that names no window
+        self._shown: Shown | None = None
+        self._memo: dict[str, Any] = {}  # which all the drive's requests share
 
     def frame(self, drive: "Drive") -> Frame:
         state, past = drive.state, drive.past
-        entries = history.entries_of(state)
-        if past.shown:
-            entries = past.entries + entries
+        shown, terms = self._shown, _terms(drive)
+        if not (shown and shown.catch_up(state, past, terms)):
+            shown = self._shown = Shown(state, past, terms)
         tools = drive.toolbox.declarations(drive.caller)
         output = drive.setup.shape.schema if drive.setup.shape else None
         # Some vendors are given the answer's schema in the instructions.
@@ -60,18 +63,12 @@ class Framing:
         if "size" not in tools.memo:
             tools.memo["size"] = len(encode(tools.tools))
         prefix = f"{tools.digest[:12]}.{zlib.crc32(head):x}.{past.left_out}"
-        shown = entries
-        if state.opened.turn or state.stood_still or state.cut or state.has_cut_result:
-            shown, changes = _as_cut(drive, entries)
-            prefix += changes
-        stale = 0
-        for n, entry in enumerate(shown, 1):
-            if entry.prefix is not None and entry.prefix != prefix:
-                stale = n
-        messages = [entry.message for entry in shown]
-        request = Request(messages, state.instructions, tools, _choice(drive), output, stale)
+        if terms or shown.forgotten:
+            prefix += _changes(drive, shown.forgotten)
+        messages, choice, stale = shown.messages[:], _choice(drive), shown.stale(prefix)
+        request = Request(messages, state.instructions, tools, choice, output, stale, self._memo)
         fixed = len(head) + tools.memo["size"]
-        return Frame(request, prefix, fixed + history.size_of(shown), entries, shown, fixed)
+        return Frame(request, prefix, fixed + shown.size, shown.whole, shown.entries, fixed)
 
     def room(self, drive: "Drive") -> float:
         """The size that a request may have."""
@@ -82,10 +79,9 @@ class Framing:
     def overflows(self, drive: "Drive", frame: Frame) -> TrimReason | None:
         if frame.size > self.room(drive):
             return "window"
-        if frame.size > drive.limits.history_chars:
-            earlier = frame.shown[: history.question_index(frame.shown)]
-            if history.chars_of(earlier) > drive.limits.history_chars:
-                return "history_chars"
+        most = drive.limits.history_chars
+        if frame.size > most and self._shown and self._shown.earlier_chars > most:
+            return "history_chars"
         return None
 
     def trim(
@@ -178,15 +174,20 @@ def has_left_out(drive: "Drive") -> bool:
     return state.has_cut_result or (bool(past.shown) and past.has_cut_text)
 
 
-def _as_cut(drive: "Drive", entries: list[Entry]) -> tuple[list[Entry], str]:
-    """What the model is shown, and a digest of how that differs from what was once said."""
+def _terms(drive: "Drive") -> Terms | None:
+    """None if the model is shown every message as it is."""
     cut = cut_of(drive)
-    summary = _summary_shown(drive, cut)
-    if cut is not WHOLE or has_left_out(drive):
-        entries = history.shown(entries, cut, recall_name(drive), summary)
-    gone = sum(FORGOTTEN in one.text[:200] for one in entries if one.is_copy)
-    has_changed = cut != WHOLE or gone
-    return entries, f".{zlib.crc32(encode((cut, gone, summary))):x}" if has_changed else ""
+    if cut is WHOLE and not has_left_out(drive):
+        return None
+    return Terms(cut, recall_name(drive), _summary_shown(drive, cut))
+
+
+def _changes(drive: "Drive", forgotten: int) -> str:
+    """A digest of how what the model is shown differs from what was once said."""
+    cut = cut_of(drive)
+    if cut == WHOLE and not forgotten:
+        return ""
+    return f".{zlib.crc32(encode((cut, forgotten, _summary_shown(drive, cut)))):x}"
 
 
 def recall_name(drive: "Drive") -> str:

@@ -73,27 +73,37 @@ def messages_of(state: State) -> list[Message]:
 
 def entries_of(state: State) -> list[Entry]:
     """A run's messages, as it sees them itself."""
-    turn, run = state.opened.turn, state.id
+    turn, run = state.opened.turn, state.opened.run
     entries: list[Entry] = []
     for n, message in enumerate(state.opened.question):
         entries.append(Entry((turn, n), message, run, asks=not n or type(message) is Prompt))
-    for step in state.steps:
+    return entries + entries_from(state, 1, len(entries))
+
+
+def entries_from(state: State, first: int, n: int) -> list[Entry]:
+    """The messages of a run's steps from `first` on. The steps before it gave `n` messages."""
+    turn, run = state.opened.turn, state.opened.run
+    entries: list[Entry] = []
+    for step in state.steps[first:]:
         if type(step) is Replied:
-            entries.append(Entry((turn, len(entries)), step.reply, run, step.prefix))
+            entries.append(Entry((turn, n), step.reply, run, step.prefix))
+            n += 1
             for asked in step.reply.calls:
-                entries.append(_result_entry(state, state.calls[asked.id], (turn, len(entries))))
+                entries.append(_result_entry(state, state.calls[asked.id], (turn, n)))
+                n += 1
         elif type(step) is Noted and step.text:
-            entries.append(Entry((turn, len(entries)), Prompt(step.text), run, is_note=True))
+            entries.append(Entry((turn, n), Prompt(step.text), run, is_note=True))
+            n += 1
     return entries
 
 
 def _result_entry(state: State, call: CallState, at: Position) -> Entry:
     message, whole, most = call.message(), call.result.whole if call.result else "", 0
-    if call.result and state.has_long_files(call.result):
+    if call.result and message.files and state.has_long_files(call.result):
         most = state.opened.limits.result_chars
         kept = max(most, MAX_RESULT_CHARS)
         whole = cut_text(with_texts(replace(message, text=whole or message.text), kept).text, kept)
-    return Entry(at, message, state.id, call=call, whole=whole, most=most)
+    return Entry(at, message, state.opened.run, call=call, whole=whole, most=most)
 
 
 def with_files_cut(state: State) -> list[Message]:

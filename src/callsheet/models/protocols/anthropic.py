@@ -22,6 +22,7 @@ from callsheet.models.protocols import anthropic_hosted, dialects, turns
 from callsheet.models.protocols.anthropic_reply import AnthropicReader, anthropic_error
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.protocols.reader import Reader
+from callsheet.models.protocols.written import Written
 
 VERSION = "2023-06-01"  # The later one refuses `temperature` on every model.
 VERTEX_VERSION = "2026-10-21"  # Anthropic's SDK sends this one to Vertex.
@@ -48,20 +49,15 @@ class Anthropic(Protocol):
         return _declare(tools)[0]
 
     def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
-        return _render(messages, target, stale, exact=False)
+        return _render(messages, target, stale, turns.Ids(), exact=False)
 
     def body(self, request: Request, target: Target, stream: bool) -> Json:
         """An `output` that strict decoding can't express raises UsageError: ask for it in words."""
-        history, stale = turns.framed(request, target)
-        messages = _render(history, target, stale, exact=True)
-        # The last two user messages get a cache breakpoint. The last writes the cache. The other
-        # reads the previous round's entry, which Anthropic would seek only 20 blocks back.
-        for message in [m for m in messages[-4:] if m["role"] == "user"]:
-            message["content"][-1] |= _CACHED
+        history = _History.of(turns.framed(request, target), target)
         body = {"model": target.name, "max_tokens": target.max_tokens or MAX_TOKENS}
         if request.instructions.strip():
             body["system"] = [_text(request.instructions) | _CACHED]
-        body["messages"] = messages
+        body["messages"] = history.with_breakpoints()
         tools, spent = request.tools, _NOTHING
         if tools.tools:
             if "anthropic" not in tools.memo:
@@ -82,7 +78,7 @@ class Anthropic(Protocol):
             body["temperature"] = target.temperature
         if stream:
             body["stream"] = True
-        if container := anthropic_hosted.container_of(history, target):
+        if container := history.container and anthropic_hosted.id_if_alive(history.container):
             body["container"] = container
         if target.vendor.cloud == "vertex":  # It has the model in the URL.
             del body["model"]
@@ -102,6 +98,32 @@ class Anthropic(Protocol):
 
     def error(self, status: int, body: bytes) -> ModelError:
         return anthropic_error(status, body)
+
+
+class _History(Written):
+    def __init__(self, target: Target, stale: int) -> None:
+        super().__init__(target, stale)
+        self._ids = turns.Ids()
+        self._recent: list[Json] = []  # the last four items, which have two user messages
+        self.container: Json | None = None
+
+    def render(self, messages: Sequence[Message], stale: int) -> list[Json]:
+        target = self.target
+        items = _render(messages, target, stale, self._ids, exact=True)
+        self._recent = (self._recent + items)[-4:]
+        self.container = anthropic_hosted.last_container(messages, target) or self.container
+        self.is_final = not anthropic_hosted.has_open_call(messages, target)
+        return items
+
+    def with_breakpoints(self) -> list[Json | Raw]:
+        """The last two user messages get a cache breakpoint. The last writes the cache. The other
+        reads the previous round's entry, which Anthropic would seek only 20 blocks back."""
+        items: list[Json | Raw] = [*self.encoded]
+        for n, item in enumerate(self._recent, -len(self._recent)):
+            if item["role"] == "user":
+                *blocks, last = item["content"]
+                items[n] = item | {"content": [*blocks, last | _CACHED]}
+        return items
 
 
 def _declare(tools: Declarations) -> tuple[list[Json], tuple[int, ...]]:
@@ -124,9 +146,10 @@ def _afford(spent: tuple[int, ...], tools: int, schema: Json) -> tuple[int, ...]
     return total if all(n <= cap for n, cap in zip(total, STRICT_CAPS, strict=True)) else None
 
 
-def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool) -> list[Json]:
+def _render(
+    messages: Sequence[Message], target: Target, stale: int, ids: turns.Ids, exact: bool
+) -> list[Json]:
     rendered: list[Json] = []
-    ids = turns.Ids()
     for n, message in enumerate(messages):
         role = "user"
         if isinstance(message, Prompt):

@@ -12,16 +12,32 @@ from callsheet.models.protocols.turns import own_blocks
 _HOSTED_CALLS = ("server_tool_use", "mcp_tool_use")
 
 
-def container_of(messages: Sequence[Message], target: Target) -> str | None:
-    """The id of the latest sandbox, unless it has expired. The reader keeps it as a last block."""
+def last_container(messages: Sequence[Message], target: Target) -> Json | None:
+    """The latest sandbox. The reader keeps it as a reply's last block."""
     for message in reversed(messages):
         kept = own_blocks(message, target) if isinstance(message, Reply) else []
         if kept and (last := kept[-1]) and last["type"] == "container":
-            with suppress(KeyError, TypeError, ValueError):
-                if datetime.fromisoformat(last["expires_at"]) <= datetime.now(UTC):
-                    return None
-            return last.get("id")
+            return last
     return None
+
+
+def id_if_alive(container: Json) -> str | None:
+    with suppress(KeyError, TypeError, ValueError):
+        if datetime.fromisoformat(container["expires_at"]) <= datetime.now(UTC):
+            return None
+    return container.get("id")
+
+
+def has_open_call(messages: Sequence[Message], target: Target) -> bool:
+    """Whether a hosted call has no result, so that later messages decide if it is sent."""
+    waiting = set()
+    for message in messages:
+        for block in filter(None, own_blocks(message, target) if type(message) is Reply else ()):
+            if block["type"] in _HOSTED_CALLS:
+                waiting.add(block.get("id"))
+            else:
+                waiting.discard(block.get("tool_use_id"))
+    return bool(waiting)
 
 
 def blocks_to_send(messages: Sequence[Message], n: int, target: Target) -> list[Json | None]:

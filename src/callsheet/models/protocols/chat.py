@@ -4,6 +4,8 @@ import hashlib
 import re
 from collections.abc import Sequence
 
+from msgspec import Raw
+
 from callsheet.events import Sink
 from callsheet.jsontext import Json
 from callsheet.messages import (
@@ -20,6 +22,7 @@ from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.protocols.chat_reply import ChatReader
 from callsheet.models.protocols.patterns import with_plain_patterns
 from callsheet.models.protocols.reshaping import inlined
+from callsheet.models.protocols.written import Written
 from callsheet.models.vendors import Vendor
 
 ID_CHARS = 40
@@ -37,34 +40,11 @@ class Chat(Protocol):
         return [{"type": "function", "function": _function(t, target.vendor)} for t in tools.tools]
 
     def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
-        vendor = target.vendor
-        rendered: list[Json] = []
-        pictures: list[Json] = []  # A result is text only, so what it carries follows the last one.
-        ids: dict[str, str] = {}
-        for n, message in enumerate(messages):
-            if isinstance(message, ToolResult):
-                wire_id = ids.get(message.wire_id, message.wire_id)
-                rendered.append({"role": "tool", "tool_call_id": wire_id, "content": message.text})
-                if message.images or message.files:
-                    what = "Files" if message.files else "Images"
-                    pictures += _parts(f"{what} from call {wire_id}:", message)
-                continue
-            if pictures:
-                _add_user(rendered, pictures, vendor)
-                pictures = []
-            if isinstance(message, Prompt):
-                is_text = not (message.images or message.files)
-                content = message.text if is_text else _parts(message.text, message)
-                _add_user(rendered, content, vendor)
-            else:
-                rendered.append(_assistant(message, target, n < stale, ids))
-        if pictures:
-            _add_user(rendered, pictures, vendor)
-        return rendered
+        return _render(messages, target, stale, {})
 
     def body(self, request: Request, target: Target, stream: bool) -> Json:
         vendor, tools = target.vendor, request.tools
-        messages = _alternating(self.render(request.messages, target, request.stale))
+        messages: list[Json | Raw] = [*_History.of(request, target).encoded]
         if request.instructions:
             messages.insert(0, {"role": "system", "content": request.instructions})
         body: Json = {"model": target.name, "messages": messages}
@@ -96,12 +76,50 @@ class Chat(Protocol):
         return ChatReader(sink, target.min_confidence if target else None)
 
 
-def _alternating(messages: list[Json]) -> list[Json]:
+class _History(Written):
+    def __init__(self, target: Target, stale: int) -> None:
+        super().__init__(target, stale)
+        self._ids: dict[str, str] = {}
+
+    def render(self, messages: Sequence[Message], stale: int) -> list[Json]:
+        items = _render(messages, self.target, stale, self._ids)
+        return _alternating(items, is_start=not self.messages)
+
+
+def _render(
+    messages: Sequence[Message], target: Target, stale: int, ids: dict[str, str]
+) -> list[Json]:
+    vendor = target.vendor
+    rendered: list[Json] = []
+    pictures: list[Json] = []  # A result is text only, so what it carries follows the last one.
+    for n, message in enumerate(messages):
+        if isinstance(message, ToolResult):
+            wire_id = ids.get(message.wire_id, message.wire_id)
+            rendered.append({"role": "tool", "tool_call_id": wire_id, "content": message.text})
+            if message.images or message.files:
+                what = "Files" if message.files else "Images"
+                pictures += _parts(f"{what} from call {wire_id}:", message)
+            continue
+        if pictures:
+            _add_user(rendered, pictures, vendor)
+            pictures = []
+        if isinstance(message, Prompt):
+            is_text = not (message.images or message.files)
+            content = message.text if is_text else _parts(message.text, message)
+            _add_user(rendered, content, vendor)
+        else:
+            rendered.append(_assistant(message, target, n < stale, ids))
+    if pictures:
+        _add_user(rendered, pictures, vendor)
+    return rendered
+
+
+def _alternating(messages: list[Json], is_start: bool) -> list[Json]:
     """The chat templates of Gemma and Mistral want the user first, and no role twice in a row."""
     turns: list[Json] = []
     for message in messages:
         role = message["role"]
-        if not turns and role != "user":
+        if is_start and not turns and role != "user":
             turns.append({"role": "user", "content": OPENING})
         elif turns and role == turns[-1]["role"] != "tool":
             earlier = turns.pop()

@@ -22,6 +22,7 @@ from callsheet.models.protocols import dialects, turns
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.protocols.gemini_reply import SIGNATURE, GeminiReader, gemini_error
 from callsheet.models.protocols.reader import Reader
+from callsheet.models.protocols.written import Written
 
 NO_SIGNATURE = "skip_thought_signature_validator"  # Google's word for a call from elsewhere
 _MODES = {"auto": "VALIDATED", "none": "NONE", "required": "ANY"}
@@ -46,11 +47,10 @@ class Gemini(Protocol):
         return [{"functionDeclarations": functions}] if functions else []
 
     def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
-        return _render(messages, target, stale, exact=False)
+        return _render(messages, target, stale, turns.Ids(), exact=False)
 
     def body(self, request: Request, target: Target, stream: bool) -> Json:
-        history, stale = turns.framed(request, target)
-        body: Json = {"contents": _render(history, target, stale, exact=True)}
+        body: Json = {"contents": _History.of(turns.framed(request, target), target).encoded[:]}
         if request.instructions.strip():
             body["systemInstruction"] = {"parts": [{"text": request.instructions}]}
         if (tools := request.tools).tools:
@@ -86,11 +86,21 @@ class Gemini(Protocol):
         return gemini_error(status, body)
 
 
-def _render(messages: Sequence[Message], target: Target, stale: int, exact: bool) -> list[Json]:
+class _History(Written):
+    def __init__(self, target: Target, stale: int) -> None:
+        super().__init__(target, stale)
+        self._ids = turns.Ids()
+
+    def render(self, messages: Sequence[Message], stale: int) -> list[Json]:
+        return _render(messages, self.target, stale, self._ids, exact=True)
+
+
+def _render(
+    messages: Sequence[Message], target: Target, stale: int, ids: turns.Ids, exact: bool
+) -> list[Json]:
     # Results need a content of their own, with one part for each call, so they count as a role.
     groups: list[tuple[str, list[Json]]] = []
     pictures: list[Json] = []  # those that can't go inside their result
-    ids = turns.Ids()
 
     def add(role: str, parts: list[Json]) -> None:
         if groups and groups[-1][0] == role:

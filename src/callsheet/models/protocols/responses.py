@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from msgspec import Raw
+
 from callsheet.events import Sink
 from callsheet.jsontext import Json
 from callsheet.messages import (
@@ -18,6 +20,7 @@ from callsheet.models.protocols import dialects, turns
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.protocols.reader import Reader
 from callsheet.models.protocols.responses_reply import ResponsesReader, answer_of, words_of
+from callsheet.models.protocols.written import Written
 
 # Encrypted reasoning comes unasked from OpenAI, but not from every host of these models. Models
 # that don't reason may refuse the request for it.
@@ -32,20 +35,11 @@ class Responses(Protocol):
         return [_function(tool) for tool in tools.tools]
 
     def render(self, messages: Sequence[Message], target: Target, stale: int = 0) -> list[Json]:
-        items: list[Json] = []
-        ids = turns.Ids()
-        for n, message in enumerate(messages):
-            if isinstance(message, Prompt):
-                items.append({"role": "user", "content": _content(message)})
-            elif isinstance(message, ToolResult):
-                result = {"call_id": ids.of_result(message.wire_id), "output": _content(message)}
-                items.append({"type": "function_call_output", **result})
-            else:
-                items += _assistant(message, target, n < stale, ids)
-        return items
+        return _History(target, stale).render(messages, stale)
 
     def body(self, request: Request, target: Target, stream: bool) -> Json:
-        items, tools = self.render(request.messages, target, request.stale), request.tools
+        items: list[Json | Raw] = [*_History.of(request, target).encoded]
+        tools = request.tools
         body: Json = {"model": target.name, "input": items, "store": False}
         if request.instructions:
             body["instructions"] = request.instructions
@@ -75,6 +69,25 @@ class Responses(Protocol):
 
     def reader(self, sink: Sink | None, target: Target | None = None) -> Reader:
         return ResponsesReader(sink)
+
+
+class _History(Written):
+    def __init__(self, target: Target, stale: int) -> None:
+        super().__init__(target, stale)
+        self._ids = turns.Ids()
+
+    def render(self, messages: Sequence[Message], stale: int) -> list[Json]:
+        items: list[Json] = []
+        ids = self._ids
+        for n, message in enumerate(messages):
+            if isinstance(message, Prompt):
+                items.append({"role": "user", "content": _content(message)})
+            elif isinstance(message, ToolResult):
+                result = {"call_id": ids.of_result(message.wire_id), "output": _content(message)}
+                items.append({"type": "function_call_output", **result})
+            else:
+                items += _assistant(message, self.target, n < stale, ids)
+        return items
 
 
 def _function(tool: Declaration) -> Json:

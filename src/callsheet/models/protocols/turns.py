@@ -8,16 +8,17 @@ import base64
 import hashlib
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from msgspec import DecodeError, Raw
 from msgspec.json import Decoder
+from msgspec.structs import replace
 
 from callsheet.jsontext import Json
-from callsheet.messages import Finish, Image, Message, Prompt, Reply, Request, ToolCall, Usage
+from callsheet.messages import Finish, Image, Prompt, Reply, Request, ToolCall, Usage
 from callsheet.models.protocols.base import Target
 
 BLANK = "(empty)"  # Anthropic and Gemini refuse a message with no text.
@@ -101,8 +102,8 @@ class Ids:
         return waiting.popleft() if (waiting := self._open[wire_id]) else wire_id
 
 
-def framed(request: Request, target: Target) -> tuple[Sequence[Message], int]:
-    """The history, padded to start and end with the user, and `stale` shifted to match."""
+def framed(request: Request, target: Target) -> Request:
+    """The request with its history padded to start and end with the user."""
     messages, stale = request.messages, request.stale
     if not messages or isinstance(messages[0], Reply):
         messages, stale = [Prompt(BLANK), *messages], stale + 1
@@ -110,7 +111,7 @@ def framed(request: Request, target: Target) -> tuple[Sequence[Message], int]:
         last.finish == "paused" and target.wrote(last)
     ):
         messages = [*messages, Prompt("Continue.")]
-    return messages, stale
+    return replace(request, messages=messages, stale=stale)
 
 
 def inline(image: Image) -> tuple[str, str] | None:
