@@ -11,7 +11,11 @@ from functools import cached_property
 from itertools import pairwise
 
 # Thai, Japanese, Chinese and Korean put no space between a word and an address next to it.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff"
+_ANY_UNSPACED = re.compile(
+    "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]"
+)
+# The other patterns read a text in which this stands for all of those. Ranges are slow to compile.
+_UNSPACED = "一"
 # Whatever else is outside ASCII is part of a word, if it is neither space nor common punctuation.
 # That keeps an accent or a character of no width from dividing an address in two.
 _PUNCTUATION = "“”‘’«»„…–—、。〈〉《》「」『』【】！（），：；？"
@@ -28,6 +32,7 @@ _LINK_START = re.compile(
     rf"|(?<!{_IN_HOST})(?P<host>{_IN_HOST}++)(?P<path>(?::\d++)?+(?:/|[?#](?={_LETTER})))?",
     re.IGNORECASE,
 )
+_SIGN_OF_A_LINK = re.compile(r"[/:?#]|www\.", re.IGNORECASE)
 _TOP_LEVEL = re.compile(r"[^\W\d_]{2,}|xn--[\w-]+")
 _IP_ADDRESS = re.compile(r"(?:\d{1,3}\.){3}\d{1,3}")
 _LONGEST_AUTHORITY = 1024
@@ -55,11 +60,15 @@ def plain(value: str) -> str:
 
 
 def links_in(text: str) -> Iterator[str]:
-    return (text[start:end] for start, end in _links(text))
+    return (text[start:end] for start, end in _links(_masked(text)))
+
+
+def _masked(text: str) -> str:
+    return text if text.isascii() else _ANY_UNSPACED.sub(_UNSPACED, text)
 
 
 def _links(text: str) -> Iterator[tuple[int, int]]:
-    if not any(sign in text for sign in "./:"):
+    if not _SIGN_OF_A_LINK.search(text):
         return
     at = 0
     while found := _LINK_START.search(text, at):
@@ -111,14 +120,20 @@ def _end(pattern: re.Pattern[str], text: str, start: int) -> int:
 def tokens_of(text: str) -> list[str]:
     """The text as links, addresses, words, single Chinese characters, and the signs between."""
     text, at = folded(text), 0
+    masked = _masked(text)
     tokens: list[str] = []
-    for start, end in _links(text):
+
+    def take(pattern: re.Pattern[str], start: int, end: int) -> None:
+        tokens.extend(text[one.start() : one.end()] for one in pattern.finditer(masked, start, end))
+
+    for start, end in _links(masked):
         if text[start - 1 : start] == "@":  # This is the end of an address, like ann@www.example.
             continue
-        tokens += (found[0] for found in _TOKEN.finditer(text, at, start))
-        tokens += _SCRIPTS.findall(plain(text[start:end]))
+        take(_TOKEN, at, start)
+        take(_SCRIPTS, end - len(plain(text[start:end])), end)
         at = end
-    return tokens + [found[0] for found in _TOKEN.finditer(text, at)]
+    take(_TOKEN, at, len(text))
+    return tokens
 
 
 def phrases_of(text: str) -> list[str]:

@@ -369,7 +369,8 @@ def spending(step: Step) -> tuple[Spent, ...]:
 
 
 def exposes(step: Step) -> bool:
-    """Whether the guard applies to the step's run from here on."""
+    """Whether the guard applies to the step's run, and to all of its tree, from here on."""
+    step = unnested(step)
     if isinstance(step, Result | Noted):
         return step.untrusted
     return isinstance(step, Opened) and step.exposed

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from callsheet import spelling
 from callsheet.jsonvalues import data_in, values_in
 from callsheet.messages import Prompt
-from callsheet.steps import Opened, Replied, Result, Step, key_of
+from callsheet.steps import Opened, Replied, Result, Step, key_of, unnested
 
 LONGEST_VALUE = 4096  # characters. A longer one leaves no fact, so no result can vouch for it.
 MOST_PHRASES = 2000  # from each end of a message. The middle of a longer one is not indexed.
@@ -54,9 +54,10 @@ def value_keys(values: Iterable[str]) -> tuple[str, ...]:
 
 def users_words(step: Step | None) -> list[str]:
     """What the user wrote in a step: a question, or an answer. A file's text is left out."""
+    step = step and unnested(step)
     if isinstance(step, Result):
         return [step.whole or step.text] if step.answers else []
-    if not isinstance(step, Opened):
+    if not isinstance(step, Opened) or step.within:  # A child's question is a model's.
         return []
     texts = [one.text for one in step.question if isinstance(one, Prompt)]
     if len(step.question) == 1 and not (step.fingerprint and step.fingerprint.continues):
@@ -70,12 +71,12 @@ def facts_of(steps: Iterable[Step]) -> Iterator[Fact]:
             phrases = spelling.phrases_of(text)
             for phrase in {*phrases[:MOST_PHRASES], *phrases[-MOST_PHRASES:]}:
                 yield Fact(key_of("phrase", phrase), Rank.GIVEN, step)
-        if isinstance(step, Replied):
-            arguments = (call.inner or call.arguments for call in step.reply.calls)
+        if isinstance(own := unnested(step), Replied):
+            arguments = (call.inner or call.arguments for call in own.reply.calls)
             yield from (Fact(key, Rank.USED, step) for key in value_keys(_written(arguments)))
-        elif isinstance(step, Result):
-            yield from (Fact(key, Rank.GIVEN, step) for key in step.approved)
-            yield from (Fact(key, Rank.LISTED, step) for key in step.vouches)
+        elif isinstance(own, Result):
+            yield from (Fact(key, Rank.GIVEN, step) for key in own.approved)
+            yield from (Fact(key, Rank.LISTED, step) for key in own.vouches)
 
 
 def _written(arguments: Iterable[str]) -> Iterator[str]:

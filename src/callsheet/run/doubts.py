@@ -1,6 +1,7 @@
 """Which values of a call the guard doubts, and how it says so to a person."""
 
 import json
+from collections.abc import Iterator
 
 from callsheet.calls import Doubt
 from callsheet.journal.provenance import users_words
@@ -33,13 +34,24 @@ async def unvouched(drive: Drive, doubts: list[Doubt]) -> list[Doubt]:
     """Those of the values that nobody vouched for, each with where it came from."""
     if not doubts:
         return []
-    state = drive.state
-    drive.words = words = drive.words or Words([state.instructions, *users_words(state.opened)])
+    top = drive.top
+    drive.words = words = drive.words or Words(_at_hand(drive))
     if doubts := [one for one in doubts if one.value not in words]:
         await drive.log.commit()
-        vouched = await drive.log.journal.vouched(state.id, [one.value for one in doubts])
+        vouched = await top.log.journal.vouched(top.state.id, [one.value for one in doubts])
         doubts = [one for one in doubts if one.value not in vouched]
-    return await traced(drive, doubts) if doubts else []
+    return await traced(top, doubts) if doubts else []
+
+
+def _at_hand(drive: Drive) -> Iterator[str]:
+    """The user's question, and the instructions of the run and of those above it.
+
+    Those of an agent that a tool runs are left out, since the tool may put its arguments in them.
+    """
+    opened = drive.state.opened
+    if opened.within is None or opened.within.kind != "inline":
+        yield drive.state.instructions
+    yield from _at_hand(drive.log.above) if drive.log.above else users_words(opened)
 
 
 def why(doubts: list[Doubt]) -> str:

@@ -2,7 +2,7 @@
 
 A run is *exposed* once its model may have read a stranger's words. That is one mark, which each
 turn takes over from the last. So it outlasts the text itself, when a turn is left out, summarized
-or forgotten.
+or forgotten. A run and its children share the mark, since each reads what the others wrote.
 """
 
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
 from callsheet.run.past import read_past
 from callsheet.run.state import State
-from callsheet.steps import Noted, Result
+from callsheet.steps import Noted, Opened, Result
 from callsheet.tools.labels import Structured, found_at, targets_in
 from callsheet.tools.results import MAX_RESULT_CHARS
 from callsheet.tools.tool import Tool
@@ -23,16 +23,38 @@ MOST_VOUCHED = 10_000  # values of one result
 WITH_TEXT = ("ok", "failed", "unknown", "skipped")  # the outcomes that can hold a tool's own words
 
 
+def guard_of(drive: Drive) -> bool | None:
+    """The strictest `guard` of the drive's agent and of the agents above it."""
+    opened, guard = drive.state.opened, drive.setup.guard
+    if opened.within is None:
+        return guard
+    above = guard_of(drive.log.above) if drive.log.above else None
+    if guard or above or opened.guard == "all":
+        return True
+    return False if guard is False and above is False else None
+
+
+def hand_down(above: Drive, opened: Opened) -> None:
+    """Put the guard's state in a child's first step, since some children are resumed alone."""
+    opened.exposed = above.top.state.exposed
+    if guard_of(above):
+        opened.guard = "all"
+
+
 def mark(drive: Drive, result: Result, value: object = None) -> Result:
     """Say in a call's result what the guard must remember. `value` is what its tool returned."""
     state = drive.log.state
-    call = state.calls.get(result.call) or state.maker_of(result.call).calls[result.call]
+    if (call := state.calls.get(result.call)) is None:
+        # A child's write was interrupted. Its tool is not at hand, so its agent's level decides.
+        result.untrusted = bool(state.maker_of(result.call).opened.guard)
+        return result
     result.answers = _is_answer(call) and result.outcome == "ok"
-    if drive.setup.guard is False or state.opened.direct:
+    if (guard := guard_of(drive)) is False or state.opened.direct:
         return result
     checked = drive.checked.get(call.id)
     tool = checked.tool if checked else drive.toolbox.find(call.name, drive.caller)
-    if call.id in drive.exposing or _distrusts(drive, tool):
+    is_a_childs = tool and tool.child  # A child's own results say whether it read untrusted text.
+    if guard or call.id in drive.exposing or (_distrusts(drive, tool) and not is_a_childs):
         result.untrusted = _holds_text(call, result)
     if tool and tool.vouches and result.outcome == "ok" and not result.answers:
         text = _data_beside(value) or (result.whole or result.text).removeprefix(call.preface)
@@ -60,7 +82,7 @@ def _holds_text(call: CallState, result: Result) -> bool:
 
 def _distrusts(drive: Drive, tool: Tool | None) -> bool:
     """A tool that the agent doesn't have is a client's, or one that nobody can vouch for now."""
-    return drive.setup.guard is True or tool is None or tool.untrusted
+    return guard_of(drive) is True or tool is None or tool.untrusted
 
 
 def _data_beside(value: object) -> str:
@@ -82,7 +104,7 @@ async def look_back(drive: Drive) -> None:
     the agent had other tools, another `guard` or a version of callsheet with none.
     """
     state, past, level = drive.state, drive.past, drive.setup.guard_level
-    if state.exposed or drive.setup.guard is False or state.opened.direct:
+    if state.exposed or drive.setup.guard is False or state.opened.direct or state.opened.within:
         return
     others = [*(turn.now for turn in past.turns), *past.later]
     is_exposed = any(one.exposed for one in others) or _was_sent_results(drive, state)
@@ -110,9 +132,13 @@ def _was_sent_results(drive: Drive, state: State) -> bool:
 def _has_read(drive: Drive, state: State) -> bool:
     if state.exposed or _was_sent_results(drive, state):
         return True
-    return any(
-        _distrusts(drive, drive.toolbox.find(call.name, drive.caller))
-        for call in state.calls.values()
-        if (result := call.result or (call.decided_result() if call.suspended else None))
-        and _holds_text(call, result)
-    )
+    is_marked = state.opened.guard == drive.setup.guard_level
+    for call in state.calls.values():
+        if call.result:
+            unmarked = None if is_marked else call.result
+        else:  # A job can report to a run that was stopped. Later turns hear of it all the same.
+            unmarked = call.decided_result() if call.suspended else None
+        is_read = unmarked is not None and _holds_text(call, unmarked)
+        if is_read and _distrusts(drive, drive.toolbox.find(call.name, drive.caller)):
+            return True
+    return False

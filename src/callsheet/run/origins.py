@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from callsheet.calls import Doubt
-from callsheet.messages import Reply, ToolResult
+from callsheet.messages import Reply, ToolResult, with_texts
 from callsheet.run.drive import Drive
-from callsheet.run.history import Entry, entries_of
 from callsheet.run.past import Past, read_past
+from callsheet.run.state import State
 from callsheet.spelling import folded, plain
 
 AROUND = 160  # characters of the passage on each side of the value
@@ -29,29 +29,23 @@ async def traced(drive: Drive, doubts: Sequence[Doubt]) -> list[Doubt]:
 
 def _traced(doubt: Doubt, drive: Drive, past: Past) -> Doubt:
     value = plain(doubt.value)
-    for entry in _read(drive, past):
-        text = entry.text
-        if value and (at := folded(text).find(value)) >= 0:
-            passage = text[max(at - AROUND, 0) : at + min(len(value), AROUND) + AROUND]
-            call = entry.call.id if entry.call else None
-            return replace(doubt, tool=_tool_of(entry), run=entry.run, call=call, passage=passage)
+    for state in (*(turn.now for turn in past.within_reach), drive.state):
+        for text, tool, call in _given(state):
+            if value and (at := folded(text).find(value)) >= 0:
+                passage = text[max(at - AROUND, 0) : at + min(len(value), AROUND) + AROUND]
+                return replace(doubt, tool=tool, run=state.id, call=call, passage=passage)
     return doubt
 
 
-def _read(drive: Drive, past: Past) -> Iterator[Entry]:
-    """The questions and results, oldest first. A copy is passed over for its original."""
-    for state in (*(turn.now for turn in past.within_reach), drive.state):
-        for entry in entries_of(state):
-            if not isinstance(entry.message, Reply) and not entry.is_copy and _is_given(entry):
-                yield entry
-
-
-def _is_given(entry: Entry) -> bool:
-    """An error of ours, or a denial, only repeats what the model wrote."""
-    return entry.call is None or entry.call.outcome in ("ok", "failed", "unknown")
-
-
-def _tool_of(entry: Entry) -> str | None:
-    if entry.call:
-        return entry.call.name
-    return entry.message.wire_name if isinstance(entry.message, ToolResult) else None
+def _given(state: State) -> Iterator[tuple[str, str | None, str | None]]:
+    """What a turn's models were given, oldest first: each text, with its tool and its call."""
+    for message in state.opened.question:
+        if not isinstance(message, Reply):
+            tool = message.wire_name if isinstance(message, ToolResult) else None
+            yield with_texts(message).text, tool, None
+    ended = [(call.result, call) for call in state.every_call() if call.result]
+    for result, call in sorted(ended, key=lambda pair: pair[0].at):
+        # A copy is passed over for its original. An error of ours repeats what the model wrote.
+        if not call.quotes and result.outcome in ("ok", "failed", "unknown"):
+            whole = replace(call.message(), text=result.whole or result.text)
+            yield with_texts(whole).text, call.name, call.id

@@ -29,6 +29,7 @@ from callsheet.steps import (
     Summarized,
     Trimmed,
     Write,
+    exposes,
     spending,
     status_after,
 )
@@ -228,6 +229,7 @@ class State:
                 self._fold(step)
             case Nested():
                 self._fold(step.step)
+                self.exposed = self.exposed or exposes(step)
             case Decided():
                 call = self.calls[step.call]
                 call.decide(step)

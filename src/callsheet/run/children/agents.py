@@ -52,6 +52,7 @@ def as_tool(
     options = {"read_only": only_reads} | options
     tool = Tool(ask, name, description, **options)
     tool.child = _Agent(parts, name)
+    tool.untrusted = toolbox.has_untrusted or bool(toolbox.sources)  # for a supplied history
     schema = agent.shape.schema if agent.shape else {"type": "string"}
     tool.result_schemas = lambda: Returns([schema], schema)
     return tool

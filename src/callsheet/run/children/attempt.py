@@ -15,6 +15,7 @@ from callsheet.run.attempt import Attempt
 from callsheet.run.children.child import Child
 from callsheet.run.children.driving import ChildDrive, ChildLog, check_depth
 from callsheet.run.drive import Drive, logger
+from callsheet.run.exposure import hand_down
 from callsheet.run.opening import sign
 from callsheet.run.past import Past
 from callsheet.run.policies.proposal import Proposal
@@ -72,6 +73,8 @@ class ChildAttempt(Attempt):
         if id not in root.state.nested:
             arguments = decode_exact(self._proposal.parsed.json)
             opened = await self._child.opening(above, setup, id, self._call.id, arguments)
+            opened.guard = setup.guard_level
+            hand_down(above, opened)
             sign(opened, above.caller)
             opened.budget = None  # That of the top-level run counts, which a resume renews.
             digest = setup.toolbox.declarations(above.caller).digest

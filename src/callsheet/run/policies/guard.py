@@ -5,6 +5,7 @@
 """
 
 from callsheet.calls import Wait
+from callsheet.run.exposure import guard_of
 from callsheet.run.policies.proposal import Proposal
 from callsheet.steps import key_of
 from callsheet.tools.tool import Tool
@@ -14,7 +15,9 @@ NO_TARGET = "It comes after untrusted text, and {} whom or what it reaches."
 
 async def vouched_for(proposal: Proposal) -> Wait | None:
     drive, call, tool = proposal.drive, proposal.call, proposal.tool
-    if not drive.state.exposed or drive.state.opened.direct or not applies(tool, drive.setup.guard):
+    if not drive.top.state.exposed or drive.state.opened.direct:
+        return None
+    if not applies(tool, guard := guard_of(drive)):
         return None
     from callsheet.run import doubts
 
@@ -26,7 +29,7 @@ async def vouched_for(proposal: Proposal) -> Wait | None:
     kept = doubts.reached_by(tool, proposal.parsed.json)[0] if call.edit else reached
     if doubted := await doubts.unvouched(drive, [reached[key] for key in reached if key in kept]):
         return Wait("guard", doubts.why(doubted), ref, doubts=tuple(doubted))
-    if not has_target and not call.approved and waits_with_no_target(tool, drive.setup.guard):
+    if not has_target and not call.approved and waits_with_no_target(tool, guard):
         lack = "its tool has no targets= to say" if tool.targets is None else "it doesn't say"
         return Wait("guard", NO_TARGET.format(lack), ref)
     return None
@@ -34,6 +37,8 @@ async def vouched_for(proposal: Proposal) -> Wait | None:
 
 def applies(tool: Tool, guard: bool | None) -> bool:
     """Whether an agent with this `guard` ever holds the tool's calls."""
+    if tool.child:  # The calls that its child makes are guarded in its place.
+        return False
     if guard is None:
         return tool.guarded == "by default"
     return guard and tool.guarded != "never"

@@ -72,7 +72,7 @@ class _WithCode(Extended):
             _declaration,
             read_only=all(tool.read_only for tool in menu.tools),
         )
-        tool.child = _Script(base, functions)
+        tool.child, tool.untrusted = _Script(base, functions), base.has_untrusted
         super().__init__(base, [tool])
         if search:
             extended = self._menu(caller)
