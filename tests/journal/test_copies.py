@@ -2,7 +2,7 @@
 
 import pytest
 
-from callsheet import Agent, Limits, tool
+from callsheet import Agent, Caller, Limits, tool
 from callsheet.exports import export
 from callsheet.jsontext import encode
 from callsheet.messages import ToolResult
@@ -31,6 +31,20 @@ async def test_a_skip_loses_the_result_that_it_quoted(journal_url):
         last = await agent.run("Sure?", after=again)
         assert await holds_it(agent, last) == [False] and SECRET not in said(model.requests[-1])
         assert (await agent.get(again.id)).calls[0].outcome == "skipped"
+
+
+async def test_an_agent_that_a_tool_ran_is_forgotten_with_its_parent(journal_url):
+    async with Agent(Script("Hm.", "Noted."), journal=journal_url) as helper:
+
+        async def ask(question: str) -> str:
+            return (await helper.run(question)).answer
+
+        other = await helper.run("Unrelated")
+        model = Script(call("ask", question=SECRET), "Done.")
+        async with Agent(model, [ask], journal=journal_url) as agent:
+            await agent.run(SECRET, caller=Caller("ann"))
+            assert await agent.forget(caller="ann") == 1
+        assert [one.id for one in await helper.runs()] == [other.id]
 
 
 async def test_updates_and_news_of_later_turns_lose_their_text(journal_url):

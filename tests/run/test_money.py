@@ -4,6 +4,7 @@ import asyncio
 import time
 from datetime import date
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -134,12 +135,27 @@ async def test_a_budget_outlives_restarts_and_deleted_runs(journal_url):
         assert (await spent(agent), await spent(agent, namesake)) == (2, 1)
         days = {"since": date.min, "until": date.max}
         lines = await agent.runner.store.spending("caller", **days)
-        assert [(one.name, one.tenant, one.cost) for one in lines] == [
-            ("ann", None, 2),
+        assert [(one.name[:11], one.tenant, one.cost) for one in lines] == [
+            ("(forgotten)", None, 2),
             ("ann", "acme", 1),
         ]
         [line] = await agent.runner.store.spending("model", tenant="acme", **days)
         assert (line.name, line.requests, line.input_tokens) == (model.name, 1, 1000)
+
+
+async def test_forgetting_takes_names_off_the_sums_and_refunds_nothing(journal_url):
+    caller = Caller("zoe", tenant="zoo", budget=2)
+    async with Agent(Script(DONE, DONE, price=PRICE), journal=journal_url) as agent:
+        report = partial(agent.runner.store.spending, "caller", since=date.min)
+        for paid in (1, 2):
+            await agent.run("Go", caller=caller)
+            await agent.forget(caller=caller)
+            [line] = await report(tenant="zoo")
+            assert line.cost == paid and "zoe" not in str(line)
+        await agent.forget(tenant="zoo")
+        assert "zo" not in str(await report()) and not await report(tenant="zoo")
+        with pytest.raises(OverBudget):
+            await agent.run("Go", caller=caller)
 
 
 async def test_a_budget_is_renewed_with_the_month(tmp_path, monkeypatch):

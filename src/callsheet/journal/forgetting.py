@@ -8,24 +8,30 @@ run of their conversation.
 from collections.abc import Sequence
 
 from callsheet.journal import copies, files
+from callsheet.journal.codec import decode, encode_name
 from callsheet.journal.connection import Connection, marks
 from callsheet.journal.writes import CONVERSATION
+from callsheet.journal.writing import Tally
 
 
 def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_unknown: bool) -> int:
     """Forget the runs with these numbers, but none that is running by now.
 
     A run that waits can be spared too, and so can one with an unknown call that nobody checked.
+    A child that kept its own log in this journal goes with its parent, and is not counted.
     """
     from callsheet.journal import values
 
     settled = " AND status <> 'waiting'" * spare_waiting + " AND unknown = 0" * spare_unknown
+    select = (
+        f"SELECT seq, {CONVERSATION}, tally FROM callsheet_runs"
+        f" WHERE status NOT IN ('running', 'forgotten'){settled} AND"
+    )
     with db.transaction(alone=True):
-        rows = db.query(
-            f"SELECT seq, {CONVERSATION} FROM callsheet_runs WHERE seq IN ({marks(runs)})"
-            f" AND status NOT IN ('running', 'forgotten'){settled}",
-            *runs,
-        )
+        chosen = db.query(f"{select} seq IN ({marks(runs)})", *runs)
+        ids = [id for *_, tally in chosen for id in decode(tally, Tally).inline]
+        children = [row for id in ids for row in db.query(f"{select} id = ?", encode_name(id))]
+        rows = sorted({(seq, conversation) for seq, conversation, _ in chosen + children})
         for conversation in {row[1] for row in rows}:
             copies.remove(db, conversation, {row[0] for row in rows})
             values.forget(db, conversation, [row[0] for row in rows])
@@ -48,7 +54,7 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             "DELETE FROM callsheet_declarations WHERE NOT EXISTS"
             " (SELECT 1 FROM callsheet_runs WHERE declarations = digest)"
         )
-    return len(rows)
+    return len(chosen)
 
 
 def _has_a_run(db: Connection, conversation: int) -> bool:

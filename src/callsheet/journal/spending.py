@@ -1,7 +1,10 @@
 """What each caller has spent, by day and model. It outlives the runs, so deleting one refunds
 nothing, and it is booked in the transaction of the step that was billed.
+
+A forgotten caller's sums move to a digest of its name, where its budget still finds them.
 """
 
+import hashlib
 from collections.abc import Iterable
 from datetime import UTC, date, datetime
 from decimal import ROUND_CEILING, Decimal
@@ -10,7 +13,7 @@ from typing import Any, get_args
 from callsheet.errors import UsageError
 from callsheet.journal.base import Grouping, Spending
 from callsheet.journal.codec import decode_name, decode_owner, encode_name, encode_owner
-from callsheet.journal.connection import Connection
+from callsheet.journal.connection import Connection, Row
 from callsheet.messages import Spent
 from callsheet.owner import Owner
 
@@ -18,6 +21,7 @@ TICKS = 10**10  # in a dollar. Whole numbers add up exactly in both databases.
 MOST = 10**15  # ticks or tokens for one attempt, so that no server's figure can overflow a sum
 LINES = 500  # of a report: the latest days, or the callers or models that cost most
 NOBODY = b""  # the column `caller` of a run that has none
+FORGOTTEN = b"(forgotten) "  # starts that column for a caller who has been forgotten
 
 _BOOK = """
     INSERT INTO callsheet_spending AS so_far VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
@@ -51,11 +55,41 @@ def day_of(at: float) -> date:
 
 def spent(db: Connection, owner: Owner, since: date) -> Decimal:
     [(ticks,)] = db.query(
-        "SELECT SUM(cost) FROM callsheet_spending WHERE caller = ? AND day >= ?",
-        encode_owner(owner) or NOBODY,
+        "SELECT SUM(cost) FROM callsheet_spending WHERE caller IN (?, ?) AND day >= ?",
+        *_names(owner),
         since.isoformat(),
     )
     return Decimal(ticks or 0) / TICKS
+
+
+def _names(owner: Owner) -> tuple[bytes, bytes]:
+    """The column `caller` of an owner's sums, before and after the owner is forgotten."""
+    name = encode_owner(owner) or NOBODY
+    return name, _nameless(name)
+
+
+def _nameless(name: bytes) -> bytes:
+    if name.startswith(FORGOTTEN):
+        return name
+    return FORGOTTEN + hashlib.sha256(name).hexdigest()[:20].encode()
+
+
+def forget(db: Connection, caller: str | None, tenant: str | None) -> int:
+    """Take a caller's name off its sums, or with no caller, a tenant's and all its callers'."""
+    if caller is None:
+        test, whose, kept_tenant = "tenant = ?", encode_name(tenant), None
+    else:  # The tenant's own report goes on counting them.
+        test, whose, kept_tenant = "caller = ?", encode_owner(Owner(caller, tenant)), tenant
+    with db.transaction(alone=True):
+        rows: list[Row] = [
+            (_nameless(name), day, model, encode_name(kept_tenant), *sums)
+            for name, day, model, _, *sums in db.query(
+                f"SELECT * FROM callsheet_spending WHERE {test}", whose
+            )
+        ]
+        db.query(f"DELETE FROM callsheet_spending WHERE {test}", whose)
+        db.each(_BOOK, rows)
+    return len(rows)
 
 
 def totals(
@@ -63,17 +97,19 @@ def totals(
 ) -> list[Spending]:
     if by not in get_args(Grouping):
         raise UsageError(f"Spending is by {', '.join(get_args(Grouping))}, not by {by!r:.60}.")
-    tests: dict[str, object] = {"day >= ?": since.isoformat(), "day <= ?": until.isoformat()}
+    where, values = "day >= ? AND day <= ?", list[object]((since.isoformat(), until.isoformat()))
     if caller is not None:
-        tests["caller = ?"] = encode_owner(Owner(caller, tenant))
+        where += " AND caller IN (?, ?)"
+        values += _names(Owner(caller, tenant))
     elif tenant is not None:
-        tests["tenant = ?"] = encode_name(tenant)
+        where += " AND tenant = ?"
+        values.append(encode_name(tenant))
     order = "day DESC" if by == "day" else f"SUM(cost) DESC, {by}"
     rows = db.query(
         f"SELECT {by}, SUM(cost), SUM(requests), SUM(unpriced), SUM(input_tokens),"
-        f" SUM(output_tokens) FROM callsheet_spending WHERE {' AND '.join(tests)}"
+        f" SUM(output_tokens) FROM callsheet_spending WHERE {where}"
         f" GROUP BY {by} ORDER BY {order} LIMIT {LINES}",
-        *tests.values(),
+        *values,
     )
     return [
         Spending(*_named(by, key), Decimal(ticks) / TICKS, *map(int, counts))

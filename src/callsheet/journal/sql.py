@@ -277,7 +277,10 @@ class SqlStore(Store, Generic[C]):
         while runs := [seq for (seq,) in await self._ask(partial(page, below=below))]:
             forgotten += await self.writer.do(partial(forget, runs=runs))
             below = runs[-1]
-        await self.writer.do(partial(self.scrub, deleted=forgotten))
+        renamed = 0
+        if id is None and before is None:
+            renamed = await self.writer.do(lambda db: spending.forget(db, caller, tenant))
+        await self.writer.do(partial(self.scrub, deleted=forgotten + renamed))
         return forgotten
 
     async def expired(self, after: Expiry | None, limit: int) -> list[Expiry]:

@@ -29,6 +29,7 @@ from callsheet.steps import (
     Result,
     Status,
     Step,
+    Within,
     exposes,
     files_in,
     spending,
@@ -90,6 +91,8 @@ class Tally(Struct):
     in_ledger: bool = False  # whether the ledger may have entries of its calls
     priced: bool = False  # as in `Opened`, so that even an unknown cost is booked
     exposed: bool = False  # whether its steps leave facts for the guard
+    key: str = ""  # of its question
+    inline: tuple[str, ...] = ()  # its children that keep a log of their own, by id
 
     waits: dict[str, tuple[HoldReason, float | None]] = {}  # by call: the kind, and when it expires
     untold: list[str] = []  # the calls that were held since the run last waited, but a client's
@@ -116,8 +119,6 @@ class Tally(Struct):
         step = unnested(step)
         return isinstance(step, Result) and step.outcome == "unknown"
 
-    key: str = ""  # of its question
-
     def add(self, step: Step) -> None:
         if self.waits and isinstance(inner := unnested(step), Decided | Result):
             self.waits.pop(inner.call, None)
@@ -129,6 +130,8 @@ class Tally(Struct):
             # A child's waits and unknown calls are the run's, but a copy waits in its own log.
             case Nested(Result() | Late()) | Nested(Held(), copy=False):
                 self.add(step.step)
+            case Nested(Opened(within=Within(kind="inline")) as child):
+                self.inline += (child.run,)
             case Opened():
                 prompts = (one.text for one in reversed(step.question) if isinstance(one, Prompt))
                 self.question = next(prompts, "")[:QUESTION_CHARS]
