@@ -34,6 +34,14 @@ class Public(BaseModel):
     login: str
 
 
+class Members(list[Public]):
+    pass
+
+
+class ByName(dict[str, T]):
+    pass
+
+
 class Private(Public):
     hash: str
 
@@ -151,6 +159,9 @@ async def test_every_kind_of_record_limits_every_kind_of_value(hint):
         (Team[Public], Team[Public].model_construct(lead=ROW), {"lead": ANN}),
         (RootModel[list[Public]], [ROW], [ANN]),
         (Nested, [[ROW]], [[ANN]]),
+        (Members, [WHOLE], [ANN]),
+        (Members, Members([ROW]), [ANN]),
+        (ByName[Public], {"a": WHOLE}, {"a": ANN}),
         (Tree, WHOLE | {"below": [WHOLE]}, ANN | {"below": [ANN]}),
         (Admin | Guest, ROW, ANN),
         (Public | Private, Private(**WHOLE), WHOLE),

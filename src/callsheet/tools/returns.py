@@ -166,11 +166,21 @@ def _options(hint: Any) -> Iterator[Any]:
         inner = [hint.__supertype__]
     elif getattr(hint, "__pydantic_root_model__", False):
         inner = [hint.model_fields["root"].annotation]
+    elif base := _collection_base(origin or hint):
+        inner = [_filled(base, dict(zip(base.__parameters__, arguments, strict=False)))]
     else:
         yield types.NoneType if hint is None else hint
         return
     for one in inner:
         yield from _options(one)
+
+
+def _collection_base(kind: Any) -> Any:
+    """The `list[User]` of `class Users(list[User])`, or None."""
+    if not isinstance(kind, type) or not issubclass(kind, list | tuple | set | dict):
+        return None
+    bases = getattr(kind, "__orig_bases__", ())
+    return next((base for base in bases if get_origin(base) in (list, tuple, set, dict)), None)
 
 
 def _is_collection(kind: type) -> bool:
