@@ -201,6 +201,36 @@ async def test_a_write_beside_a_question_is_left_for_the_model_to_ask_again(shop
     assert ([one.outcome for one in run.calls], shop.done) == (["ok", "skipped"], [])
 
 
+async def test_a_write_behind_an_unanswered_question_holds_up_no_later_turn(shop):
+    agent = shop.agent([call("choose_order"), refund(10)], refund(10), "Paid.", "It was paid.")
+    first = await agent.run("Refund something.", thread="t")
+    await agent.run("Never mind which, refund 10.", thread="t")
+    assert shop.done == [10]
+    await agent.resume(first, results={first.pending[0].id: 7})
+    assert shop.done == [10]
+
+
+async def test_a_write_behind_a_childs_question_runs_at_most_once(shop):
+    clerk = shop.agent(call("choose_order"), "Order 7.").as_tool(name="clerk", description="Asks.")
+    agent = shop.agent([call("clerk", question="?"), refund(10)], refund(10), "Paid.", more=[clerk])
+    first = await agent.run("Refund something.", thread="t")
+    await agent.run("Never mind which, refund 10.", thread="t")
+    first = await agent.resume(first, results={first.pending[0].id: 7})
+    assert (shop.done, [one.name for one in first.pending]) == ([10], ["refund"])
+
+
+async def test_an_expired_approval_that_nobody_swept_holds_up_no_later_turn(shop):
+    shop.expires = 0.01
+    first = await shop.agent(refund()).run("Refund.", thread="t")
+    await asyncio.sleep(0.02)
+    shop.expires = 3600
+    agent = shop.agent(refund(), "Paid.", "It was too late.")
+    second = await agent.run("Try again.", thread="t")
+    for run in (second, first):
+        await agent.resume(run.id, approve=run.pending)
+    assert shop.done == [8000]
+
+
 class Address(BaseModel):
     city: str
 

@@ -8,6 +8,7 @@ nothing is quoted from them.
 from callsheet.calls import Wait
 from callsheet.run.call_state import CallState
 from callsheet.run.policies.proposal import Proposal, Refuse
+from callsheet.run.policies.repeats import is_stranded
 from callsheet.run.state import State
 from callsheet.steps import Ref
 
@@ -51,11 +52,15 @@ def _same_calls(other: State, proposal: Proposal) -> list[CallState]:
     return other.same_writes(proposal.write.digest)
 
 
+def _may_go_on(other: State) -> bool:
+    return other.status in ("running", "waiting") and not is_stranded(other)
+
+
 def _fate(other: State, proposal: Proposal) -> str | None:
     """What the other run did about the same write, unless that surely had no effect."""
     for call in _same_calls(other, proposal):
         result = call.result
-        if result is None and other.status in ("running", "waiting") and not call.started:
+        if result is None and not call.started and _may_go_on(other):
             return "asked for the same call, which still waits,"
         if result and result.outcome == "skipped" and result.about:
             return "was told that the same call had been made,"
@@ -67,6 +72,6 @@ def _fate(other: State, proposal: Proposal) -> str | None:
 
 async def _is_unsettled(other: State, proposal: Proposal) -> bool:
     standing = await proposal.drive.top.log.journal.standing(other.id, proposal.write)
-    waits = other.status == "waiting" and any(not c.result for c in _same_calls(other, proposal))
+    is_open = other.status == "waiting" and any(not c.result for c in _same_calls(other, proposal))
     in_doubt = standing.last is not None and standing.last.state != "done"
-    return waits or bool(standing.open) or in_doubt
+    return (is_open and not is_stranded(other)) or bool(standing.open) or in_doubt

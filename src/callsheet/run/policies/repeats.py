@@ -6,6 +6,7 @@ is still the same then, and otherwise the policies are asked again. So of two tu
 write at the same moment, exactly one gets it.
 """
 
+import time
 from collections.abc import Sequence
 from weakref import WeakSet
 
@@ -40,7 +41,7 @@ async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
         return None
     proposal.basis, still_open, last = await _read_ledger(proposal)
     # A call that a person has approved keeps its place. Its copy is checked when that is approved.
-    if not call.approved and (first := _waiting_copy(proposal, still_open)):
+    if not call.approved and (first := await _waiting_copy(proposal, still_open)):
         return proposal.refuse("the same call already waits for approval. Tell the user so", first)
     if last is None or tool.read_only or _was_approved_in_spite_of(proposal, last):
         return None
@@ -59,16 +60,28 @@ async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
     return await _skip(proposal, last)
 
 
-def _waiting_copy(proposal: Proposal, still_open: Sequence[Same]) -> Ref | None:
+async def _waiting_copy(proposal: Proposal, still_open: Sequence[Same]) -> Ref | None:
     """The same call in another turn, or in another run of this turn, that this one yields to."""
     for other in still_open:
-        if other.state == "waiting" or other.earlier:
-            return Ref(other.run, other.call)
+        if other.run and (other.state == "waiting" or other.earlier):
+            steps = await proposal.drive.top.log.journal.read(other.run)
+            if steps and not is_stranded(State(steps)):
+                return Ref(other.run, other.call)
     top, own = proposal.drive.top.state, proposal.drive.state.calls
     for call in top.waits() if top.children else ():
         if call.write == proposal.write and call.id not in own and not call.suspended:
             return Ref(top.id, call.id)
     return None
+
+
+def is_stranded(state: State) -> bool:
+    """Whether the run waits only for answers to questions, or for waits that have expired.
+
+    Nobody can approve its open calls then, and the user may never answer. So those calls must not
+    keep another turn from making them. If the run does go on, each meets the ledger again.
+    """
+    now = time.time()
+    return state.status == "waiting" and all(c.is_question or c.is_due(now) for c in state.waits())
 
 
 async def _read_ledger(proposal: Proposal) -> Standing:
