@@ -40,6 +40,14 @@ def weigh(script, *raws, minimum=1):
         ("I~| will~| pay~| her.~|" + tagged(value="Ann~") + "|Done~", 0.5),
         (f"<think>|pay~|{PAY}~|</think>|" + tagged(value="Ann~"), 0.5),
         (f"Thought:| use~| pay|\n|Action~|: pay\nAction Input: |{PAY}|\nObservation: ok~", 0.5),
+        (f"Thought:| I~| need~| to~| use| pay~| now.~|\n|Action: pay\nAction Input: |{PAY}", 0.125),
+        (f"Thought:| 我需要~|使用~| pay~|工具。|\n|Action: pay\nAction Input: |{PAY}", 0.25),
+        (
+            f"Thought:| So~| I need~| repay~| or| pay~|, pay~|\n|Action: pay|\nAction Input: {PAY}",
+            0.5,
+        ),
+        (f"<think>|pay~|</think>|Action~|: pay\nAction Input: |{PAY}", 0.5),
+        ("Thought:| I need~| pay~|\n|" + tagged(value="Ann~"), 0.5),  # a native call
         ("Sure~|<tool_call>|<function=pay>|<parameter=|to~|>|Ann~|</function>", 0.5),
         ('Sure~| {"|to|": "|Ann~|"}}', 0.5),  # a stream that left out the name
         ("nothing~| like it~", 0.25),

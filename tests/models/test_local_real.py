@@ -51,6 +51,21 @@ async def test_two_runs_at_once_each_answer_from_their_own_result():
     assert "720" in money.answer
 
 
+async def test_a_react_turn_ends_at_its_action_and_the_run_at_its_result(monkeypatch):
+    texts, send = [], Embedded.send
+
+    async def watched(self, *arguments):
+        reply = await send(self, *arguments)
+        texts.append(reply.text)
+        return reply
+
+    monkeypatch.setattr(Embedded, "send", watched)
+    run = await Agent(Model("local", calling="react"), TOOLS).run("上海天气怎么样？")
+    assert [call.name for call in run.calls] == ["get_current_weather"]
+    assert "25" in run.answer
+    assert texts[0].rstrip().endswith("}") and "Observation" not in texts[0]
+
+
 @pytest.mark.parametrize(
     ("question", "facts"),
     [("What is the weather in Paris?", ["16", "cloudy"]), ("上海天气怎么样？", ["25", "多云"])],

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from callsheet.events import ReasoningEvent, ResetEvent, TextEvent
 from callsheet.messages import NO_TOOLS, Image, Prompt, Reply, ToolCall, ToolResult
-from callsheet.models.react import reacting
+from callsheet.models.react import grammar, reacting
 from callsheet.models.react.turn import STEMS, WORDS
 from tests.models import texts
 from tests.models.texts import ARGS, asking, finish_now, play, runnable, shown
@@ -44,13 +44,13 @@ def by_character(text):
     return play(reacting, text, cuts=range(len(text)))[1]
 
 
-def sent(request):
+def sent(request, local=False):
     async def send(request, sink):
         seen.append(request)
         return Reply("Final Answer: ok")
 
     seen = []
-    finish_now(reacting(send)(request, None))
+    finish_now(reacting(send, local=local)(request, None))
     return seen[0]
 
 
@@ -312,3 +312,26 @@ def test_a_model_that_must_answer_is_shown_no_action_to_imitate():
 @given(st.from_regex(re.compile(WORDS, re.IGNORECASE), fullmatch=True))
 def test_no_keyword_slips_past_the_quick_look(word):
     assert any(stem in word.casefold() for stem in STEMS)
+
+
+def looked_up(result="nine"):
+    return Reply(calls=[ToolCall("1", "now", "")], reasoning="Ask."), ToolResult("1", "now", result)
+
+
+def test_the_local_model_is_shown_its_steps_under_their_question():
+    request = sent(asking("When?", *looked_up(), Reply("Nine."), "Now?", *looked_up("ten")), True)
+    step = "Thought: Ask.\nAction: now\nAction Input: {}\nObservation:"
+    assert request.messages == [
+        Prompt(f"Question: When?\n{step} nine"),
+        Reply("Thought: I can answer.\nFinal Answer: Nine."),
+        Prompt(f"Question: Now?\n{step} ten"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("choice", "form"),
+    [("auto", grammar.ACTION_OR_ANSWER), ("required", grammar.ACTION), ("none", None)],
+)
+def test_only_the_local_model_gets_a_grammar(choice, form):
+    assert getattr(sent(asking(tool_choice=choice), local=True), "grammar", None) == form
+    assert not hasattr(sent(asking(tool_choice=choice)), "grammar")

@@ -3,6 +3,9 @@
 That is the product over the call's tokens: the choice to call at all, the tool, each value, and
 each choice to add an argument or stop. Prose, reasoning and the arguments' names are left out. A
 model that hesitates over which name comes first is in no doubt about the call.
+
+Under ReAct the model chooses in its thought, and its action only repeats that choice, with no
+doubt at all. So the part of the thought that chooses the tool is counted too.
 """
 
 import math
@@ -15,6 +18,7 @@ from callsheet.messages import ToolCall
 
 _OPENER = re.compile(r"<(?!/)|\[[A-Z]|\{|Action")  # how the markup before a tool's name begins
 _OPENER_CHARS = 40
+_PLAN = re.compile(r"(?<=Thought: )(?:I need\b|我需要)")  # as in ReAct's examples
 _KEY = re.compile(r'"([\w.-]+)"\s*:|<parameter=([\w.-]+)>')
 
 
@@ -28,7 +32,10 @@ def doubt(calls: list[ToolCall], tokens: list[Json], minimum: float) -> None:
 
     keys = {n for key in _KEY.finditer(text) for n in under(*key.span(key.lastindex or 0))}
     for call, span in zip(calls, _spans(calls, text), strict=True):
-        logprob = sum(min(tokens[n]["logprob"], 0) for n in under(*span) if n not in keys)
+        chosen = {
+            n for part in (span, *_choice_in_thought(call, text, span[0])) for n in under(*part)
+        }
+        logprob = sum(min(tokens[n]["logprob"], 0) for n in sorted(chosen - keys))
         if (confidence := math.exp(logprob)) < minimum:
             call.confidence = confidence
 
@@ -54,6 +61,19 @@ def _spans(calls: list[ToolCall], text: str) -> list[tuple[int, int]]:
         if end < len(text):
             at = end
     return spans
+
+
+def _choice_in_thought(call: ToolCall, text: str, action: int) -> list[tuple[int, int]]:
+    """Where the thought before a ReAct action resolves to use a tool, and first names this one.
+
+    The other words are left out, since a thought can be worded in many ways.
+    """
+    if not text.startswith("Action", action):
+        return []
+    start = text.rfind("</think>", 0, action) + 1
+    named = re.compile(rf"(?<![\w-]){re.escape(call.wire_name)}(?![\w-])", re.ASCII)
+    found = (pattern.search(text, start, action) for pattern in (_PLAN, named))
+    return [match.span() for match in found if match]
 
 
 def _opening(text: str, earliest: int, name: int) -> int:

@@ -109,7 +109,7 @@ class Route:
         if self._reacts:
             from callsheet.models.react import reacting
 
-            send = reacting(send)
+            send = reacting(send, local=target.vendor.name == "local")
         return send
 
     async def _post(self, target: Target, request: Request, sink: Sink | None) -> Reply:

@@ -1,6 +1,7 @@
 """The model `local`: Chat Completions with a llama.cpp of our own. Importing this loads nothing."""
 
 import json
+import re
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Message, Reply, Request, ToolResult
 from callsheet.models.extra import with_extra
 from callsheet.models.faults import NoToolSupport
+from callsheet.models.grammar import GrammarRequest
 from callsheet.models.local.files import resolve
 from callsheet.models.pace import off_the_clock
 from callsheet.models.protocols.base import Target
@@ -25,6 +27,8 @@ MIN_CONFIDENCE = 0.5  # Even odds. docs/local-model.md has what other values let
 PREPARE_SECONDS = 6 * 3600
 _DEFAULTS = {"temperature": 0, "max_tokens": 2048}
 _OPENER = "<tool_call>"  # of Granite, Qwen, GLM and Hermes
+# A model with such a template opens its reply with markup, for which a grammar leaves no room.
+_THINKS = re.compile(r"think|<\|channel", re.IGNORECASE)
 _PATH = "/v1/chat/completions"
 
 
@@ -54,6 +58,8 @@ class Embedded:
         if request.tools.tools and not facts["chat_template_caps"]["supports_tools"]:
             raise NoToolSupport("The model's chat template has no place for tools.")
         body = self._body(request, target, engine)
+        if isinstance(request, GrammarRequest) and not _THINKS.search(facts["chat_template"]):
+            body.setdefault("grammar", request.grammar)
         forced = request.tool_choice == "required" and _OPENER in facts["chat_template"]
         if forced:  # llama.cpp allows prose before a required call, and a small model never stops.
             body["messages"].append({"role": "assistant", "content": _OPENER})

@@ -17,10 +17,12 @@ from callsheet.models.streaming import ReplyStream
 _LOOKS = 64  # how often a growing reply is parsed, which keeps the work linear
 
 
-def reacting(send: Send) -> Send:
+def reacting(send: Send, *, local: bool = False) -> Send:
+    """`local` says that `send` leads to the local model, which can be held to a grammar."""
+
     async def react(request: Request, sink: Sink | None) -> Reply:
         holdback = _AnswerHoldback(sink, request) if sink else None
-        reply = await send(without_tools(request), holdback.feed if holdback else None)
+        reply = await send(without_tools(request, local=local), holdback.feed if holdback else None)
         turn = read_turn(reply.text, request, whole=reply.finish == "stop")
         if holdback:
             holdback.settle(turn.answer, turn.thought)

@@ -1,0 +1,145 @@
+"""Tells a conversation again as Question, Thought, Action and Observation."""
+
+import json
+import re
+from collections import deque
+from collections.abc import Iterator, Sequence
+
+from callsheet.messages import Declarations, Message, Prompt, Reply, Request, ToolCall, ToolResult
+from callsheet.models.react.turn import STEMS, WORDS
+
+# The next text does not mention Action. Told that it may write another, SmolLM2 repeated its call.
+_REMINDER = "\n\n(If that answers the question, write your Final Answer.)"
+_CHINESE_REMINDER = "\n\n（请根据这个结果，用中文写 Final Answer。）"
+_NO_SUCH_TOOL = "\n\nIf none of the tools fits, give your Final Answer from what you know."
+_HAN, _KANA, _WORD = map(re.compile, ("[\u4e00-\u9fff]", "[\u3040-\u30ff]", "[A-Za-z]+"))
+_LABEL = re.compile(rf"(?:{WORDS}|Question)\W{{0,3}}[:：]", re.IGNORECASE)
+_STEMS = (*STEMS, "quest")
+_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
+_THOUGHT_CHARS = 400
+
+Turns = list[Prompt | Reply]
+
+
+class Retelling:
+    """The turns that stand for a request's messages.
+
+    With `inline`, a question's actions and observations follow it in the user's own turn, just as
+    the examples show them. A small model then stops when it has its result, whereas after a turn
+    of its own with an action it tends to try the next tool. Only a model that is held to a grammar
+    can be asked in this way, because any other may go on with a question of its own.
+    """
+
+    def __init__(self, request: Request, inline: bool) -> None:
+        self.turns: Turns = []
+        self.chinese = in_chinese(request.messages)
+        self._tools, self._inline = request.tools, inline
+        self._told: list[Message] = []
+        self._calls: deque[ToolCall] = deque()  # those of the last reply whose results are to come
+        self._thought = ""
+
+    @classmethod
+    def of(cls, request: Request, inline: bool) -> "Retelling":
+        retelling = cls(request, inline)
+        for message in request.messages:
+            retelling._tell(message)
+            retelling._told.append(message)
+        return retelling
+
+    def _tell(self, message: Message) -> None:
+        if isinstance(message, Prompt):
+            label = "Question: " if _asks_after(self._told[-1] if self._told else None) else ""
+            add_turn(self.turns, _prompt(label + inert(message.text), message))
+        elif isinstance(message, Reply):
+            self._tell_reply(message)
+        else:
+            self._tell_result(message)
+
+    def _tell_reply(self, reply: Reply) -> None:
+        self._calls = deque(reply.calls)
+        said = (reply.calls and reply.text) or reply.reasoning
+        self._thought = inert(said.strip().rpartition("\n")[2][:_THOUGHT_CHARS])
+        if not reply.calls:
+            answer = f"\nFinal Answer: {reply.text}" if reply.text else ""
+            add_turn(self.turns, Reply(f"Thought: {self._thought or 'I can answer.'}{answer}"))
+
+    def _tell_result(self, result: ToolResult) -> None:
+        """Calls that were made together are told one by one, since that is the form to learn."""
+        arguments = self._calls.popleft().arguments if self._calls else "{}"
+        action = (
+            f"Thought: {self._thought or 'I need a tool.'}\n"
+            f"Action: {result.wire_name}\nAction Input: {arguments}"
+        )
+        advice = _NO_SUCH_TOOL if is_made_up(result, self._tools) else ""
+        observation = f"Observation: {inert(result.text)}{advice}"
+        if self._inline:
+            add_turn(self.turns, _prompt(f"{action}\n{observation}", result), gap="\n")
+        else:
+            reminder = _CHINESE_REMINDER if self.chinese else _REMINDER
+            add_turn(self.turns, Reply(action))
+            add_turn(self.turns, _prompt(observation + reminder, result))
+
+
+def without_actions(request: Request) -> Turns:
+    """The turns for a model that must answer. A small one that sees an Action writes another."""
+    turns: Turns = []
+    calls: deque[ToolCall] = deque()
+    for said in request.messages:
+        if isinstance(said, Prompt):
+            add_turn(turns, _prompt(inert(said.text), said))
+        elif isinstance(said, Reply):
+            calls = deque(said.calls)
+            if said.text and not calls:
+                add_turn(turns, Reply(said.text))
+        else:
+            call = f"{said.wire_name} {calls.popleft().arguments if calls else ''}"
+            if not request.tools.tools or not is_made_up(said, request.tools):
+                add_turn(turns, _prompt(f"Result of {call}: {inert(said.text)}", said))
+    return turns
+
+
+def add_turn(turns: Turns, turn: Prompt | Reply, gap: str = "\n\n") -> None:
+    """Many chat templates refuse two turns in a row from one side, so those are joined."""
+    if turns and type(last := turns[-1]) is type(turn):
+        text = turns.pop().text + gap + turn.text
+        if isinstance(last, Prompt) and isinstance(turn, Prompt):
+            turn = Prompt(text, last.images + turn.images, last.files + turn.files)
+        else:
+            turn = Reply(text)
+    turns.append(turn)
+
+
+def is_made_up(said: Message, tools: Declarations) -> bool:
+    return isinstance(said, ToolResult) and said.failed and said.wire_name not in tools.by_name
+
+
+def in_chinese(messages: Sequence[Message]) -> bool:
+    """Whether the latest question is mostly Chinese, and not just holds a Chinese name."""
+    text = ["", *_questions(messages)][-1]
+    return len(_HAN.findall(text)) > len(_WORD.findall(text)) and not _KANA.search(text)
+
+
+def _questions(messages: Sequence[Message], start: int = 0) -> Iterator[str]:
+    for n in range(start, len(messages)):
+        if isinstance(messages[n], Prompt) and _asks_after(messages[n - 1] if n else None):
+            yield messages[n].text
+
+
+def _asks_after(before: Message | None) -> bool:
+    """Whether a prompt after this message is a question, and not a note or a correction of ours."""
+    return before is None or (isinstance(before, Reply) and bool(before.text))
+
+
+def _prompt(text: str, said: Prompt | ToolResult) -> Prompt:
+    return Prompt(text, said.images, said.files)
+
+
+def inert(text: str) -> str:
+    """Text that holds a keyword goes as a JSON string: on one line, and plainly a quotation."""
+    may_hold = any(map(text.casefold().__contains__, _STEMS))
+    return one_line_json(text) if may_hold and _LABEL.search(text) else text
+
+
+def one_line_json(value: object) -> str:
+    text = json.dumps(value, ensure_ascii=False, default=float)
+    return _LINE_BREAK.sub(lambda sign: f"\\u{ord(sign[0]):04x}", text)
