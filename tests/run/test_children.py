@@ -433,6 +433,20 @@ async def test_an_agent_inside_a_tool_waits_as_its_own_run(bank, journal, caplog
     assert (await inner.resume(left[0], approve=left[0].pending)).answer == "paid 5"
 
 
+async def test_recovery_only_ends_an_agent_whose_tool_is_gone(bank, tmp_path):
+    replies = call("stall"), call("pay", cents=5), echo
+    inner = Agent(Script(*replies), [bank.stall, bank.pay], journal=tmp_path / "runs.db")
+    outer = Agent(Script(call("delegate", task="Go"), "Done."), [hosting(inner, "async")])
+    running = asyncio.create_task(outer.run("Go."))
+    await bank.entered.wait()
+    await inner.close()
+    await running
+    bank.release.set()
+    [orphan] = await inner.runs(status="running")
+    run = await (await inner.runner.recover(await inner.get(orphan.id))).wait()
+    assert (run.status, bank.paid) == ("cancelled", [])
+
+
 def test_a_run_with_no_child_imports_nothing_for_children():
     program = """
 import sys

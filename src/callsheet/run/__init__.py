@@ -16,7 +16,7 @@ from callsheet.run.partials import with_partials
 from callsheet.run.policies.guard import lacks_targets
 from callsheet.run.question import Question, read_question
 from callsheet.run.retelling import pause_for, pauses, stored_events
-from callsheet.run.runs import Runs
+from callsheet.run.runs import Runs, is_a_child
 from callsheet.run.state import State
 from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
@@ -35,6 +35,7 @@ __all__ = [
     "Words",
     "answer_in",
     "failures",
+    "is_a_child",
     "lacks_targets",
     "misfit",
     "not_found",

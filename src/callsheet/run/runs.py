@@ -77,7 +77,8 @@ class Runs(Parts):
             if call.ticket in decisions.approve and not await _setup_with(log.state, setup, call):
                 raise UsageError(
                     f"This agent has no tool {call.name!r}, which run {opened.run} waits on. "
-                    "Approve it with the agent that has, or deny it. Nothing was changed."
+                    f"Approve it with the agent that has{_through(call)}, or deny it. "
+                    "Nothing was changed."
                 )
         decisions = await _with_checked_edits(decisions, log, setup)
         return await self.go_on(log, past, setup, decisions.steps, since)
@@ -131,8 +132,12 @@ class Runs(Parts):
         return self._follow(log, past, partial(plans.finish_cancelling, in_cluster=in_cluster))
 
     async def recover(self, run: Run[Any]) -> Handle:
-        """Take up a run whose driver is gone. One that was being stopped is only ended."""
-        return await (self.outlast(run) if run.state.cancelling else self.join(run))
+        """Take up a run whose driver is gone. One that was being stopped is only ended.
+
+        So is one that a tool was waiting for. Alone, it would write outside its parent's ledger.
+        """
+        is_orphan = run.opened.within is not None and not run.state.stood_still
+        return await (self.outlast(run) if run.state.cancelling or is_orphan else self.join(run))
 
     async def join(self, run: Run[Any] | str, *, events: bool = False) -> Handle:
         """See a run through, and drive it if nobody does."""
@@ -208,7 +213,7 @@ class Runs(Parts):
     async def load(self, run: Run[Any] | str) -> tuple[Log, Past]:
         id, log, past = await self._load_tree(run)
         if id != log.state.id:
-            raise UsageError(f"Run {id} is a child of run {log.state.id}. Give that one instead.")
+            raise is_a_child(id, log.state.id)
         return log, past
 
     def log_of(self, journal: Journal, state: State, stored: int, above: Drive | None) -> Log:
@@ -317,6 +322,17 @@ class Runs(Parts):
     def _outlasting(self, opened: Opened) -> Plan:
         """In a cluster a run with no driver may be queued, so it is not cancelled for that."""
         return self._watching(opened) if self.handover_for(opened) else plans.outlast
+
+
+def is_a_child(id: str, root: str = "") -> UsageError:
+    root = root or id.rpartition(":")[0]
+    return UsageError(f"Run {id} is a child of run {root}. Give that one instead.")
+
+
+def _through(call: CallState) -> str:
+    if call.asker and call.asker.is_script:
+        return " and is in code mode (code=True, or --code)"
+    return f" it in its sub-agent {call.asker.agent!r}" if call.asker else ""
 
 
 async def _setup_with(state: State, setup: Setup, call: CallState) -> Setup | None:

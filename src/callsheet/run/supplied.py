@@ -15,7 +15,7 @@ from callsheet.messages import Message, Prompt, Reply, ToolResult
 from callsheet.owner import Owner
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
-from callsheet.steps import Fingerprint, Held, Noted, Opened, Replied, answer_key, key_of
+from callsheet.steps import Fingerprint, Held, Noted, Opened, Replied, answer_key, key_of, unnested
 from callsheet.tools.results import render
 
 
@@ -127,7 +127,7 @@ class Interjections:
 
     def __init__(self, state: State) -> None:
         self._notes = {s.text.strip() for s in state.steps if isinstance(s, Noted) and s.text}
-        decided = ((call.why, call.decision) for call in state.calls.values())
+        decided = ((call.why, call.decision) for call in state.every_call())
         self._answers = [(why, step.said) for why, step in decided if step and step.said]
 
     def take(self, before: Part, part: Part) -> bool:
@@ -161,7 +161,7 @@ def fit(state: State, parts: Sequence[Part]) -> Fit:
         return Fit.WHOLE
     if len(said) in ends and (results or any(_links_to(line, state) for line in lines)):
         return Fit.PAUSE
-    questions = [call for call in state.calls.values() if call.is_question]
+    questions = [call for call in state.every_call() if call.is_question]
     shown = [call for call in questions if len(said) in ends and said.endswith(_squeeze(call.why))]
     if shown:  # If it has been answered since, the history lacks what came of that.
         is_open = parts[-1].replies and any(call.waiting for call in shown)
@@ -195,9 +195,12 @@ def _is_ours(state: State, result: ToolResult) -> bool:
 
 def _words(state: State) -> Iterable[list[str]]:
     """Each text of the run that a client may have been shown, in every form that it may take."""
-    for step in state.steps:
+    for stored in state.steps:
+        step = unnested(stored)
+        if step is not stored and not isinstance(step, Held):  # A child's waits alone are shown.
+            continue
         if isinstance(step, Held) and step.reason == "ask":  # They may be shown in another order.
-            yield [_squeeze(call.why) for call in state.calls.values() if call.is_question]
+            yield [_squeeze(call.why) for call in state.every_call() if call.is_question]
         elif isinstance(step, Held):
             yield [_squeeze(step.why)]
         elif isinstance(step, Replied):

@@ -139,7 +139,7 @@ async def _answer(
     run = await runner.get(id)
     if not owns(visit.caller, run) or lost_scope(visit.caller, run):
         return None
-    decided = [call.decision for call in run.state.calls.values() if call.id in shown]
+    decided = [call.decision for call in run.state.every_call() if call.id in shown]
     was_said = any(step and step.said == message.text.strip() for step in decided)
     # A matched history leaves no new message if the run already has this answer. Without a
     # history, the same words for the same call are the only sign of a retry.
@@ -159,7 +159,7 @@ def _questions_shown(inquiry: Inquiry, match: Match) -> tuple[str | None, Sequen
     parts = match.supplied.parts
     if not match.last or len(parts) < 2:
         return inquiry.after, inquiry.asked
-    calls = match.last.state.calls.values()
+    calls = match.last.state.every_call()
     shown = [call.id for call in calls if call.is_question and parts[-2].ends_with(call.why)]
     return match.last.state.id, shown
 

@@ -23,6 +23,7 @@ from callsheet.run import (
     Match,
     Run,
     Words,
+    is_a_child,
     read_question,
     split_key,
     with_partials,
@@ -151,7 +152,7 @@ async def list_threads(visit: Visit) -> ASGIApp:
 
 async def read_run(visit: Visit) -> ASGIApp:
     """Read a run with its steps."""
-    run = await _find(visit)
+    run = await _find(visit, or_child=True)
     opened, steps = run.opened, [with_files(step, File.without_data) for step in run.steps]
     prompts = [one.text for one in opened.question if isinstance(one, Prompt)]
     about = {
@@ -163,7 +164,7 @@ async def read_run(visit: Visit) -> ASGIApp:
         "parent": opened.parent,
         "opened": opened.at,
         "updated": steps[-1].at,
-        "children": _descendants(run),
+        "children": [] if run.state.is_nested else _descendants(run),  # The root has their steps.
         "steps": [_without_opaque(_for_caller(visit, step)) for step in steps],
     }
     return reply(visit.describe(run) | about)
@@ -179,7 +180,7 @@ async def export_run(visit: Visit) -> ASGIApp:
 
 async def download_file(visit: Visit) -> ASGIApp:
     """Download a file of a run's question or results."""
-    run, digest = await _find(visit), visit.request.path_params["digest"]
+    run, digest = await _find(visit, or_child=True), visit.request.path_params["digest"]
     for file in (file for step in reversed(run.steps) for file in files_in(step)):
         if file.digest == digest:
             return download(file)
@@ -314,10 +315,12 @@ def _keyed_id(visit: Visit) -> str:
     raise invalid("Send the `Idempotency-Key` header of the request that you mean.")
 
 
-async def _find(visit: Visit, deed: str = "") -> Run[Any]:
+async def _find(visit: Visit, deed: str = "", *, or_child: bool = False) -> Run[Any]:
     """The run in the path. A `deed` is more than reading, and is for its owner or an admin."""
     run = await visit.service.find(visit.caller, visit.request.path_params["id"])
     visit.note["run"] = run.id
+    if run.state.is_nested and not or_child:
+        raise is_a_child(run.id)
     if deed and not commands(visit.caller, run):
         raise forbidden(f"{deed} another caller's run", "admin")
     return run

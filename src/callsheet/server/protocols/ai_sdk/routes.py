@@ -28,7 +28,7 @@ async def resume(visit: Visit) -> ASGIApp:
     if not id or (run := await visit.service.runner.get(id)).state.cancelling:
         return Response(status_code=204)
     # The user's answer to a question is a message of its own, and a new one of ours follows it.
-    answered = [c.id for c in run.state.calls.values() if c.decision and c.decision.said]
+    answered = [c.id for c in run.state.every_call() if c.decision and c.decision.said]
     since = pause_for(run, answered[-1:]) if answered else 0
     encoder = UIMessageEncoder(visit, id, _message_id(id, since))
     return Story(visit, encoder, run, since).stream(await visit.watch(id, since))
