@@ -171,6 +171,11 @@ def test_a_stopped_turn_keeps_its_ledger(server, page, script, shown):
     ("system", "text"),
     [
         ("", f"### Task:\nName this chat.{QUOTE}"),
+        ("", "### Task:\nSummarize the conversation history that will be compacted.\nShip tea."),
+        ("", "Your task is to reflect the speaker's likely facial expression in: Ship tea."),
+        ("", "You have been provided with a set of responses from various models to: Ship tea."),
+        ("Available Tools: []\n\nYour task is to choose and return one.", "Query: Ship tea."),
+        ("You are Open WebUI's private memory reviewer.", "Review this: Ship tea."),
         ("", "Provide a concise, 5-word-or-less title for this.\n\nConversation:\nUser: Ship tea."),
         ("Summarize the conversation into a title in English within 10 words.", "Ship tea."),
         ("你是一名擅长会话的助理，你需要将用户的会话总结为标题", "user: 发茶叶。"),

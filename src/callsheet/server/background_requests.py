@@ -21,6 +21,11 @@ class Wording(NamedTuple):
 WORDINGS = (
     # A real question about a file begins with "### Task:" too, but then comes its <context>.
     Wording("Open WebUI", r"", r"### Task:\n(?:(?!<context>).){0,4000}?\n<chat_history>\n"),
+    Wording("Open WebUI", r"", r"### Task:\nSummarize the conversation history that will be comp"),
+    Wording("Open WebUI", r"", r"Your task is to reflect the speaker's likely facial expression "),
+    Wording("Open WebUI", r"", r"You have been provided with a set of responses from various mod"),
+    Wording("Open WebUI", r"Available Tools: .*\nYour task is to choose and ", r"History:|Query:"),
+    Wording("Open WebUI", r"You are Open WebUI's private memory reviewer\.", r""),
     Wording("LibreChat", r"\Z", r"Provide a concise, 5-word-or-less title .{0,120}Conversation:\n"),
     Wording("LibreChat", r"\Z", r"Analyze this conversation and provide:\n1\. The detected lang"),
     Wording("Cherry Studio", r"Summarize the conversation into a title in .{1,60} within 10 ", r""),

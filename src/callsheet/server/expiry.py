@@ -16,8 +16,10 @@ PAGE = 100
 
 
 class ExpirySweep:
-    """It reads on from where it stopped, so it passes over the runs of other programs, which it
-    can't drive, without having to remember them. Now and then it starts from the top again."""
+    """A wait of a run that only another program can drive stays in the list of expired waits.
+
+    So each sweep begins after the last such wait, and all are tried again every `RETRY_SECONDS`.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
@@ -38,15 +40,16 @@ class ExpirySweep:
             self._last_passed, self._retry_at = None, time.monotonic() + RETRY_SECONDS
         after = self._last_passed
         while page := await self._service.runner.store.expired(after, PAGE):
-            for after in page:
+            after = page[-1]
+            for expiry in page:
                 try:
                     with suppress(RunNotFound):
-                        await self._expire(after.run)
+                        await self._expire(expiry.run)
                 except (Problem, JournalError):
                     raise
                 except Exception as error:
-                    self._last_passed = after
-                    fields = {"run": after.run, "why": str(error)}
+                    self._last_passed = expiry
+                    fields = {"run": expiry.run, "why": str(error)}
                     log.warning("expiry left to the run's own program", extra={"fields": fields})
 
     async def _expire(self, id: str) -> None:
