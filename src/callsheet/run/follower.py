@@ -57,7 +57,8 @@ class Follower:
             call = state.find(draft.event.call_id)
             early, stale = call is None, bool(call and call.outcome)
         else:
-            early, stale = draft.replies > state.replies, False
+            # No model is asked while a call is open, so that call's result is yet to be read.
+            early, stale = draft.replies > state.replies - bool(state.open), False
         if early or self._early:
             self._early.append(draft)
         elif narrator and not stale:

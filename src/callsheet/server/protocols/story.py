@@ -214,6 +214,7 @@ class Story:
             self._show(next(iter(self._queue.values())))
 
     def _result(self, call: Call, files: Sequence[File]) -> None:
+        self._close_part()
         self._show(call)
         if not self._shown[call.id]:
             self._shown[call.id] = True
@@ -229,7 +230,6 @@ class Story:
                 raise self._broken_off(run)
             self._paragraph(run.text)
         if not (prompts := [call for call in run.pending if self._prompts_for(call)]):
-            self._close_part()
             self._settle_open_calls(run)
             self._paragraph(notice(self._visit, run))
         self._close_part()
