@@ -83,6 +83,14 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
         future.cancel()
 
 
+def wait_aside(work: Coroutine[Any, Any, T]) -> T:
+    """Run it on a loop of its own. Any thread may wait for that, even the background loop's."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1, "callsheet-aside") as thread:
+        return thread.submit(asyncio.run, work).result()
+
+
 async def in_background(work: Coroutine[Any, Any, T]) -> T:
     """Await it on the background loop, from any loop. Cancelling the caller cancels it."""
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _background().loop))

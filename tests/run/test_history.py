@@ -9,7 +9,18 @@ import re
 
 import pytest
 
-from callsheet import Agent, Caller, File, Image, Limits, Model, RunFailed, UsageError, tool
+from callsheet import (
+    Agent,
+    Caller,
+    Context,
+    File,
+    Image,
+    Limits,
+    Model,
+    RunFailed,
+    UsageError,
+    tool,
+)
 from callsheet.messages import Reply, ToolResult, Usage
 from callsheet.steps import Trimmed
 from callsheet.testing import Script, call, fail, replay
@@ -354,3 +365,21 @@ async def test_a_failure_that_has_another_cause_takes_nothing_from_the_history()
     await talk(Agent(model), ["I am Ann.", "One", "Two", ["What?", PICTURE], "Again"])
     sent = model.requests[-1].messages
     assert (sent[0].text, sent[-2].images) == ("I am Ann.", (PICTURE,))
+
+
+@pytest.mark.parametrize("awaits", [False, True])
+def test_a_tool_has_the_calls_and_files_of_turns_that_were_left_out(journal, awaits):
+    def take_stock(ctx: Context) -> str:
+        return f"{[one.name for one in ctx.calls]} {[file.name for file in ctx.files]}"
+
+    async def take_stock_async(ctx: Context) -> str:
+        return take_stock(ctx)
+
+    stock = tool(take_stock_async if awaits else take_stock, name="stock", read_only=True)
+    model = Script(call("page", n=1, size=50), *["Noted."] * 6, call("stock"), "Done.")
+    agent = Agent(model, [page, stock], journal=journal, limits=Limits(history_chars=1000))
+    run = agent.run_sync(["Keep this.", File.from_bytes(b"1,2", name="sums.csv")])
+    for _ in range(6):
+        run = agent.run_sync("rain " * 80, after=run)
+    assert "Keep this." not in said(model.requests[-1])
+    assert run.calls[0].result == "['page'] ['sums.csv']"

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from callsheet.background import wait_aside
 from callsheet.calls import Call
 from callsheet.context import Context
 from callsheet.errors import ModelError
@@ -19,7 +20,7 @@ from callsheet.run.narrator import Narrator
 from callsheet.run.past import Past, read_past
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
-from callsheet.steps import Ended
+from callsheet.steps import START, Ended
 from callsheet.tools.menu import Checked
 from callsheet.tools.shape import Parsed
 
@@ -130,10 +131,21 @@ class Drive:
             self.log.state.opened.run,
             f"{self.log.root.state.opened.run}:{call}",
             time.time() + seconds,
-            lambda: top.borrowed + top.past.calls(top.state, before=call),
+            lambda: top.borrowed + top.past_for_tools().calls(top.state, before=call),
             partial(self._report, call),
-            lambda: top.past.files(top.state),
+            lambda: top.past_for_tools().files(top.state),
         )
+
+    def past_for_tools(self) -> Past:
+        """The past with the turns that were left out, which are read only once a tool wants them.
+
+        `ctx.calls` and `ctx.files` are not awaited, so this blocks for that one reading.
+        """
+        past = self.past
+        if past.floor > START and not past.is_whole:
+            past.turns = wait_aside(read_past(self.log.journal, self.state, whole=True)).turns
+            past.is_whole = True
+        return past
 
     def _report(self, call: str, message: str, done: float | None, total: float | None) -> None:
         draft = Draft(0, 0, ProgressEvent(call, str(message), done, total))

@@ -47,6 +47,8 @@ class Turn(NamedTuple):
 
 
 class Past:
+    is_whole = False  # whether it was read with the turns that the model no longer sees
+
     def __init__(self, turns: Sequence[Turn] = (), opened: Opened | None = None) -> None:
         self.turns = list(turns)  # oldest first; before the shown ones there may be gaps
         self.later: Sequence[State] = ()  # the turns that follow the run, oldest first
@@ -180,6 +182,7 @@ async def read_past(journal: Journal, state: State, *, whole: bool = False) -> P
     opened, past = state.opened, Past()
     if opened.parent:
         past = Past.of(opened, (await journal.lineage(state.id, whole=whole))[:-1])
+        past.is_whole = whole
     if state.stood_still or whole:
         past.later = [State(steps) for steps in await journal.later(state.id)]
     return past
