@@ -90,12 +90,16 @@ async def test_one_unknown_attempt_makes_the_whole_cost_unknown():
         "vertex:gemini-2.5-flash",
         "azure-chat:o4-mini",
         "openai-chat:gpt-4o",
-        "kimi-cn:kimi-k2.5",
+        "kimi:kimi-k2.5",
         "glm:glm-4.7",
     ],
 )
 def test_the_catalogue_has_each_vendor(name):
     assert prices.listed_cost(name, Usage(1000, 1000), 1.8e9) > 0
+
+
+def test_a_region_with_prices_of_its_own_does_not_get_anothers():
+    assert prices.listed_cost("kimi-cn:kimi-k2.5", Usage(1000, 1000), 1.8e9) is None
 
 
 def test_each_request_is_priced_by_its_own_size_and_hour():

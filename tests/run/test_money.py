@@ -177,12 +177,52 @@ async def test_workers_pass_a_budget_only_by_the_rounds_in_flight(journal_url):
         assert 10 <= await spent(one, caller) == sum(len(m.requests) for m in models) <= 13
 
 
-async def test_leaving_before_the_end_of_a_stream_is_not_free(tmp_path):
-    class Endless(Script):
-        async def send(self, request, sink):
+class Endless(Script):
+    async def send(self, request, sink):
+        if sink:
             sink(TextEvent("word " * 800))
-            await asyncio.Event().wait()
+        await asyncio.Event().wait()
 
+
+class Breaking(Script):
+    """Its first stream breaks off before any tokens are reported."""
+
+    has_broken = False
+
+    async def send(self, request, sink):
+        if self.has_broken:
+            return await super().send(request, sink)
+        self.has_broken = True
+        sink(TextEvent("word " * 800))
+        raise fail(502)
+
+
+@pytest.mark.parametrize(("price", "cost"), [(PRICE, None), (Price(input=0, output=0), 0)])
+async def test_a_request_that_was_given_up_has_no_false_cost_of_0(price, cost):
+    with pytest.raises(RunFailed) as caught:
+        await Agent(Endless(price=price), limits=Limits(run_seconds=0.3)).run("Go")
+    assert caught.value.run.cost == cost
+
+
+async def test_a_stream_that_broke_off_is_unknown_or_estimated_and_never_free():
+    async def cost(limits):
+        agent = Agent(Breaking(DONE, price=PRICE), limits=limits)
+        return (await (await agent.runner.start("Go", events=True)).wait()).cost
+
+    assert await cost(Limits()) is None
+    assert 2 <= await cost(Limits(cost=9)) < 2.1
+
+
+async def test_a_summary_with_no_token_counts_is_charged_to_the_budget():
+    model = Script(*[Reply("a" * 600, usage=DOLLAR)] * 3, price=PRICE)
+    options = {"summarize": Script("Sum.", "Sum.", price=PRICE), "journal": ":memory:"}
+    caller = Caller("ann", budget=9)
+    async with Agent(model, limits=Limits(history_chars=1000), **options) as agent:
+        runs = [await agent.run("q" * 300, thread="t", caller=caller) for _ in range(3)]
+        assert sum(run.cost for run in runs) == await spent(agent) > 3
+
+
+async def test_leaving_before_the_end_of_a_stream_is_not_free(tmp_path):
     async with Agent(Endless(price=PRICE), journal=tmp_path / "runs.db") as agent:
         handle = await agent.runner.start("Go", caller=ANN, events=True)
         await anext(aiter(handle))

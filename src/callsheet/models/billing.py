@@ -9,11 +9,16 @@ from contextvars import ContextVar
 from decimal import Decimal
 from typing import Self
 
-from callsheet.messages import Spent, Usage
+from callsheet.jsontext import encode
+from callsheet.messages import Request, Spent, Usage
+
+BYTES_PER_TOKEN = 4  # for a request whose tokens were never reported
 
 _current: ContextVar["Bill | None"] = ContextVar("bill", default=None)
 # True within a run that needs each cost at once, even if that takes the catalogue of prices.
 pricing: ContextVar[bool] = ContextVar("pricing", default=False)
+# True under a limit on cost or a budget, which unknown costs would never reach.
+estimating: ContextVar[bool] = ContextVar("estimating", default=False)
 
 
 class Bill:
@@ -40,6 +45,12 @@ class Bill:
         _current.reset(self._token)
         if raised and (enclosing := _current.get()):
             enclosing.wasted += self.wasted
+
+
+def estimate(request: Request, written: object) -> Usage:
+    """About the tokens of a request, and of what the model wrote for it."""
+    read = request.instructions, request.tools.tools, [one.text for one in request.messages]
+    return Usage(*(len(encode(part)) // BYTES_PER_TOKEN + 1 for part in (read, written)))
 
 
 def waste(usage: Usage, cost: Decimal | None) -> None:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
@@ -13,10 +13,10 @@ from callsheet.errors import ModelError, UsageError
 from callsheet.events import Delta, ResetEvent, Sink
 from callsheet.headers import checked_headers
 from callsheet.jsontext import Json
-from callsheet.messages import Reply, Request, Usage
+from callsheet.messages import Reply, Request, Spent, Usage
 from callsheet.models import prices
 from callsheet.models.address import parse_url
-from callsheet.models.billing import Bill, pricing, waste
+from callsheet.models.billing import Bill, estimate, estimating, pricing, waste
 from callsheet.models.faults import BadCall, retold
 from callsheet.models.nudging import ends_in_result, nudged
 from callsheet.models.options import check_number, checked_extra, split_name
@@ -38,23 +38,40 @@ class _Attempts(Bill):
     """What the failed attempts at one reply have cost, and whether the user saw any of them."""
 
     __slots__ = ("faults", "shown", "sink")
+    price: Callable[[Usage], Decimal | None]
 
     def __init__(self, sink: Sink | None) -> None:
         super().__init__()
         self.sink: Any = sink
-        self.shown = False
+        self.shown: list[Delta] = []  # of the attempt under way
         self.faults: tuple[str, ...] = ()
 
     def show(self, delta: Delta) -> None:
-        self.shown = True
+        self.shown.append(delta)
         self.sink(delta)
+
+    def book_unreported(self, request: Request, earlier: int) -> None:
+        """Book an attempt that was stopped or broke off. `earlier` is `len(wasted)` as it began.
+
+        Most providers report tokens only at a reply's end, yet they bill one that never gets there.
+        """
+        reported = self.wasted[earlier:]
+        if estimating.get():
+            known = sum((spent.usage for spent in reported), Usage())
+            guess = estimate(request, "".join(getattr(one, "text", "") for one in self.shown))
+            read = 0 if known.input_tokens else guess.input_tokens
+            rest = Usage(read, max(guess.output_tokens - known.output_tokens, 0))
+            if rest.total_tokens:
+                self.wasted += (Spent(self.model, Usage(), self.price(rest)),)
+        elif not reported:  # The cost of no tokens is unknown, unless the model is free.
+            self.wasted += (Spent(self.model, Usage(), self.price(Usage())),)
 
     def start_over(self, model: str, error: ModelError) -> None:
         log.warning("Trying again after %s", error)
         self.faults += (f"{model}: {error.kind}" + (f" {error.status}" if error.status else ""),)
         if self.shown:
-            self.show(ResetEvent())
-            self.shown = False
+            self.sink(ResetEvent())
+            self.shown = []
 
 
 class Model:
@@ -204,6 +221,7 @@ class Model:
         attempts.model, attempts.price = self.name, self.cost_of
         retry, nudging = 0, False
         while True:
+            booked = len(attempts.wasted)
             try:
                 sink = attempts.show if attempts.sink else None
                 reply = await self.send(nudged(request) if nudging else request, sink)
@@ -214,6 +232,9 @@ class Model:
                         # Tokens with no figure: a gateway in front of the vendor leaves it out.
                         self._reports_cost &= not reply.usage.total_tokens
                         reply.cost = self.cost_of(reply.usage)
+                    if reply.cost is None and estimating.get():
+                        written = reply.text, reply.reasoning, [call.raw for call in reply.calls]
+                        reply.cost = self.cost_of(estimate(request, written))
                     return reply
                 waste(reply.usage, reply.cost)
                 error = ModelError("The model's reply was empty.", "output", retryable=True)
@@ -224,8 +245,13 @@ class Model:
             except BadCall as mistake:
                 correction = f"Your tool call was refused, and nothing ran. {mistake} Try again."
                 return Reply(model=self.name, correction=correction, cost=Decimal(0))
+            except asyncio.CancelledError:
+                attempts.book_unreported(request, booked)
+                raise
             except ModelError as failure:
                 error = failure
+                if attempts.shown:
+                    attempts.book_unreported(request, booked)
                 if error.kind == "context":
                     self.window.learn(stated_in(error).window)
             error = retold(error, f"{self.name}: {error}")

@@ -35,6 +35,7 @@ _PROVIDERS = {
     "glm-cn": "zhipuai",
     "groq": "groq",
     "kimi": "moonshotai",
+    "kimi-cn": None,  # It has other prices than the international site, and in yuan.
     "mistral": "mistral",
     "openai": "openai",
     "openrouter": "openrouter",
@@ -169,7 +170,7 @@ def _provider(model: str) -> str | None:
     vendor, _, name = model.partition(":")
     if vendor.startswith("openai-") and not _OPENAIS_OWN.match(name):
         return None  # These two vendors stand for any compatible server.
-    return _PROVIDERS.get(vendor) or _PROVIDERS.get(vendor.partition("-")[0])
+    return _PROVIDERS.get(vendor, _PROVIDERS.get(vendor.partition("-")[0]))
 
 
 @lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from callsheet.errors import ModelError, UsageError
 from callsheet.events import ResetEvent
 from callsheet.messages import Reply
-from callsheet.models.billing import Bill, pricing
+from callsheet.models.billing import Bill, estimating, pricing
 from callsheet.models.pace import on_wait
 from callsheet.models.prices import load_catalogue
 from callsheet.run import money, spans
@@ -56,16 +56,18 @@ async def ask_at_a_price(drive: Drive) -> None:
     """As `ask`, for a run that needs each cost at once, and may have a budget to keep."""
     log, models = drive.log, money.models_of(drive.setup)
     await load_catalogue(model.name for model in models)
-    for payer in (one for one in drive.payers if one.state.is_metered):
+    metered = [one for one in drive.payers if one.state.is_metered]
+    for payer in metered:
         await log.commit()  # This books the run's own last reply.
         if ended := await money.stop(payer.state, payer.log.journal, models):
             log.add(ended)
             return
-    token = pricing.set(True)
+    was_pricing, was_estimating = pricing.set(True), estimating.set(bool(metered))
     try:
         await ask(drive)
     finally:
-        pricing.reset(token)
+        pricing.reset(was_pricing)
+        estimating.reset(was_estimating)
 
 
 async def ask(drive: Drive) -> None:
@@ -93,11 +95,6 @@ async def ask(drive: Drive) -> None:
         return
     finally:
         on_wait.reset(pacing)
-    if pricing.get() and any(one.state.is_metered for one in drive.payers):
-        if reply:
-            reply = money.with_estimate(reply, frame.request, model)
-        else:
-            bill.wasted += money.unreported(model, frame.request, drive.said, bill.wasted)
     if reply:
         hear(drive, frame, reply, max(time.monotonic() - began - drive.clock.excused, 0))
     elif drive.clock.stop != "suspend":

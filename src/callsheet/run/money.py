@@ -8,14 +8,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 
-from msgspec.structs import replace
-
 from callsheet.errors import OverBudget, UsageError
-from callsheet.events import Delta
 from callsheet.journal.base import Journal, Store, month_of
-from callsheet.jsontext import encode
 from callsheet.limits import as_decimal
-from callsheet.messages import Reply, Request, Spent, Usage
 from callsheet.models.model import Model
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
@@ -23,7 +18,6 @@ from callsheet.steps import Ended, Noted, Opened, Step, status_after
 
 BudgetOf = Callable[[Opened], float | None]  # What the run's caller may spend a month, as of now.
 Steps = Callable[[State], list[Step]]
-BYTES_PER_TOKEN = 4  # for a request whose tokens were never reported
 
 
 def models_of(setup: Setup) -> list[Model]:
@@ -64,38 +58,6 @@ async def stop(state: State, journal: Journal, models: Sequence[Model]) -> Ended
         limit = "budget" if isinstance(error, OverBudget) else "cost"
         return Ended("failed", "limit", str(error), stopped_by=limit)
     return None
-
-
-def with_estimate(reply: Reply, request: Request, asked: Model) -> Reply:
-    """A server that reports no tokens would otherwise never reach a limit."""
-    if reply.cost is not None:
-        return reply
-    model = next((one for one in _with_fallbacks(asked) if one.name == reply.model), asked)
-    written = reply.text, reply.reasoning, [call.raw for call in reply.calls]
-    return replace(reply, cost=model.cost_of(_guess(request, written)))
-
-
-def unreported(
-    model: Model, request: Request, said: Sequence[Delta], billed: Sequence[Spent]
-) -> tuple[Spent, ...]:
-    """The estimated cost of a stream that was stopped, as far as its provider had not reported it.
-
-    Most report at the end, so a caller who always left just before it would pay nothing.
-    """
-    if not said:
-        return ()
-    guess = _guess(request, "".join(getattr(event, "text", "") for event in said))
-    known = sum((spent.usage for spent in billed), Usage())
-    rest = Usage(
-        0 if known.input_tokens else guess.input_tokens,
-        max(guess.output_tokens - known.output_tokens, 0),
-    )
-    return (Spent(model.name, Usage(), model.cost_of(rest)),) if rest.total_tokens else ()
-
-
-def _guess(request: Request, written: object) -> Usage:
-    read = request.instructions, request.tools.tools, [one.text for one in request.messages]
-    return Usage(*(len(encode(part)) // BYTES_PER_TOKEN + 1 for part in (read, written)))
 
 
 def with_budget(budget_of: BudgetOf | None, steps_for: Steps) -> Steps:
