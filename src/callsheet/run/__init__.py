@@ -20,7 +20,7 @@ from callsheet.run.runs import Runs, is_a_child
 from callsheet.run.state import State
 from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
-from callsheet.run.view import Run
+from callsheet.run.view import Run, as_of
 
 __all__ = [
     "Decisions",
@@ -34,6 +34,7 @@ __all__ = [
     "Supplied",
     "Words",
     "answer_in",
+    "as_of",
     "failures",
     "is_a_child",
     "lacks_targets",

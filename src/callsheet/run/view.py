@@ -181,10 +181,6 @@ class Run(Generic[T]):
         ended = self.state.ended
         return ended.stopped_by if ended and self.status != "running" else None
 
-    def as_of(self, steps: int) -> "Run[T]":
-        """The run as it was when it had so many steps."""
-        return Run(self.journal, State(self.state.steps[:steps]), self._past, self._shape)
-
     def as_dict(self) -> Json:
         """The run as JSON values, as the HTTP API, `--json` and `dict(run)` give it.
 
@@ -232,6 +228,11 @@ class Run(Generic[T]):
         shown = "" if detail is None else f": {detail!r:.300}"
         counts = f"calls: {len(self.state.calls)}, tokens: {self.usage.total_tokens}"
         return f"<Run {self.id} {self.status} ({counts}){shown}>"
+
+
+def as_of(run: Run[T], steps: int) -> Run[T]:
+    """The run as it was when it had so many steps."""
+    return Run(run.journal, State(run.state.steps[:steps]), run._past, run._shape)
 
 
 def _copy(lineage: list[list[Step]], answer: Parsed | None, fault: ModelError | None) -> Run[Any]:

@@ -26,7 +26,7 @@ from callsheet.events import (
 from callsheet.files import File
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Usage
-from callsheet.run import Handle, Run, stored_events
+from callsheet.run import Handle, Run, as_of, stored_events
 from callsheet.server import client_calls, problems
 from callsheet.server.exchange import notice
 from callsheet.server.problems import Problem
@@ -270,7 +270,7 @@ def last_words(visit: Visit, run: Run[Any], since: int) -> str:
 
 def usage_since(run: Run[Any], since: int) -> Usage:
     """What earlier responses have not reported."""
-    return run.usage - run.as_of(since).usage if since else run.usage
+    return run.usage - as_of(run, since).usage if since else run.usage
 
 
 def _files(run: Run[Any], call: Call) -> Sequence[File]:

@@ -13,7 +13,7 @@ from callsheet.calls import Call
 from callsheet.files import File
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Usage
-from callsheet.run import Run
+from callsheet.run import Run, as_of
 from callsheet.server import client_calls
 from callsheet.server.problems import Problem
 from callsheet.server.protocols.history import Issued
@@ -136,7 +136,7 @@ class ResponseEncoder(Encoder):
 
     def _asked(self, run: Run[Any]) -> list[Call]:
         """The approvals that the response before this one asked for."""
-        pending = run.as_of(self._since).pending if self._since else []
+        pending = as_of(run, self._since).pending if self._since else []
         return [call for call in pending if call.held not in ("client", "ask", "later")]
 
     def _finish(self, name: str, **fields: object) -> None:

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from callsheet.errors import RunNotFound
-from callsheet.run import Run, pauses
+from callsheet.run import Run, as_of, pauses
 from callsheet.server.problems import Problem
 from callsheet.server.protocols.history import Issued
 from callsheet.server.visit import Visit
@@ -35,4 +35,4 @@ async def holding(visit: Visit, id: Issued) -> Stored | None:
     if not place.isdecimal() or (since := int(place)) not in (0, *stops):
         return None
     end = next((stop for stop in stops if stop > since), None)
-    return Stored(run.as_of(end) if end else run, since)
+    return Stored(as_of(run, end) if end else run, since)
