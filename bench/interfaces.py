@@ -19,7 +19,7 @@ from bench.cases import LIMITS
 from callsheet import Caller, Registry, create_app
 
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["bench.interfaces", "callsheet.server.mcp"])
+PROCESSES.set_forkserver_preload(["bench.interfaces", "callsheet.server.protocols.mcp"])
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import pytest
 
-from callsheet.server.native import OPERATIONS
+from callsheet.server.protocols.native import OPERATIONS
 from tests.provider import calls, says
 from tests.server.test_chat import ASK, WHERE
 

@@ -43,7 +43,7 @@ async def _serve(
     from anyio import wrap_file
     from mcp.server.stdio import stdio_server
 
-    from callsheet.server.mcp import Offer, with_raw
+    from callsheet.server.protocols.mcp import Offer, with_raw
 
     runner = session.agent.runner
     await runner.store.ping()

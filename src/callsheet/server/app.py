@@ -19,10 +19,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from callsheet import extras
 from callsheet.agent import Agent
 from callsheet.errors import UsageError
-from callsheet.server import console, native, problems
+from callsheet.server import console, problems
 from callsheet.server.document import document
 from callsheet.server.expiry import ExpirySweep
 from callsheet.server.keys import Keys
+from callsheet.server.protocols import native
 from callsheet.server.protocols.ag_ui import routes as ag_ui
 from callsheet.server.protocols.ai_sdk import routes as ai_sdk
 from callsheet.server.protocols.chat import routes as chat
@@ -158,7 +159,8 @@ class App:
         if self._mcp is None:  # The SDK takes a second and 70 MB to import.
             if reason := extras.lack("mcp", "MCP"):
                 raise problems.Problem(501, "not_installed", reason)
-            self._mcp = (await asyncio.to_thread(import_module, "callsheet.server.mcp")).respond
+            module = await asyncio.to_thread(import_module, "callsheet.server.protocols.mcp")
+            self._mcp = module.respond
         return await self._mcp(visit)
 
     async def _ready(self, request: Request) -> Response:

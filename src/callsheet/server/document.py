@@ -9,7 +9,7 @@ import msgspec
 
 from callsheet.files import PDF, UNKNOWN_TYPE
 from callsheet.jsontext import Json
-from callsheet.server.native import OPERATIONS, Operation
+from callsheet.server.protocols.native import OPERATIONS, Operation
 from callsheet.server.shapes import Delivery, Failure, Run
 from callsheet.subschemas import rewrite
 
