@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 from statistics import median
 
-from bench import matrix, peers, streams
+from bench import matrix, peers, scripts, streams
 from bench.model import scripted_model
 
 OPEN_FILES = 16_384  # A server with 5,000 runs has two sockets for each.
 CHOICES = {
-    "parts": ("peers", "interfaces", "protocols", "streams", "help"),
+    "parts": ("peers", "interfaces", "protocols", "streams", "code", "help"),
     "contenders": peers.PINS,
     "workloads": peers.WORKLOADS,
     "features": matrix.FEATURES,
@@ -84,6 +84,8 @@ def main():
             print_table(matrix.tabulate(url, args.features, columns, turns))
         if "streams" in args.parts:
             print_table(streams.tabulate(url, turns))
+    if "code" in args.parts:
+        print_table(scripts.tabulate(turns))
     if "help" in args.parts:
         print_table(time_help(turns))
 

@@ -5,13 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import streams
+from bench import scripts, streams
 from bench.model import scripted_model
 
 
 def test_every_protocol_streams_the_right_answer():
     with scripted_model() as url:
         assert len(asyncio.run(streams.measure(url, words=5, turns=1))) == 5
+
+
+def test_a_script_adds_up_records_in_two_requests_and_a_twentieth_of_the_bytes():
+    _, *rows = scripts.tabulate(turns=1, runs=1)
+    _, native, *scripted = ((int(row[1]), int(row[2].replace(",", ""))) for row in rows)
+    assert [(requests, 20 * sent <= native[1]) for requests, sent in scripted] == [(2, True)] * 2
 
 
 def test_the_benchmark_prints_its_tables():
