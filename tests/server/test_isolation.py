@@ -5,6 +5,7 @@ import pytest
 from callsheet.server.protocols.native import OPERATIONS
 from tests.provider import calls, says
 from tests.server.test_chat import ASK, WHERE
+from tests.server.test_tenants import ROUTES
 
 SECRET = "the secret plan"
 ONCE = {"Idempotency-Key": "shared"}
@@ -33,13 +34,9 @@ def test_anothers_run_looks_like_none(server, ann, waiting, method, path):
     assert (ann.run(waiting["id"]), server.effects) == (before, [])
 
 
-@pytest.mark.parametrize(
-    ("method", "path"),
-    [(one.method, one.path) for one in OPERATIONS]
-    + [("POST", "/v1/chat/completions"), ("GET", "/v1/models"), ("GET", "/metrics")],
-)
+@pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_every_route_wants_a_key(server, method, path):
-    response = server.client("wrong").request(method, path.replace("{id:path}", "x"))
+    response = server.client("wrong").request(method, path)
     assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
 
 
@@ -112,4 +109,5 @@ def test_approve_reads_and_decides_but_commands_nothing(server, waiting, script)
     script(says("Refunded."))
     got = {(m, p.partition("}")[2]): touch(boss, m, p, waiting).status_code for m, p in BY_ID}
     refused = {("GET", "/export"), ("POST", "/resume"), ("POST", "/cancel"), ("DELETE", "")}
+    assert got.pop(("GET", "/files/{digest}")) == 404  # The run has no files.
     assert got == {route: 403 if route in refused else 200 for route in got}
