@@ -1,5 +1,6 @@
 """Every Python block of the docs runs, and every link between pages leads somewhere."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 import callsheet
+import callsheet.testing
+from callsheet.tools.tool import Options
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
@@ -55,12 +58,34 @@ def test_links_lead_somewhere():
     assert not broken
 
 
-def test_the_reference_has_every_public_name_limit_and_flag():
-    reference = (ROOT / "docs/reference.md").read_text("utf-8")
-    names = [*callsheet.__all__, *callsheet.Limits.__struct_fields__]
-    for kind in (callsheet.Agent, callsheet.Run, callsheet.Registry):
-        names += [name for name in vars(kind) if not name.startswith("_")]
-    assert not [name for name in names if not re.search(rf"`[^`]*\b{name}\b", reference)]
+def test_the_site_lists_every_page():
+    navigation = (ROOT / "zensical.toml").read_text("utf-8")
+    assert not [page for page in PAGES if f'"{page.relative_to(ROOT)}"' not in navigation]
+
+
+def test_the_api_pages_have_every_public_name():
+    pages = "".join(page.read_text("utf-8") for page in ROOT.glob("docs/api-*.md"))
+    shown = set(re.findall(r"^::: callsheet\.(\S+)$", pages, re.MULTILINE))
+    names = {*callsheet.__all__, *(f"testing.{name}" for name in callsheet.testing.__all__)}
+    assert names - shown == {"Event"}  # A union has no docstring, and runs.md lists its members.
+
+
+@pytest.mark.parametrize("kind", [callsheet.Agent, callsheet.Run, callsheet.Registry])
+def test_every_public_member_has_the_docstring_that_its_page_needs(kind):
+    members = {name: member for name, member in vars(kind).items() if not name.startswith("_")}
+    assert not [name for name, member in members.items() if not member.__doc__]
+
+
+def test_the_reference_has_every_option_limit_and_flag():
+    for page, names in {
+        "tools.md": Options.__annotations__,
+        "runs.md": callsheet.Limits.__struct_fields__,
+        "models.md": list(inspect.signature(callsheet.Model).parameters)[1:],
+    }.items():
+        text = (ROOT / "docs" / page).read_text("utf-8")
+        assert not [name for name in names if f"`{name}`" not in text]
+    settings = inspect.signature(callsheet.Agent).parameters
+    assert not [name for name in settings if f" {name}: " not in callsheet.Agent.__doc__]
     flags = re.findall(r'"(--[a-z-]+)"', (ROOT / "src/callsheet/cli/parser.py").read_text())
     commands = (ROOT / "docs/cli.md").read_text("utf-8")
     assert not [flag for flag in flags if flag not in commands]
