@@ -110,3 +110,16 @@ async def test_a_chain_of_agents_with_no_untrusted_tool_is_not_guarded():
     inner = Agent(Script(call("wipe"), "Done."), [wipe], name="helper")
     outer = Agent(Script(DELEGATE, call("wipe", "{}"), "Done."), [inner.as_tool(), wipe])
     assert (await outer.run("Go.")).status == "done"
+
+
+async def test_a_skip_that_quotes_an_exposed_sibling_taints():
+    inner = Mailroom()
+
+    async def helper(question: str) -> str:
+        return (await inner.turn(question, READ, MAIL)).text
+
+    room = Mailroom(None, helper)
+    first = await room.turn("Hello.")
+    await room.turn("Go.", DELEGATE, after=first)
+    again = await room.turn("Go.", DELEGATE, send(EVE), after=first)
+    assert again.calls[0].outcome == "skipped" and held(again) == [EVE]

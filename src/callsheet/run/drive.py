@@ -50,7 +50,7 @@ class Drive:
         self.borrowed: list[Call] = []  # the calls of a conversation that looks like this one
         self.framing = Framing()
         self.recalled: dict[str, tuple[str, ...]] = {}  # by call: the runs that `recall` quoted
-        self.exposing: set[str] = set()  # the calls of `recall` that read an exposed turn
+        self.exposing: set[str] = set()  # the calls whose results quote an exposed turn
         self.words: Words | None = None  # the instructions and question, for the guard
         self.asked = False
         self.said: list[Delta] = []  # of the reply being written, for watchers who come late

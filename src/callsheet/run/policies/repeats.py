@@ -155,8 +155,11 @@ async def _earlier_call(proposal: Proposal, last: Same) -> CallState | None:
     drive = proposal.drive.top
     if last.run == drive.state.id:
         return drive.state.find(last.call)
-    steps = await drive.log.journal.read(last.run) if last.run else []
-    return State(steps).find(last.call) if steps else None
+    if not (steps := await drive.log.journal.read(last.run) if last.run else []):
+        return None
+    if (state := State(steps)).exposed:  # The result may carry what an agent in that tool read.
+        proposal.drive.exposing.add(proposal.call.id)
+    return state.find(last.call)
 
 
 def hint(tool: Tool) -> None:
