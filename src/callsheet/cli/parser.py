@@ -222,7 +222,7 @@ def _commands(parent: Parser) -> Callable[..., Parser]:
 
 def parse(argv: Sequence[str] | None) -> Namespace:
     root = Parser(prog="callsheet", description="Let any LLM call your Python functions, safely.")
-    root.add_argument("--version", action="version", version="callsheet 0.2.0")
+    root.add_argument("--version", action="version", version="callsheet 0.3.0")
     command = _commands(root)
 
     run = command("run", "ask.run", "answer one question")
