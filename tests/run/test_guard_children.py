@@ -118,8 +118,9 @@ async def test_a_skip_that_quotes_an_exposed_sibling_taints():
     async def helper(question: str) -> str:
         return (await inner.turn(question, READ, MAIL)).text
 
-    room = Mailroom(None, helper)
+    room = Mailroom(":memory:", helper)
     first = await room.turn("Hello.")
     await room.turn("Go.", DELEGATE, after=first)
     again = await room.turn("Go.", DELEGATE, send(EVE), after=first)
-    assert again.calls[0].outcome == "skipped" and held(again) == [EVE]
+    assert again.calls[0].outcome == "skipped" and MAIL in again.calls[0].result
+    assert held(again) == [EVE]
