@@ -204,7 +204,7 @@ class Conversation:
 
     async def fail(self, one):
         one.status = "failed"
-        one.reply.set_result(fail(400))
+        one.reply.set_result(fail(401))  # After a 400 the run may ask again with fewer turns.
         await self.move(one)
 
     async def stop(self, one):
