@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from callsheet.events import ReasoningEvent, ResetEvent, TextEvent
 from callsheet.messages import NO_TOOLS, Image, Prompt, Reply, ToolCall, ToolResult
-from callsheet.models.react import grammar, reacting
+from callsheet.models.react import grammar, history, reacting
 from callsheet.models.react.turn import STEMS, WORDS
 from tests.models import texts
 from tests.models.texts import ARGS, asking, finish_now, play, runnable, shown
@@ -335,3 +335,26 @@ def test_the_local_model_is_shown_its_steps_under_their_question():
 def test_only_the_local_model_gets_a_grammar(choice, form):
     assert getattr(sent(asking(tool_choice=choice), local=True), "grammar", None) == form
     assert not hasattr(sent(asking(tool_choice=choice)), "grammar")
+
+
+STEPS = [looked_up(), looked_up(ACTION), (Reply("Nine."),), (Prompt("几点？"),), (Prompt("Well?"),)]
+
+
+@given(st.lists(st.tuples(st.sampled_from(STEPS), st.booleans(), st.booleans()), max_size=8))
+def test_a_kept_history_reads_like_one_that_is_told_anew(rounds):
+    memo, steps = {}, []
+    for step, is_cut, local in rounds:
+        steps = [*steps[is_cut:], step]
+        messages = ["When?", *(message for step in steps for message in step)]
+        kept, anew = asking(*messages, memo=memo), asking(*messages)
+        assert sent(kept, local).messages == sent(anew, local).messages
+        assert sent(kept, local).instructions == sent(anew, local).instructions
+        assert read(ACTION, kept) == read(ACTION, anew)
+
+
+def test_each_message_of_a_run_is_told_once(monkeypatch):
+    told, memo = [], {}
+    monkeypatch.setattr(history, "inert", lambda text: told.append(text) or text)
+    for rounds in range(30):
+        sent(asking("When?", *looked_up() * rounds, memo=memo))
+    assert told.count("nine") == 29

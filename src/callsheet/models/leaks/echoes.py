@@ -5,10 +5,11 @@ Anyone can plant call markup in a web page or a document, so such an echo must n
 
 import json
 import re
+from collections.abc import Iterable
 from functools import cached_property
 
 from callsheet.jsonrepair import read_object
-from callsheet.messages import Reply, Request, ToolCall
+from callsheet.messages import Message, Reply, Request, ToolCall
 from callsheet.models.leaks.formats import read_block
 from callsheet.models.leaks.markers import MARKER
 
@@ -20,8 +21,7 @@ class Given:
     """The text of a conversation that the model did not write: questions and results."""
 
     def __init__(self, request: Request) -> None:
-        self._texts = [said.text for said in request.messages if not isinstance(said, Reply)]
-        self._tools = request.tools
+        self._request = request
 
     def holds(self, text: str) -> bool:
         """Whether the given text contains this, however it is spaced, quoted or escaped."""
@@ -33,15 +33,24 @@ class Given:
 
     @cached_property
     def _squeezed(self) -> str:
-        return _squeeze("\0".join(self._texts))
+        """ReAct asks in every round, so only the messages since the last one are squeezed."""
+        messages = list(self._request.messages)
+        earlier, squeezed = self._request.memo.get("given", ([], ""))
+        if messages[: len(earlier)] != earlier:
+            earlier, squeezed = [], ""
+        more = _squeeze("".join(f"{text}\0" for text in _texts(messages[len(earlier) :])))
+        whole: str = squeezed + more
+        self._request.memo["given"] = messages, whole
+        return whole
 
     @cached_property
     def _calls(self) -> set[tuple[str, str]]:
         found: set[tuple[str, str]] = set()
-        for text in {*self._texts, *map(_unescape, self._texts)}:
+        texts = _texts(self._request.messages)
+        for text in {*texts, *map(_unescape, texts)}:
             at = 0
             while marker := MARKER.search(text, at):
-                block = read_block(text, marker.start(), self._tools)
+                block = read_block(text, marker.start(), self._request.tools)
                 found.update(map(identity, block.calls if block else ()))
                 at = block.end if block else marker.end()
         return found
@@ -55,6 +64,10 @@ def identity(call: ToolCall) -> tuple[str, str]:
         return name, json.dumps(json.loads(sent[0] if sent else call.raw or "{}"), sort_keys=True)
     except (ValueError, RecursionError):
         return name, call.raw
+
+
+def _texts(messages: Iterable[Message]) -> list[str]:
+    return [said.text for said in messages if not isinstance(said, Reply)]
 
 
 def _unescape(text: str) -> str:

@@ -1,4 +1,7 @@
-"""Tells a conversation again as Question, Thought, Action and Observation."""
+"""Tells a conversation again as Question, Thought, Action and Observation.
+
+A run's history only grows from round to round, so each message is told once and then kept.
+"""
 
 import json
 import re
@@ -40,11 +43,23 @@ class Retelling:
 
     @classmethod
     def of(cls, request: Request, inline: bool) -> "Retelling":
-        retelling = cls(request, inline)
-        for message in request.messages:
-            retelling._tell(message)
-            retelling._told.append(message)
-        return retelling
+        """The request's history. It builds on that of the last request with the same `memo`."""
+        kept: Retelling | None = request.memo.get("react")
+        if kept is None or not kept._leads_to(request, inline):
+            kept = request.memo["react"] = cls(request, inline)
+        for message in request.messages[len(kept._told) :]:
+            kept._tell(message)
+            kept._told.append(message)
+        return kept
+
+    def _leads_to(self, request: Request, inline: bool) -> bool:
+        """Whether the request only adds steps. A new question may change the language."""
+        done = len(self._told)
+        return (
+            (request.tools.digest, inline) == (self._tools.digest, self._inline)
+            and list(request.messages[:done]) == self._told
+            and not any(_questions(request.messages, done))
+        )
 
     def _tell(self, message: Message) -> None:
         if isinstance(message, Prompt):

@@ -104,7 +104,7 @@ def without_tools(request: Request, *, local: bool) -> Request:
     instructions = _instructions(request, _how_to_use(request.tools, retelling.chinese))
     if local:
         return GrammarRequest(turns, instructions, grammar=form)
-    return Request(turns, instructions)
+    return Request(turns, instructions, memo=request.memo)
 
 
 def _must_answer(request: Request) -> bool:
