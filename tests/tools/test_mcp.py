@@ -17,7 +17,7 @@ from mcp.server.mcpserver import Context, MCPServer
 
 from callsheet import Agent, Caller, Image, Limits, Registry, UsageError, mcp
 from callsheet.testing import Script, call
-from callsheet.tools.mcp import connection, listing
+from callsheet.tools.mcp import connection, listing, surrogates
 from callsheet.tools.mcp import source as mcp_source
 from callsheet.tools.mcp.surrogates import Mender
 from tests.provider import Raw
@@ -201,6 +201,29 @@ async def test_a_child_gets_its_own_variables_and_none_of_our_keys(monkeypatch):
     async with using(["GREETING=hello", "SHOP_TOKEN=hunter22", *COMMAND]) as run:
         seen = [(await run("env", n)).result for n in ("GREETING", "OPENAI_API_KEY", "SHOP_TOKEN")]
     assert seen == ["hello", "unset", "[hidden]"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--api-key", "hunter22"],
+        ["--token=hunter22"],
+        ["-e", "SHOP_SECRET=hunter22"],
+        ["--header", "Authorization: Bearer hunter22"],
+        ["postgresql://ann:hunter22@db/shop"],
+        ["--url=https://shop.example/mcp?v=1&key=hunter22"],
+    ],
+)
+async def test_a_key_among_a_commands_arguments_is_hidden(words):
+    async with using([*COMMAND, "--folder", "orders-2", *words]) as run:
+        assert (await run("echo", "hunter22 for orders-2")).result == "[hidden] for orders-2"
+
+
+async def test_a_child_that_writes_an_endless_line_is_dropped(monkeypatch):
+    monkeypatch.setattr(surrogates, "MAX_LINE_BYTES", 20_000)
+    async with using() as run:
+        assert (await run("echo", "x" * 300_000)).outcome != "ok"
+        assert (await run("echo", "hi")).result == "hi"
 
 
 async def test_servers_of_one_config_are_kept_apart_and_a_dead_one_is_named():

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
@@ -52,6 +54,19 @@ class Server(msgspec.Struct, kw_only=True, rename="camel"):
         url = urlsplit(self.url)
         query = urlencode([p for p in parse_qsl(url.query) if not SECRET_SETTING.search(p[0])])
         return url._replace(netloc=url.netloc.rpartition("@")[2], query=query).geturl()
+
+    def settings(self) -> Iterator[tuple[str, str]]:
+        """The named values in its variables, arguments and URLs, any of which may be a key."""
+        named = [*self.env.items(), *pairwise(self.args)]
+        named = [(name, value) for name, value in named if name in self.env or name[:1] == "-"]
+        for argument in self.args:  # as in --key=x, -e KEY=x and --header "X-Key: x"
+            named += re.findall(r"([\w-]+)(?:=|:(?!//)\s*)(.+)", argument)
+        yield from named
+        for text in (self.url, *self.args, *self.env.values()):
+            if found := re.search(r"\w://\S+", text):
+                with suppress(ValueError):
+                    url = urlsplit(found[0])
+                    yield from (*parse_qsl(url.query), ("password", url.password or ""))
 
     def __repr__(self) -> str:
         """Only the host or the program: paths, queries and arguments often hold keys."""

@@ -12,7 +12,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 from mcp import Client, MCPError
@@ -65,13 +64,7 @@ class Connection:
         headers = server.headers | headers
         if "authorization" in server.headers:  # A config's entry that has a key keeps using it.
             auth = None
-        address = urlsplit(server.url)
-        settings = {
-            **server.env,
-            **dict(parse_qsl(address.query)),
-            "password": address.password or "",
-        }
-        self._identity = Identity(headers, auth, secrets_in(headers, settings))
+        self._identity = Identity(headers, auth, secrets_in(headers, server.settings()))
         self.deadlines: list[float] = []  # of the calls under way
         self._kept: KeepAlive[Session] | None = None
         self._in_doubt = False

@@ -10,6 +10,7 @@ from typing import Any
 
 # The SDK reads a child's output itself, and a codec is the only hook that it offers there.
 CODEC = "callsheet_mcp"
+MAX_LINE_BYTES = 80 * 2**20  # room for the largest file, as base64
 _ESCAPE = re.compile(
     rb"\\(?:\\|ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(?P<lone>ud[89a-f][0-9a-f]{2}))", re.I
 )
@@ -32,11 +33,18 @@ class Mender(codecs.IncrementalDecoder):
         return mended.decode(errors="replace")
 
 
+class _ChildOutput(Mender):
+    def decode(self, input: Any, final: bool = False) -> str:
+        if len(self.pending) > MAX_LINE_BYTES:  # On this error the SDK ends the session.
+            raise ConnectionError(f"A message is over {MAX_LINE_BYTES >> 20} MB.")
+        return super().decode(input, final)
+
+
 def _find_codec(name: str) -> codecs.CodecInfo | None:
     if name != CODEC:
         return None
     utf8 = codecs.lookup("utf-8")
-    return codecs.CodecInfo(utf8.encode, utf8.decode, incrementaldecoder=Mender, name=CODEC)
+    return codecs.CodecInfo(utf8.encode, utf8.decode, incrementaldecoder=_ChildOutput, name=CODEC)
 
 
 codecs.register(_find_codec)

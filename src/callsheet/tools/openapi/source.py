@@ -67,7 +67,7 @@ class OpenAPISource(RemoteSource):
         except (aiohttp.ClientError, TimeoutError) as error:
             raise UsageError(failure(url, error)) from None
         if response.lost or response.head.status != 200:
-            why = hide(response.lost or response.status, secrets_in(headers, url.query))
+            why = hide(response.lost or response.status, secrets_in(headers, url.query.items()))
             raise UsageError(f"The document could not be fetched: {why}")
         if (label := response.head.charset) and label.lower() != "utf-8":
             return decode(response.body, label).encode()
@@ -146,7 +146,7 @@ class OpenAPISource(RemoteSource):
             headers = await credentials.for_call(ctx)
             request = endpoint.request(endpoint.with_files(arguments, ctx), headers, rivals)
             keys = {f"{name} key": headers.get(name.lower(), "") for _, name in endpoint.keys}
-            return await http.call(address, request, secrets_in(headers, keys))
+            return await http.call(address, request, secrets_in(headers, keys.items()))
 
         returns = partial(_returns, document, found)
         return Draft(description, parameters, call, address or "", returns)

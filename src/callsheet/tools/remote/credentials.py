@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 
 from callsheet.context import Context
 from callsheet.errors import ToolError
@@ -15,7 +15,9 @@ HeaderMap = Mapping[str, str]
 Headers = HeaderMap | Callable[[Context], HeaderMap | Awaitable[HeaderMap]]
 
 SECRET_NAME = re.compile(r"auth|key|token|secret|pass|pwd|cookie|session|signature|cred", re.I)
-SECRET_SETTING = re.compile(r"(auth|key|token|secret|pass|password|sig|_pat)s?$", re.I)
+SECRET_SETTING = re.compile(
+    r"(auth(orization)?|key|token|secret|pass(word)?|sig|_pat)s?$", re.I
+)
 # Results are full of these headers' values, and hiding them would spoil the data.
 _PUBLIC_NAME = re.compile(
     r"accept|content-|user|version|tenant|org|region|lang|env|project|source|[-_]id$", re.I
@@ -56,13 +58,13 @@ class Credentials:
         return checked_headers(await call_anywhere(self._function, awaits, [ctx], {}))
 
 
-def secrets_in(headers: HeaderMap, settings: HeaderMap) -> list[str]:
+def secrets_in(headers: HeaderMap, settings: Iterable[tuple[str, str]]) -> list[str]:
     """Each spelling of each credential that a service might echo, longest first.
 
     A header is secret unless its name says otherwise; a setting only if its name says so.
     """
     values = [v for n, v in headers.items() if SECRET_NAME.search(n) or not _PUBLIC_NAME.search(n)]
-    values += [value for name, value in settings.items() if SECRET_SETTING.search(name)]
+    values += [value for name, value in settings if SECRET_SETTING.search(name)]
     return spellings(values)
 
 
