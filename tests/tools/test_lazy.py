@@ -185,3 +185,18 @@ def test_sync_instructions_may_query_through_django(shop):
     model = Script("Hello.")
     Agent(model, instructions=lambda ctx: f"We sell {shop[0].first().name}.").run_sync("Hello.")
     assert model.requests[0].instructions == "We sell oolong."
+
+
+@anywhere
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_computed_field_is_read_off_the_loop_as_part_of_the_call(awaits, fails):
+    class Report(pydantic.BaseModel):
+        @pydantic.computed_field
+        @property
+        def on_the_loop(self) -> Iterable[bool]:
+            yield asyncio._get_running_loop() is not None
+            if fails:
+                raise OSError
+
+    made = await call_of(lambda: Report(), awaits)
+    assert made.outcome == "unknown" if fails else made.result == '{"on_the_loop": [false]}'

@@ -1,6 +1,7 @@
 """A declared return type limits the fields that a model is sent."""
 
 import dataclasses
+import importlib
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
 from types import SimpleNamespace
@@ -11,7 +12,7 @@ import msgspec
 import pandas
 import pytest
 from langchain_core.tools import StructuredTool
-from pydantic import BaseModel, Field, RootModel, SecretStr, field_serializer
+from pydantic import BaseModel, Field, RootModel, SecretStr, computed_field, field_serializer
 from sqlalchemy import ScalarResult, create_engine
 from sqlalchemy.orm import Mapped, Query, Session, mapped_column
 from starlette.responses import JSONResponse
@@ -22,6 +23,18 @@ from callsheet.tools.reading import LEFT_OUT
 from tests.tools.rows import Base, sqlite_rows
 
 T = TypeVar("T")
+FOR_TYPE_CHECKERS = """
+from __future__ import annotations
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import collections.abc
+    from _typeshed import StrPath
+    from tests.tools.test_returns import Missing, Public as Shown
+
+def accounts() -> collections.abc.Sequence[Shown]:
+    return [{"login": "ann", "hash": "HASH"}]
+"""
 
 
 class Account(Base):
@@ -32,6 +45,13 @@ class Account(Base):
 
 class Public(BaseModel):
     login: str
+
+
+class Reporting(Public):
+    @computed_field
+    @property
+    def boss(self) -> Public:
+        return WHOLE
 
 
 class Members(list[Public]):
@@ -182,6 +202,13 @@ async def test_every_kind_of_record_limits_every_kind_of_value(hint):
         (Public, {"login": WHOLE}, {"login": LEFT_OUT}),
         (list[Public], [("ann", "HASH")], [LEFT_OUT]),
         (list[Public], {"rows": [ROW]}, LEFT_OUT),
+        (list[Public], ("ann", "HASH"), LEFT_OUT),
+        (list[Public], ["Nobody."], ["Nobody."]),
+        (dict[str, Public], WHOLE, ANN),
+        (dict[str, list[Public]] | Public, WHOLE, ANN),
+        (dict[str, Public], {"error": "Nobody."}, {"error": "Nobody."}),
+        (Reporting, WHOLE, ANN | {"boss": ANN}),
+        (Team[Reporting], Team[Reporting](lead=Reporting(**ANN)), {"lead": ANN | {"boss": ANN}}),
         (str, ROW, LEFT_OUT),
         (Public, "Not found.", "Not found."),
         # These declare no fields.
@@ -259,6 +286,13 @@ async def test_a_type_that_cannot_be_resolved_is_warned_of_and_tried_again(caplo
     assert "'account': its return type can't be resolved" in caplog.text
     monkeypatch.setitem(globals(), "Later", Public)
     assert (await Registry([account]).execute("account", "{}")).result == '[{"login": "ann"}]'
+
+
+async def test_a_type_that_is_imported_only_for_type_checkers_limits_too(tmp_path, monkeypatch):
+    (tmp_path / "shop_tools.py").write_text(FOR_TYPE_CHECKERS)
+    monkeypatch.syspath_prepend(tmp_path)
+    accounts = importlib.import_module("shop_tools").accounts
+    assert (await Registry([accounts]).execute("accounts", "{}")).result == '[{"login": "ann"}]'
 
 
 def test_a_field_that_cannot_be_resolved_is_warned_of(caplog):

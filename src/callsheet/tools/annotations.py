@@ -10,8 +10,11 @@ from typing import Annotated, Any, get_args, get_origin
 from callsheet.tools.functions import local_names
 
 
-def hint_of(annotation: Any, owner: Any) -> Any:
-    """The type that an annotation of a function or class means. It raises if that is unknown."""
+def hint_of(annotation: Any, owner: Any, may_import: bool = False) -> Any:
+    """The type that an annotation of a function or class means. It raises if that is unknown.
+
+    With `may_import`, it makes the imports under `if TYPE_CHECKING:` that the annotation needs.
+    """
     if annotation is inspect.Parameter.empty:
         return Any
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
@@ -20,7 +23,18 @@ def hint_of(annotation: Any, owner: Any) -> Any:
     try:
         return typing.get_type_hints(holder, names, {}, include_extras=True)["it"]
     except NameError:
-        return typing.get_type_hints(holder, names, _locals(owner), include_extras=True)["it"]
+        known = _locals(owner)
+    while True:
+        try:
+            return typing.get_type_hints(holder, names, known, include_extras=True)["it"]
+        except NameError as error:
+            if not may_import or not error.name or error.name in known:
+                raise
+            from callsheet.tools.typing_imports import imported_for_typing
+
+            if not (found := imported_for_typing(names.get("__name__", ""), error.name)):
+                raise
+            known |= found
 
 
 def _locals(owner: Any) -> dict[str, Any]:

@@ -10,6 +10,8 @@ import msgspec
 
 from callsheet.tools.records import hidden_fields, is_django, mapped_state
 
+ABSENT = object()
+
 
 def field_names(kind: Any) -> list[str]:
     """Empty if the class is no record."""
@@ -35,7 +37,8 @@ def held_fields(record: Any, names: Iterable[str]) -> dict[str, Any]:
     if mapped_state(record):
         return {}
     hidden = hidden_fields(type(record))
-    return {n: getattr(record, n) for n in names if n not in hidden and hasattr(record, n)}
+    held = {name: getattr(record, name, ABSENT) for name in names if name not in hidden}
+    return {name: value for name, value in held.items() if value is not ABSENT}
 
 
 def with_fields(record: Any, changes: dict[str, Any]) -> Any:

@@ -4,10 +4,9 @@ import dataclasses
 import inspect
 from typing import Any
 
+from callsheet.tools.fields import ABSENT
 from callsheet.tools.records import NOT_LOADED, has_own_repr, hidden_fields, is_unloaded
 from callsheet.tools.returns import Record
-
-_ABSENT = object()
 
 
 def best_match(value: Any, records: list[Record], may_query: bool) -> tuple[Record, dict[str, Any]]:
@@ -33,7 +32,7 @@ def _take(value: Any, record: Record, may_query: bool) -> dict[str, Any]:
     found = {}
     for name in record.fields:
         for key in dict.fromkeys((record.aliases.get(name, name), name)):
-            if (item := _member(value, key, may_query)) is not _ABSENT:
+            if (item := _member(value, key, may_query)) is not ABSENT:
                 found[name] = item
                 break
     return found
@@ -41,14 +40,14 @@ def _take(value: Any, record: Record, may_query: bool) -> dict[str, Any]:
 
 def _member(value: Any, name: str, may_query: bool) -> Any:
     if callable(getattr(type(value), "keys", None)):
-        return value[name] if name in value.keys() else _ABSENT  # noqa: SIM118 (as for sqlite3.Row)
+        return value[name] if name in value.keys() else ABSENT  # noqa: SIM118 (as for sqlite3.Row)
     if not may_query and is_unloaded(value, name):
         return NOT_LOADED
     try:
-        item = getattr(value, name, _ABSENT)
+        item = getattr(value, name, ABSENT)
     except Exception:  # For example, the row's session has been closed.
         return NOT_LOADED
-    return _ABSENT if inspect.isroutine(item) else item
+    return ABSENT if inspect.isroutine(item) else item
 
 
 def as_record(record: Record, fields: dict[str, Any]) -> Any:

@@ -30,7 +30,7 @@ from callsheet.tools import lazy, records
 from callsheet.tools.fields import field_names, has_fields, held_fields, with_fields
 from callsheet.tools.projection import as_record, best_match
 from callsheet.tools.results import MAX_DEPTH, MAX_RESULT_CHARS, SIMPLE, size_of
-from callsheet.tools.returns import ANYTHING, Declared
+from callsheet.tools.returns import ANYTHING, Declared, computed_fields
 from callsheet.tools.threads import in_thread
 
 LEFT_OUT = "(left out: it does not fit the tool's return type)"
@@ -149,6 +149,10 @@ class Reader:
         if not declared.values and (declared.records or declared.items or declared.in_record):
             return self._object(value, declared)
         inner = declared.values or declared
+        if not inner.takes_plain and any(isinstance(item, SIMPLE) for item in value.values()):
+            for one in (declared, inner.items or inner):  # It may be one row, not a dict of rows.
+                if one.records and best_match(value, one.records, self._may_block)[1]:
+                    return self._project(value, one)
         pairs = list(value.items())
         walked = [self._walk(item, inner) for _, item in pairs]
         if all(map(operator.is_, walked, (item for _, item in pairs))):
@@ -157,8 +161,8 @@ class Reader:
         return as_dict if len(as_dict := dict(changed)) == len(changed) else changed
 
     def _collection(self, value: Any, declared: Declared) -> Any:
-        if declared.records and not declared.items and any(isinstance(v, SIMPLE) for v in value):
-            return self._object(value, declared)  # It is one row, whose cells have no names.
+        if row := _as_one_row(value, declared):
+            return self._object(value, row)
         if declared.positions and len(declared.positions) == len(value):
             walked = list(map(self._walk, value, declared.positions))
         else:
@@ -187,7 +191,7 @@ class Reader:
         if type(value) is dict and issubclass(record.kind, dict):
             fields = {name: fields[name] for name in value if name in fields}  # in its own order
         projected = as_record(record, fields)
-        return self._left_out(value) if projected is None else projected
+        return self._left_out(value) if projected is None else self._with_computed(projected)
 
     def _own_fields(self, value: Any, fields: dict[str, Declared]) -> Any:
         """A record that keeps its class, with each of its shown fields walked."""
@@ -195,7 +199,17 @@ class Reader:
         for name, item in held_fields(value, fields).items():
             if (walked := self._walk(item, fields[name])) is not item:
                 changes[name] = walked
-        return with_fields(value, changes) if changes else value
+        return self._with_computed(with_fields(value, changes) if changes else value)
+
+    def _with_computed(self, record: Any) -> Any:
+        kind = type(record)
+        if not getattr(kind, "__pydantic_computed_fields__", None) or records.has_own_repr(kind):
+            return record
+        fields, changes = computed_fields(kind), {}
+        for name, item in held_fields(record, fields).items():
+            if (walked := self._walk(item, fields[name])) is not item:
+                changes[name] = walked
+        return records.Amended(record, changes) if changes else record
 
     def _left_out(self, value: Any) -> str:
         if not self._has_warned:
@@ -275,6 +289,16 @@ class Reader:
         return not self._is_abandoned and (self._is_write or room > 0)
 
 
+def _as_one_row(value: Any, declared: Declared) -> Declared | None:
+    """The place whose record a collection stands for, if it is one row with unnamed cells."""
+    if declared.items:
+        is_row = type(value) is tuple and value and isinstance(value[0], SIMPLE)
+        if not is_row or declared.positions or declared.items.takes_plain:
+            return None
+        declared = declared if declared.records else declared.items
+    return declared if declared.records and any(isinstance(v, SIMPLE) for v in value) else None
+
+
 def _is_flat(value: Any, declared: Declared) -> bool:
     """Whether it is a dict or list of plain values, all of which may be shown. Most rows are."""
     items: Iterable[Any]
@@ -284,7 +308,7 @@ def _is_flat(value: Any, declared: Declared) -> bool:
         inner, items = declared.items, value
     else:
         return False
-    is_free = declared.anything or (inner is not None and not inner.in_record)
+    is_free = declared.anything or (inner is not None and not inner.in_record and inner.takes_plain)
     return is_free and _PLAIN.issuperset(map(type, items))
 
 

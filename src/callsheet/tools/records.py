@@ -24,6 +24,15 @@ class Pairs(list[tuple[Any, Any]]):
     """Names and their values, among which a name may repeat."""
 
 
+class Amended:
+    """A pydantic model, with other values for some of its computed fields, which can't be set."""
+
+    __slots__ = ("computed", "model")
+
+    def __init__(self, model: Any, computed: dict[str, Any]) -> None:
+        self.model, self.computed = model, computed
+
+
 def data_of(value: Any, most: int) -> Any:
     """What an object holds, up to `most` cells, or the object itself if only its repr may show."""
     for kind in type(value).__mro__:
@@ -93,6 +102,7 @@ def _django_row(row: Any, most: int) -> Any:
 
 # By package and class. Each takes the value and the most cells that will be shown.
 _CONVERTERS: dict[tuple[str, str], Callable[[Any, int], Any]] = {
+    ("callsheet", "Amended"): lambda amended, most: _fields(amended.model) | amended.computed,
     ("numpy", "ndarray"): _array,
     ("numpy", "generic"): _array,
     ("pandas", "NDFrame"): _pandas_table,

@@ -9,6 +9,7 @@ import logging
 import types
 import typing
 from collections.abc import AsyncIterable, Awaitable, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typing_extensions
@@ -34,6 +35,11 @@ class Declared:
     positions: list["Declared"] = dataclasses.field(default_factory=list)  # of `tuple[A, B]`
     values: "Declared | None" = None  # of a mapping
 
+    @property
+    def takes_plain(self) -> bool:
+        """Whether text or a number fits here."""
+        return self.anything or bool(self.literals or set(self.classes) - {types.NoneType})
+
 
 @dataclasses.dataclass(eq=False)
 class Record:
@@ -54,17 +60,19 @@ class ReturnType:
         self._declared, self._problem = _resolve(function)
         if self._problem:
             log.warning(
-                "Tool %r: its return type can't be resolved (%s). Until it can, the model is sent "
-                "every field of that value. Define or import the type before the tool, outside "
-                "`if TYPE_CHECKING`.",
+                "Tool %r: its return type can't be resolved (%s). Each call looks again, also in "
+                "the imports under `if TYPE_CHECKING`. Until it is found, the model is sent every "
+                "field of that value, so define or import the type before the tool.",
                 tool,
                 self._problem,
             )
 
     @property
     def declared(self) -> Declared:
-        if self._problem:  # The type may have been defined further down in the tool's module.
-            declared, problem = _resolve(self._function)
+        # The type may be defined further down in the tool's module. Importing it waits until now
+        # too, since that could have closed a circle of imports while the module was loading.
+        if self._problem:
+            declared, problem = _resolve(self._function, may_import=True)
             if not problem or self._declared.anything:
                 self._declared, self._problem = declared, problem
         if self._first_of_pair:
@@ -72,22 +80,35 @@ class ReturnType:
         return self._declared
 
 
-def _resolve(function: Any) -> tuple[Declared, str]:
+@lru_cache(maxsize=256)
+def computed_fields(model: Any) -> dict[str, Declared]:
+    """Those computed fields of a pydantic class that may hold a record or a lazy value."""
+    found = {}
+    for name, info in model.__pydantic_computed_fields__.items():
+        getter = getattr(info.wrapped_property, "fget", None) or info.wrapped_property.func
+        declared, _ = _resolve(getter, may_import=True)
+        if declared.anything or declared.records or declared.items or declared.values:
+            found[name] = declared
+    return found
+
+
+def _resolve(function: Any, may_import: bool = False) -> tuple[Declared, str]:
     """What a function declares, and why a part of that could not be read."""
     if not inspect.isroutine(function):
         return ANYTHING, ""
-    resolver = _Resolver()
+    resolver = _Resolver(may_import)
     try:
         if (annotation := _annotations(function).get("return", Any)) is Any:
             return ANYTHING, ""
-        return resolver.declared([hint_of(annotation, function)], False), resolver.problem
+        hint = hint_of(annotation, function, may_import)
+        return resolver.declared([hint], False), resolver.problem
     except Exception as error:
         return ANYTHING, str(error)
 
 
 class _Resolver:
-    def __init__(self) -> None:
-        self.problem = ""
+    def __init__(self, may_import: bool) -> None:
+        self.problem, self._may_import = "", may_import
         self._known: list[tuple[list[Any], Declared]] = []  # A type may contain itself.
 
     def declared(self, hints: list[Any], in_record: bool) -> Declared:
@@ -139,7 +160,8 @@ class _Resolver:
         fields = {}
         for name in names:
             try:
-                hint = _filled(hint_of(*written.get(name, (Any, kind))), variables)
+                annotation, owner = written.get(name, (Any, kind))
+                hint = _filled(hint_of(annotation, owner, self._may_import), variables)
             except Exception as error:
                 hint, self.problem = Any, f"{kind.__name__}.{name}: {error}"
             fields[name] = self.declared([hint], True)
