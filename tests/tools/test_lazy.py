@@ -111,7 +111,7 @@ async def test_an_endless_async_write_that_never_awaits_still_times_out():
 async def test_a_read_stops_at_the_bound_and_a_write_at_its_end(
     wrap, read_only, taken, monkeypatch
 ):
-    monkeypatch.setattr(reading, "MAX_RESULT_CHARS", 1000)
+    monkeypatch.setattr(reading.Reader, "_room", 1000)
     seen = []
     items = (seen.append(n) or "x" * 98 for n in range(500))
     made = await call_of(lambda: wrap(items), read_only=read_only)

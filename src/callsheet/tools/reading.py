@@ -202,7 +202,7 @@ class Reader:
         return self._with_computed(with_fields(value, changes) if changes else value)
 
     def _with_computed(self, record: Any) -> Any:
-        kind = type(record)
+        kind: Any = type(record)
         if not getattr(kind, "__pydantic_computed_fields__", None) or records.has_own_repr(kind):
             return record
         fields, changes = computed_fields(kind), {}

@@ -17,10 +17,9 @@ def imported_for_typing(module_name: str, name: str) -> dict[str, Any]:
     with suppress(Exception):
         module = sys.modules[module_name]
         names = {"__package__": module.__package__}
-        imports = [
-            one for one in _guarded(ast.parse(inspect.getsource(module))) if _keep(one, name)
-        ]
-        exec(compile(ast.Module(list(imports), []), module_name, "exec"), names)
+        guarded = _guarded(ast.parse(inspect.getsource(module)))
+        imports = ast.Module([one for one in guarded if _keep(one, name)], [])
+        exec(compile(imports, module_name, "exec"), names)
         return {name: names[name]}
     return {}
 
