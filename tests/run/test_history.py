@@ -24,7 +24,7 @@ from callsheet import (
 from callsheet.messages import Reply, ToolResult, Usage
 from callsheet.steps import Trimmed
 from callsheet.testing import Script, call, fail, replay
-from tests.provider import Raw
+from tests.provider import Raw, says
 from tests.run.windowed import NUMBERED, UNNUMBERED, Windowed, said, tokens_in
 
 PICTURE = Image("https://pictures.example/1.png")
@@ -383,3 +383,17 @@ def test_a_tool_has_the_calls_and_files_of_turns_that_were_left_out(journal, awa
         run = agent.run_sync("rain " * 80, after=run)
     assert "Keep this." not in said(model.requests[-1])
     assert run.calls[0].result == "['page'] ['sums.csv']"
+
+
+@pytest.mark.parametrize(
+    ("name", "window"), [("openai-chat:gpt-4o", None), ("deepseek:deepseek-chat", 32_000)]
+)
+async def test_a_long_pdf_stays_for_later_questions_and_pushes_nothing_out(provider, name, window):
+    provider.default = says("Noted.")
+    agent = Agent(provider.model(name, context_tokens=window))
+    book = File.from_bytes(b"%PDF-" + b"/Type /Page " * 300, name="book.pdf")
+    run = None
+    for question in ("I am Ann. " * 2000, ["Read it.", book], "Page 5?", "Page 9?"):
+        run = await agent.run(question, after=run)
+    sent = str(provider.requests[-1])
+    assert "I am Ann." in sent and "book.pdf" in sent and "left out" not in sent

@@ -155,6 +155,11 @@ class Model:
         vendor = self.name.partition(":")[0]
         return PROVIDER_NAMES.get(vendor, vendor)
 
+    @property
+    def takes_pdf(self) -> bool:
+        """Whether it is sent a PDF itself, and not a note in its place."""
+        return self._target.vendor.takes_pdf
+
     async def has_price(self) -> bool:
         """Whether the cost of its replies is sure to be known."""
         if self.price is not None or self._reports_cost:

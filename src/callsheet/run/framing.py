@@ -55,7 +55,7 @@ class Framing:
         state, past = drive.state, drive.past
         shown, terms = self._shown, _terms(drive)
         if not (shown and shown.catch_up(state, past, terms)):
-            shown = self._shown = Shown(state, past, terms)
+            shown = self._shown = Shown(state, past, terms, _model(drive).takes_pdf)
         tools = drive.toolbox.declarations(drive.caller)
         output = drive.setup.shape.schema if drive.setup.shape else None
         # Some vendors are given the answer's schema in the instructions.

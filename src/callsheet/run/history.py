@@ -5,6 +5,7 @@ Each message of a conversation is an `Entry` with a fixed position. A `Cut` name
 """
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec import Struct
@@ -20,6 +21,9 @@ from callsheet.tools.results import cut as cut_text
 
 IMAGE_SIZE = 4000  # the bytes or characters that an image counts as
 PAGE_SIZE = 2000  # and a page of a PDF
+# The most pages of one PDF that count against `Limits.history_chars`. Under the default limit, the
+# next question about a longer document would otherwise find it left out. The window counts all.
+COUNTED_PAGES = 40
 FRAME_SIZE = 16  # a message's role and delimiters
 CALL_SIZE = 80  # a call's id, its name and its markup
 STUB_CHARS = 200  # what is left of a result that was shortened
@@ -46,6 +50,7 @@ class Entry(Struct, frozen=True):
     asks: bool = False  # It is a question: one exchange ends before it, and the next begins.
     whole: str = ""  # all of the text, if the message has only its start
     most: int = 0  # how much of `whole` is shown, if text files made a result too long
+    pages: int = sys.maxsize  # the most that count of each PDF; 1 if the model gets only a note
 
     @property
     def text(self) -> str:
@@ -258,20 +263,22 @@ def bytes_in(text: str) -> int:
 
 def size_of(entries: Iterable[Entry]) -> int:
     """About what the entries add to a request, in bytes."""
-    return sum([FRAME_SIZE + _measured(entry.message, bytes_in, CALL_SIZE) for entry in entries])
+    return sum([FRAME_SIZE + _measured(e.message, bytes_in, CALL_SIZE, e.pages) for e in entries])
 
 
 def chars_of(entries: Iterable[Entry]) -> int:
     """What the entries count as against `Limits.history_chars`. The notices are free."""
-    return sum([_measured(entry.message, len, 0) for entry in entries if entry.run])
+    return sum(
+        [_measured(e.message, len, 0, min(e.pages, COUNTED_PAGES)) for e in entries if e.run]
+    )
 
 
-def _measured(message: Message, length: Callable[[str], int], call_size: int) -> int:
+def _measured(message: Message, length: Callable[[str], int], call_size: int, pages: int) -> int:
     total = length(message.text)
     if isinstance(message, Reply):
         for call in message.calls:
             total += call_size + length(call.arguments)
         return total
     for file in message.files:
-        total += PAGE_SIZE * file.pages if file.text is None else length(file.text)
+        total += PAGE_SIZE * min(file.pages, pages) if file.text is None else length(file.text)
     return total + IMAGE_SIZE * len(message.images)

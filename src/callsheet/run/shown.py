@@ -26,12 +26,13 @@ class Terms(NamedTuple):
 class Shown:
     """It is read only when every call has its result, so an entry never changes once it is made."""
 
-    def __init__(self, state: State, past: Past, terms: Terms | None) -> None:
-        self._source = state, past, terms
+    def __init__(self, state: State, past: Past, terms: Terms | None, takes_pdf: bool) -> None:
+        self._source, self._takes_pdf = (state, past, terms), takes_pdf
         self._steps = len(state.steps)  # how many of the state's steps have been taken in
         own = history.entries_of(state)
         self._own = len(own)
-        self.whole = past.entries + own if past.shown else own  # the entries before the cut
+        # These are the entries before the cut.
+        self.whole = self._as_taken(past.entries + own if past.shown else own)
         self.entries: list[Entry] = []
         self.messages: list[Message] = []
         self.size = 0
@@ -43,7 +44,7 @@ class Shown:
         """Take in the run's new steps. False if more than that has changed."""
         if (state, past, terms) != self._source or (terms and self.whole[-1].at < terms.cut.start):
             return False
-        added = history.entries_from(state, self._steps, self._own)
+        added = self._as_taken(history.entries_from(state, self._steps, self._own))
         self._steps = len(state.steps)
         self._own += len(added)
         self.whole += added
@@ -51,6 +52,12 @@ class Shown:
             added = history.shown(added, replace(terms.cut, start=START), terms.recall)
         self._show(added)
         return True
+
+    def _as_taken(self, entries: list[Entry]) -> list[Entry]:
+        """A PDF that the model gets only a note for must not push other turns out."""
+        if self._takes_pdf:
+            return entries
+        return [replace(e, pages=1) if getattr(e.message, "files", ()) else e for e in entries]
 
     def stale(self, prefix: str) -> int:
         """How many entries there are up to the last reply that was made under another prefix."""
