@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -75,6 +76,7 @@ def walk(page, terminal):
     assert terminal.run(count) == shown_payments
 
 
+@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not on PATH.")
 @pytest.mark.parametrize("page", ["tutorial.md", "tutorial.zh-CN.md"])
 def test_the_tutorial_serves_an_approved_refund(page, tmp_path):
     with Provider() as provider:

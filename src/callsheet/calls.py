@@ -15,14 +15,23 @@ HoldReason = Literal[
 
 
 class Doubt(Struct, frozen=True):
-    """A value that the guard holds a call for. The last four say where it first appeared."""
+    """A value that the guard holds a call for, and where it first appeared.
+
+    Attributes:
+        value: The value that nobody vouched for.
+        argument: The argument that holds it.
+        tool: The tool whose result first had it. None if that was a message, or was not found.
+        run: The id of the run where it first appeared.
+        call: The id of the call where it first appeared.
+        passage: The text around it there, which a stranger may have written.
+    """
 
     value: str
     argument: str
-    tool: str | None = None  # None if that was a message, or if the value was not found
+    tool: str | None = None
     run: str | None = None
     call: str | None = None
-    passage: str = ""  # the text around it there, which a stranger may have written
+    passage: str = ""
 
 
 @dataclass(frozen=True)

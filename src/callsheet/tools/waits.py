@@ -53,4 +53,5 @@ def _ask_user(question: str) -> Ask:
 
 
 ask_user = Tool(_ask_user, "ask_user", read_only=True)
+"""A ready tool with which the model asks the user a question of its own, in text."""
 ask_user.guarded = "never"
