@@ -18,6 +18,7 @@ from callsheet.messages import ToolCall
 
 _OPENER = re.compile(r"<(?!/)|\[[A-Z]|\{|Action")  # how the markup before a tool's name begins
 _OPENER_CHARS = 40
+_ACTION = re.compile(r"Action\W{0,2}[:：]")
 _PLAN = re.compile(r"(?<=Thought: )(?:I need\b|我需要)")  # as in ReAct's examples
 _KEY = re.compile(r'"([\w.-]+)"\s*:|<parameter=([\w.-]+)>')
 
@@ -68,7 +69,7 @@ def _choice_in_thought(call: ToolCall, text: str, action: int) -> list[tuple[int
 
     The other words are left out, since a thought can be worded in many ways.
     """
-    if not text.startswith("Action", action):
+    if not _ACTION.match(text, action):
         return []
     start = text.rfind("</think>", 0, action) + 1
     named = re.compile(rf"(?<![\w-]){re.escape(call.wire_name)}(?![\w-])", re.ASCII)
