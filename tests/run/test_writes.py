@@ -379,3 +379,10 @@ async def test_the_answer_of_any_ancestor_that_skipped_a_write_counts(desk):
     newer = await desk.turn(PAY, fail(400), after=older)
     await desk.resume(older, PAY, "It was paid.", approve=older.pending)
     assert outcomes(await desk.turn(PAY, "Paid again.", after=newer)) == ["ok"]
+
+
+async def test_a_skip_quotes_the_result_of_another_branch(desk):
+    hello = await desk.turn("Hello.")
+    await desk.turn(PAY, "Paid.", after=hello)
+    [skipped] = (await desk.turn(PAY, "It is paid.", after=hello)).calls
+    assert skipped.outcome == "skipped" and "Receipt" in skipped.result

@@ -46,6 +46,8 @@ class Memory(Journal):
                 raise Stale
             self._book.append(steps)
             self._steps += steps
+            if self._book.entries:
+                self._book.keep(self._steps)
             if self._is_exposed:
                 self._book.facts.catch_up([self._steps])
             elif any(map(exposes, steps)):
@@ -66,8 +68,8 @@ class Memory(Journal):
             self._book.give(run)
 
     async def read(self, run: str, since: int = 0) -> list[Step]:
-        ancestor = (steps for steps in self._ancestors if steps[0].run == run)
-        return next(ancestor, self._steps)[since:]
+        line = (steps for steps in (self._steps, *self._ancestors) if steps and steps[0].run == run)
+        return (self._book.writers.get(run) or next(line, []))[since:]
 
     async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
         # The lists themselves, so that a later run sees what its ancestors go on to do.

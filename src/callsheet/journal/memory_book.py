@@ -40,6 +40,7 @@ class MemoryBook:
         self.places: list[Place] = []  # by number
         self.numbers: dict[str, int] = {}
         self.entries: dict[int, dict[str, list[Entry]]] = {}  # by run and call
+        self.writers: dict[str, list[Step]] = {}  # the steps of each run that has a call here
         self._clock = 0
         self._changed: dict[int, int] = {}  # each run's clock at its last change, latest last
         self._turns: dict[int, list[int]] = defaultdict(list)
@@ -65,6 +66,11 @@ class MemoryBook:
             own = self.entries.setdefault(place.number, {})
             for entry in ledger.post(own, place.number, steps, self._clock):
                 self._file(entry)
+
+    def keep(self, steps: list[Step]) -> None:
+        """Keep a run's steps if it has an entry, since a skip on any branch may quote them."""
+        if self.numbers[steps[0].run] in self.entries:
+            self.writers[steps[0].run] = steps
 
     def give(self, run: str) -> None:
         number = self.numbers[run]
