@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from callsheet import Agent, tool
+from callsheet import Agent, Limits, tool
 from callsheet.messages import Reply, Usage
 from callsheet.models.faults import fault
 from callsheet.models.window import Count, Window, cut_reply, stated_in
+from callsheet.testing import Script, call
 from tests.models.wires import SIGNATURE, WIRES, Turn, dumps
 from tests.provider import Raw
 
@@ -62,11 +63,25 @@ def test_a_refusal_may_give_less(words, window):
         (Usage(31_968, 31), 32_000),
         (Usage(3072, 1024), None),
         (Usage(3001, 77), None),
+        (Usage(896, 128), None),
+        (Usage(850, 150), None),
     ],
 )
 def test_only_a_reply_that_fills_a_round_window_was_stopped_by_it(usage, window):
     overflow = cut_reply(Reply(finish="cut", usage=usage))
     assert (overflow and overflow.window) == window
+
+
+def test_a_reply_that_max_tokens_stopped_says_nothing_of_the_window():
+    assert cut_reply(Reply(finish="cut", usage=Usage(691, 333)), max_tokens=333) is None
+
+
+async def test_a_last_request_with_no_tools_is_not_taken_for_one_that_was_cut():
+    page = tool(lambda: "rule " * 100, name="page", description="Reads. " * 900, read_only=True)
+    first = Reply(calls=[call("page")], usage=Usage(2300, 5))
+    model = Script(first, Reply("Done.", usage=Usage(1900, 5)))
+    run = await Agent(model, [page], limits=Limits(rounds=1)).run("Read.")
+    assert (run.answer, model.window.tokens) == ("Done.", None)
 
 
 def test_the_room_follows_the_tokens_that_were_counted_and_spares_the_reply():

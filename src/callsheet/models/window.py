@@ -49,7 +49,7 @@ class Window:
 
     def __init__(self, tokens: int | None, max_tokens: int | None) -> None:
         self.tokens = tokens
-        self._max_tokens = max_tokens or 0
+        self.max_tokens = max_tokens or 0
         self._most_taken = 0  # tokens in one request
         self._ratio = 0.3  # tokens for a byte, in a conversation that has no count of its own
 
@@ -72,7 +72,7 @@ class Window:
     def budget(self) -> int:
         """The tokens that a request may have. The rest of a known window is left for the reply."""
         window = self.tokens or 0
-        reserved = max(min(window // 4, MOST_RESERVED), min(self._max_tokens, window // 2))
+        reserved = max(min(window // 4, MOST_RESERVED), min(self.max_tokens, window // 2))
         return window - reserved
 
     def room(self, last: Count) -> int | None:
@@ -117,16 +117,17 @@ def cut_prompt(request: Request, size: int, reply: Reply, last: Count) -> Overfl
     return None
 
 
-def cut_reply(reply: Reply) -> Overflow | None:
+def cut_reply(reply: Reply, max_tokens: int = 0) -> Overflow | None:
     """Whether the reply stopped because the window was full, as llama.cpp's do.
 
-    A reply that `max_tokens` stops has a round length. For one that the window stops, the request
-    and the reply add up to a round number.
+    For such a reply, the request and the reply add up to a round number. That also happens by
+    chance to one that a limit on its length stops. Such a limit is `max_tokens`, or else round.
     """
     usage = reply.usage
     if reply.finish != "cut" or usage.output_tokens > usage.input_tokens:
         return None
-    if usage.output_tokens and not (usage.output_tokens % 256 and usage.output_tokens % 100):
+    written = usage.output_tokens
+    if 0 < max_tokens <= written or (written and not (written % 64 and written % 50)):
         return None
     near = range(usage.total_tokens - 1, usage.total_tokens + 2)
     windows = (n for n in near if n >= SMALLEST and (n % 256 == 0 or n % 1000 == 0))

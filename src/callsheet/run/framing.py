@@ -146,11 +146,15 @@ class Framing:
         if not is_telling or reply.model != (model := _model(drive)).name:
             return None
         last = drive.state.last_reply or drive.past.last_reply
-        # A chat template may drop the reasoning of earlier turns, and the count then falls.
-        is_extended = last and last.prefix == frame.prefix and not last.reply.reasoning
+        # The count may fall with nothing cut. A chat template may drop the reasoning of earlier
+        # turns, and some vendors get no tools for a forced choice or for a typed answer.
+        has_all_tools = frame.request.tool_choice == "auto" and frame.request.output is None
+        is_extended = (
+            has_all_tools and last and last.prefix == frame.prefix and not last.reply.reasoning
+        )
         before = _last_count(drive) if is_extended else Count()
         overflow = windows.cut_prompt(frame.request, frame.size, reply, before)
-        if overflow := overflow or windows.cut_reply(reply):
+        if overflow := overflow or windows.cut_reply(reply, model.window.max_tokens):
             return overflow
         model.window.note(Count(frame.size, reply.usage.input_tokens), self._refused)
         self._refused = 0
