@@ -106,27 +106,31 @@ def cpu_seconds():
     return time.process_time() + sum(sum(one.cpu_times()[:2]) for one in workers)
 
 
-async def measure(url, question, turns, runs):
+async def measure(url, turns, runs):
+    """Each way's requests, bytes and CPU. They take turns, so other load falls on all alike."""
     limits = Limits(rounds=RECORDS + 1, calls=RECORDS)
-    model, code = Model("openai-chat:bench", base_url=url), isinstance(WAYS[question], str)
-    async with Agent(model, [get_record], limits=limits, code=code) as agent:
-        sizes_sent(url)
-        assert (await agent.run(question)).answer == TOTAL
-        sizes, figures = sizes_sent(url), []
-        for _ in range(turns):
+    model, agents, sizes = Model("openai-chat:bench", base_url=url), {}, {}
+    for question, way in WAYS.items():
+        agents[question] = Agent(model, [get_record], limits=limits, code=isinstance(way, str))
+        await agents[question].run(question)
+        sizes[question] = sizes_sent(url)
+    figures = {question: [] for question in WAYS}
+    for _ in range(turns):
+        for question, agent in agents.items():
             began = cpu_seconds()
             for _ in range(runs):  # The system counts a worker's time in hundredths of a second.
                 assert (await agent.run(question)).answer == TOTAL
-            figures.append((cpu_seconds() - began) / runs / RECORDS * 1e6)
-    return len(sizes), sum(sizes), median(figures)
+            figures[question].append((cpu_seconds() - began) / runs / RECORDS * 1e6)
+    await model.close()
+    return [
+        [way, str(len(sent)), f"{sum(sent):,}", median(figures[way])] for way, sent in sizes.items()
+    ]
 
 
 def tabulate(turns, runs=10):
     yield [f"Adding up {RECORDS} records of 1 KB", "Requests", "Bytes sent", "CPU for a call, µs"]
     with model_process() as url:
-        for question in WAYS:
-            requests, sent, cpu = asyncio.run(measure(url, question, turns, runs))
-            yield [question, str(requests), f"{sent:,}", cpu]
+        yield from asyncio.run(measure(url, turns, runs))
 
 
 if __name__ == "__main__":

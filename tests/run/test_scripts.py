@@ -66,6 +66,7 @@ async def outcome(code, tools=(get_order,), **options):
         ("async def main():\n    print((await get_order(id=2))['id'])\nasyncio.run(main())", "2"),
         ("[(await get_order(id=id))['id'] for id in (1, 2)]", "[1, 2]"),
         ("{type: max for type, max in [('a', 1)]}, max(1, 2)", '[{"a": 1}, 2]'),
+        ("```python\n1 + 1\n```", "2"),
         ("print('你好')\n5", "5\n[It printed:]\n你好"),
         (
             "try:\n    await get_order(id=-1)\nexcept ToolError as e:\n    print(e)",
@@ -140,6 +141,8 @@ async def test_stop_ends_an_endless_loop_and_other_runs_go_on_meanwhile(tmp_path
 async def test_a_call_that_is_never_awaited_is_reported_and_does_not_run(bank):
     _, answer = await outcome("pay(cents=5)\nprint('Paid')", [bank.pay])
     assert ("never awaited, and did not run: pay" in answer, bank.paid) == (True, [])
+    _, answer = await outcome("async def main():\n    await pay(cents=5)\nmain()", [bank.pay])
+    assert ("never awaited, and did not run: main" in answer, bank.paid) == (True, [])
 
 
 async def test_the_model_sees_signatures_of_only_the_tools_that_the_caller_may_use(bank):

@@ -5,6 +5,7 @@ the journal answers the calls that it has already made.
 """
 
 import json
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -24,6 +25,8 @@ DIVERGED = (
     "The script was run again to go on with it, and asked for other calls than before. "
     "It was stopped there, and nothing more ran."
 )
+# Models put code in a Markdown fence out of habit. Its first newline stays, to keep line numbers.
+FENCED = re.compile(r"```\w*\r?(\n.*)```", re.DOTALL)
 PRINTED_BEFORE_ERROR = 2000  # characters
 
 
@@ -32,6 +35,8 @@ class Player:
         opened = drive.state.opened
         assert opened.within
         code, clock = opened.question[0].text, opened.within.clock or opened.at
+        if fenced := FENCED.fullmatch(code.strip()):
+            code = fenced[1]
         self.sandbox = Sandbox(code, functions, drive.limits.tool_seconds, clock, opened.run)
         self._last: list[str] = []  # the ids of the last batch
 

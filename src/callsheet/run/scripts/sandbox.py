@@ -171,9 +171,11 @@ class Sandbox:
     def _finished(self, value: object) -> Finished | Failed:
         unawaited = [asked.function.name for asked in self._asked.values()]
         try:
-            return Finished("" if value is None else _text(value, "The script's value"), unawaited)
+            text = "" if value is None else _text(value, "The script's value")
         except ValueError as error:
             return Failed(str(error))
+        own = re.findall(r"<coroutine object (\w+)", text)  # as from `main()` with no `await`
+        return Finished(text, unawaited + own)
 
     @property
     def _too_slow(self) -> str:
