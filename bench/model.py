@@ -148,10 +148,10 @@ class Server:
 
 
 @contextmanager
-def scripted_model():
+def scripted_model(module="bench.model"):
     """Start it, and give its base URL. A GET there tells how many bytes it has been sent."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, "-m", "bench.model", str(listener.fileno())]
+        command = [sys.executable, "-m", module, str(listener.fileno())]
         with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
             try:
                 yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"

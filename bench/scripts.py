@@ -7,17 +7,16 @@ process and of the sandbox's workers.
 import asyncio
 import json
 import socket
-import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import contextmanager
 from statistics import median
 from typing import TypedDict
 
 import psutil
 from aiohttp import web
 
+from bench.model import scripted_model
 from callsheet import Agent, Limits, Model, tool
 
 RECORDS = 100
@@ -80,19 +79,8 @@ def serve(listener):
         return web.json_response(taken)
 
     app = web.Application()
-    app.add_routes([web.post("/chat/completions", complete), web.get("/sizes", take_sizes)])
+    app.add_routes([web.post("/v1/chat/completions", complete), web.get("/v1/sizes", take_sizes)])
     web.run_app(app, sock=socket.socket(fileno=listener), print=None)
-
-
-@contextmanager
-def model_process():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command = [sys.executable, "-m", "bench.scripts", str(listener.fileno())]
-        with subprocess.Popen(command, pass_fds=[listener.fileno()]) as process:
-            try:
-                yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-            finally:
-                process.kill()
 
 
 def sizes_sent(url):
@@ -129,7 +117,7 @@ async def measure(url, turns, runs):
 
 def tabulate(turns, runs=10):
     yield [f"Adding up {RECORDS} records of 1 KB", "Requests", "Bytes sent", "CPU for a call, µs"]
-    with model_process() as url:
+    with scripted_model("bench.scripts") as url:
         yield from asyncio.run(measure(url, turns, runs))
 
 

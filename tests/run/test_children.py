@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import random
 import subprocess
 import sys
 from decimal import Decimal
@@ -12,6 +13,7 @@ from pydantic import BaseModel
 from callsheet import Agent, Ask, Caller, Context, Later, Limits, Price, RunFailed, UsageError, tool
 from callsheet.errors import RunNotFound, ToolError
 from callsheet.messages import Reply, Usage
+from callsheet.run import Decisions
 from callsheet.testing import Script, call, fail, replay
 
 
@@ -192,6 +194,34 @@ async def test_one_child_goes_on_while_its_sibling_waits(bank, journal):
     assert (run.status, run.calls[1].result) == ("waiting", "paid 2")
     assert (await agent.resume(run, approve=run.pending)).answer == "Done."
     assert bank.paid == [2, 1]
+
+
+@pytest.mark.parametrize("seed", range(4))
+async def test_decisions_slip_in_while_siblings_run(bank, tmp_path, seed):
+    chance = random.Random(seed)
+
+    @tool(read_only=True)
+    async def dawdle(n: int) -> None:
+        await asyncio.sleep(chance.random() / 200)
+
+    def clerk(n):
+        calls = [call("dawdle", n=0), call("refund", cents=n), call("pay", cents=100 + n % 2)]
+        model = Script(*calls, *(call("dawdle", n=more) for more in range(1, 4)), "Done.")
+        return Agent(model, [dawdle, bank.refund, bank.pay]).as_tool(f"c{n}", read_only=True)
+
+    journal = tmp_path / "runs.db"
+    model = Script([ask(f"c{n}") for n in range(6)], "All done.")
+    agent, other = Agent(model, map(clerk, range(6)), journal=journal), Agent(journal=journal)
+    handle = await agent.runner.start("Go.", events=True)
+    while (run := await other.get(handle.id)).status != "done":
+        if run.pending:
+            await other.runner.decide(run.id, Decisions.of(chance.choice(run.pending)))
+        if handle.task.done():
+            handle = await agent.runner.resume(handle.id, events=True)
+        await asyncio.sleep(chance.random() / 200)
+    assert sorted(bank.paid) == [0, 1, 2, 3, 4, 5, 100, 101]
+    assert [child.answer for child in run.children] == ["Done."] * 6
+    assert [step.n for step in run.steps] == list(range(len(run.steps)))
 
 
 async def test_a_childs_write_belongs_to_its_turn(bank, journal):
