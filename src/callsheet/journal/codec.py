@@ -61,10 +61,15 @@ def lock_number(run: str) -> int:
 
 def encode_step(step: Step) -> bytes:
     """Of declarations and files only the digest is kept. They are stored once, apart."""
-    step = with_files(step, File.without_data)
+    return encode_without_files(with_files(step, File.without_data))
+
+
+def encode_without_files(step: Step) -> bytes:
+    """As `encode_step`, for a step that is known to hold no file's data."""
     if isinstance(step, Opened):
         digest_only = Declarations((), step.declarations.digest)
-        tools = tuple(_bare(tool, step.declarations) for tool in step.client_tools)
+        if tools := step.client_tools:
+            tools = tuple(_bare(tool, step.declarations) for tool in tools)
         return encode(msgspec.structs.replace(step, declarations=digest_only, client_tools=tools))
     return encode(step)
 

@@ -64,9 +64,9 @@ def remove(db: Connection, conversation: int, forgotten: set[int]) -> None:
 
 def checked(db: Connection, step: Step, body: bytes) -> bytes:
     """The body to store for a new step. Its run may have read a turn that is forgotten by now."""
-    if not isinstance(step, Result | Noted | Summarized | Held | Nested):
+    if not (quoted := quoted_by(step)) and not isinstance(step, Summarized):
         return body
-    runs = [encode_name(run) for run in quoted_by(step)]
+    runs = [encode_name(run) for run in quoted]
     for start in range(0, len(runs), PAGE):
         page = runs[start : start + PAGE]
         count = f"SELECT COUNT(*) FROM callsheet_runs WHERE id IN ({marks(page)})"

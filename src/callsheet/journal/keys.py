@@ -8,6 +8,8 @@ So it ends at once if the server dies, and after `LEASE` seconds if the server f
 
 import time
 from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
 
 from callsheet.journal.base import Alike, Candidate
 from callsheet.journal.codec import decode_name, encode_name
@@ -87,6 +89,12 @@ _ALIKE = f"""
     WHERE (delivered = 0 AND server <> ?) OR status = ? OR {_IN_LEDGER} ORDER BY seq DESC
 """
 _REQUESTS = "SELECT run, delivered, server, serial FROM callsheet_requests WHERE key = ?"
+_UNANSWERED = (
+    f"delivered = 0 AND server = '' ORDER BY run DESC LIMIT {ALIKE}",
+    f"delivered = 0 AND server NOT IN ('', ?) ORDER BY run DESC LIMIT {ALIKE}",
+    "delivered = 0 AND server = ? ORDER BY serial DESC LIMIT 4",
+)
+_ANSWERED = f"delivered > ? ORDER BY delivered DESC LIMIT {ALIKE}"
 
 
 def alike(db: Connection, mark: Mark, answered_since: float | None) -> list[Alike]:
@@ -95,19 +103,20 @@ def alike(db: Connection, mark: Mark, answered_since: float | None) -> list[Alik
     Each kind has a limit of its own, so that a crowd which is being served hides no other. Those
     that can be neither joined nor repeated are left out, so most requests get no row at all.
     """
-    newest = f"ORDER BY run DESC LIMIT {ALIKE}"
-    kinds: list[tuple[str, tuple[object, ...]]] = [
-        (f"delivered = 0 AND server = '' {newest}", ()),
-        (f"delivered = 0 AND server NOT IN ('', ?) {newest}", (mark.server,)),
-        ("delivered = 0 AND server = ? ORDER BY serial DESC LIMIT 4", (mark.server,)),
-    ]
-    if answered_since is not None:
-        kinds.append((f"delivered > ? ORDER BY delivered DESC LIMIT {ALIKE}", (answered_since,)))
-    each = (f"SELECT * FROM ({_REQUESTS} AND {where}) AS kind" for where, _ in kinds)
-    values = [value for _, own in kinds for value in (mark.key, *own)]
-    may_write = "" if answered_since is None else "running"
-    rows = db.query(_ALIKE.format(" UNION ALL ".join(each)), *values, mark.server, may_write)
+    key, server = mark.key, mark.server
+    unanswered = key, key, server, key, server
+    if answered_since is None:
+        rows = db.query(_alike_among(_UNANSWERED), *unanswered, server, "")
+    else:
+        sql = _alike_among((*_UNANSWERED, _ANSWERED))
+        rows = db.query(sql, *unanswered, key, answered_since, server, "running")
     return [Alike._make((decode_name(id), *rest)) for id, *rest in rows]
+
+
+@cache
+def _alike_among(kinds: tuple[str, ...]) -> str:
+    each = (f"SELECT * FROM ({_REQUESTS} AND {where}) AS kind" for where in kinds)
+    return _ALIKE.format(" UNION ALL ".join(each))
 
 
 def take_over(db: Connection, mark: Mark, earlier: Sequence[Alike]) -> str | None:
@@ -133,16 +142,19 @@ def _is_serving(db: Connection, server: str) -> bool:
     return bool(beats) and db.now() - beats[0][0] < LEASE and db.is_held(server_lock(server))
 
 
-def release(db: Connection, ended: list[tuple[Mark, bool]]) -> list[None]:
-    """End these marks, each with whether its answer was sent. One that was taken over stays."""
+class Release(NamedTuple):
+    mark: Mark
+    delivered: bool  # whether the request's answer was sent
+
+
+def release(db: Connection, ended: Sequence[Release]) -> None:
+    """Within a transaction, end these marks. One that was taken over stays."""
     now = time.time()
-    with db.transaction(sync=False):
-        db.each(
-            "UPDATE callsheet_requests SET server = '', delivered = ?"
-            " WHERE key = ? AND delivered = 0 AND server = ? AND serial = ?",
-            [(now if sent else 0, mark.key, mark.server, mark.serial) for mark, sent in ended],
-        )
-    return [None] * len(ended)
+    db.each(
+        "UPDATE callsheet_requests SET server = '', delivered = ?"
+        " WHERE key = ? AND delivered = 0 AND server = ? AND serial = ?",
+        [(now if sent else 0, mark.key, mark.server, mark.serial) for mark, sent in ended],
+    )
 
 
 def beat(db: Connection, server: str) -> None:

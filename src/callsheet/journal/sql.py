@@ -39,6 +39,7 @@ from callsheet.journal.base import (
     Thread,
     ToolStats,
 )
+from callsheet.journal.connection import Connection
 from callsheet.journal.ledger import Standing
 from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
 from callsheet.owner import Owner
@@ -128,15 +129,22 @@ class SqlStore(Store, Generic[C]):
             raise
 
     async def _ask(self, question: Callable[[C], T]) -> T:
+        return await self._ask_together(lambda db, _: [question(db)], None)
+
+    async def _ask_together(self, work: Callable[[C, list[Any]], Sequence[T]], item: object) -> T:
         """Read, but never ahead of an append whose task was cancelled: it lands all the same."""
         if (left := self._left) != self._landed:
             await self.ping()
             self._landed = left
-        return await self.reader.do(question)
+        return await self.reader.together(work, item)
 
-    def _commit(self, db: C, appends: list[writing.Append]) -> list[Exception | None]:
+    def _commit(self, db: C, items: list[writing.Append | keys.Release]) -> list[Exception | None]:
+        """A server's releases come between its appends, so they share the transaction."""
+        appends = [one for one in items if type(one) is writing.Append]
         with db.transaction(sync=any(map(attrgetter("sync"), appends))):
-            refusals = writing.append(db, appends)
+            refusals = writing.append(db, appends) if appends else []
+            if has_releases := len(appends) < len(items):
+                keys.release(db, [one for one in items if type(one) is keys.Release])
             counts = [
                 (one.steps[0].run, one.steps[-1].n + 1)
                 for one, refusal in zip(appends, refusals, strict=True)
@@ -145,6 +153,9 @@ class SqlStore(Store, Generic[C]):
             self.announce(db, counts)
         for run, count in counts:
             self.tell(run, count)
+        if has_releases:
+            each = iter(refusals)
+            return [next(each) if type(one) is writing.Append else None for one in items]
         return refusals
 
     async def read(self, run: str, since: int = 0) -> list[Step]:
@@ -206,14 +217,14 @@ class SqlStore(Store, Generic[C]):
         return await self._ask(lambda db: keys.running_in(db, owner, name))
 
     async def alike(self, mark: Mark, answered_since: float | None) -> list[Alike]:
-        return await self._ask(lambda db: keys.alike(db, mark, answered_since))
+        return await self._ask_together(_alike, (mark, answered_since))
 
     async def take_over(self, mark: Mark, earlier: Sequence[Alike]) -> str | None:
         return await self.writer.do(lambda db: keys.take_over(db, mark, earlier))
 
     async def release(self, mark: Mark, delivered: bool) -> None:
         # An unanswered request may have been cancelled in mid-commit, which this must not overtake.
-        await self._write(keys.release, (mark, delivered), is_small=delivered)
+        await self._write(self._commit, keys.Release(mark, delivered), is_small=delivered)
 
     async def beat(self, server: str) -> None:
         if server not in self.servers and await self.lock(keys.server_lock(server)):
@@ -303,6 +314,10 @@ class SqlStore(Store, Generic[C]):
     async def close(self) -> None:
         for worker in self.workers:
             await worker.close()
+
+
+def _alike(db: Connection, asked: list[tuple[Mark, float | None]]) -> list[list[Alike]]:
+    return [keys.alike(db, *one) for one in asked]
 
 
 _stores: WeakSet[SqlStore[Any]] = WeakSet()

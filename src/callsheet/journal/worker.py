@@ -1,14 +1,15 @@
 """A thread that owns one connection, so that no event loop ever waits for a database.
 
-Requests that pile up while it is busy are served together: that is the group commit. The thread
-starts on demand and ends when idle, so a journal that nobody closes holds nothing for long.
+Requests that are made in one pass of an event loop, or while the thread is busy, are served
+together: that is the group commit. The thread starts on demand and ends when idle, so a journal
+that nobody closes holds nothing for long.
 """
 
 import asyncio
 import math
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -69,7 +70,8 @@ class Worker(Generic[C]):
         """Start afresh, as the child of a fork must: it has none of its parent's threads."""
         self.connection: C | None = None
         self.busy = threading.Lock()  # held while the connection is in use
-        self._queue: SimpleQueue[Request] = SimpleQueue()
+        self._queue: deque[Request] = deque()
+        self._bell: SimpleQueue[None] = SimpleQueue()  # what the thread waits on
         self._alive = threading.Lock()  # held while there is a thread
         self._began = math.inf  # when the connection was given its present work
         self._stuck = False
@@ -87,8 +89,10 @@ class Worker(Generic[C]):
         future: asyncio.Future[T] = loop.create_future()
         request = Request(work, item, future)
         request.timer = loop.call_later(PATIENCE, self._expire, request)
-        self._queue.put(request)
+        self._queue.append(request)
         self.wake()
+        # The loop's other ready tasks add their requests first, and so share the transaction.
+        loop.call_soon(self._ring)
         try:
             return await future
         finally:
@@ -101,6 +105,10 @@ class Worker(Generic[C]):
             except RuntimeError as error:
                 self._alive.release()
                 raise self.explain(error) from error
+
+    def _ring(self) -> None:
+        if self._queue and self._bell.empty():
+            self._bell.put(None)
 
     def disconnect(self) -> None:
         """Call it only while holding `busy`."""
@@ -149,16 +157,16 @@ class Worker(Generic[C]):
             self.disconnect()
         _living.discard(self)
         self._alive.release()
-        if not self._queue.empty() or self._wanted():  # It came while this thread was leaving.
+        if self._queue or self._wanted():  # It came while this thread was leaving.
             self.wake()
 
     def _take(self, seconds: float) -> list[Request]:
-        try:
-            requests = [self._queue.get(timeout=seconds)]
-        except Empty:
-            return []
-        while not self._queue.empty() and len(requests) < GROUP:
-            requests.append(self._queue.get())
+        """A request whose loop has stopped, or is blocked, is taken after `seconds` unrung."""
+        with suppress(Empty):
+            self._bell.get(timeout=seconds)
+        requests = [self._queue.popleft() for _ in range(min(len(self._queue), GROUP))]
+        if len(requests) == GROUP:
+            self._ring()
         return requests
 
     def _do_chore(self, chore: Chore[C]) -> bool:

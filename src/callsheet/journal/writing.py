@@ -1,6 +1,7 @@
 """The SQL that changes a journal. A run's row is derived from its steps, in their transaction."""
 
 from collections.abc import Collection, Sequence
+from itertools import chain
 from typing import NamedTuple, Self
 
 from msgspec import Struct
@@ -11,7 +12,13 @@ from callsheet.errors import JournalError, RunNotFound, UsageError
 from callsheet.files import File
 from callsheet.journal import copies, due, files, ledger
 from callsheet.journal.base import Conflict, Stale
-from callsheet.journal.codec import decode, encode_name, encode_owner, encode_step
+from callsheet.journal.codec import (
+    decode,
+    encode_name,
+    encode_owner,
+    encode_step,
+    encode_without_files,
+)
 from callsheet.journal.connection import Connection, Row, marks
 from callsheet.journal.keys import keys_of
 from callsheet.journal.spending import Entry, book
@@ -52,6 +59,8 @@ class Append(NamedTuple):
     sync: bool
     basis: int | None
     files: list[File]
+    enters: bool  # whether a step gives the run an entry in the ledger
+    exposes: bool  # whether a step brings the run under the guard
 
     @classmethod
     def of(cls, steps: Sequence[Step], sync: bool, basis: int | None) -> Self:
@@ -71,11 +80,12 @@ class Append(NamedTuple):
             ):
                 if name and len(name) > most:
                     raise UsageError(f"A {what} may have up to {most} bytes. Shorten it.")
-        bodies = list(map(encode_step, steps))
+        carried = [*chain.from_iterable(map(files_in, steps))]
+        bodies = list(map(encode_step if carried else encode_without_files, steps))
         if max(map(len, bodies)) > STEP_BYTES:
             raise JournalError(f"A step is over the journal's limit of {STEP_BYTES >> 20} MB.")
-        carried = [file for step in steps for file in files_in(step)]
-        return cls(encode_name(first.run), tuple(steps), bodies, sync, basis, carried)
+        effects = any(map(ledger.enters, steps)), any(map(exposes, steps))
+        return cls(encode_name(first.run), tuple(steps), bodies, sync, basis, carried, *effects)
 
 
 class Tally(Struct):
@@ -112,24 +122,17 @@ class Tally(Struct):
     def expires(self) -> float | None:
         return min((at for _, at in self.waits.values() if at is not None), default=None)
 
-    def is_news(self, step: Step) -> bool:
-        """Whether someone should be told of the step, which has yet to be added."""
-        if isinstance(step, Ended):
-            return step.status == "waiting" and any(call in self.waits for call in self.untold)
-        step = unnested(step)
-        return isinstance(step, Result) and step.outcome == "unknown"
-
-    def add(self, step: Step) -> None:
+    def add(self, step: Step) -> bool:
+        """Count the step's calls and waits. Gives whether someone should be told of the step."""
         if self.waits and isinstance(inner := unnested(step), Decided | Result):
             self.waits.pop(inner.call, None)
-        self.in_ledger = self.in_ledger or ledger.enters(step)
-        self.exposed = self.exposed or exposes(step)
-        for spent in spending(step):
-            self.usage += spent.usage
         match step:
-            # A child's waits and unknown calls are the run's, but a copy waits in its own log.
-            case Nested(Result() | Late()) | Nested(Held(), copy=False):
-                self.add(step.step)
+            case Replied():
+                self.calls += len(step.reply.calls)
+            case Result():
+                if step.outcome == "unknown":
+                    self.unchecked.append(step.call)
+                    return True
             case Nested(Opened(within=Within(kind="inline")) as child):
                 self.inline += (child.run,)
             case Opened():
@@ -137,17 +140,21 @@ class Tally(Struct):
                 self.question = next(prompts, "")[:QUESTION_CHARS]
                 self.agent, self.opened, self.priced = step.agent, step.at, step.priced
                 self.key = step.fingerprint.question if step.fingerprint else ""
-            case Replied():
-                self.calls += len(step.reply.calls)
+            case Ended():
+                if step.status == "waiting" and self.waits:
+                    is_news = any(call in self.waits for call in self.untold)
+                    self.for_client, self.untold = self.held == ("client",), []
+                    return is_news
             case Held():
                 self.waits[step.call] = step.reason, step.expires
                 self.untold += [] if step.reason == "client" else [step.call]
-            case Ended(status="waiting") if self.waits:
-                self.for_client, self.untold = self.held == ("client",), []
-            case Result(outcome="unknown"):
-                self.unchecked.append(step.call)
             case Late() if step.outcome != "unknown" or step.by is not None:
                 self.unchecked = [call for call in self.unchecked if call != step.call]
+            # A child's waits and unknown calls are the run's, but a copy waits in its own log.
+            case Nested(Result() | Late()) | Nested(Held(), copy=False):
+                self.exposed = self.exposed or exposes(step.step)
+                return self.add(step.step)
+        return False
 
 
 class RunRow(Struct):
@@ -171,8 +178,13 @@ class RunRow(Struct):
 def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     """Within a transaction, add each one's steps, or give the reason why not."""
     rows = _take_rows(db, appends)
-    taken = [(one, rows[one.run]) for one in appends if one.run in rows]
-    db.exclude({row.conversation for one, row in taken if _posts(one, row) or _has_facts(one, row)})
+    db.exclude(
+        {
+            row.conversation
+            for one in appends
+            if (row := rows.get(one.run)) and (_posts(one, row) or one.exposes or row.tally.exposed)
+        }
+    )
     exposed: list[tuple[Append, RunRow, bool]] = []
     refusals: list[Exception | None] = []
     bodies: list[Row] = []
@@ -192,22 +204,27 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             refusals.append(Stale("The conversation's ledger has changed since it was read."))
             continue
         before, tally = row.standing, row.tally
-        if _has_facts(one, row):
+        if one.exposes or tally.exposed:
             inherits = isinstance(one.steps[0], Opened) and one.steps[0].exposed
             exposed.append((one, row, tally.exposed or inherits))
+        tally.in_ledger |= one.enters
+        tally.exposed |= one.exposes
         for step, body in zip(one.steps, one.bodies, strict=True):
-            if tally.is_news(step):
+            if tally.add(step):
                 news.append((row.seq, step.n))
             row.status = status_after(step, row.status)
-            tally.add(step)
-            for spent in () if isinstance(step, Nested) and step.booked else spending(step):
-                if spent.model and (tally.priced or spent.cost is not None):
+            for spent in spending(step):
+                tally.usage += spent.usage
+                is_due = spent.model and (tally.priced or spent.cost is not None)
+                if is_due and not (isinstance(step, Nested) and step.booked):
                     billed.append((row.caller, step.at, spent))
             bodies.append((row.seq, step.n, copies.checked(db, step, body)))
-            keys += [(key, row.seq) for key in keys_of(step, tally.key)]
+            for key in keys_of(step, tally.key) if tally.key else ():
+                keys.append((key, row.seq))
             if isinstance(step, Opened) and step.mark:
                 requests.append((row.seq, *astuple(step.mark)))
-        carried += [(row.seq, file) for file in one.files]
+        for file in one.files:
+            carried.append((row.seq, file))
         row.steps = step.n + 1  # The group may hold more for this run.
         tallies.append((row.steps, step.at, len(tally.unchecked), encode(tally), row.seq))
         if row.standing != before:  # Apart, since setting a column rewrites its indexes.
@@ -218,8 +235,10 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         _post_facts(db, one, row, is_level)
     if carried:
         files.store(db, carried)
-    db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", keys)
-    db.each("INSERT INTO callsheet_requests VALUES (?, ?, ?, ?, 0)", requests)
+    if keys:
+        db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", keys)
+    if requests:
+        db.each("INSERT INTO callsheet_requests VALUES (?, ?, ?, ?, 0)", requests)
     db.each(
         "UPDATE callsheet_runs SET steps = ?, updated = ?, unknown = ?, tally = ? WHERE seq = ?",
         tallies,
@@ -227,11 +246,13 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
     db.each(
         "UPDATE callsheet_runs SET status = ?, for_person = ?, expires = ? WHERE seq = ?", statuses
     )
-    due.queue(db, news)
+    if news:
+        due.queue(db, news)
     if billed:
         book(db, billed)
-    unopened = [(row.seq,) for row in rows.values() if not row.steps]
-    db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
+    if any(refusals):
+        unopened = [(row.seq,) for row in rows.values() if not row.steps]
+        db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
     return refusals
 
 
@@ -257,11 +278,7 @@ def _take_rows(db: Connection, appends: Sequence[Append]) -> dict[bytes, RunRow]
 
 def _posts(one: Append, row: RunRow) -> bool:
     """Whether an append may change the ledger, or rests on it."""
-    return row.tally.in_ledger or one.basis is not None or any(map(ledger.enters, one.steps))
-
-
-def _has_facts(one: Append, row: RunRow) -> bool:
-    return row.tally.exposed or any(map(exposes, one.steps))
+    return row.tally.in_ledger or one.enters or one.basis is not None
 
 
 def _post_facts(db: Connection, one: Append, row: RunRow, is_level: bool) -> None:
