@@ -337,6 +337,20 @@ def test_only_the_local_model_gets_a_grammar(choice, form):
     assert not hasattr(sent(asking(tool_choice=choice)), "grammar")
 
 
+@pytest.mark.parametrize(
+    ("output", "answer"),
+    [
+        ({}, '"Final Answer: {" .+'),
+        ({"type": "object", "required": ["hour"]}, r'"Final Answer: {\"hour\":" .+'),
+        ({"type": "object", "required": ['a" | "b']}, '"Final Answer: {" .+'),
+        ({"type": "array"}, "answer"),
+    ],
+)
+def test_the_grammar_opens_a_typed_answer_that_is_an_object(output, answer):
+    form = sent(asking(output=output), local=True).grammar
+    assert form.splitlines()[0] == f"root ::= thought? (action | {answer})"
+
+
 STEPS = [looked_up(), looked_up(ACTION), (Reply("Nine."),), (Prompt("几点？"),), (Prompt("Well?"),)]
 
 

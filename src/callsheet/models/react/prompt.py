@@ -95,7 +95,7 @@ def without_tools(request: Request, *, local: bool) -> Request:
         add_turn(turns, Prompt(_CHINESE_ANSWER if chinese else _ANSWER))
         return Request(turns, _instructions(request, ""))
     retelling = Retelling.of(request, inline=local)
-    turns, form = list(retelling.turns), grammar.ACTION_OR_ANSWER
+    turns, form = list(retelling.turns), grammar.action_or_answer(request.output)
     # At the end, so that the instructions stay the same from round to round, and stay cached.
     if request.tool_choice != "auto":
         which = "a tool" if request.tool_choice == "required" else f"the tool {request.tool_choice}"
