@@ -14,8 +14,14 @@ from bench import matrix, peers, scripts, streams
 from bench.model import scripted_model
 
 OPEN_FILES = 16_384  # A server with 5,000 runs has two sockets for each.
+USUAL_PARTS = ("peers", "interfaces", "protocols", "streams", "code", "help")
+# Each of these modules is a program of its own, which runs only if `--parts` names it.
+PROGRAMS = (
+    *("service", "journal", "ledger", "history", "chat", "guard", "files", "waiting"),
+    *("console", "cluster", "questions", "code_trial"),
+)
 CHOICES = {
-    "parts": ("peers", "interfaces", "protocols", "streams", "code", "help"),
+    "parts": (*USUAL_PARTS, *PROGRAMS),
     "contenders": peers.PINS,
     "workloads": peers.WORKLOADS,
     "features": matrix.FEATURES,
@@ -65,6 +71,7 @@ def main():
     for flag, names in CHOICES.items():
         options = {"choices": names, "default": list(names), "help": ", ".join(names)}
         parser.add_argument(f"--{flag}", nargs="+", metavar="NAME", **options)
+    parser.set_defaults(parts=USUAL_PARTS)
     parser.add_argument("--quick", action="store_true", help="3 turns for each figure, not 9")
     args = parser.parse_args()
     turns = 3 if args.quick else 9
@@ -88,6 +95,9 @@ def main():
         print_table(scripts.tabulate(turns))
     if "help" in args.parts:
         print_table(time_help(turns))
+    for name in (part for part in args.parts if part in PROGRAMS):
+        print(f"\n## {name}", flush=True)
+        subprocess.run([sys.executable, "-m", f"bench.{name}"], check=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How fast the console's list of runs opens as the journal grows: python bench/console.py
+"""How fast the console's list of runs opens as the journal grows: python -m bench.console
 
 Two served journals are opened in turn in Chromium. Each figure is a median in milliseconds.
 """
@@ -14,9 +14,9 @@ import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from journal import another, get_weather
 from playwright.async_api import async_playwright
 
+from bench.journal import another, get_weather
 from callsheet import Agent
 from callsheet.journal.stores import open_store
 from callsheet.testing import Script, call
