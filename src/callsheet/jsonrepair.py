@@ -15,16 +15,14 @@ import msgspec
 MAX_CHARS = 16_000_000
 MAX_DEPTH = 200  # jiter's own limit
 
-_FENCE = re.compile(r"(`{3,8}+)(?:json5?|jsonc|python|js|javascript)?(.*)\1", re.S | re.I)
-_TOKEN = re.compile(
-    r"""\s*+(
+# These are compiled on first use, since valid JSON needs none of them.
+_FENCE = r"(?si)(`{3,8}+)(?:json5?|jsonc|python|js|javascript)?(.*)\1"
+_TOKEN = r"""(?sx)\s*+(
         "(?:[^"\\]++|\\.)*+" | '(?:[^'\\]++|\\.)*+' | “(?:[^“”"\\]++|\\.)*+”
         | [-+.\w]++ | .
-    )""",
-    re.S | re.X,
-)
-_CONTROL = re.compile(r"\\.|[\x00-\x1f]", re.S)
-_PYTHON_ESCAPE = re.compile(r'\\x[0-9a-fA-F]{2}|\\U(?:000[0-9a-fA-F]|0010)[0-9a-fA-F]{4}|\\.|"')
+    )"""
+_CONTROL = r"(?s)\\.|[\x00-\x1f]"
+_PYTHON_ESCAPE = r'\\x[0-9a-fA-F]{2}|\\U(?:000[0-9a-fA-F]|0010)[0-9a-fA-F]{4}|\\.|"'
 _FULL_WIDTH = dict(zip("，：｛｝［］【】", ",:{}[][]", strict=True))
 _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 
@@ -51,7 +49,7 @@ def read(text: str) -> tuple[str, Any, tuple[str, ...]]:
         pass
     repairs: dict[str, None] = {}
     text = text.strip().removeprefix("\ufeff")
-    if fenced := _FENCE.fullmatch(text):
+    if fenced := re.fullmatch(_FENCE, text):
         text = fenced[2].strip()
         repairs["code fence"] = None
     texts = _respell(text, repairs)
@@ -112,7 +110,7 @@ def _respell(text: str, repairs: dict[str, None]) -> list[str]:
     out: list[str] = []
     opened: list[str] = []
     after_value = False
-    for match in _TOKEN.finditer(text):
+    for match in re.finditer(_TOKEN, text):
         token = match[1]
         if token in _FULL_WIDTH:
             token = _FULL_WIDTH[token]
@@ -175,11 +173,11 @@ def _scalar(token: str, repairs: dict[str, None]) -> str:
         raise Unreadable("a string is never closed")
     body = token[1:-1]
     if token[0] == "'":
-        body = _PYTHON_ESCAPE.sub(_from_python, body)
+        body = re.sub(_PYTHON_ESCAPE, _from_python, body)
         repairs["Python literal"] = None
     elif token[0] == "“":
         repairs["full-width punctuation"] = None
-    escaped = _CONTROL.sub(lambda m: m[0] if len(m[0]) == 2 else f"\\u{ord(m[0]):04x}", body)
+    escaped = re.sub(_CONTROL, lambda m: m[0] if len(m[0]) == 2 else f"\\u{ord(m[0]):04x}", body)
     if escaped != body:
         repairs["raw newline"] = None
     return f'"{escaped}"'

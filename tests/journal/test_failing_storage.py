@@ -41,7 +41,7 @@ async def test_a_disk_that_fills_at_any_point(tmp_path):
             await serve(agent, "r")
 
     writes = set()
-    for room in range(1000, 300_000, 12_345):
+    for room in range(1000, 640_000, 24_691):
         journal_url, ledger = str(tmp_path / f"{room}.db"), tmp_path / f"{room}.ledger"
         with process(fill, journal_url, ledger, room) as child:
             child.join(30)

@@ -6,8 +6,9 @@ For another, the earlier turns are compared one by one, since a client may drop 
 """
 
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from callsheet.journal.base import Candidate, Store
 from callsheet.messages import Message, Prompt, Reply
@@ -33,16 +34,15 @@ class Found(NamedTuple):
     is_exact: bool  # whether the turn was asked with the same messages ahead of its question
 
 
-@dataclass
-class Match:
+class Match(Struct):
     """Where a supplied history belongs. Given to `Runs.start`, it is the new run's question."""
 
     supplied: Supplied
     question: list[Message]  # the messages that are new, or all if there is no `last`
     last: Found | None = None  # the turn that it continues
     rivals: Sequence[Found] = ()  # one turn of each conversation, if several match; newest first
-    repeat_of: list[str] = field(default_factory=list)  # This and the rest are as in `Opened`.
-    retry_of: list[str] = field(default_factory=list)
+    repeat_of: list[str] = []  # This and the rest are as in `Opened`.
+    retry_of: list[str] = []
     mark: Mark | None = None
     replaces: str | None = None  # a run that waits for the client's results, which go to this one
 

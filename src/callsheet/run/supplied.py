@@ -5,9 +5,10 @@ join answers, so those are compared without white space. `matching.py` does the 
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import accumulate
+
+from msgspec import Struct
 
 from callsheet.jsonrepair import Unreadable, read
 from callsheet.jsontext import decode_exact, encode_for_wire
@@ -28,12 +29,11 @@ class Fit(IntEnum):
     WHOLE = 3
 
 
-@dataclass(slots=True)
-class Part:
+class Part(Struct):
     start: int  # its place among the messages
     prompt: str | None  # None if the history begins in the middle of a turn
-    replies: list[str] = field(default_factory=list)
-    results: list[ToolResult] = field(default_factory=list)
+    replies: list[str] = []
+    results: list[ToolResult] = []
 
     @property
     def said(self) -> str:

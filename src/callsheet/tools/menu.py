@@ -3,7 +3,6 @@
 import copy
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -164,6 +163,8 @@ class Menu:
         if not names:
             return f"{start} You have no tools, so answer without one."
         if len(names) > 20:
+            from difflib import get_close_matches
+
             names = get_close_matches(name[:64], names, n=20, cutoff=0)
         return f"{start} Use one of these, if any fits: {clip(', '.join(names), 1400)}."
 

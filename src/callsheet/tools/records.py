@@ -13,8 +13,6 @@ from typing import Any
 
 import msgspec
 
-from callsheet.charsets import decode
-
 _FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__", "__pydantic_computed_fields__")
 NOT_LOADED = "(not loaded)"
 log = logging.getLogger("callsheet")
@@ -84,6 +82,8 @@ def _served_response(response: Any, most: int) -> Any:
 
 def _fetched_response(response: Any, most: int) -> Any:
     """A body that is still arriving is not read, because that could block the loop for ever."""
+    from callsheet.charsets import decode
+
     if not isinstance(getattr(response, "_content", None), bytes):
         return {"status": response.status_code, "body": NOT_LOADED}
     is_labelled = "charset" in response.headers.get("content-type", "").lower()

@@ -3,7 +3,6 @@
 Nothing is validated here. The one question is which fields a model may be shown.
 """
 
-import dataclasses
 import inspect
 import logging
 import types
@@ -13,6 +12,7 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import typing_extensions
+from msgspec import Struct
 
 from callsheet.tools.annotations import hint_of
 from callsheet.tools.fields import field_names
@@ -22,17 +22,16 @@ _COLLECTION_MODULES = ("builtins", "collections", "collections.abc")
 log = logging.getLogger("callsheet")
 
 
-@dataclasses.dataclass(eq=False)
-class Declared:
+class Declared(Struct, eq=False):
     """What may stand at one place. A union fills in several of these attributes."""
 
     anything: bool = False
     in_record: bool = False  # This place is a field of a declared record, or lies within one.
     classes: tuple[type, ...] = ()  # types that declare no fields, such as `str` or `DataFrame`
     literals: tuple[Any, ...] = ()
-    records: list["Record"] = dataclasses.field(default_factory=list)
+    records: list["Record"] = []
     items: "Declared | None" = None  # of a list, tuple, set or iterator
-    positions: list["Declared"] = dataclasses.field(default_factory=list)  # of `tuple[A, B]`
+    positions: list["Declared"] = []  # of `tuple[A, B]`
     values: "Declared | None" = None  # of a mapping
 
     @property
@@ -41,8 +40,7 @@ class Declared:
         return self.anything or bool(self.literals or set(self.classes) - {types.NoneType})
 
 
-@dataclasses.dataclass(eq=False)
-class Record:
+class Record(Struct, eq=False):
     """A model, dataclass, TypedDict or the like."""
 
     kind: Any

@@ -1,0 +1,27 @@
+"""What a run doesn't use is not imported."""
+
+import subprocess
+import sys
+
+PLAIN_RUN = '''
+import sys
+from callsheet import Agent
+from callsheet.testing import Script, call
+
+def weather(city: str) -> str:
+    """Get the weather."""
+    return "sunny"
+
+assert Agent(Script(call("weather", city="Xi'an"), "Sunny."), [weather]).run_sync("?").answer
+print(*sys.modules)
+'''
+UNUSED = {
+    *("pydantic", "sqlite3", "psycopg", "starlette", "mcp", "genai_prices", "opentelemetry"),
+    *("webencodings", "difflib", "callsheet.run.children", "callsheet.run.scripts"),
+    *("callsheet.run.fitting", "callsheet.run.summaries", "callsheet.models.react"),
+}
+
+
+def test_a_plain_run_imports_no_feature_that_it_does_not_use():
+    imported = subprocess.check_output([sys.executable, "-c", PLAIN_RUN], text=True).split()
+    assert not UNUSED.intersection(imported)
