@@ -287,7 +287,8 @@ class Agent(Generic[T]):
         `error` says that the job failed and had no effect. Only the first report counts.
         """
         handle = await self.runner.complete(key, result, error=error, output=output, deps=deps)
-        run = await handle.wait()  # A job is not the run's owner, so the answer is not given.
+        # A job is not the run's owner, so the run is not recorded as answered.
+        run = await handle.wait()
         if handle.has_driven and (failure := run.error):
             raise failure
         return run
@@ -429,7 +430,7 @@ class Agent(Generic[T]):
 
 
 def _leave_a_blocked_run() -> None:
-    """An async tool that calls a `_sync` method blocks its own run, which can take no child."""
+    """Keep a `_sync` call in an async tool from being a child of the run whose loop it blocks."""
     host = calling.get()
     if host and host[0].clock.loop is asyncio._get_running_loop():
         calling.set(None)

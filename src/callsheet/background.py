@@ -35,7 +35,9 @@ class _Background:
 
 
 def _hide_loop_from_other_greenlets() -> None:
-    """Under gevent this "thread" is a greenlet, and shares a real thread with the program.
+    """Keep gevent's other greenlets from seeing our event loop as theirs.
+
+    Under gevent this "thread" is a greenlet, and shares a real thread with the program.
 
     asyncio notes its running loop for the real thread. Every other greenlet would see it, sync
     tools included, and Django would refuse all their queries. So each switch swaps the note.
@@ -96,7 +98,8 @@ async def in_background(work: Coroutine[Any, Any, T]) -> T:
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _background().loop))
 
 
-@atexit.register  # On import, so that it runs after the exit hooks of modules that use the loop.
+# This is registered on import, so that it runs after the exit hooks of modules that use the loop.
+@atexit.register
 def _close() -> None:
     if background := _backgrounds.pop(os.getpid(), None):
         background.close()

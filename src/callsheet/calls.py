@@ -47,7 +47,9 @@ class Wait:
 
     @property
     def key(self) -> str:
-        """An approval ends the waits that it was asked for, and no wait with another key."""
+        """What an approval knows this wait by. It ends only the waits with the keys that it was
+        asked for.
+        """
         return self.ref or self.kind
 
 
@@ -136,7 +138,7 @@ class Call(Struct, frozen=True):
         } | fields
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        return iter(self.as_dict().items())  # As for `Run`.
+        return iter(self.as_dict().items())  # so that `dict(call)` works, as `dict(run)` does
 
     def __repr__(self) -> str:
         state = self.outcome or ("waiting" if self.waiting else "open")

@@ -41,7 +41,10 @@ class Pool:
         self.busy -= 1
 
     async def _live(self) -> AsyncGenerator[None, None]:
-        """A loop has no hook for its end, but it does close the generators that it has begun."""
+        """Close the session when its event loop ends.
+
+        A loop has no hook for its end, but it does close the generators that it has begun.
+        """
         loop = asyncio.get_running_loop()
         _pools[loop] = self
         try:

@@ -41,7 +41,8 @@ class Registry:
         middleware: Sequence[Middleware] = (),
     ) -> None:
         self._toolbox = Toolbox(tools)
-        # We never see the history, so these stand in: a call that a model copies from one is text.
+        # The registry never sees the history, so its own recent messages stand in for it. A call
+        # that a model copies from one of those is taken for text.
         self._recent: deque[Message] = deque(maxlen=64)
         # Each call has its timeout. The loop around them is the user's, and so is its deadline.
         limits = replace(limits or Limits(), run_seconds=10**9)
@@ -125,7 +126,7 @@ class Registry:
 
 
 async def _without_waiting(tool: Tool, parsed: Parsed, context: Context[Any]) -> object:
-    """The loop is the user's own, so nothing can wait here. The model is told instead."""
+    """Invoke a tool. If it asks to wait, tell the model, since the loop here is not ours."""
     value = await tool.invoke(parsed, context)
     if not isinstance(value, Wait):
         return value

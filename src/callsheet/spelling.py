@@ -50,7 +50,7 @@ _IS_WORD = re.compile(r"\w")
 
 
 def folded(text: str) -> str:
-    """Only ASCII loses its case, since `str.lower` would make a k of the Kelvin sign."""
+    """The text with ASCII in lower case. `str.lower` would also make a k of the Kelvin sign."""
     return text.encode(errors="surrogatepass").lower().decode(errors="surrogatepass")
 
 
@@ -99,8 +99,11 @@ def _is_host(name: str, *, has_path: bool) -> bool:
 
 
 def _end_of_link(text: str, authority: int) -> int:
-    """A quote or a bracket ends a link, unless it would hide the real host from the guard, as in
-    `https://good.example'@evil.example`."""
+    """Where a link ends.
+
+    A quote or a bracket ends a link, unless it would hide the real host from the guard, as in
+    `https://good.example'@evil.example`.
+    """
     closer = _end(_UP_TO_A_CLOSER, text, authority)
     path = _end(_AUTHORITY, text, authority)
     if closer >= path:

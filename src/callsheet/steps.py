@@ -35,7 +35,7 @@ GuardLevel = Literal["", "untrusted", "all"]
 Position = tuple[int, int]  # of a message: its turn's number, and its own within that turn
 START: Position = (0, 0)
 TrimReason = Literal["window", "history_chars", "images", "refused"]
-FORGOTTEN = "a turn that has been deleted"  # is in each text that takes the place of a copy
+FORGOTTEN = "a turn that has been deleted"  # words in each text that replaces a forgotten copy
 
 
 class Cut(Struct, frozen=True):
@@ -244,7 +244,7 @@ class Result(Stamp):
 
     @property
     def latency(self) -> float | None:
-        """None if the call never ran, or if its process died, which left no time on record."""
+        """The seconds that the call took. None if it never ran, or if its process died."""
         was_interrupted = self.outcome == "unknown" and not self.seconds
         return None if self.began is None or was_interrupted else self.seconds
 

@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _read_dotenv(path: Path) -> None:
-    """Variables that are already set win."""
+    """Read `.env`. Variables that are already set win."""
     if path.is_file():
         from dotenv import load_dotenv
 

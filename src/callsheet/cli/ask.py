@@ -71,7 +71,7 @@ def _take_turn(session: Session, message: str, args: Namespace) -> Run[Any]:
 
 
 def _caller(args: Namespace) -> Caller:
-    """Whoever runs the file could call its functions anyway, so they have every scope."""
+    """The command line's caller. It has every scope, since it could call the functions anyway."""
     return Caller(CALLER, args.scope or ["*"], tenant=args.tenant)
 
 

@@ -28,7 +28,7 @@ from callsheet.journal.postgres import PostgresStore
 
 
 def handing_over(args: Namespace) -> Extra:
-    """Meet every mistake here, where it is one line and no server process's traceback."""
+    """Set `serve` up for a cluster. A mistake is found here, and so is no worker's traceback."""
     temporal = _temporal(args)
     _agent(args)
     asyncio.run(temporal.connect())

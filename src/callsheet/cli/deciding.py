@@ -94,7 +94,7 @@ def _decisions(args: Namespace, verb: str, run: Run[Any], calls: list[str]) -> D
 
 
 def _name_the_missing_model(run: Run[Any]) -> None:
-    """It is not picked for the user, since the journal doesn't hold its server's address."""
+    """Ask for `--model`. The run's own is not picked, since the journal lacks its address."""
     if not run.opened.direct:
         used = "".join(f" It used {name}." for name in list(run.usage_by_model)[-1:])
         raise UsageError(

@@ -57,7 +57,7 @@ def load_tools(args: Namespace) -> Agent[Any]:
 
 
 def journalled(agent: Agent[Any], args: Namespace) -> Agent[Any]:
-    """A command that only reads or decides never makes a journal."""
+    """The agent with a journal that exists. A command that reads or decides never makes one."""
     if agent.runner.journal and not args.journal:
         return agent
     where = args.journal or str(JOURNAL)

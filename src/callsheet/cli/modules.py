@@ -43,7 +43,7 @@ def agent_in(target: str, *, may_be_empty: bool = False) -> Agent[Any]:
 
 
 def _is_marked(module: ModuleType, name: str, value: Any) -> bool:
-    """A tool that another module marked was only imported, unless `__all__` names it."""
+    """Whether it is a tool of this module. An imported one counts only if it is in `__all__`."""
     if not isinstance(value, Tool):
         return isinstance(value, Source)
     home = sys.modules.get(getattr(value.fn, "__module__", ""), module)
@@ -94,7 +94,7 @@ def _find(target: str) -> tuple[ModuleType, str]:
 
 
 def _import_file(path: Path) -> ModuleType:
-    """Under its own name, unless another module has that, as for a file called `json.py`."""
+    """Import a file under its own name, unless another module has that, as for `json.py`."""
     name = path.stem if path.stem.isidentifier() else "_tools"
     spec = None if name == "__main__" else find_spec(name)
     if spec and spec.origin == str(path):

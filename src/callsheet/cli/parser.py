@@ -34,8 +34,11 @@ class Parser(ArgumentParser):
 
 
 def _from_environment(variable: str) -> str | None:
-    """Kubernetes gives each pod `NAME_PORT=tcp://...` for every service, so also for one named
-    `callsheet` or `callsheet-metrics`. That is the service's address, and no setting of ours."""
+    """A setting's variable, unless it holds an address that Kubernetes put there.
+
+    Kubernetes gives each pod `NAME_PORT=tcp://...` for every service, so also for one named
+    `callsheet` or `callsheet-metrics`. That is the service's address, and no setting of ours.
+    """
     value = os.environ.get(variable, "")
     is_link = variable.endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://"))
     return None if is_link else value

@@ -21,7 +21,9 @@ def save_files(files: Sequence[File], folder: str | None) -> None:
 
 
 def _save(file: File, folder: Path) -> Path:
-    """A tool chose the name, so it may neither replace a file nor make a hidden one, as `.env`."""
+    """Save a file. A tool chose its name, so it may neither replace one nor be hidden, as `.env`
+    is.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     name = Path(file.name.lstrip(". ").replace(":", "_"))
     stem = name.stem.encode()[:200].decode(errors="ignore")

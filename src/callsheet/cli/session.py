@@ -25,7 +25,7 @@ CALLER = "cli"  # the owner of the runs that the command line starts
 
 
 class Session:
-    """It works on the background loop, which goes on while a person types."""
+    """Shows runs and asks for decisions. Runs go on in the background loop while a person types."""
 
     def __init__(self, agent: Agent[Any]) -> None:
         self.agent = agent
@@ -33,7 +33,7 @@ class Session:
         self.last: Run[Any] | None = None  # also one that Ctrl-C stopped
 
     def __enter__(self) -> Self:
-        failures.disabled = True  # `conclude` says it.
+        failures.disabled = True  # `conclude` reports a failure, so the log need not.
         return self
 
     def __exit__(self, kind: object, *error: object) -> None:
@@ -101,7 +101,7 @@ def read_edit(text: str) -> Any:
 
 
 def _drop_typed_ahead() -> None:
-    """A `y` that was typed or pasted before a call was shown is no answer about that call."""
+    """Drop unread input. A `y` typed before a call was shown is no answer about that call."""
     if sys.stdin.isatty() and sys.platform != "win32":
         import termios
 

@@ -15,7 +15,7 @@ SCHEMES = ("bearer", "basic", "token")
 
 
 def sources_of(flags: list[tuple[str, str]]) -> list[Source]:
-    """An option belongs to the source before it, so that no server gets another's key."""
+    """The sources. Each option belongs to the source before it, so none gets another's key."""
     named = [pair for pair in flags if pair[0] in SOURCES]
     if len(named) == 1:
         flags = sorted(flags, key=lambda pair: pair[0] not in SOURCES)
@@ -30,7 +30,7 @@ def sources_of(flags: list[tuple[str, str]]) -> list[Source]:
 
 
 def _filled(header: str, value: str) -> str:
-    """`${NAME}` is a variable, so that a key can stay in .env and off the command line."""
+    """The text with each variable filled in, so that a key can stay off the command line."""
 
     def variable(found: re.Match[str]) -> str:
         if not (text := os.environ.get(found[1])):

@@ -32,7 +32,7 @@ class _SafeFormatter(logging.Formatter):
 
 
 def safe(text: str) -> str:
-    """Control characters become escapes that are also right inside a JSON string."""
+    """The text with its control characters as escapes, which are also right in a JSON string."""
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\r\n", "\n"))
 
 

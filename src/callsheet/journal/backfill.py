@@ -16,7 +16,7 @@ from callsheet.jsontext import encode
 from callsheet.steps import Step
 
 PAGE = 500
-MCP_THREAD = b"mcp:"  # Each distinct call that came over MCP was the one question of such a thread.
+MCP_THREAD = b"mcp:"  # In 0.2, each distinct call over MCP had a thread whose name began so.
 
 
 def fill_ledger(db: Connection) -> None:
@@ -30,7 +30,7 @@ def fill_ledger(db: Connection) -> None:
             if thread and thread.startswith(MCP_THREAD) and _is_direct(db, seq):
                 conversation = named(decode_owner(caller), decode_name(thread))
             else:
-                # Forgetting used to cut a thread in two. The turns around the gap are joined again.
+                # In 0.2, forgetting cut a thread in two. Join the turns around the gap again.
                 if parent and parent not in conversations:
                     parent = last_turns.get((caller, thread))
                     orphans.append((parent, seq))

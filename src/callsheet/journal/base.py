@@ -114,7 +114,7 @@ class Summary(Struct, frozen=True):
     expires: float | None = None  # when the first of those is given up
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
-        yield from to_builtins(self).items()  # As for `Run`.
+        yield from to_builtins(self).items()  # so that `dict(summary)` works, as `dict(run)` does
 
 
 class Thread(Struct, frozen=True):
@@ -163,12 +163,12 @@ class Draft(NamedTuple):
     event: Delta | ProgressEvent
 
 
-# Told, on any thread, how many steps a run now has, or given a draft. It must not block.
+# A listener gets a run's new count of steps, or a draft, on any thread. It must not block.
 Listener = Callable[[int | Draft], None]
 
 
 class Journal(ABC):
-    """Any fault of the storage is raised as `JournalError`."""
+    """Where a run's steps are stored. Any fault of the storage is raised as `JournalError`."""
 
     lasts = False  # whether its runs can be resumed after their agent has closed
     broadcast = False  # whether `publish` reaches other processes too, where the database can
@@ -345,7 +345,7 @@ class Store(Journal):
 
     @abstractmethod
     async def take_deliveries(self, limit: int, seconds: float) -> list[Delivery]:
-        """Some that are due. Unless they are settled, they come due again after `seconds`."""
+        """Take some deliveries that are due. Any not settled comes due again after `seconds`."""
 
     @abstractmethod
     async def settle_delivery(self, delivery: Delivery, again: float | None = None) -> None:

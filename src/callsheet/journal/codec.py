@@ -60,7 +60,7 @@ def lock_number(run: str) -> int:
 
 
 def encode_step(step: Step) -> bytes:
-    """Of declarations and files only the digest is kept. They are stored once, apart."""
+    """A step as JSON. Its declarations and files are stored apart, so only their digests stay."""
     return encode_without_files(with_files(step, File.without_data))
 
 
@@ -75,7 +75,7 @@ def encode_without_files(step: Step) -> bytes:
 
 
 def _bare(tool: Declaration, declared: Declarations) -> Declaration:
-    """A chat UI sends the same tools with every turn, so a declared one keeps only its name."""
+    """Only the name of a client's tool, if it is declared. Chat UIs resend theirs each turn."""
     return Declaration(tool.name, DECLARED, {}) if declared.by_name.get(tool.name) == tool else tool
 
 

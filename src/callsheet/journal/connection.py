@@ -10,7 +10,7 @@ Row = Sequence[Any]
 
 
 class Connection(ABC):
-    """One thread uses it at a time. In SQL, `?` stands for a value."""
+    """A connection to a database, for one thread at a time. In its SQL, `?` stands for a value."""
 
     types: ClassVar[dict[str, str]]  # the words for {serial}, {bytes} and {clustered}
     for_update: ClassVar[str] = ""  # ends a SELECT whose rows nobody else may then change
@@ -56,7 +56,7 @@ class Connection(ABC):
         """Keep other transactions from these conversations' ledgers until this one ends."""
 
     def hurry(self, hurried: bool) -> None:  # noqa: B027
-        """Say whether an event loop is about to use it, which must not be kept waiting."""
+        """Say whether the next user is an event loop, which must never wait for a lock."""
 
     def worth_repeating(self, error: Exception) -> bool:
         """Whether the work surely had no effect, and may succeed on a new connection."""

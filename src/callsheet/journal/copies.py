@@ -31,7 +31,7 @@ PAGE = 50  # runs whose steps are in memory at once
 
 
 def remove(db: Connection, conversation: int, forgotten: set[int]) -> None:
-    """Call it before the steps of the runs with these numbers are deleted."""
+    """Empty the steps that quote the runs with these numbers. Call it before those are deleted."""
     rows = db.query(
         "SELECT seq FROM callsheet_runs WHERE (seq = ? OR conversation = ?)"
         " AND status || '' <> 'forgotten'",

@@ -33,13 +33,16 @@ class _Call:
             self.seconds = step.latency
         else:
             self.outcome = step.outcome
-            if step.own and self.began:  # The time of its result was only that of the timeout.
+            if step.own and self.began:  # The stored result has only the time until the timeout.
                 self.seconds = max(step.at - self.began, self.seconds or 0)
 
     @property
     def counts(self) -> bool:
-        """A call that was denied, refused, skipped or answered by a person says nothing of the
-        tool. An invalid one does: the model could not follow the tool's description."""
+        """Whether the call counts in its tool's figures.
+
+        A call that was denied, refused, skipped or answered by a person says nothing of the tool.
+        An invalid one does: the model could not follow the tool's description.
+        """
         return self.outcome in ERRORS or (self.outcome == "ok" and self.began is not None)
 
 

@@ -58,7 +58,10 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
 
 
 def _has_a_run(db: Connection, conversation: int) -> bool:
-    """The newest turns are tried first, since old ones are the first to be forgotten."""
+    """Whether the conversation has a run that is not forgotten.
+
+    The newest turns are tried first, since old ones are the first to be forgotten.
+    """
     kept = "SELECT 1 FROM callsheet_runs WHERE status || '' <> 'forgotten' AND"
     return bool(
         db.query(f"{kept} seq = ?", conversation)

@@ -100,8 +100,8 @@ _ANSWERED = f"delivered > ? ORDER BY delivered DESC LIMIT {ALIKE}"
 def alike(db: Connection, mark: Mark, answered_since: float | None) -> list[Alike]:
     """The unanswered requests with the mark's key, and those answered since a time. Newest first.
 
-    Each kind has a limit of its own, so that a crowd which is being served hides no other. Those
-    that can be neither joined nor repeated are left out, so most requests get no row at all.
+    Each kind of request has its own limit, so that many which are being served can't hide one that
+    is not. Those that can be neither joined nor repeated are left out, so most requests get no row.
     """
     key, server = mark.key, mark.server
     unanswered = key, key, server, key, server

@@ -43,7 +43,7 @@ OPEN, NEVER = 0, -1  # `Entry.begun` of a write that is still to begin, and of o
 
 
 class Entry(Struct):
-    """A call whose arguments were changed has one entry for each set of arguments."""
+    """How one write stands. A call whose arguments were changed has an entry for each set."""
 
     run: int  # the run's `Place.number`
     call: str
@@ -242,8 +242,11 @@ def _same(book: Book, asker: Place, entry: Entry, owners: Sequence[Entry] = ()) 
 
 
 def is_ancestor(book: Book, other: Place, asker: Place) -> bool:
-    """A run that is alone at its turn is the ancestor of every later one, so the walk up the
-    conversation starts there. Its length then doesn't grow with the conversation."""
+    """Whether the run `other` is an ancestor of `asker`.
+
+    A run that is alone at its turn is the ancestor of every later one, so the walk up the
+    conversation starts there. Its length then doesn't grow with the conversation.
+    """
     if other.turn >= asker.turn:
         return False
     lone = book.lone_turn(other.turn, asker.turn - 1)

@@ -56,7 +56,9 @@ class LockFile:
         return True
 
     def wait_for(self, byte: int, seconds: float) -> None:
-        """Polls, since the system's own waiting has no time limit."""
+        """Take the byte, or raise after `seconds`. This polls, as a blocking lock has no time
+        limit.
+        """
         deadline = time.monotonic() + seconds
         while not self.take(byte):
             if time.monotonic() > deadline:
@@ -80,7 +82,10 @@ def _find(path: str) -> LockFile | None:
 
 
 def close_unused() -> None:
-    """Not left to a finalizer, which could drop the locks of the same file opened anew."""
+    """Close the lock files that nothing refers to any more.
+
+    A finalizer must not do this, since it could drop the locks of the same file opened anew.
+    """
     with _opening:
         for descriptor in [descriptor for descriptor, file in _files.items() if not file()]:
             del _files[descriptor]

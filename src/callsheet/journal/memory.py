@@ -72,7 +72,7 @@ class Memory(Journal):
         return (self._book.writers.get(run) or next(line, []))[since:]
 
     async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
-        # The lists themselves, so that a later run sees what its ancestors go on to do.
+        # These are the live lists, so that a later run sees what its ancestors go on to do.
         opened = self._steps[0]
         if whole or not isinstance(opened, Opened) or opened.kept >= len(self._ancestors):
             return [*self._ancestors, self._steps]
@@ -94,7 +94,7 @@ class Memory(Journal):
 
 
 class Copy(Memory):
-    """The steps of a `Run` that was pickled. If copies could go on, a write could run twice."""
+    """The journal of an unpickled `Run`. It takes no steps, or two copies could make one write."""
 
     def __init__(self, lineage: Sequence[list[Step]]) -> None:
         super().__init__(lineage[:-1], book_of(lineage))

@@ -157,13 +157,14 @@ def _in_order(runs: Sequence[Sequence[Step]]) -> Iterator[list[Step]]:
 
 
 def _gives_answer(opened: Step, step: Step) -> bool:
-    if isinstance(opened, Opened) and opened.direct:  # An MCP client was told with this note.
+    # In 0.2, an `update` note recorded that an MCP client had been told the outcome.
+    if isinstance(opened, Opened) and opened.direct:
         return isinstance(step, Noted) and step.why == "update"
     return isinstance(step, Ended) and step.status == "done"
 
 
 def _with_writes(steps: list[Step]) -> Iterator[Step]:
-    """A run's steps, with the writes named that steps from before the ledger did not name."""
+    """A run's steps, with their writes filled in if they were stored before the ledger existed."""
     asked: dict[str, ToolCall] = {}
     reached = ledger.calls_in(steps)
     for step in steps:

@@ -162,8 +162,10 @@ def applied(db: Connection, name: str) -> int:
 
 
 def migrate(db: Connection, name: str) -> None:
-    """An upgrade takes longer as a journal grows, so no time limit applies to it or to a process
-    that waits for it. A limit would undo the upgrade at each try, and the journal would never open.
+    """Bring the journal's tables up to date.
+
+    An upgrade takes longer as a journal grows, so no time limit applies to it or to a process that
+    waits for it. A limit would undo the upgrade at each try, and the journal would never open.
     """
     found = applied(db, name)
     if found == 0:

@@ -21,7 +21,7 @@ News = tuple[str, int | Draft]
 
 
 class Wire:
-    """A payload is `SENDER INDEX COUNT PIECE`, and the pieces make one JSON list, in ASCII."""
+    """Writes and reads payloads: `SENDER INDEX COUNT PIECE`. The pieces make one JSON list."""
 
     def __init__(self) -> None:
         self._sender = os.urandom(8).hex()

@@ -15,7 +15,8 @@ PROBES = 8
 
 def check_own_session(options: dict[str, Any], name: str) -> None:
     """Raise unless a connection keeps one session to itself. Nothing is set or prepared."""
-    options = options | {"application_name": ""}  # A shared session would keep even that.
+    # Set no name, since a shared session would keep it for its other clients.
+    options = options | {"application_name": ""}
     with psycopg.connect(autocommit=True, **options) as ours:
         first = _session(ours)
         if first == ours.info.backend_pid:  # A pooler makes up the number that it greets us with.

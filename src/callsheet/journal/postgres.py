@@ -84,7 +84,9 @@ class PostgresConnection(Connection):
 
     @contextmanager
     def transaction(self, *, sync: bool = True, alone: bool = False) -> Iterator[None]:
-        """Always synced: the server may crash while the process that it answered lives on."""
+        """Every commit is synced, since Postgres may crash while a process that it answered lives
+        on.
+        """
         try:
             self.query(f"BEGIN; SELECT pg_advisory_xact_lock{'' if alone else '_shared'}({GATE})")
             yield
@@ -102,13 +104,13 @@ class PostgresConnection(Connection):
 
     @contextmanager
     def without_time_limits(self) -> Iterator[None]:
-        """Only a process that has frozen is idle for ten minutes. Another then takes its place."""
+        """Lift the limits, but for one on idling: a frozen process is dropped after ten minutes."""
         self.query("SET statement_timeout = 0; SET idle_in_transaction_session_timeout = '10min'")
         yield  # After an error, the connection is closed.
         self.query(SETTINGS)
 
     def exclude(self, conversations: Collection[int]) -> None:
-        """Every process locks in the same order. Two that share a key only wait for each other."""
+        """Lock the ledgers, in one order for every process. A shared key only costs a wait."""
         if keys := sorted({number % 2**31 for number in conversations}):
             self.query(
                 f"SELECT pg_advisory_xact_lock({LEDGERS}, key) FROM unnest(?::int[]) key", keys
@@ -118,7 +120,7 @@ class PostgresConnection(Connection):
         return float(self.query("SELECT EXTRACT(EPOCH FROM clock_timestamp())::float8")[0][0])
 
     def is_held(self, lock: str) -> bool:
-        """The try is a shared one, so two processes that ask at once don't mislead each other."""
+        """Try the lock as a shared one, so that two who ask at once both see it free."""
         return not self._advise("pg_try_advisory_xact_lock_shared", [lock])[0]
 
     def has_table(self, name: str) -> bool:
@@ -230,7 +232,7 @@ class PostgresStore(SqlStore[PostgresConnection]):
         self.session.wake()
 
     def _attend(self, db: PostgresConnection) -> None:
-        """Pass on what others announce, and make good what a lost session lost."""
+        """Pass on other processes' news. After a lost session, take its locks and listen again."""
         if time.monotonic() > db.reviewed + REVIEW:
             db.reviewed = time.monotonic()
             self._match_claims(db, [*self._granted])
@@ -250,7 +252,7 @@ class PostgresStore(SqlStore[PostgresConnection]):
             self.writer.wake()
 
     def announce(self, db: PostgresConnection, counts: list[tuple[str, int]]) -> None:
-        """Drafts go first, so that none arrives after the step that it became."""
+        """Notify other processes. Drafts go first, so that none arrives after its own step."""
         drafts = [self._drafts.popleft() for _ in range(len(self._drafts))]
         if payloads := self._wire.send([*drafts, *counts]):
             db.query(
@@ -262,7 +264,7 @@ class PostgresStore(SqlStore[PostgresConnection]):
         self.announce(db, [])
 
     def after_fork(self) -> None:
-        """The child's copy of the session's socket would keep a dead parent's locks alive."""
+        """Drop the child's copies of the sockets, which would keep a dead parent's locks alive."""
         for worker in self.workers:
             if worker.connection:
                 worker.connection.disown()

@@ -349,7 +349,7 @@ def _start_child() -> None:
 
 @atexit.register
 def _exit() -> None:
-    """Closing makes SQLite fold its log into the main file, which can then be copied alone."""
+    """Close every connection, so that SQLite folds its log into one file that can be copied."""
     _pause(0.2)
     for worker in _paused:
         worker.disconnect()

@@ -95,7 +95,7 @@ class SqliteConnection(Connection):
             self.gate.patience = BUSY
 
     def is_held(self, lock: str) -> bool:
-        """The transaction keeps out any other process that asks, whose try would look the same."""
+        """Try the lock. The transaction keeps out other askers, who would look like holders."""
         if not isinstance(self.gate, Gate):
             return True
         if is_free := self.gate.locks.take(number := lock_number(lock)):
@@ -123,7 +123,8 @@ class SqliteStore(SqlStore[SqliteConnection]):
     def connect(self) -> SqliteConnection:
         path = self.path.resolve()  # Every name of the file must lead to the same lock file.
         _create(path)
-        if not path.is_file() or path.stat().st_size == 1:  # SQLite takes one byte for none.
+        # SQLite would take a file of one byte for an empty one, and overwrite it.
+        if not path.is_file() or path.stat().st_size == 1:
             raise self._foreign()
         db = SqliteConnection(path)
         try:
@@ -166,9 +167,9 @@ class SqliteStore(SqlStore[SqliteConnection]):
             locks.release(number)
 
     def commit_at_once(self, work: Work[SqliteConnection], item: object) -> bool:
-        """Waking the writer costs more than a small commit, and a lone run has no group to join.
+        """Commit on the calling thread if this is the only run, since waking the writer costs more.
 
-        What can wait for the disk or a lock is left to the writer. So are two appends in every
+        Whatever may wait for the disk or a lock is left to the writer. So are two appends in every
         `TURNS`: one may checkpoint, and the next then starts the log anew.
         """
         self._appends += 1
@@ -194,7 +195,11 @@ class SqliteStore(SqlStore[SqliteConnection]):
         self.writer.wake()
 
     def _poll(self, db: SqliteConnection) -> None:
-        """The data version moves only when another connection commits, so the writer polls."""
+        """Tell the listeners of steps that other processes stored.
+
+        The writer does this, since SQLite's data version moves only when another connection
+        commits.
+        """
         if self.listeners and (version := db.query("PRAGMA data_version")[0][0]) != db.seen:
             counts = dict(reading.counts(db, list(self.listeners)))
             for run, count in counts.items() - self._told.items():
@@ -202,9 +207,10 @@ class SqliteStore(SqlStore[SqliteConnection]):
             db.seen, self._told = version, counts
 
     def scrub(self, db: SqliteConnection, deleted: int) -> None:
-        """`secure_delete` misses the odd copy that a row left behind when it moved between pages.
+        """Remove the last traces of deleted rows from the file and its log.
 
-        Only a rewrite finds those, and it holds up every run, so it is kept for small files.
+        `secure_delete` misses the odd copy that a row left behind when it moved between pages. Only
+        a rewrite finds those, and it holds up every run, so it is kept for small files.
         """
         with db.gate:
             size = db.query("PRAGMA page_count")[0][0] - db.query("PRAGMA freelist_count")[0][0]
@@ -223,7 +229,7 @@ class SqliteStore(SqlStore[SqliteConnection]):
             )
 
     def before_fork(self) -> None:
-        """A child that inherits a connection believes that it holds the file's locks too."""
+        """Disconnect, since a child with an inherited connection thinks it has the locks too."""
         for worker in self.workers:
             worker.disconnect()
 

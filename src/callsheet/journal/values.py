@@ -59,8 +59,10 @@ def vouched(db: Connection, run: str, values: Sequence[str]) -> set[str]:
 
 
 def forget(db: Connection, conversation: int, runs: Sequence[int]) -> None:
-    """A forgotten run vouches for nothing. The digests of what its model wrote stay, as the
-    ledger's do, so that no later echo of those values is believed."""
+    """Delete the facts by which these runs vouch for values.
+
+    The digests of what their model wrote stay, so that no later echo of those values is believed.
+    """
     db.query(
         f"DELETE FROM callsheet_values WHERE conversation = ? AND run IN ({marks(runs)})"
         f" AND rank <> {Rank.USED:d}",

@@ -27,7 +27,9 @@ T = TypeVar("T")
 
 PATIENCE = 30.0  # seconds that a request may take, its time in the queue included
 IDLE = 10.0  # seconds until an unused worker leaves
-CROWD = 16  # Among more workers it leaves at once: a program may make an agent for each request.
+# With more threads than this, an unused one leaves at once. A program may make an agent, and so a
+# journal, for each request.
+CROWD = 16
 GROUP = 500
 
 _living: set[object] = set()
@@ -111,7 +113,7 @@ class Worker(Generic[C]):
             self._bell.put(None)
 
     def disconnect(self) -> None:
-        """Call it only while holding `busy`."""
+        """Close the connection. The caller must hold `busy`."""
         connection, self.connection = self.connection, None
         if connection:
             with suppress(Exception):
@@ -157,7 +159,7 @@ class Worker(Generic[C]):
             self.disconnect()
         _living.discard(self)
         self._alive.release()
-        if self._queue or self._wanted():  # It came while this thread was leaving.
+        if self._queue or self._wanted():  # Work came as the thread was leaving.
             self.wake()
 
     def _take(self, seconds: float) -> list[Request]:
@@ -190,7 +192,8 @@ class Worker(Generic[C]):
                 outcomes: Sequence[Any] = items
             else:
                 outcomes = self._attempt(lambda db: work(db, items))
-        except Exception as error:  # Each gets its own, since raising one adds to its traceback.
+        # Each request gets its own exception, since raising one adds to its traceback.
+        except Exception as error:
             own = isinstance(error, CallsheetError)
             outcomes = [type(error)(*error.args) if own else self.explain(error) for _ in items]
         by_loop = defaultdict(list)

@@ -120,7 +120,7 @@ def changed_ancestors(db: Connection, run: str) -> list[int]:
         return []
     book = SqlBook(db, found[1])
     place = book.place(found[0])
-    rows = db.query(  # The sum keeps the database from walking the index of every older run.
+    rows = db.query(  # `run + 0` keeps the database from walking the index of every older run.
         "SELECT DISTINCT run + 0 FROM callsheet_writes"
         " WHERE conversation = ? AND changed > ? AND run + 0 < ? AND call <> ''",
         *(found[1], place.asked, place.number),

@@ -113,7 +113,7 @@ class Tally(Struct):
 
     @property
     def for_person(self) -> bool:
-        """A run that was stored before `waits` has only `for_client` to go by."""
+        """Whether it waits for a person's approval. A run of 0.2 has only `for_client` to go by."""
         return (
             bool(set(self.held) - {"client", "later", "ask"}) if self.waits else not self.for_client
         )
@@ -227,7 +227,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
             carried.append((row.seq, file))
         row.steps = step.n + 1  # The group may hold more for this run.
         tallies.append((row.steps, step.at, len(tally.unchecked), encode(tally), row.seq))
-        if row.standing != before:  # Apart, since setting a column rewrites its indexes.
+        # These columns are set only when they change, since setting one rewrites its indexes.
+        if row.standing != before:
             statuses.append((*row.standing, row.seq))
         refusals.append(None)
     db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
@@ -282,9 +283,9 @@ def _posts(one: Append, row: RunRow) -> bool:
 
 
 def _post_facts(db: Connection, one: Append, row: RunRow, is_level: bool) -> None:
-    """Call it once the steps are stored, and before the tallies are.
+    """Store the guard's facts of an append, after its steps and before its tally.
 
-    Unless the conversation `is_level`, the facts of its runs that were not exposed are due too.
+    Unless the conversation `is_level`, the facts of its runs that were not exposed are stored too.
     """
     from callsheet.journal import values
 

@@ -39,7 +39,8 @@ FAULTS = {
 async def take_turn(drive: Drive, move: Move) -> None:
     """Ask the model, unless the move is to tell it that a limit is spent, or to give up."""
     log, state = drive.log, drive.log.state
-    if log.above and move == "ask" and not state.stopped_by:  # A child also spends their limits.
+    # A child also spends from the limits of the runs above it.
+    if log.above and move == "ask" and not state.stopped_by:
         limits = (one.state.spent_limit() for one in drive.payers)
         move = next((limit for limit in limits if limit), move)
     if move == "rounds" or move == "tokens" or move == "cost":
@@ -115,6 +116,7 @@ async def next_frame(drive: Drive) -> Frame:
 
 
 def fitted(drive: Drive) -> Frame:
+    """The next request, trimmed until it fits the model or nothing more can be left out."""
     while True:
         offer_tools(drive)
         frame = drive.framing.frame(drive)
@@ -139,6 +141,7 @@ def hear(drive: Drive, frame: Frame, reply: Reply, seconds: float) -> None:
 
 
 def fail(drive: Drive, error: ModelError) -> Ended:
+    """The step that ends a run whose model failed. The provider's own words are not stored."""
     if error.kind == "output" and drive.state.stopped_by:
         return out_of(drive.state.stopped_by)
     drive.fault = error

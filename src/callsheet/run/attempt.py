@@ -25,14 +25,14 @@ LATE_SECONDS = 3600  # How long a write that timed out may still report.
 
 
 class Attempt:
-    """Starts at once. When `step` is set, it rings the clock's bell.
+    """One running call. Its task starts at once, and rings the clock's bell when `step` is set.
 
     Whoever waits for it calls `time_it` first. Most reads end before that, and need no timer.
     """
 
     step: Result | Held | None = None  # It is `Held` if the tool asked to wait.
-    _own: Result | Held | None = None  # what the tool came to, in time or not
-    _effect: Outcome | None = None  # of a write's own function, once it has begun
+    _own: Result | Held | None = None  # the tool's own ending, even after a timeout
+    _effect: Outcome | None = None  # what a write's function did, once it has begun
     _doubted = False
     _value: object = None
     _wait: Wait | None = None
@@ -69,12 +69,12 @@ class Attempt:
         return min(self._tool.timeout or self._drive.limits.tool_seconds, self._drive.seconds_left)
 
     def expect_late(self, stored: bool) -> None:
-        """Record what the write comes to, if the journal was left to call it unknown."""
+        """If a write timed out or its result was not stored, record its outcome when it ends."""
         if not stored or self._own is not self.step:
             spawn(self._report_late())
 
     async def _run(self) -> Result | Held:
-        """Gives the first ending, which is the timeout's if that came before the tool's own."""
+        """Run the tool, and give the call's step. If the timeout came first, its step counts."""
         name, limit = self._call.name, self._drive.limits.result_chars
         calling.set((self._drive, self._call.id))
         try:
@@ -96,6 +96,7 @@ class Attempt:
         return self._settle(self._own)
 
     async def _proceed(self, depth: int) -> Any:
+        """Call the middleware at this depth, or after the last one the tool itself."""
         middleware = self._drive.setup.middleware
         if depth < len(middleware):
             return await middleware[depth](
@@ -123,7 +124,7 @@ class Attempt:
     def _ending(
         self, outcome: Outcome, text: str, whole: str = "", images: tuple[Any, ...] = ()
     ) -> Result:
-        """What a write did outranks what its middleware made of it."""
+        """The call's result. What a write really did outranks what its middleware made of it."""
         if self._effect == "unknown":
             outcome, text, whole = "unknown", f"{text} {UNKNOWN}", ""
         elif self._effect == "ok" and outcome != "ok":

@@ -34,15 +34,15 @@ class CallState(Struct):
     holds: tuple[Held, ...] = ()
     why: str = ""  # why it was last held, brought up to date when a waiting run is read
     decision: Decided | None = None  # on its last hold
-    approval: Decided | None = None  # on its last hold by a policy, which a tool's hold may follow
-    edit: Edit | None = None  # from the model's arguments to those of the last edit
+    approval: Decided | None = None  # the decision on the last hold that a policy made
+    edit: Edit | None = None  # all of its edits as one, from the model's arguments to the last
     completion: Decided | None = None  # the result of its job, whenever that came
     started: Started | None = None
     result: Result | None = None
     late: Late | None = None
     children: "tuple[State, ...]" = ()  # the runs that it started
     asker: Opened | None = None  # the first step of the run that made it, if that is a child
-    is_copy: bool = False  # as in `Nested`
+    is_copy: bool = False  # whether it is a copy from the log of an agent that a tool ran itself
 
     @property
     def child(self) -> "State | None":
@@ -93,7 +93,7 @@ class CallState(Struct):
 
     @property
     def latest(self) -> Late | Result | None:
-        """The last word on how it ended."""
+        """The newest account of how the call ended. A late result replaces an unknown one."""
         return self.late or self.result or (self.decided_result() if self.suspended else None)
 
     @property

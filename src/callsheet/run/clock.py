@@ -14,7 +14,7 @@ class Clock:
     def __init__(self, seconds: float, stop: Stop | None = None) -> None:
         self.loop = asyncio.get_running_loop()
         self.deadline = self.loop.time() + seconds
-        self.excused = 0.0  # seconds, in this round
+        self.excused = 0.0  # the seconds by which the deadline has moved in this round
         self.stop = stop
         self.bell = asyncio.Event()  # rung when a call ends, and to stop
         self._alarm = self.loop.call_at(self.deadline, self._expire)
@@ -34,7 +34,7 @@ class Clock:
         self.loop.call_soon(self._interrupt)  # The caller may be the waiter itself.
 
     def excuse(self, seconds: float) -> None:
-        """Move the deadline by a wait that is none of the run's doing."""
+        """Move the deadline by a wait that is not the run's fault, as for a model's rate limit."""
         self.excused += seconds
         if self.deadline:
             self.deadline += seconds

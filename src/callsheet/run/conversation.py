@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Placement:
-    """Another process may take a thread's next turn first, so `find` can be asked again."""
+    """Finds a new run's parent. If another process takes that turn first, call `find` again."""
 
     def __init__(self, runs: "Runs", opened: Opened, after: Run[Any] | str | None) -> None:
         self._runs, self._opened, self._after = runs, opened, after

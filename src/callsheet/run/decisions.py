@@ -14,14 +14,19 @@ from callsheet.tools.results import files_of, render_whole
 
 Ids = str | Call | Iterable[str | Call] | None
 Reasons = Mapping[str, str | None] | Ids
-FINAL = ("limit", "output", "refused")  # Failures that the model caused: it must be told to go on.
+# After these failures, which the model caused, a resume must tell the model to go on.
+FINAL = ("limit", "output", "refused")
 GO_ON = "[That attempt failed. Go on with the question. The tools can be called again.]"
 
 
 @dataclass(frozen=True, slots=True)
 class Decisions:
-    """Deciding a waiting call and checking an unknown one have words of their own, so that a denial
-    that comes too late is never taken for the finding that a write did not happen."""
+    """What a person or a client says about a run's calls.
+
+    `approve` and `deny` decide waiting calls. `happened` and `not_happened` settle unknown ones.
+    They are kept apart so that a late denial is never read as a finding that a write did not
+    happen.
+    """
 
     approve: tuple[str, ...]
     deny: Mapping[str, str]
@@ -32,7 +37,7 @@ class Decisions:
     edit: Mapping[str, Mapping[str, object]]
     # The edits that passed their checks, which need the tools. `Runs.resume` fills this in.
     checked: Mapping[str, Edit | None] = field(default_factory=dict)
-    # It raises if `by` may not decide the call. It sees the call as it is when the step is stored.
+    # This function raises if `by` may not decide the call, as that is when the step is stored.
     authorize: Callable[[Call | None], None] | None = None
 
     @classmethod
@@ -117,7 +122,8 @@ class Decisions:
         reason = call.holds[-1].reason
         ends_this_wait = id in self.results or (reason == "ask" and id in self.deny)
         if call.suspended and call.approval and not ends_this_wait:
-            return False  # This is about the approval that came before, which is settled.
+            # The approval that this decision is about was settled before the tool began.
+            return False
         if state.status in ("failed", "cancelled"):
             raise UsageError(f"Run {state.id} is {state.status}. Resume it before deciding.")
         if reason == "client" and id in self.approve:

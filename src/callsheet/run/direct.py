@@ -23,7 +23,8 @@ from callsheet.tools.tool import Tool
 if TYPE_CHECKING:
     from callsheet.run.runs import Runs
 
-# Within a process identical writes queue, or each one's end would have them all race to be next.
+# Identical writes of one process take turns. Otherwise they would all race for the next place in
+# their conversation each time that one of them ended.
 _queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
@@ -66,7 +67,10 @@ def _outlived_its_request(state: State) -> bool:
 
 
 async def hang_up(runs: "Runs", handle: Handle) -> None:
-    """Stop the call, unless a person approved it. The note marks its outcome as unheard."""
+    """Stop the call of a client that left, unless a person has decided it.
+
+    The `left` note also shows a repeat of the call that the client never got the outcome.
+    """
 
     def steps(state: State) -> list[Step]:
         is_decided = any(call.decision for call in state.every_call())

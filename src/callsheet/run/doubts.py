@@ -17,7 +17,11 @@ SHOWN_CHARS = 200  # of each of those
 
 
 def reached_by(tool: Tool, arguments: str) -> tuple[dict[str, Doubt], bool]:
-    """The targets' values and the links, by their plain spelling, and whether a target has one."""
+    """What a call reaches, and whether any of its tool's `targets` has a value.
+
+    A call reaches the values of its targets, and the links in any argument. They are keyed by their
+    plain spelling.
+    """
     data = data_in(arguments)
     found = [Doubt(value, argument) for argument, value in targets_in(tool, data)]
     has_target = bool(found)

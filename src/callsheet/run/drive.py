@@ -34,6 +34,8 @@ calling: "ContextVar[tuple[Drive, str] | None]" = ContextVar("calling", default=
 
 
 class Drive:
+    """All that the loop works with: the log, the other turns, the setup and the clock."""
+
     is_over = False
 
     def __init__(
@@ -46,14 +48,15 @@ class Drive:
         self.toolbox = setup.toolbox  # with those of callsheet's own tools that are on offer now
         self.checked: dict[str, Checked] = {}  # the last reply's calls, so as not to check twice
         self.wire_ids = past.wire_ids(log.state)
-        self.is_alone = log.state.is_alone  # True until another run shows up in the ledger
+        # Until another run shows up in the conversation, a write needs no reading of the ledger.
+        self.is_alone = log.state.is_alone
         self.borrowed: list[Call] = []  # the calls of a conversation that looks like this one
         self.framing = Framing()
         self.recalled: dict[str, tuple[str, ...]] = {}  # by call: the runs that `recall` quoted
         self.exposing: set[str] = set()  # the calls whose results quote an exposed turn
         self.words: Words | None = None  # the instructions and question, for the guard
         self.asked = False
-        self.said: list[Delta] = []  # of the reply being written, for watchers who come late
+        self.said: list[Delta] = []  # the pieces of the present reply, for late watchers
         self.answer: Parsed | None = None
         self.fault: ModelError | None = None
         self.narrator = narrator
@@ -111,7 +114,7 @@ class Drive:
         top.past = await read_past(top.log.journal, top.state, whole=True)
 
     def say(self, event: Delta) -> None:
-        """The model's sink."""
+        """Pass a piece of the model's streamed reply to whoever watches the run."""
         journal, state = self.log.journal, self.log.state
         if journal.is_followed(run := state.opened.run) and not state.is_nested:
             journal.publish(run, Draft(state.replies, len(self.said), event))

@@ -46,7 +46,7 @@ async def checked_edit(
 
 
 async def _ask_approval_function(log: Log, setup: Setup, call: CallState, checked: Checked) -> None:
-    """The editor is the approver, so only the function's refusal counts."""
+    """Raise if the approval function refuses the edit. The edit itself counts as approval."""
     state, seconds = log.state, log.state.opened.limits.tool_seconds
     past = await read_past(log.journal, state, whole=checked.tool.approval_reads_context)
     context = Context(

@@ -81,7 +81,7 @@ def _holds_text(call: CallState, result: Result) -> bool:
 
 
 def _distrusts(drive: Drive, tool: Tool | None) -> bool:
-    """A tool that the agent doesn't have is a client's, or one that nobody can vouch for now."""
+    """Whether the tool's results are untrusted, as are those of any tool that the agent lacks."""
     return guard_of(drive) is True or tool is None or tool.untrusted
 
 
@@ -112,14 +112,18 @@ async def look_back(drive: Drive) -> None:
         if any(one.opened.guard != level for one in (state, *(t.now for t in past.turns[-1:]))):
             past = await read_past(drive.log.journal, state, whole=True)
             others = [*(turn.now for turn in past.turns), *past.later]
-            is_exposed = len(past.turns) < state.opened.turn  # Who knows what a forgotten one read?
+            # A forgotten turn may have read untrusted text, so it counts as if it had.
+            is_exposed = len(past.turns) < state.opened.turn
         is_exposed = is_exposed or any(_has_read(drive, one) for one in (*others, state))
     if is_exposed:
         drive.log.add(Noted("update", untrusted=True))
 
 
 def _was_sent_results(drive: Drive, state: State) -> bool:
-    """A client leaves our calls out of its history, so even an answer there may rest on one."""
+    """Whether the history that came with the question may hold untrusted text.
+
+    A client leaves our calls out of its history, so even a plain answer there may rest on one.
+    """
     for message in state.opened.question:
         if isinstance(message, ToolResult):
             if _distrusts(drive, drive.toolbox.find(message.wire_name, drive.caller)):

@@ -91,7 +91,9 @@ class _Fitting:
         return cuts[chosen]
 
     def _trim_this_turn(self, cut: Cut) -> Cut:
-        """The last round's results are what the model is about to work on, so they go last."""
+        """Shorten this turn's results. The last round's go last, since the model is to work on
+        them.
+        """
         rounds = [entry for entry in self._own[1:] if isinstance(entry.message, Reply)]
         earlier = [entry for entry in self._own if rounds and entry.at < rounds[-1].at]
         cut = _first(_stubbing(cut, earlier), lambda cut: self._total(cut) <= LOW)

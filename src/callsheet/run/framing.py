@@ -27,15 +27,17 @@ if TYPE_CHECKING:
     from callsheet.run.drive import Drive
 
 log = logging.getLogger("callsheet.history")
-REJECTIONS = (("provider", 400), ("provider", 422))  # A filter's words may be unknown to us.
-RECALL_SIZE = 500  # of its declaration, which the first cut adds to the request
+# A content filter may answer with one of these, in words that we don't know as a refusal.
+REJECTIONS = (("provider", 400), ("provider", 422))
+RECALL_SIZE = 500  # bytes of the declaration of `recall`, which the first cut adds to the request
 
 
 class Frame(NamedTuple):
-    """A request, and what it was made of. Its lists hold good until the next frame is made."""
+    """A request, and what it was made of. Its lists are valid until the next frame is made."""
 
     request: Request
-    prefix: str  # changes whenever something ahead of the replies does, which voids their thinking
+    # A digest of all that comes ahead of the replies. When it changes, their thinking is void.
+    prefix: str
     size: int
     entries: list[Entry]  # the messages, before the cut
     shown: list[Entry]
@@ -43,13 +45,13 @@ class Frame(NamedTuple):
 
 
 class Framing:
-    """It is given the drive with each call, since holding it would make a reference cycle."""
+    """Makes a drive's requests. It doesn't keep the drive, which would be a reference cycle."""
 
     def __init__(self) -> None:
         self._ceiling = math.inf  # a size that this drive's refusals have shown to be the most
         self._refused = 0  # the size of the last request refused by a model that names no window
         self._shown: Shown | None = None
-        self._memo: dict[str, Any] = {}  # which all the drive's requests share
+        self._memo: dict[str, Any] = {}  # the `Request.memo` of all the drive's requests
 
     def frame(self, drive: "Drive") -> Frame:
         state, past = drive.state, drive.past
@@ -204,7 +206,7 @@ def _summary_shown(drive: "Drive", cut: Cut) -> str:
 
 
 def is_crowded(drive: "Drive", cut: Cut) -> bool:
-    """A turn whose own results had to be cut has no room for a summary."""
+    """Whether this turn's own results had to be cut, which leaves no room for a summary."""
     return cut.capped > (drive.state.opened.turn, 0)
 
 

@@ -103,7 +103,8 @@ class Handle:
         """Whether a failing journal has left results that are still worth storing."""
         log = self._here.log
         kinds = {type(unnested(step)) for step in log.state.steps[log.stored :]}
-        return Result in kinds and Started not in kinds  # Such a write never began.
+        # A write whose `started` step was not stored never began, and must not be recorded.
+        return Result in kinds and Started not in kinds
 
     async def store_results(self) -> None:
         with suppress(Superseded):
@@ -113,7 +114,7 @@ class Handle:
         try:
             return await self._pursue(plan)
         finally:
-            self._ended.set()  # A turn of the event loop sooner than the task's own callbacks.
+            self._ended.set()  # This wakes `wait` sooner than the task's callbacks would.
 
     async def _pursue(self, plan: Plan) -> Run[Any]:
         here = self._here

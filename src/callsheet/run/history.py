@@ -20,7 +20,7 @@ from callsheet.tools.results import MAX_RESULT_CHARS
 from callsheet.tools.results import cut as cut_text
 
 IMAGE_SIZE = 4000  # the bytes or characters that an image counts as
-PAGE_SIZE = 2000  # and a page of a PDF
+PAGE_SIZE = 2000  # the same for a page of a PDF
 # The most pages of one PDF that count against `Limits.history_chars`. Under the default limit, the
 # next question about a longer document would otherwise find it left out. The window counts all.
 COUNTED_PAGES = 40
@@ -44,7 +44,7 @@ class Entry(Struct, frozen=True):
     at: Position
     message: Message
     run: str
-    prefix: str | None = None  # for a reply that the run got itself, as in `Replied`
+    prefix: str | None = None  # `Replied.prefix`, if this is a reply of the run's own model
     call: CallState | None = None  # for the result of a call that the run made itself
     is_note: bool = False  # callsheet wrote it, and neither the user nor the model
     asks: bool = False  # It is a question: one exchange ends before it, and the next begins.
@@ -128,7 +128,7 @@ def on_record(state: State) -> list[Entry]:
 
 
 def harmless(state: State) -> list[Entry]:
-    """A run's messages, without whatever its provider would not take."""
+    """A run's messages, without any part that made its provider refuse or fail the run."""
     entries, ended = entries_of(state), state.ended
     if state.status != "failed" or not ended or ended.retryable or not entries:
         return entries

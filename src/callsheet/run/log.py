@@ -46,8 +46,8 @@ def not_found(run: str, hint: str = "") -> RunNotFound:
 
 class Log:
     above: "Drive | None" = None  # for a child: the drive of the run whose call started it
-    is_mirrored = False  # whether it is a child that has a log of its own too
-    copied: Mapping[str, int] = {}  # how many steps it has of each such child
+    is_mirrored = False  # whether it is the log of an agent that a tool runs (`MirroredLog`)
+    copied: Mapping[str, int] = {}  # by run: how many steps of each mirrored child it holds
     is_lost = False  # set when the present drive is superseded, so that no child of it goes on
 
     def __init__(
@@ -174,6 +174,7 @@ class Log:
         return steps[1:]
 
     def _level(self, theirs: list[Step]) -> None:
+        """Drop our unstored steps, add those that others stored, and tell the subscribers."""
         if self.stored < len(self.state.steps):
             self.state = State(self.state.steps[: self.stored])
         for step in theirs:
@@ -188,4 +189,5 @@ class Log:
 
 
 def _is_guest(step: Step) -> bool:
+    """Whether a step may come from outside the loop, and so shows no other driver."""
     return isinstance(step, Decided | Late) or (isinstance(step, Noted) and step.why in STOPS)

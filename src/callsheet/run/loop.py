@@ -26,7 +26,10 @@ failures = logging.getLogger("callsheet.failures")
 
 
 async def advance(drive: Drive, take_turn: Turn = asking.take_turn) -> None:
-    """`take_turn` gets the next reply: from the model, or for a script from the script itself."""
+    """Make moves until the run stops.
+
+    `take_turn` gets the next reply: from the model, or for a script from the script itself.
+    """
     log, clock = drive.log, drive.clock
     await prepare(drive)
     while log.state.status == "running":
@@ -51,9 +54,10 @@ async def advance(drive: Drive, take_turn: Turn = asking.take_turn) -> None:
         if log.state.status != "running":
             await log.commit()  # A decision that slipped in meanwhile sets it running again.
     await log.commit()
-    is_script = take_turn is not asking.take_turn  # Its failure is only a result for the model.
+    # A script's failure is only a result for the model, so it is not logged.
+    is_script = take_turn is not asking.take_turn
     if log.state.status == "failed" and (ended := log.state.ended) and not is_script:
-        # Only the first sentence, since the rest may quote the model.
+        # The log gets only the first sentence, since the rest may quote the model.
         why = str(drive.fault or ended.message.partition(". ")[0])
         failures.warning("Run %r failed: %r", log.state.id, why)
 

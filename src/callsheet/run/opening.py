@@ -169,7 +169,11 @@ async def _match(
 
 
 async def _parent(runs: "Runs", last: Found) -> str:
-    """A history that holds an answer shows that it arrived, even if its server then died."""
+    """The id of the turn that a history continues, which is recorded as answered if need be.
+
+    A history that holds the answer shows that it arrived, even if its server died before noting
+    that.
+    """
     if last.fit == Fit.WHOLE and last.candidate.unanswered and last.state.answers_for_writes:
         await runs.store.give(last.state.id)
     return last.state.id
@@ -215,7 +219,8 @@ async def _join(
             return []
         if state.status == "failed" and isinstance(runs.instructions, str):
             today = _joined(runs.instructions, system)
-            if runs.instructions and today != state.instructions:  # They may be the mend.
+            # New instructions may mend what made the run fail, so it is tried under them.
+            if runs.instructions and today != state.instructions:
                 return going_on(state, today)
         return [] if is_final(state) else going_on(state)
 
@@ -223,4 +228,5 @@ async def _join(
 
 
 def new_run_id() -> str:
-    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"  # In order, for the index.
+    # Ids begin with the time, so that the journal's index grows at its end.
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"

@@ -38,6 +38,8 @@ LATER_TURNS = 20  # the most that a model is told of
 
 
 class Turn(NamedTuple):
+    """An earlier turn: as the model has `seen` it, and as it is `now`."""
+
     seen: State
     now: State
 
@@ -47,6 +49,8 @@ class Turn(NamedTuple):
 
 
 class Past:
+    """The turns before and after a run, and what its model is shown of them."""
+
     is_whole = False  # whether it was read with the turns that the model no longer sees
 
     def __init__(self, turns: Sequence[Turn] = (), opened: Opened | None = None) -> None:
@@ -56,7 +60,7 @@ class Past:
         self.floor: Position = START  # where those begin
         self.reach: Position = START  # The model is told nothing from before this.
         self.left_out = 0  # earlier turns that are not shown, forgotten ones among them
-        self.cut = WHOLE  # the last that a reply was made under
+        self.cut = WHOLE  # the last cut under which the model gave a reply
         self.summary: Summarized | None = None
         self.last_reply: Replied | None = None
         if opened and opened.turn and not opened.direct:

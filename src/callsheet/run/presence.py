@@ -90,7 +90,7 @@ class Presence:
         self._loop.call_soon(self._notice, self.log.stored)  # A wish to cancel may have come.
 
     def hear(self, news: int | Draft) -> None:
-        """The journal's listener, on any thread."""
+        """Take the journal's news: a new count of steps, or a draft. Any thread may call this."""
         if isinstance(news, int):
             if news > len(self.log.state.steps):
                 self._call_soon(self._notice, len(self.log.state.steps))

@@ -48,12 +48,12 @@ class Runs(Parts):
     keeps_accounts: bool = False  # whether runs are priced as they go, for the report of spending
     handles: set[Handle] = field(default_factory=set)
 
-    start = opening.start  # a question
-    start_calls = opening.start_calls  # calls that came from outside, with no model
-    call = direct.call  # one such call, from a client that asks again to learn its outcome
+    start = opening.start  # starts a run of a question
+    start_calls = opening.start_calls  # starts a run of calls from outside, with no model
+    call = direct.call  # makes one such call, for a client that asks again to learn its outcome
     hang_up = direct.hang_up
-    withdraw_edited = edited_turns.withdraw_edited  # the waiting calls of a message's old wording
-    complete = completion.complete  # the result of a job, for a call that returned `Later`
+    withdraw_edited = edited_turns.withdraw_edited  # cancels what an edited message asked for
+    complete = completion.complete  # takes the result of a job, for a call that returned `Later`
 
     async def resume(
         self,
@@ -114,7 +114,7 @@ class Runs(Parts):
         if not 0 <= since <= log.stored:
             raise UsageError(f"Run {log.state.id} has {log.stored} steps, not {since}.")
         handle = self._follow(log, past, self._watching(log.state.opened), since)
-        await asyncio.sleep(0)  # It listens now, so no draft falls between these and the next.
+        await asyncio.sleep(0)  # The handle starts to listen, so that it misses no later draft.
         for other in list(self.handles):
             if other.id == handle.id:
                 other.tell_drafts(handle)
@@ -281,7 +281,7 @@ class Runs(Parts):
         return self.launch(log, past, setup, plan, since) if stored else None
 
     async def abandon(self, id: str) -> None:
-        """The caller left while the run was being started, which may have happened all the same."""
+        """End a run whose caller left while it was being started, in case it did start."""
         with suppress(CallsheetError):
             log, past = await self.load(id)
             if self.handover_for(log.state.opened):
@@ -302,7 +302,7 @@ class Runs(Parts):
         return self._follow(log, past, plans.look)
 
     def handover_for(self, opened: Opened) -> Handover | None:
-        """A run that rests on something the journal does not hold stays in this process."""
+        """The cluster's handover, or None if the run needs `deps` or a type from this process."""
         return None if opened.needs else self.handover
 
     def _with_rights(self, steps: Callable[[State], list[Step]]) -> Callable[[State], list[Step]]:
@@ -320,7 +320,9 @@ class Runs(Parts):
         return partial(plans.watch, in_cluster=self.handover_for(opened) is not None)
 
     def _outlasting(self, opened: Opened) -> Plan:
-        """In a cluster a run with no driver may be queued, so it is not cancelled for that."""
+        """The plan of `outlast`. A cluster's run with no driver may be queued, so it is only
+        watched.
+        """
         return self._watching(opened) if self.handover_for(opened) else plans.outlast
 
 

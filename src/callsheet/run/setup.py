@@ -36,9 +36,11 @@ class Setup(Struct, frozen=True):
     invoke: Invoke = invoke  # A replay answers from its recording here.
     on_waiting: Callable[[Any], object] | None = None
     summarizer: Model | None = None
-    origin: Toolbox | None = None  # the agent's own, by which it is known if it calls itself
-    adapt: "Callable[[Setup, State], Setup] | None" = None  # A replay changes a child's here.
-    always_recalls: bool = False  # A replay has no window, and so may leave nothing out itself.
+    origin: Toolbox | None = None  # the agent's own toolbox, which shows if it calls itself
+    # A replay changes the setup of each child with this function.
+    adapt: "Callable[[Setup, State], Setup] | None" = None
+    # A replay sets this to offer `recall` even though it has left nothing out itself.
+    always_recalls: bool = False
     guard: bool | None = None  # as `Agent` takes it
 
     @property

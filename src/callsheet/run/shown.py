@@ -24,7 +24,11 @@ class Terms(NamedTuple):
 
 
 class Shown:
-    """It is read only when every call has its result, so an entry never changes once it is made."""
+    """The entries of the next request, to which each round adds its own.
+
+    A request is made only when every call has its result, so an entry never changes once it is
+    here.
+    """
 
     def __init__(self, state: State, past: Past, terms: Terms | None, takes_pdf: bool) -> None:
         self._source, self._takes_pdf = (state, past, terms), takes_pdf
@@ -54,7 +58,7 @@ class Shown:
         return True
 
     def _as_taken(self, entries: list[Entry]) -> list[Entry]:
-        """A PDF that the model gets only a note for must not push other turns out."""
+        """The entries, with each PDF counted as one page if the model gets only a note for it."""
         if self._takes_pdf:
             return entries
         return [replace(e, pages=1) if getattr(e.message, "files", ()) else e for e in entries]

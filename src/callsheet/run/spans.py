@@ -116,7 +116,7 @@ def _count(span: Any, usage: Usage) -> None:
 
 
 async def _charge(span: Any, steps: Sequence[Step]) -> None:
-    """The conventions have no attribute for a cost. It includes the attempts that failed."""
+    """Put the cost, with failed attempts, in our own attribute. The conventions have none."""
     if span.is_recording():
         billed = [(spent, step.at) for step in steps for spent in spending(step)]
         await prices.load_catalogue(spent.model for spent, _ in billed if spent.cost is None)

@@ -40,11 +40,13 @@ STOPS = ("cancel", "left")
 
 
 class State:
+    """What a run's steps add up to. `add` folds in one more step."""
+
     # These are set by `children/folding.py`, so a run with no child pays nothing for them.
     children: "tuple[State, ...]" = ()
     nested: "dict[str, State]" = {}  # noqa: RUF012 - every descendant of a stored run, by id
     claims = 0  # how many of its descendants' calls have started or been held
-    is_nested = is_copy = False  # whether it is such a descendant, and as in `Nested`
+    is_nested = is_copy = False  # whether it is a child, and one that has its own log too
 
     def __init__(self, steps: Sequence[Step]) -> None:
         opened = steps[0]
@@ -64,7 +66,7 @@ class State:
         self.replies = 0
         self.last_reply: Replied | None = None
         self.cut: Cut | None = None  # None until the run itself has left something out
-        self.proven_cut: Cut | None = None  # the last that a reply was made under
+        self.proven_cut: Cut | None = None  # the last cut under which the model gave a reply
         self.summary: Summarized | None = None
         self.has_cut_result = False
         self.text = ""  # of the last reply
@@ -309,7 +311,7 @@ class State:
             key = call.name, call.json
             text, times = self.repeats.get(key, ("", 0))
             if call.started and step.outcome == "ok":
-                self.repeats.clear()  # The world has changed, so other calls may answer anew.
+                self.repeats.clear()  # After a write, the same call may give another result.
             self.repeats[key] = step.text, times + 1 if text == step.text else 1
 
     def _noted(self, step: Noted) -> None:
@@ -338,7 +340,7 @@ class State:
 
 
 def _cancel(children: Sequence[State]) -> None:
-    """A child can't go on without the run above it. If that is resumed, it resumes the child."""
+    """Cancel the children of a run or call that has ended. Resuming that run resumes them."""
     for state in (state for child in children for state in child.tree()):
         if state.status in ("running", "waiting") and not state.is_copy:
             state.status = "cancelled"

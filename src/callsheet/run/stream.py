@@ -11,8 +11,11 @@ from callsheet.run.runs import Runs
 
 
 class Stream:
-    """Python closes a generator when the last reference to it goes. So `async for` is given the
-    only one, and `break` then cancels even if the stream is also kept in a variable."""
+    """The events of one run, for `async for`.
+
+    Python closes a generator when the last reference to it goes. So `async for` is given the only
+    one, and `break` then cancels even if the stream is also kept in a variable.
+    """
 
     def __init__(self, runs: Runs, begin: Callable[[], Awaitable[Handle]]) -> None:
         events = _events(runs, begin)

@@ -15,7 +15,7 @@ OnWaiting = Callable[[Run[Any]], object]
 
 
 async def tell(on_waiting: OnWaiting, run: Run[Any]) -> None:
-    """The run is stored and unlocked by now, so the function may even decide it."""
+    """Call `on_waiting`. The run is stored and unlocked by now, so the function may decide it."""
     if not _has_a_new_wait(run.state):
         return
     try:

@@ -55,13 +55,13 @@ class Transcript:
         return self._page(self._named(call), max(offset, 0), chars, size)
 
     def _searchable(self) -> list[Entry]:
-        """The question would match its own words best, and a copy says nothing new."""
+        """The entries to search. The question would match its own words, and copies add nothing."""
         question = question_index(self.entries)
         results = (one for one in self.entries[question:] if isinstance(one.message, ToolResult))
         return [entry for entry in (*self.entries[:question], *results) if not entry.is_copy]
 
     def _named(self, name: str) -> Entry:
-        """A model may give the id that it knows the call by, in place of the notice's."""
+        """The entry with this label. A model may also name a call by the id that it gave it."""
         for entry in reversed(self.entries):
             wire_id = entry.message.wire_id if isinstance(entry.message, ToolResult) else None
             if name in (entry.label, wire_id) and (entry.call or not entry.is_copy):
@@ -114,7 +114,7 @@ def search(entries: Iterable[Entry], query: str) -> list[Hit]:
 
 
 def _passages(entry: Entry, words: list[str]) -> Iterator[Hit]:
-    """Each passage reaches past the part that is matched, so a match comes with what follows it."""
+    """The passages with any of the words. Each has some more text, to show what follows a match."""
     text = text_of(entry)
     lower = text.lower()
     if words := [word for word in words if word in lower]:
@@ -129,7 +129,7 @@ def _stem(word: str) -> str:
 
 
 def text_of(entry: Entry) -> str:
-    """A reply's text is followed by its calls, and a result's by what became known later."""
+    """An entry's text: a reply's with its calls, and a result's with any late result."""
     if isinstance(entry.message, Reply):
         calls = (f"{call.name}({call.inner or call.arguments})" for call in entry.message.calls)
         return "\n".join(filter(None, (entry.text, *calls)))

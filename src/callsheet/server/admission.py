@@ -15,7 +15,7 @@ CALLERS = 100_000  # whose rates are remembered
 
 
 class Pool:
-    """Places are given in order of arrival. Whoever can't even queue is refused at once."""
+    """Places for runs, given in order of arrival. If the queue is full, a request is refused."""
 
     def __init__(self, size: int, queue: int = 0) -> None:
         self._places = asyncio.Semaphore(size)

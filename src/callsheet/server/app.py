@@ -57,7 +57,7 @@ def create_app(agent: Agent[Any], auth: Auth | None = None, **options: Unpack[Op
 class App:
     def __init__(self, service: Service) -> None:
         self.service = service
-        # Entered in order at the start, and left after the runs have drained.
+        # These contexts are entered in order at the start, and left after the runs have drained.
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         if url := service.settings.webhook:
             from callsheet.server.webhook import Webhook

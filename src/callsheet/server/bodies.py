@@ -41,7 +41,7 @@ async def receive(request: Request, most: int) -> bytes:
 
 
 def parse(body: bytes, exact: bool = False) -> object:
-    """With `exact`, a number whose digits a float would lose becomes a `Decimal`."""
+    """The body's JSON value. With `exact`, a number that a float would round is a `Decimal`."""
     try:
         data = _read(body, exact)
     except ValueError as error:
@@ -61,8 +61,10 @@ def fitted(what: str, data: object, shape: type[T], strict: bool = True) -> T:
 
 
 def _read(body: bytes, exact: bool) -> object:
-    """The standard parser needs the body as text, which takes up to four bytes for each one. So a
-    large body goes to jiter first, and to the standard parser only if jiter refuses it."""
+    """Decode a body. A large one goes to jiter first, and to the standard parser if jiter refuses.
+
+    The standard parser needs the body as text, which takes up to four bytes for each one.
+    """
     number = _exact if exact else _finite
     if len(body) > LARGE:
         with suppress(ValueError):

@@ -56,7 +56,7 @@ class BoundedConnection(HttpToolsProtocol):
         return self.cycle is not None and not self.cycle.response_complete
 
     def _start_clock(self) -> None:
-        """More bytes don't move the deadline, so a client gains nothing by trickling them."""
+        """Set the deadline. More bytes don't move it, so trickling them gains nothing."""
         if self._deadline is None:
             seconds = BODY_SECONDS if self._in_body else HEAD_SECONDS
             self._deadline = self.loop.call_later(seconds, self._drop)

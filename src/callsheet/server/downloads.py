@@ -9,8 +9,11 @@ from callsheet.files import PDF, UNKNOWN_TYPE, File
 
 
 def download(file: File) -> Response:
-    """A tool or a caller chose the media type, and HTML, SVG or JavaScript could read the console's
-    key. So every type but PDF is withheld, and the run's `files` says what it was."""
+    """The file as an attachment, whose media type is withheld unless it is a PDF.
+
+    A tool or a caller chose that type, and HTML, SVG or JavaScript could read the console's key.
+    The run's `files` says what the type was.
+    """
     in_ascii = re.sub(r"[^\w .-]", "_", file.name, flags=re.ASCII)
     names = f"filename=\"{in_ascii}\"; filename*=UTF-8''{quote(file.name, safe='')}"
     headers = {

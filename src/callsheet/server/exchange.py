@@ -130,7 +130,7 @@ async def _answer(
 ) -> Exchange | None:
     """Take the last message as the answer to the question before it, if it fits its type."""
     message = inquiry.messages[-1]
-    # An answer has no room for an image or a file.
+    # A message with an image or a file is no answer, since an answer could not hold those.
     if not isinstance(message, Prompt) or message != Prompt(message.text):
         return None
     id, shown = _questions_shown(inquiry, match)

@@ -16,9 +16,10 @@ PAGE = 100
 
 
 class ExpirySweep:
-    """A wait of a run that only another program can drive stays in the list of expired waits.
+    """Looks for expired waits again and again, until the service drains.
 
-    So each sweep begins after the last such wait, and all are tried again every `RETRY_SECONDS`.
+    A wait stays in the list if only another program can drive its run. So each sweep begins after
+    the last such wait, and all are tried again every `RETRY_SECONDS`.
     """
 
     def __init__(self, service: Service) -> None:

@@ -191,7 +191,7 @@ class Keys:
         return f"Its caller, {key.name!r}, no longer has the scope {lost[0]!r}." if lost else None
 
     def _refresh(self) -> None:
-        """A file that can't be read raises each time, so a key that it revokes never works."""
+        """Read the file if it changed. A broken one raises each time, so no revoked key works."""
         version = None
         with suppress(FileNotFoundError, NotADirectoryError):
             status = self.file.stat()

@@ -15,7 +15,7 @@ from callsheet.server.problems import log
 from callsheet.steps import Mark
 
 BEAT_SECONDS = 1.0
-IDLE_BEATS = 10  # After so many with no mark, the lease is given up until the next request.
+IDLE_BEATS = 10  # After so many beats with no mark, the lease is given up until the next request.
 
 
 class Lease:

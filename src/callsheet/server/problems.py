@@ -107,7 +107,7 @@ def of_run(run: Run[Any]) -> Problem | None:
 
 
 def interrupted(id: str, error: Exception) -> Problem:
-    """The run is still open in the journal and will go on, so asking again would do it twice."""
+    """The problem of a run that is still open and will go on, so the client must not ask again."""
     if isinstance(error, RunNotFound):
         return of_error(error)
     message = (

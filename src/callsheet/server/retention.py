@@ -12,7 +12,7 @@ LONGEST_PAUSE = 3600  # seconds
 
 
 async def keep_forgetting(store: Store, days: float) -> None:
-    """Runs that wait, or have an unknown call that nobody has checked, are spared."""
+    """Forget old runs from time to time. Those that wait or have an unchecked call are spared."""
     while True:
         try:
             if count := await store.forget(before=time.time() - days * DAY):

@@ -65,8 +65,11 @@ def _is_recent(one: Alike, seconds: float) -> bool:
 
 
 def _is_over(request: Alike) -> bool:
-    """Whether its client can be asking again. The run's status counts too, since an answer is
-    marked as delivered only a moment after it was sent."""
+    """Whether the request has ended, so that a new one may be its client's Regenerate.
+
+    The run's status counts too, since an answer is marked as delivered only a moment after it was
+    sent.
+    """
     return bool(request.delivered) or request.status != "running"
 
 

@@ -24,7 +24,7 @@ class Reach(NamedTuple):
 
 
 def reach(caller: Caller) -> Reach:
-    """Every route finds and lists runs within this, so no scope leads out of a tenant."""
+    """The runs that exist for this caller. Every route keeps to them, whatever its scopes are."""
     oversees = caller.has("admin") or caller.has("approve")
     return Reach(None if oversees else caller.id, caller.tenant)
 
@@ -59,7 +59,7 @@ def check_decider(caller: Caller, run: Run[Any], decisions: Decisions, call: Cal
 
 
 def lost_scope(caller: Caller, run: Run[Any]) -> str | None:
-    """A run keeps its first scopes, so an owner who has lost one may not steer it any more."""
+    """A scope that the run has and the caller has lost, which bars the caller from steering it."""
     if not owns(caller, run):
         return None
     return next((scope for scope in run.opened.scopes if not caller.has(scope)), None)

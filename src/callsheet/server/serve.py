@@ -111,7 +111,7 @@ class _Worker:
 
 
 async def _check(agent: Agent[Any], keep_open: bool) -> None:
-    """Meet a bad setting here, where it is one clear error and no worker's traceback."""
+    """Check the settings first, so that a bad one is one clear error and no worker's traceback."""
     runner = agent.runner
     if runner.model is None:
         raise UsageError("There is no model to serve. Give one, as in --model deepseek:NAME.")
@@ -126,7 +126,10 @@ async def _check(agent: Agent[Any], keep_open: bool) -> None:
 
 @asynccontextmanager
 async def _draining_on_signal(service: Service) -> AsyncIterator[None]:
-    """uvicorn ends the lifespan only after its requests, and those wait for the drain."""
+    """Start to drain as soon as a signal comes.
+
+    uvicorn ends the lifespan only after its requests, and those wait for the drain.
+    """
     loop = asyncio.get_running_loop()
 
     def drain_too(theirs: Any, number: int, frame: FrameType | None) -> None:
@@ -162,7 +165,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def allow_many_connections() -> None:
-    """A run holds two sockets, and the usual soft limit is 1,024 files."""
+    """Raise the limit on open files, which is often 1,024. Each run holds two sockets."""
     with suppress(ImportError, ValueError, OSError):
         import resource
 
@@ -177,7 +180,7 @@ def _url_of(listener: socket.socket) -> str:
 
 
 def _prepare_webhook(url: str) -> None:
-    """Meet a bad secret or proxy here, and say where the receiver's secret is."""
+    """Check the webhook's secret and proxy first, and say where the receiver's secret is."""
     from callsheet.server import webhook
 
     webhook.signing_key()
@@ -195,7 +198,7 @@ def _announce(listener: socket.socket, made_key: str | None) -> None:
 
 
 def _warn_of_keys(agent: Agent[Any], made_key: str | None) -> None:
-    """Neither stops the server: a fallback may answer, and stored runs can still be read."""
+    """Warn of keys that will not work. The server starts anyway, since it can still be of use."""
     if not made_key and OWN_KEY_FILE.exists() and not os.environ.get("CALLSHEET_API_KEY"):
         log.warning(
             "The key in %s is no longer accepted, since there are named keys. To keep it, set "

@@ -52,7 +52,7 @@ async def check_tools(runner: Runs, run: Run[Any], decisions: Decisions | None =
 def _checking_callers() -> Iterator[None]:
     try:
         yield
-    except UsageError as error:  # Ours to mend, not the caller's.
+    except UsageError as error:  # A broken keys file is the server's fault, not the caller's.
         log.error("Callers can't be checked: %s", error)
         raise busy("The server can't check keys just now. See its log.") from None
 
@@ -95,7 +95,7 @@ class Service:
         return runner if runner.journal else dataclasses.replace(runner, journal=self._journal)
 
     def runner_named(self, name: str) -> Runs:
-        """The agent, or under the second name its bare model, which needs no worker."""
+        """The agent's runs, or under `plain_name` those of its bare model, which need no worker."""
         if name != self.plain_name:
             return self.runner
         return dataclasses.replace(
@@ -112,7 +112,7 @@ class Service:
         with _checking_callers():
             if self._auth_is_async:
                 caller = self._auth(request)
-            else:  # It may well ask a database.
+            else:  # A sync `auth` may wait for a database, so it runs in a thread.
                 caller = await run_in_threadpool(self._auth, request)
             if inspect.isawaitable(caller):
                 caller = await caller

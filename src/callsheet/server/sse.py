@@ -33,8 +33,11 @@ def error_frame(visit: Visit, problem: Problem) -> bytes:
 
 
 class EventStream:
-    """If `frames` raises before anything was sent, that is an HTTP error. Later it is a last event,
-    which a protocol may write in its own way with `failure`."""
+    """The response that sends `frames`.
+
+    If `frames` raises before anything was sent, that is an HTTP error. Later it is a last event,
+    which a protocol may write in its own way with `failure`.
+    """
 
     def __init__(
         self,

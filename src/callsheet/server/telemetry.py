@@ -48,7 +48,8 @@ class Telemetry:
             log.info("request", extra={"fields": fields})
 
     def observe(self, state: State, step: Step) -> None:
-        if isinstance(step, Nested) and not isinstance(step.step, Ended):  # A tree is one run.
+        # The end of a child is not counted as the end of a run.
+        if isinstance(step, Nested) and not isinstance(step.step, Ended):
             step = step.step
         for spent in spending(step):
             if spent.model:

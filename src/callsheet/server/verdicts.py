@@ -53,7 +53,7 @@ def _answers(verdict: Verdict, call: Call) -> bool:
 
 
 def _changes(call: Call, arguments: Json) -> Json:
-    """An edit changes only the arguments that it names, so a removed one is given its default."""
+    """The edit that gives a call these arguments. One that was removed is set to its default."""
     properties, changes = (call.schema or {}).get("properties", {}), dict(arguments)
     for name in call.arguments.keys() - arguments.keys():
         if not isinstance(schema := properties.get(name), dict) or "default" not in schema:

@@ -31,13 +31,15 @@ def reply(value: object, status: int = 200, headers: Mapping[str, str] | None = 
 
 
 class Visit:
+    """One HTTP request, with its caller and the run that it starts or follows."""
+
     def __init__(self, service: Service, request: Request, caller: Caller) -> None:
         self.service, self.request, self.caller = service, request, caller
         self.note: Json = request.scope["callsheet"]  # the request's line in the log
         self.digest = ""  # of the body, which may hold a file and so is not kept
         self.key = request.headers.get("idempotency-key")  # A protocol may have one of its own.
         self.gone = False
-        self.handle: Handle | None = None  # is left when the visit ends
+        self.handle: Handle | None = None  # the run to leave when the visit ends
         self.answered: Run[Any] | None = None  # the caller's own run, once the response holds it
         self._listener: asyncio.Task[None] | None = None
         self._mark: tuple[Lease, Mark] | None = None
@@ -203,7 +205,10 @@ class Endpoint:
 
 
 def _check_not_forged(request: Request) -> None:
-    """Any site can have a browser post a form, with the cookies that a host's `auth` trusts."""
+    """Refuse a form that a browser posted from some page.
+
+    Any site can have a browser post one, with the cookies that a host's `auth` trusts.
+    """
     headers = request.headers
     is_json = headers.get("content-type", "").lower().startswith("application/json")
     has_key = headers.get("authorization", "").lower().startswith("bearer ")

@@ -129,7 +129,9 @@ class Webhook:
             return type(error).__name__
 
     def _event(self, state: State) -> Json:
-        """It leaves out a call's arguments, and its `why` too, which often quotes them."""
+        """The webhook's body. It leaves out a call's arguments, and its `why`, which may quote
+        them.
+        """
         step, opened, service = state.steps[-1], state.opened, self._service
         step = unnested(step)
         unknown = state.find(step.call) if isinstance(step, Result) else None

@@ -31,8 +31,11 @@ def as_tool(
     description: str | None,
     options: dict[str, Any],
 ) -> Tool:
-    """`parts` is asked for each call, so that an `override` counts. `answer` serves a program that
-    calls the tool itself."""
+    """Make the tool of `Agent.as_tool`.
+
+    `parts` gives the agent's parts anew for each call, so that an `override` counts. `answer` runs
+    the agent when a program calls the tool directly, outside any run.
+    """
     agent = parts()
     if not (name := name or agent.name):
         raise UsageError('as_tool needs a name: give as_tool(name="...") or Agent(name="...").')
@@ -52,7 +55,9 @@ def as_tool(
     options = {"read_only": only_reads} | options
     tool = Tool(ask, name, description, **options)
     tool.child = _Agent(parts, name)
-    tool.untrusted = toolbox.has_untrusted or bool(toolbox.sources)  # for a supplied history
+    # A child marks its own untrusted results. This flag is for the tool's results in a history that
+    # a client supplies, which have no marks.
+    tool.untrusted = toolbox.has_untrusted or bool(toolbox.sources)
     schema = agent.shape.schema if agent.shape else {"type": "string"}
     tool.result_schemas = lambda: Returns([schema], schema)
     return tool

@@ -27,7 +27,8 @@ class ChildAttempt(Attempt):
     def __init__(self, proposal: Proposal) -> None:
         self._child: Child = proposal.tool.child
         self._is_unfinished = False
-        self._fault: Exception | None = None  # of the journal or of callsheet, which ends the tree
+        # A fault of the journal or of callsheet ends the top-level run, and not only the child.
+        self._fault: Exception | None = None
         super().__init__(proposal)
 
     async def outlast(self) -> None:
@@ -42,7 +43,7 @@ class ChildAttempt(Attempt):
         return self._drive.seconds_left
 
     def _expire(self) -> None:
-        """The child has a deadline of its own, and stops at that of the run above it."""
+        """Do nothing: the child keeps its own deadline, and also that of the run above it."""
 
     async def _invoke(self) -> object:
         setup = await self._prepare()
@@ -56,7 +57,7 @@ class ChildAttempt(Attempt):
         return None if self._is_unfinished else self._child.result(log.state, setup)
 
     async def _prepare(self) -> Setup:
-        """The child's setup. Its first step is added, unless it has one."""
+        """Give the child's setup, and add the child's first step if it is new."""
         above, id, name = self._drive, self._context.key, self._call.name
         try:
             check_depth(above, name)
@@ -76,7 +77,7 @@ class ChildAttempt(Attempt):
             opened.guard = setup.guard_level
             hand_down(above, opened)
             sign(opened, above.caller)
-            opened.budget = None  # That of the top-level run counts, which a resume renews.
+            opened.budget = None  # The top-level run's budget counts, and a resume renews that.
             digest = setup.toolbox.declarations(above.caller).digest
             root.add(Nested(replace(opened, declarations=Declarations((), digest))))
         return setup.adapt(setup, root.state.nested[id]) if setup.adapt else setup
@@ -88,7 +89,7 @@ class ChildAttempt(Attempt):
             return
         await log.commit()
         drive = ChildDrive(log, Past(), setup, self._drive.narrator, None)
-        # In a task of its own, so that no cancellation tears one of its steps or writes.
+        # The child has its own task, so that no cancellation cuts a commit or a write in half.
         task = asyncio.create_task(self._drive_child(drive))
         try:
             await asyncio.shield(task)

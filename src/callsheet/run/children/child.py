@@ -15,7 +15,7 @@ ACCOUNTED = 20  # the most writes that an account names one by one
 
 
 class Child(ABC):
-    """It is the `child` of its `Tool`, whose own function is then never called."""
+    """How a tool runs as a child. A `Tool` that has a `child` never calls its own function."""
 
     @abstractmethod
     async def setup(self, parent: Setup, caller: Caller | None) -> Setup: ...

@@ -19,7 +19,7 @@ DEPTH = 5
 
 
 class ChildLog(Log):
-    """It holds no steps of its own, and adds each to the log that is stored."""
+    """A child's log. It stores nothing itself, and adds each step to the top-level run's log."""
 
     def __init__(self, above: Drive, id: str) -> None:
         self.above, self.journal = above, above.log.journal
@@ -52,7 +52,7 @@ class ChildLog(Log):
 
 
 class ChildDrive(Drive):
-    """It stops when the drive above it does, and spends from that one's limits too."""
+    """A child's drive. It stops with the drive above it, and spends from that one's limits too."""
 
     def __init__(
         self, log: Log, past: Past, setup: Setup, narrator: Narrator | None, stop: Stop | None
@@ -131,7 +131,7 @@ def check_depth(above: Drive, name: str) -> None:
 
 
 def _call_on(loop: asyncio.AbstractEventLoop, callback: Callable[[], object]) -> None:
-    """An agent that a sync tool runs may be on another event loop than the tool's run."""
+    """Call back on that event loop. An agent that a sync tool runs may be on another one."""
     if loop is asyncio.get_running_loop():
         callback()
     else:

@@ -12,7 +12,7 @@ def fold(root: State, step: Step) -> None:
     """Add a step of one of the root's descendants. It is not among the root's steps yet."""
     if isinstance(step, Opened):
         return _adopt(root, step)
-    if isinstance(step, Decided | Late):  # These come from outside, and name only the call.
+    if isinstance(step, Decided | Late):  # A decision or a late result names only its call.
         step = replace(step, run=root.maker_of(step.call).id)
     state = root.nested[step.run]
     state.add(step)

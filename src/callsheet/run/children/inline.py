@@ -36,6 +36,8 @@ def adopt(above: Drive, call: str, opened: Opened) -> bool:
 
 
 class MirroredLog(Log):
+    """The log of an agent that a tool runs. Each stored step is copied to the tool's run."""
+
     is_mirrored = True
 
     def __init__(
@@ -71,7 +73,7 @@ class MirroredLog(Log):
     async def commit_on(
         self, basis: int | None, claims: int, step: Held | Started | Nested
     ) -> bool:
-        """The ledger that was read is the tree's, so the step must get into that one first."""
+        """Store the step in the tool's run first, since the policies read that run's ledger."""
         if self.above.is_over:
             return await super().commit_on(basis, self.state.claims, step)
         await self.commit()
@@ -91,7 +93,7 @@ class MirroredLog(Log):
         return True
 
     async def _copy(self, steps: list[Step]) -> None:
-        # The tree's own driver meets either fault at its next commit.
+        # If this fails, the driver of the tool's run meets the same fault at its next commit.
         with suppress(Superseded, JournalError):
             for step in steps:
                 self._host.add(self._copy_of(step))
@@ -106,7 +108,10 @@ class MirroredLog(Log):
         return Nested(inner, copy=True, booked=self._is_booked)
 
     async def _on_host(self, work: Coroutine[Any, Any, T]) -> T:
-        """A sync tool runs its agent on another event loop. Cancelling tears no commit."""
+        """Await work on the event loop of the tool's run, which is not ours if the tool is sync.
+
+        The work is shielded, so that cancelling never cuts a commit in half.
+        """
         loop = self.above.clock.loop
         if loop is asyncio.get_running_loop():
             return await asyncio.shield(work)

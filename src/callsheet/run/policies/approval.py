@@ -13,7 +13,7 @@ from callsheet.tools.tool import Tool
 
 
 async def run_by_client(proposal: Proposal) -> Wait | None:
-    """This is a policy and not the tool's result, so that no middleware runs around the call."""
+    """Hold a call of a client's own tool. As this is a policy, no middleware runs for it."""
     is_theirs = proposal.drive.toolbox.is_client(proposal.call.name)
     return Wait("client", "The client runs it.") if is_theirs else None
 

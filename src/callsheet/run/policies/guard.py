@@ -21,7 +21,7 @@ async def vouched_for(proposal: Proposal) -> Wait | None:
         return None
     from callsheet.run import doubts
 
-    # The model's own arguments are judged. What a person's edit put in is that person's word.
+    # Only the model's own arguments are judged. A person vouches for what their edit put in.
     reached, has_target = doubts.reached_by(tool, call.asked.inner or call.asked.arguments)
     ref = "guard:" + key_of(*reached)
     if proposal.is_covered(ref):

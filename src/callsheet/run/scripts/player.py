@@ -91,7 +91,7 @@ def _as_sent(asked: Asked) -> tuple[str, str]:
 
 
 def _id(drive: Drive, number: int) -> str:
-    """It is the same each time that the script runs, so a replay finds the recorded call."""
+    """The id of a script's nth call. It never varies, so that a replay finds the recorded call."""
     return digest_of(drive.state.id, str(number))[:12]
 
 
@@ -115,5 +115,5 @@ def _value_of(call: CallState) -> object:
 
 
 def _sendable(text: str) -> str:
-    """The sandbox's text is UTF-8, which has no lone surrogates."""
+    """The text with `?` for each lone surrogate, since the sandbox takes only UTF-8."""
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -165,6 +165,6 @@ def _list(items: str | int) -> str:
 
 
 def _record(fields: Iterable[tuple[str, str]]) -> str:
-    """It is written like a dict, so that a model reads it with brackets and not with dots."""
+    """A record's type, written like a dict so that a model reads it with brackets and not dots."""
     pairs = (f"{json.dumps(key, ensure_ascii=False)}: {kind}" for key, kind in fields)
     return f"{{{', '.join(pairs)}}}"

@@ -137,14 +137,14 @@ class _Script(Child):
             player.sandbox.close()
 
     def result(self, state: State, setup: Setup) -> object:
-        """The account comes first, so that it is never the part that is cut."""
+        """The script's text. The account of its writes comes first, so that it is never cut."""
         if state.status == "failed" and state.ended:
             raise ToolError(f"{account(state)}The script failed. {state.ended.message}")
         return account(state) + state.text
 
 
 async def _with_values(invoke: Invoke, tool: Tool, parsed: Parsed, ctx: Context[Any]) -> object:
-    """An MCP server's text is for a model to read. A script gets the value that came beside it."""
+    """Invoke a tool for a script, which gets an MCP result's structured value and not its text."""
     value = await invoke(tool, parsed, ctx)
     if isinstance(value, Structured):
         return Structured(value.data).having(value.data, value.is_text)

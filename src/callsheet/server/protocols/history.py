@@ -98,7 +98,10 @@ class History:
         return self._messages[-1]["role"] if self._messages else None
 
     def _end_turn(self) -> None:
-        """A turn that holds only calls of ours must not look unanswered. Matching knows a link."""
+        """Give a turn that holds only calls of ours a reply, so that it doesn't look unanswered.
+
+        That reply is a link to the run, which matching knows and leaves out of its comparison.
+        """
         if self._run_with_calls and self._last_role == "user":
             self.say("assistant", f"[Tools were called here: /#/runs/{self._run_with_calls}]")
         self._run_with_calls = None

@@ -173,7 +173,10 @@ async def respond(visit: Visit) -> ASGIApp:
 
 
 def _check_origin(visit: Visit) -> None:
-    """After DNS rebinding a page's Origin matches the Host, so that counts only on loopback."""
+    """Refuse a page of another origin.
+
+    After DNS rebinding a page's Origin matches the Host, so such a match counts only on loopback.
+    """
     headers, settings = visit.request.headers, visit.service.settings
     if (origin := headers.get("origin")) is None or {"*", origin} & {*settings.cors}:
         return
@@ -188,7 +191,7 @@ def _text(text: str) -> Json:
 
 
 def _resource(file: File) -> Json:
-    """Many clients show a model only text, so a text file goes as that."""
+    """A file as an MCP resource. A text file goes as text, since many clients show only that."""
     about = {
         "uri": f"callsheet://files/{file.digest}/{quote(file.name)}",
         "mimeType": file.media_type,

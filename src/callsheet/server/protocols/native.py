@@ -399,7 +399,7 @@ def _frame(kind: str, data: Json, n: int | None = None) -> bytes:
 
 
 def _for_caller(visit: Visit, step: Step) -> Step:
-    """The instructions are the operator's, and may hold what a caller must not read."""
+    """The step without its instructions, unless the caller is an admin of the whole service."""
     if isinstance(step, Nested):
         return replace(step, step=_for_caller(visit, step.step))
     if isinstance(step, Opened | Noted) and step.instructions and not operates(visit.caller):

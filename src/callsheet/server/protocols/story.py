@@ -242,7 +242,7 @@ class Story:
         return self._encoder.prompts_for_approvals and call.held not in ("client", "later")
 
     def _settle_open_calls(self, run: Run[Any]) -> None:
-        """Nothing more will be told of them in this message, so the client must not wait."""
+        """End the calls that this message will tell no more of, so that the client doesn't wait."""
         for call in run.every_call if False in self._shown.values() else ():
             if call.id in self._shown and call.held != "client":
                 stand_in = call if call.outcome else replace(call, outcome="ok", result=UNFINISHED)

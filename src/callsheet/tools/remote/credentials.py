@@ -15,9 +15,7 @@ HeaderMap = Mapping[str, str]
 Headers = HeaderMap | Callable[[Context], HeaderMap | Awaitable[HeaderMap]]
 
 SECRET_NAME = re.compile(r"auth|key|token|secret|pass|pwd|cookie|session|signature|cred", re.I)
-SECRET_SETTING = re.compile(
-    r"(auth(orization)?|key|token|secret|pass(word)?|sig|_pat)s?$", re.I
-)
+SECRET_SETTING = re.compile(r"(auth(orization)?|key|token|secret|pass(word)?|sig|_pat)s?$", re.I)
 # Results are full of these headers' values, and hiding them would spoil the data.
 _PUBLIC_NAME = re.compile(
     r"accept|content-|user|version|tenant|org|region|lang|env|project|source|[-_]id$", re.I

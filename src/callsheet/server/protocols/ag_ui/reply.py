@@ -119,7 +119,10 @@ class EventEncoder(Encoder):
 
 
 def _approval_schema(call: Call) -> Json:
-    """A `$ref` in the arguments' schema starts from the root, so its `$defs` move there."""
+    """The schema of an approval. The arguments' `A `$ref` in the arguments' schema starts from the
+    root, so its `$defs` move there.defs` move to its root, where a `A `$ref` in the arguments'
+    schema starts from the root, so its `$defs` move there.ref` starts.
+    """
     arguments = dict(call.schema or {"type": "object"})
     shared = {"$defs": arguments.pop("$defs")} if "$defs" in arguments else {}
     properties = APPROVAL | {"editedArgs": arguments}

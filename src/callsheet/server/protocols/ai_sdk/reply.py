@@ -14,7 +14,8 @@ from callsheet.server.protocols.history import SERVER_CALL, Issued
 from callsheet.server.protocols.story import Encoder, Ending, Kind
 from callsheet.server.visit import Visit
 
-OURS = {"providerExecuted": True, "dynamic": True}  # Without the first, `onToolCall` would run it.
+# The flags of a call that we run. Without `providerExecuted`, `onToolCall` would run it too.
+OURS = {"providerExecuted": True, "dynamic": True}
 DONE = b"data: [DONE]\n\n"
 
 
@@ -64,8 +65,11 @@ class UIMessageEncoder(Encoder):
             self.send("file", url=url, mediaType=file.media_type, filename=file.name)
 
     def end(self, ending: Ending, shown: Mapping[str, bool]) -> None:
-        """`sendAutomaticallyWhen` looks at the last step alone. So the approvals must all be in
-        it with no other open call, and the results that the client has just sent must not."""
+        """End the message, with what the client must approve or run.
+
+        `sendAutomaticallyWhen` looks at the last step alone. So the approvals must all be in it
+        with no other open call, and the results that the client has just sent must not.
+        """
         calls = [replace(call, id=client_calls.call_id(call.id)) for call in ending.prompts]
         is_shown = any(call.id in shown for call in calls)
         if not is_shown and (calls or not self._is_in_step):

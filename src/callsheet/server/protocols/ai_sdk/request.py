@@ -111,7 +111,9 @@ class ChatRequest(Struct, rename="camel"):
         return {call for call, one in self._approvals().items() if not one.approved}
 
     def _approvals(self) -> dict[str, Approval]:
-        """By call. Those of earlier messages were refused or abandoned, and don't count."""
+        """The approvals, by call. Those of earlier messages were refused or abandoned, and don't
+        count.
+        """
         parts = self.continued.parts if self.continued else []
         given = (part for part in parts if part.state == "approval-responded")
         return {part.tool_call_id: part.approval for part in given if part.approval}

@@ -40,7 +40,7 @@ class ChatRequest(Struct):
         )
 
     def _with_a_question(self) -> list[Json]:
-        """Some clients send nothing but system text, which no vendor but OpenAI takes."""
+        """The messages. If all are system text, which only OpenAI takes, the last is the user's."""
         if any(message.get("role") not in ("system", "developer") for message in self.messages):
             return self.messages
         return [*self.messages[:-1], *(last | {"role": "user"} for last in self.messages[-1:])]

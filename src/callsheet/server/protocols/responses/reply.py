@@ -125,7 +125,7 @@ class ResponseEncoder(Encoder):
         self._finish("completed", status="completed", usage=usage, callsheet=ending.report)
 
     def fail(self, problem: Problem) -> None:
-        """Only the nested `error` makes the `openai` client raise."""
+        """Send the error. Only its nested `error` field makes the `openai` client raise."""
         error = {"code": problem.type, "message": str(problem), "param": None}
         whole = problem.body(self._visit.note["request_id"])["error"] | error
         self.send("error", **error, error=whole)

@@ -129,7 +129,7 @@ class ResponseRequest(Struct):
 
 
 def _add_answered_calls(previous: stored.Stored, items: list[Item], history: History) -> None:
-    """With a previous response, a result comes without its call."""
+    """Add the calls that the results answer, which a request with a previous response omits."""
     answered = {item.call_id for item in items if item.type == "function_call_output"}
     answered -= {item.call_id for item in items if item.type == "function_call"}
     for call in previous.run.calls if answered else ():
@@ -138,7 +138,10 @@ def _add_answered_calls(previous: stored.Stored, items: list[Item], history: His
 
 
 async def _referenced_texts(visit: Visit, items: list[Item]) -> dict[str | None, str]:
-    """`@ai-sdk/openai` sends only the ids of our messages. A response's last one gets its text."""
+    """The text of each response that the items refer to, under the id of its last message.
+
+    `@ai-sdk/openai` sends only the ids of our messages, and not their text.
+    """
     ids = (Issued.read(item.id) for item in items if item.type == "item_reference")
     last = {(id.run, id.rest.partition("_")[0]): id for id in ids if id and id.kind == "msg"}
     found = {id: await stored.holding(visit, id) for id in list(last.values())[-REFERENCES:]}
