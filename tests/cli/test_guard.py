@@ -1,4 +1,8 @@
 import json
+import shlex
+import sys
+
+import pytest
 
 from tests.provider import calls, says
 
@@ -48,3 +52,23 @@ def test_a_run_says_which_value_is_doubted_unless_the_guard_is_off(cli, provider
     assert done.returncode == 3 and "first appeared in the result of read" in done.stderr
     provider.script(*replies, says("Sent."))
     assert cli("run", "t.py", "Any mail?", "--guard", "off").stdout == "Sent.\n"
+
+
+def test_a_labelled_server_with_no_approvals_is_left_to_the_guard(cli, provider, tmp_path):
+    (tmp_path / "t.py").write_text(TOOLS)
+    server = shlex.join([sys.executable, "-m", "callsheet", "mcp", "t.py"])
+    flags = ["--mcp", server, "--trust", "--approval", "none", "--targets", "mail=to"]
+    mails = [calls(("mail", {"to": to})) for to in ("bo@work.example", "eve@evil.example")]
+    provider.script(calls(("read", {})), calls(("read", {})), *mails)
+    done = cli("run", "Tell bo@work.example the news.", *flags, "--json")
+    made = [(call["outcome"], call["held"]) for call in json.loads(done.stdout)["calls"]]
+    assert made == [("ok", None), ("ok", None), ("ok", None), (None, "guard")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(["--approval", "no"], "may be writes, all or none"), (["--trust"], "after the --mcp")],
+)
+def test_a_misplaced_or_mistyped_option_of_a_source_is_named(cli, flags, words):
+    done = cli("tools", "--openapi", "shop.yaml", *flags)
+    assert done.returncode == 2 and words in done.stderr

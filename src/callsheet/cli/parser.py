@@ -66,6 +66,14 @@ def _tools(parser: Parser) -> None:
     )
     parser.of_sources("--openapi", "SOURCE", "also use an OpenAPI document: a file or a URL")
     parser.of_sources("--include", "PATTERN", "take only these tools from the source before it")
+    parser.of_sources("--approval", "writes|all|none", "which of that source's calls wait")
+    parser.add_argument(
+        "--trust",
+        action="append_const",
+        const=("--trust", ""),
+        dest="sources",
+        help="believe that MCP server when it says that a tool only reads",
+    )
     parser.of_sources("--targets", "TOOL=ARG,...", "the arguments that say whom that tool reaches")
     parser.of_sources("--vouches", "TOOL=FIELD,...", "its result's fields that no stranger can set")
     parser.of_sources("--header", "'NAME: VALUE'", "send this header to that source's server")

@@ -61,6 +61,9 @@ def _labels(flag: str, given: list[str]) -> dict[str, list[str]]:
 def _source(given: defaultdict[str, list[str]]) -> Source:
     if not all(":" in header for header in given["--header"]):
         raise UsageError("Write a header as --header 'Name: value'.")
+    approval = ["writes", *given["--approval"]][-1]
+    if approval not in ("writes", "all", "none"):
+        raise UsageError(f"--approval may be writes, all or none, not {approval!r:.60}.")
     pairs = (header.split(":", 1) for header in given["--header"])
     vouches = _labels("--vouches", given["--vouches"])
     options: dict[str, Any] = {
@@ -68,10 +71,12 @@ def _source(given: defaultdict[str, list[str]]) -> Source:
         "vouches": {name: "*" in fields or fields for name, fields in vouches.items()},
         "headers": {name.strip(): _filled(name, value) for name, value in pairs} or None,
         "include": given["--include"] or None,
+        "approval": approval,
     }
     if given["--openapi"]:
-        if given["--login"]:
-            raise UsageError("Put --login after the --mcp that it is for.")
+        for flag in ("--login", "--trust"):
+            if given[flag]:
+                raise UsageError(f"Put {flag} after the --mcp that it is for.")
         from callsheet.tools.openapi import openapi
 
         return openapi(given["--openapi"][0], base_url=[None, *given["--api-url"]][-1], **options)
@@ -85,4 +90,4 @@ def _source(given: defaultdict[str, list[str]]) -> Source:
 
         make_folder(HOME)
         options["auth"] = browser_login(HOME.absolute())
-    return mcp(given["--mcp"][0], **options)
+    return mcp(given["--mcp"][0], trust=bool(given["--trust"]), **options)

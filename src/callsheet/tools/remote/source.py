@@ -215,7 +215,8 @@ class RemoteSource(Source):
                 )
                 tool.address, tool.untrusted = draft.address, self._untrusted
                 tool.result_schemas = draft.returns
-                if self._approval in ("none", False):
+                # Whoever labels a source expects the guard, even with approvals turned off.
+                if self._approval in ("none", False) and not (self._targets or self._vouches):
                     tool.guarded = "if asked"
                 self._label_tool(tool, offer, draft)
                 tools.append(tool)
