@@ -85,6 +85,8 @@ class Context(Generic[D]):
     _calls: Callable[[], Sequence[Call]] = field(default=tuple, repr=False)
     _report: Callable[[str, float | None, float | None], None] = field(default=_ignore, repr=False)
     _files: Callable[[], Sequence[File]] = field(default=tuple, repr=False)
+    user: str | None = None
+    """The end user whom the request named, if several people share the caller's key."""
 
     @property
     def calls(self) -> Sequence[Call]:

@@ -162,6 +162,7 @@ class Opened(Stamp, kw_only=True):
     priced: bool = False  # whether each cost is worked out at once, for the report of spending
     guard: GuardLevel = ""
     exposed: bool = False  # whether the turn before it had read untrusted text, or came after some
+    user: str | None = None  # the end user whom the caller's request named
 
 
 class Replied(Stamp):

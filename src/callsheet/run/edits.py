@@ -56,6 +56,7 @@ async def _ask_approval_function(log: Log, setup: Setup, call: CallState, checke
         f"{state.id}:{call.id}",
         time.time() + seconds,
         lambda: past.calls(state, before=call.id),
+        user=state.opened.user,
     )
     try:
         await ask_function(checked.tool, checked.parsed, context, seconds)

@@ -58,6 +58,7 @@ class Match(Struct):
         opened.question = self.question or self._to_continue()
         opened.fingerprint = supplied.fingerprint(turns, continues=not self.question)
         opened.conversation, opened.mark = supplied.conversation, self.mark
+        opened.user = supplied.user
         opened.reach = turns if last and supplied.is_anonymous else None
         # Continue is no new wish of the user's, so it can't ask for a write again.
         opened.unheard = int(last is not None and (last.fit == Fit.START or not self.question))

@@ -104,7 +104,8 @@ async def start(
         opened.priced = any(model.may_have_price for model in money.models_of(setup))
     if not cancelled and (opened.budget is not None or opened.limits.cost is not None):
         await money.check(State([opened]), runs.journal, money.models_of(setup))
-    instructions = await runs.instructions_for(Context(setup.deps, caller, opened.run))
+    context = Context(setup.deps, caller, opened.run, user=opened.user)
+    instructions = await runs.instructions_for(context)
     opened.instructions = _joined(instructions, system)
     placement = Placement(runs, opened, after)
     stands_alone = detached or id or thread or after or runs.handover_for(opened)

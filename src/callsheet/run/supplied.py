@@ -79,7 +79,7 @@ class Supplied:
         chat: str | None = None,
     ) -> None:
         self.system, self.messages, self.parts = system, messages, parts_of(messages)
-        self.owner, self.is_anonymous = owner, not user and not chat
+        self.owner, self.user, self.is_anonymous = owner, user or None, not user and not chat
         self.audience = key_of(agent, owner.id or "", owner.tenant or "", user or "", chat or "")
         self.conversation = f"chat {self.audience}" if chat else None
         # For each part, a digest of all that came before it.

@@ -82,12 +82,13 @@ class _Agent(Child):
         if not question.strip():
             raise ToolError("The question is empty. Say what the agent should do.")
         self._refuse_a_cycle(above)
+        context = Context(setup.deps, above.caller, id, user=above.state.opened.user)
         return Opened(
             run=id,
             question=[Prompt(question)],
             declarations=NO_TOOLS,
             limits=parts.limits,
-            instructions=await parts.instructions_for(Context(setup.deps, above.caller, id)),
+            instructions=await parts.instructions_for(context),
             agent=parts.name or self._name,
             output=setup.shape.schema if setup.shape else None,
             own_output=setup.shape is not None,

@@ -77,6 +77,7 @@ class ChildAttempt(Attempt):
             opened.guard = setup.guard_level
             hand_down(above, opened)
             sign(opened, above.caller)
+            opened.user = above.state.opened.user
             opened.budget = None  # The top-level run's budget counts, and a resume renews that.
             digest = setup.toolbox.declarations(above.caller).digest
             root.add(Nested(replace(opened, declarations=Declarations((), digest))))

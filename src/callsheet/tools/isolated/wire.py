@@ -28,7 +28,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             calls = functools.partial(tuple, tuple(value.calls))
             plain = value.deps, value.caller, value.run_id, value.key, value.deadline
             files = functools.partial(tuple, tuple(value.files))
-            return Context, (*plain, calls, _progress, files)
+            return Context, (*plain, calls, _progress, files, value.user)
         if isinstance(value, FunctionType) and value.__module__ != "__main__":
             # After @tool, the function's name refers to the Tool, so pickle would not find the
             # function under it.
