@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callsheet.errors import JournalError, RunNotFound, UsageError
-from callsheet.journal.base import Conflict, ToolStats
+from callsheet.journal.base import Conflict
 from callsheet.journal.codec import decode_step, encode_step
+from callsheet.journal.records import ToolStats
 from callsheet.journal.stores import open_store
 from callsheet.messages import Declaration, Declarations, Image, Reply, Usage
 from callsheet.owner import Owner

@@ -8,7 +8,7 @@ from operator import itemgetter
 from msgspec.structs import replace
 
 from callsheet.journal.codec import decode, decode_name, decode_owner, decode_step
-from callsheet.journal.connection import Connection, Row, marks
+from callsheet.journal.connection import Connection, Row, marks, pages
 from callsheet.journal.memory_book import book_of
 from callsheet.journal.writes import SqlBook, named
 from callsheet.journal.writing import Tally
@@ -24,7 +24,7 @@ def fill_ledger(db: Connection) -> None:
     members: dict[int, list[int]] = defaultdict(list)
     with_writes: set[int] = set()
     last_turns: dict[tuple[bytes | None, bytes], int] = {}  # by caller and thread
-    for page in _pages(db):
+    for page in _run_rows(db):
         orphans = []
         for seq, parent, caller, thread in page:
             if thread and thread.startswith(MCP_THREAD) and _is_direct(db, seq):
@@ -55,7 +55,7 @@ def mark_waiting(db: Connection) -> None:
     db.each("UPDATE callsheet_runs SET for_person = 1 WHERE seq = ?", for_person)
 
 
-def _pages(db: Connection) -> Iterator[list[Row]]:
+def _run_rows(db: Connection) -> Iterator[list[Row]]:
     after = -1
     sql = (
         "SELECT seq, parent, caller, thread FROM callsheet_runs WHERE seq > ? ORDER BY seq LIMIT ?"
@@ -85,8 +85,7 @@ def _writers(db: Connection, first: int, last: int) -> set[int]:
 def _fill(db: Connection, conversation: int, runs: Sequence[int]) -> None:
     steps: list[list[Step]] = []
     tallies: dict[int, bytes] = {}
-    for start in range(0, len(runs), PAGE):
-        page = runs[start : start + PAGE]
+    for page in pages(runs, PAGE):
         rows = db.query(
             "SELECT run, body, tally FROM callsheet_steps JOIN callsheet_runs ON seq = run"
             f" WHERE run IN ({marks(page)}) ORDER BY run, n",

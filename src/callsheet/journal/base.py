@@ -10,16 +10,27 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct, to_builtins
 
 from callsheet.calls import HoldReason
 from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.ledger import Standing
-from callsheet.messages import Cost, Usage
+from callsheet.messages import Usage
 from callsheet.owner import Owner
 from callsheet.steps import Mark, Status, Step, Write
+
+if TYPE_CHECKING:
+    from callsheet.journal.records import (
+        Alike,
+        Delivery,
+        Expiry,
+        Grouping,
+        Spending,
+        Thread,
+        ToolStats,
+    )
 
 log = logging.getLogger("callsheet.journal")
 
@@ -50,23 +61,6 @@ class LastCall(NamedTuple):
     told: bool  # whether its owner was given its outcome as that now stands
 
 
-class Expiry(NamedTuple):
-    """A run that waits for something whose time has run out."""
-
-    at: float
-    number: int
-    run: str
-
-
-class Delivery(NamedTuple):
-    """Step `n` of a run, of which a webhook has yet to hear."""
-
-    number: int  # the run's
-    n: int
-    attempts: int  # including the one that it was taken for
-    run: str
-
-
 class Candidate(NamedTuple):
     """A run that some messages may belong to."""
 
@@ -74,18 +68,6 @@ class Candidate(NamedTuple):
     run: str
     conversation: int
     unanswered: bool  # whether it came from a request that has been sent no answer
-
-
-class Alike(NamedTuple):
-    """An earlier request with the same key as a new one."""
-
-    run: str
-    status: Status
-    updated: float  # the time of the run's last step
-    delivered: float  # the time when its answer was sent, or 0
-    server: str  # the server that marked it, or "" once that has let go
-    serial: int
-    in_ledger: bool  # whether its model has asked for a write
 
 
 class Summary(Struct, frozen=True):
@@ -105,49 +87,15 @@ class Summary(Struct, frozen=True):
     usage: Usage
     for_client: bool  # whether it waits for a client's own tool, and not for a person
     cursor: str  # pass it as `before` for the runs after this one in the list
+    held: tuple[HoldReason, ...] = ()  # the kinds of wait that it is waiting for
+    expires: float | None = None  # when the first of those is given up
 
     @property
     def owner(self) -> Owner:
         return Owner(self.caller, self.tenant)
 
-    held: tuple[HoldReason, ...] = ()  # the kinds of wait that it is waiting for
-    expires: float | None = None  # when the first of those is given up
-
     def __iter__(self) -> Iterator[tuple[str, Any]]:
         yield from to_builtins(self).items()  # so that `dict(summary)` works, as `dict(run)` does
-
-
-class Thread(Struct, frozen=True):
-    """A thread's line in a list."""
-
-    thread: str
-    question: str  # the start of its first turn's prompt
-    status: Status  # `running` or `waiting` if any turn is, and otherwise that of its last turn
-    updated: float  # of its last turn
-    cursor: str
-
-
-class ToolStats(Struct, frozen=True):
-    name: str
-    calls: int
-    errors: int  # invalid, failed or unknown
-    mean_seconds: float | None  # None if no call was timed
-    max_seconds: float | None
-
-
-Grouping = Literal["day", "caller", "model"]
-
-
-class Spending(Struct, frozen=True):
-    """What was spent on one day, by one caller or on one model."""
-
-    name: str | None  # the day as YYYY-MM-DD, the caller's id, or the model
-    tenant: str | None  # of a caller
-    cost: Cost
-    requests: int
-    unpriced: int  # the requests whose cost is unknown, and so is not in `cost`
-    input_tokens: int
-    output_tokens: int
 
 
 def month_of(at: float) -> date:
@@ -281,7 +229,7 @@ class Store(Journal):
     @abstractmethod
     async def threads(
         self, owner: Owner, *, before: str | None = None, limit: int = 50
-    ) -> list[Thread]:
+    ) -> "list[Thread]":
         """A page of a caller's threads, the one with the newest turn first."""
 
     @abstractmethod
@@ -305,11 +253,11 @@ class Store(Journal):
         """The newest run of the named conversation that is running."""
 
     @abstractmethod
-    async def alike(self, mark: Mark, answered_since: float | None) -> list[Alike]:
+    async def alike(self, mark: Mark, answered_since: float | None) -> "list[Alike]":
         """The unanswered requests with the mark's key, and those answered since a time."""
 
     @abstractmethod
-    async def take_over(self, mark: Mark, earlier: Sequence[Alike]) -> str | None:
+    async def take_over(self, mark: Mark, earlier: "Sequence[Alike]") -> str | None:
         """Put the mark on the first of these requests that nobody serves, and give its run."""
 
     @abstractmethod
@@ -333,7 +281,7 @@ class Store(Journal):
             before = page[-1].cursor
 
     @abstractmethod
-    async def expired(self, after: Expiry | None, limit: int) -> list[Expiry]:
+    async def expired(self, after: "Expiry | None", limit: int) -> "list[Expiry]":
         """A page of the waiting runs with a wait that has expired, in the order of expiry."""
 
     @abstractmethod
@@ -344,11 +292,11 @@ class Store(Journal):
         """
 
     @abstractmethod
-    async def take_deliveries(self, limit: int, seconds: float) -> list[Delivery]:
+    async def take_deliveries(self, limit: int, seconds: float) -> "list[Delivery]":
         """Take some deliveries that are due. Any not settled comes due again after `seconds`."""
 
     @abstractmethod
-    async def settle_delivery(self, delivery: Delivery, again: float | None = None) -> None:
+    async def settle_delivery(self, delivery: "Delivery", again: float | None = None) -> None:
         """Drop the delivery, or have it come due at the time `again`."""
 
     async def has_no_driver(self, run: str) -> bool:
@@ -366,7 +314,7 @@ class Store(Journal):
     @abstractmethod
     async def tool_stats(
         self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000
-    ) -> list[ToolStats]:
+    ) -> "list[ToolStats]":
         """Figures for each tool over the newest runs."""
 
     @abstractmethod
@@ -376,13 +324,13 @@ class Store(Journal):
     @abstractmethod
     async def spending(
         self,
-        by: Grouping,
+        by: "Grouping",
         *,
         since: date,
         until: date = date.max,
         caller: str | None = None,
         tenant: str | None = None,
-    ) -> list[Spending]:
+    ) -> "list[Spending]":
         """The sums for those days in UTC: the latest day first, or else the highest cost."""
 
     @abstractmethod

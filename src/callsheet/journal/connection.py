@@ -2,10 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
+T = TypeVar("T")
 Row = Sequence[Any]
 
 
@@ -65,3 +66,9 @@ class Connection(ABC):
 
 def marks(values: Sequence[object]) -> str:
     return ",".join("?" * len(values))
+
+
+def pages(values: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    """The values in parts of that size, since one statement takes only so many."""
+    for start in range(0, len(values), size):
+        yield values[start : start + size]

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from callsheet.calls import Doubt
 from callsheet.journal.codec import decode_step, encode_name, encode_step
-from callsheet.journal.connection import Connection, marks
+from callsheet.journal.connection import Connection, marks, pages
 from callsheet.steps import (
     FORGOTTEN,
     START,
@@ -67,8 +67,7 @@ def checked(db: Connection, step: Step, body: bytes) -> bytes:
     if not (quoted := quoted_by(step)) and not isinstance(step, Summarized):
         return body
     runs = [encode_name(run) for run in quoted]
-    for start in range(0, len(runs), PAGE):
-        page = runs[start : start + PAGE]
+    for page in pages(runs, PAGE):
         count = f"SELECT COUNT(*) FROM callsheet_runs WHERE id IN ({marks(page)})"
         if db.query(count, *page)[0][0] < len(page):
             return encode_step(_emptied(step))
@@ -85,8 +84,7 @@ def checked(db: Connection, step: Step, body: bytes) -> bytes:
 
 
 def _steps(db: Connection, runs: Sequence[int]) -> Iterator[tuple[int, Step]]:
-    for start in range(0, len(runs), PAGE):
-        page = runs[start : start + PAGE]
+    for page in pages(runs, PAGE):
         sql = f"SELECT run, body FROM callsheet_steps WHERE run IN ({marks(page)})"
         yield from ((run, decode_step(body)) for run, body in db.query(sql, *page))
 

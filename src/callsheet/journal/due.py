@@ -7,9 +7,9 @@ as finished runs, or runs that may go on waiting, pile up.
 import time
 from collections.abc import Sequence
 
-from callsheet.journal.base import Delivery, Expiry
 from callsheet.journal.codec import decode_name
 from callsheet.journal.connection import Connection, Row
+from callsheet.journal.records import Delivery, Expiry
 
 KEEP_SECONDS = 3 * 86_400  # How long deliveries are still queued after a webhook was last served.
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from callsheet.calls import Outcome
-from callsheet.journal.base import ToolStats
 from callsheet.journal.codec import decode_step
-from callsheet.journal.connection import Connection, marks
+from callsheet.journal.connection import Connection, marks, pages
 from callsheet.journal.reading import newest
+from callsheet.journal.records import ToolStats
 from callsheet.steps import Late, Nested, Replied, Result, Started, unnested
 
 ERRORS = ("invalid", "failed", "unknown")
@@ -65,8 +65,7 @@ def _figures(name: str, calls: list[_Call]) -> ToolStats:
 
 
 def _calls(db: Connection, runs: list[int]) -> Iterator[_Call]:
-    for start in range(0, len(runs), PAGE):
-        page = runs[start : start + PAGE]
+    for page in pages(runs, PAGE):
         calls: dict[tuple[str, str], _Call] = {}
         for (body,) in db.query(
             f"SELECT body FROM callsheet_steps WHERE run IN ({marks(page)}) AND n > 0"

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from callsheet.journal.base import Alike, Candidate
+from callsheet.journal.base import Candidate
 from callsheet.journal.codec import decode_name, encode_name
 from callsheet.journal.connection import Connection, Row
+from callsheet.journal.records import Alike
 from callsheet.journal.writes import CONVERSATION, find, named
 from callsheet.owner import Owner
 from callsheet.steps import Mark, Opened, Replied, Step, answer_key

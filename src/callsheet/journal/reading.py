@@ -17,7 +17,7 @@ from callsheet.journal.codec import (
     encode_name,
     encode_owner,
 )
-from callsheet.journal.connection import Connection, Row, marks
+from callsheet.journal.connection import Connection, Row, marks, pages
 from callsheet.journal.writes import changed_ancestors
 from callsheet.journal.writing import Tally
 from callsheet.messages import Declaration, Declarations
@@ -95,8 +95,8 @@ def _whole(db: Connection, known: Known, body: bytes) -> Step:
 
 def counts(db: Connection, runs: Sequence[str]) -> Iterator[tuple[str, int]]:
     """How many steps each of these runs has, if it exists."""
-    for start in range(0, len(runs), PAGE):
-        ids = [encode_name(run) for run in runs[start : start + PAGE]]
+    for page in pages(runs, PAGE):
+        ids = [encode_name(run) for run in page]
         rows = db.query(f"SELECT id, steps FROM callsheet_runs WHERE id IN ({marks(ids)})", *ids)
         yield from ((decode_name(run), count) for run, count in rows)
 

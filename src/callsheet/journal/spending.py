@@ -11,9 +11,9 @@ from decimal import ROUND_CEILING, Decimal
 from typing import Any, get_args
 
 from callsheet.errors import UsageError
-from callsheet.journal.base import Grouping, Spending
 from callsheet.journal.codec import decode_name, decode_owner, encode_name, encode_owner
 from callsheet.journal.connection import Connection, Row
+from callsheet.journal.records import Grouping, Spending
 from callsheet.messages import Spent
 from callsheet.owner import Owner
 

@@ -26,21 +26,10 @@ from callsheet.journal import (
     writes,
     writing,
 )
-from callsheet.journal.base import (
-    Alike,
-    Candidate,
-    Delivery,
-    Expiry,
-    Grouping,
-    LastCall,
-    Spending,
-    Store,
-    Summary,
-    Thread,
-    ToolStats,
-)
+from callsheet.journal.base import Candidate, LastCall, Store, Summary
 from callsheet.journal.connection import Connection
 from callsheet.journal.ledger import Standing
+from callsheet.journal.records import Alike, Delivery, Expiry, Grouping, Spending, Thread, ToolStats
 from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
 from callsheet.owner import Owner
 from callsheet.steps import Mark, Status, Step, Write

@@ -1,8 +1,8 @@
 """The SQL that lists a caller's threads. Its cost grows with their turns, and no others."""
 
-from callsheet.journal.base import Thread
 from callsheet.journal.codec import decode, decode_name, encode_owner
 from callsheet.journal.connection import Connection, Row
+from callsheet.journal.records import Thread
 from callsheet.journal.writing import Tally
 from callsheet.owner import Owner
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from callsheet.errors import RunNotFound
 from callsheet.journal import provenance
 from callsheet.journal.codec import decode_step
-from callsheet.journal.connection import Connection, marks
+from callsheet.journal.connection import Connection, marks, pages
 from callsheet.journal.provenance import Fact, Rank, Where
-from callsheet.journal.writes import find
+from callsheet.journal.writes import find, no_such_run
 from callsheet.steps import Step
 
 PAGE = 500  # keys in one query
@@ -38,11 +37,10 @@ def _store(db: Connection, conversation: int, facts: Iterable[tuple[int, Fact]])
 
 def vouched(db: Connection, run: str, values: Sequence[str]) -> set[str]:
     if not (numbers := find(db, run)):
-        raise RunNotFound(f"The journal has no run {run!r}. It may have been forgotten.")
+        raise no_such_run(run)
     keys = provenance.keys_for(values)
     found: dict[str, Where] = {}
-    for start in range(0, len(keys), PAGE):
-        page = keys[start : start + PAGE]
+    for page in pages(keys, PAGE):
         rows = db.query(
             "SELECT key, run, n FROM callsheet_values"
             f" WHERE conversation = ? AND key IN ({marks(page)}) AND rank <> {Rank.USED:d}",

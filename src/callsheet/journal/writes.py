@@ -108,9 +108,13 @@ def find(db: Connection, run: str) -> tuple[int, int] | None:
     return (rows[0][0], rows[0][1]) if rows else None
 
 
+def no_such_run(run: str) -> RunNotFound:
+    return RunNotFound(f"The journal has no run {run!r}. It may have been forgotten.")
+
+
 def standing(db: Connection, run: str, write: Write) -> Standing:
     if not (found := find(db, run)):
-        raise RunNotFound(f"The journal has no run {run!r}. It may have been forgotten.")
+        raise no_such_run(run)
     return ledger.standing(SqlBook(db, found[1]), found[0], write)
 
 

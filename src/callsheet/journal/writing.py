@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from callsheet.calls import HoldReason
-from callsheet.errors import JournalError, RunNotFound, UsageError
+from callsheet.errors import JournalError, UsageError
 from callsheet.files import File
 from callsheet.journal import copies, due, files, ledger
 from callsheet.journal.base import Conflict, Stale
@@ -22,7 +22,7 @@ from callsheet.journal.codec import (
 from callsheet.journal.connection import Connection, Row, marks
 from callsheet.journal.keys import keys_of
 from callsheet.journal.spending import Entry, book
-from callsheet.journal.writes import CONVERSATION, SqlBook, find, named
+from callsheet.journal.writes import CONVERSATION, SqlBook, find, named, no_such_run
 from callsheet.jsontext import encode
 from callsheet.messages import Prompt, Usage
 from callsheet.steps import (
@@ -350,4 +350,4 @@ def _refusal(first: Step, row: RunRow | None) -> Exception:
         return Conflict(f"The next step of run {first.run!r} is {row.steps}, not {first.n}.")
     if isinstance(first, Opened):
         return Conflict(f"Turn {first.turn} of thread {first.thread!r} is taken.")
-    return RunNotFound(f"The journal has no run {first.run!r}. It may have been forgotten.")
+    return no_such_run(first.run)

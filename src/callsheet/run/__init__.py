@@ -15,14 +15,15 @@ from callsheet.run.matching import Match
 from callsheet.run.partials import with_partials
 from callsheet.run.policies.guard import lacks_targets
 from callsheet.run.question import Question, read_question
-from callsheet.run.retelling import pause_for, pauses, stored_events
+from callsheet.run.retelling import pause_for, stored_events
 from callsheet.run.runs import Runs, is_a_child
 from callsheet.run.state import State
 from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
-from callsheet.run.view import Run, as_of
+from callsheet.run.view import DO_NOT_ASK_AGAIN, Run, as_of
 
 __all__ = [
+    "DO_NOT_ASK_AGAIN",
     "Decisions",
     "Handle",
     "Match",
@@ -41,7 +42,6 @@ __all__ = [
     "misfit",
     "not_found",
     "pause_for",
-    "pauses",
     "read_question",
     "spawn",
     "split_key",

@@ -48,7 +48,7 @@ def mark(drive: Drive, result: Result, value: object = None) -> Result:
         # A child's write was interrupted. Its tool is not at hand, so its agent's level decides.
         result.untrusted = bool(state.maker_of(result.call).opened.guard)
         return result
-    result.answers = _is_answer(call) and result.outcome == "ok"
+    result.answers = call.is_question and result.outcome == "ok"
     if (guard := guard_of(drive)) is False or state.opened.direct:
         return result
     checked = drive.checked.get(call.id)
@@ -70,14 +70,10 @@ def _keys(values: Iterable[str]) -> tuple[str, ...]:
     return value_keys(values)
 
 
-def _is_answer(call: CallState) -> bool:
-    return bool(call.holds) and call.holds[-1].reason == "ask"
-
-
 def _holds_text(call: CallState, result: Result) -> bool:
     """Whether the result may hold words of its tool. The answer to a question is the user's own."""
     is_only_skipped = result.outcome == "skipped" and result.about is None
-    return result.outcome in WITH_TEXT and not is_only_skipped and not _is_answer(call)
+    return result.outcome in WITH_TEXT and not is_only_skipped and not call.is_question
 
 
 def _distrusts(drive: Drive, tool: Tool | None) -> bool:

@@ -13,11 +13,10 @@ from callsheet.journal.base import Journal, Store, month_of
 from callsheet.limits import as_decimal
 from callsheet.models.model import Model
 from callsheet.run.setup import Setup
-from callsheet.run.state import State
+from callsheet.run.state import State, StepsFor
 from callsheet.steps import Ended, Noted, Opened, Step, status_after
 
 BudgetOf = Callable[[Opened], float | None]  # What the run's caller may spend a month, as of now.
-Steps = Callable[[State], list[Step]]
 
 
 def models_of(setup: Setup) -> list[Model]:
@@ -60,7 +59,7 @@ async def stop(state: State, journal: Journal, models: Sequence[Model]) -> Ended
     return None
 
 
-def with_budget(budget_of: BudgetOf | None, steps_for: Steps) -> Steps:
+def with_budget(budget_of: BudgetOf | None, steps_for: StepsFor) -> StepsFor:
     """Have a run that goes on after a stop take up its caller's budget as that is now.
 
     It is a step, since the worker that drives the run may have no keys file.

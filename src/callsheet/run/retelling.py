@@ -9,12 +9,7 @@ from typing import Any
 from callsheet.events import CallEvent, ChildEvent, Event, ReasoningEvent, ResetEvent, ResultEvent
 from callsheet.run.narrator import Narrator
 from callsheet.run.view import Run
-from callsheet.steps import Decided, Ended, Replied
-
-
-def pauses(run: Run[Any]) -> list[int]:
-    steps = run.state.steps
-    return [step.n + 1 for step in steps if isinstance(step, Ended) and step.status == "waiting"]
+from callsheet.steps import Decided, Replied
 
 
 def pause_for(run: Run[Any], calls: Iterable[str]) -> int:
@@ -23,7 +18,7 @@ def pause_for(run: Run[Any], calls: Iterable[str]) -> int:
     settled = set(calls) - {call.id.partition("-")[0] for call in run.pending}
     decided = {s.call: s.n for s in steps if isinstance(s, Decided) and s.call in settled}
     first = min(decided.values(), default=len(steps))
-    return max((pause for pause in pauses(run) if pause <= first), default=0)
+    return max((pause for pause in run.state.pauses() if pause <= first), default=0)
 
 
 def stored_events(

@@ -7,14 +7,13 @@ passes its steps through `unless_revoked`.
 from collections.abc import Callable
 
 from callsheet.errors import UsageError
-from callsheet.run.state import State
+from callsheet.run.state import State, StepsFor
 from callsheet.steps import Decided, Noted, Opened, Step
 
 Revoked = Callable[[Opened], str | None]  # Why the run's caller has lost its rights, if it has.
-Steps = Callable[[State], list[Step]]
 
 
-def unless_revoked(revoked: Revoked | None, steps_for: Steps) -> Steps:
+def unless_revoked(revoked: Revoked | None, steps_for: StepsFor) -> StepsFor:
     """For such a run an approval or a resume is refused. Anything else, such as a denial or a
     result, is stored, and the run is then cancelled."""
     if revoked is None:

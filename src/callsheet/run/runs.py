@@ -4,7 +4,7 @@ Whatever starts, continues or follows a run gives a `Handle`.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -32,7 +32,7 @@ from callsheet.run.plans import Handover, Plan
 from callsheet.run.policies.repeats import update_whys
 from callsheet.run.revocation import Revoked, unless_revoked
 from callsheet.run.setup import Setup
-from callsheet.run.state import State
+from callsheet.run.state import State, StepsFor
 from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
 from callsheet.run.view import Run
@@ -248,7 +248,7 @@ class Runs(Parts):
         log: Log,
         past: Past,
         setup: Setup,
-        steps: Callable[[State], list[Step]],
+        steps: StepsFor,
         since: int | None,
     ) -> Handle:
         """Add the steps that continue a stored run, and see it through."""
@@ -305,7 +305,7 @@ class Runs(Parts):
         """The cluster's handover, or None if the run needs `deps` or a type from this process."""
         return None if opened.needs else self.handover
 
-    def _with_rights(self, steps: Callable[[State], list[Step]]) -> Callable[[State], list[Step]]:
+    def _with_rights(self, steps: StepsFor) -> StepsFor:
         """The steps, held to what the run's caller may do and spend by now."""
         return unless_revoked(self.revoked, with_budget(self.budget_of, steps))
 

@@ -1,6 +1,6 @@
 """Folds a run's steps into what is true now, and picks the next move. There is no I/O here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from typing import Literal, assert_never
 
@@ -35,6 +35,9 @@ from callsheet.steps import (
 )
 
 Move = Literal["dispatch", "judge", "finish", "give up", "rounds", "tokens", "cost", "ask"]
+
+# Chooses the steps to append to a stored run. It is asked again if the run has moved meanwhile.
+StepsFor = Callable[["State"], list[Step]]
 
 STOPS = ("cancel", "left")
 
@@ -134,6 +137,11 @@ class State:
         if self.status in ("failed", "cancelled"):
             return []
         return [replace(call.view(), id=call.ticket) for call in self.waits()]
+
+    def pauses(self) -> list[int]:
+        """How many steps the run had each time that it began to wait."""
+        ends = (step for step in self.steps if isinstance(step, Ended))
+        return [step.n + 1 for step in ends if step.status == "waiting"]
 
     def waits(self) -> Iterator[CallState]:
         """The calls that it waits on: its own, and those of the children that it waits for."""

@@ -7,7 +7,6 @@ from typing import Any
 from callsheet.run.drive import logger
 from callsheet.run.state import State
 from callsheet.run.view import Run
-from callsheet.steps import Ended
 from callsheet.tools.functions import is_async
 from callsheet.tools.threads import call_anywhere
 
@@ -27,7 +26,7 @@ async def tell(on_waiting: OnWaiting, run: Run[Any]) -> None:
 
 def _has_a_new_wait(state: State) -> bool:
     """Whether a call was held since the run last waited. A client knows of its own calls."""
-    stops = [step.n for step in state.steps if isinstance(step, Ended) and step.status == "waiting"]
-    before = stops[-2] if len(stops) > 1 else 0
+    pauses = state.pauses()
+    before = pauses[-2] if len(pauses) > 1 else 0
     holds = (call.holds[-1] for call in state.waits())
-    return any(hold.n > before and hold.reason != "client" for hold in holds)
+    return any(hold.n >= before and hold.reason != "client" for hold in holds)

@@ -26,6 +26,7 @@ from callsheet.steps import Late, Opened, Result, Status, Step, files_in, unnest
 from callsheet.tools.shape import Invalid, Parsed, Shape
 
 T = TypeVar("T", default=str, covariant=True)
+DO_NOT_ASK_AGAIN = " A write had started, so don't ask again: resume run {} instead."
 
 
 class Run(Generic[T]):
@@ -112,7 +113,7 @@ class Run(Generic[T]):
             return None
         message = str(self._fault or ended.message)
         if self.state.has_written:
-            message += f" A write had started, so don't ask again: resume run {self.id} instead."
+            message += DO_NOT_ASK_AGAIN.format(self.id)
         return RunFailed(message, self, ended.failure, ended.retryable, self.text)
 
     @property

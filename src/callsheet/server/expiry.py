@@ -1,14 +1,14 @@
 """Gives up the waits whose time has run out, and goes on with their runs."""
 
-import asyncio
 import time
 from contextlib import suppress
 
 from callsheet.errors import JournalError, RunNotFound
-from callsheet.journal.base import Expiry
+from callsheet.journal.records import Expiry
 from callsheet.run import Decisions
 from callsheet.server.problems import Problem, log
 from callsheet.server.service import Service, check_tools
+from callsheet.server.sweeping import keep_sweeping
 
 SWEEP_SECONDS = 1
 RETRY_SECONDS = 60
@@ -28,13 +28,7 @@ class ExpirySweep:
         self._retry_at = 0.0
 
     async def keep_sweeping(self) -> None:
-        while not self._service.draining:
-            try:
-                with suppress(Problem):  # The next sweep may find room in the pool.
-                    await self._sweep()
-            except JournalError as error:
-                log.error("The journal failed: %s", error)
-            await asyncio.sleep(SWEEP_SECONDS)
+        await keep_sweeping(self._service, self._sweep, SWEEP_SECONDS)
 
     async def _sweep(self) -> None:
         if time.monotonic() > self._retry_at:

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from callsheet.errors import IdTaken, JournalError, OverBudget, RunNotFound, Suspended, UsageError
 from callsheet.jsontext import Json
-from callsheet.run import Run
+from callsheet.run import DO_NOT_ASK_AGAIN, Run
 
 log = logging.getLogger("callsheet.server")
 
@@ -98,7 +98,7 @@ def of_run(run: Run[Any]) -> Problem | None:
     data = run.as_dict()
     kind, message, retryable = (data["error"][key] for key in ("type", "message", "retryable"))
     if wrote := run.state.has_written:
-        message += f" A write had started, so don't ask again: resume run {run.id} instead."
+        message += DO_NOT_ASK_AGAIN.format(run.id)
     if run.stopped_by == "budget":
         return Problem(402, "budget", message, run=data)
     if wrote:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from callsheet.errors import JournalError, RunNotFound
 from callsheet.server.problems import Problem, log
 from callsheet.server.service import Service, check_tools
+from callsheet.server.sweeping import keep_sweeping
 
 SWEEP_SECONDS = 2
 
@@ -16,12 +17,7 @@ class Recovery:
         self._skipped: set[str] = set()  # runs that this process can't drive
 
     async def keep_sweeping(self) -> None:
-        while not self._service.draining:
-            try:
-                await self._sweep()
-            except JournalError as error:
-                log.error("The journal failed: %s", error)
-            await asyncio.sleep(SWEEP_SECONDS)
+        await keep_sweeping(self._service, self._sweep, SWEEP_SECONDS)
 
     async def _sweep(self) -> None:
         runner = self._service.runner
@@ -38,9 +34,7 @@ class Recovery:
             try:
                 with suppress(RunNotFound):
                     await self._continue(id)
-            except Problem:  # The next sweep may find room.
-                return
-            except JournalError:
+            except (Problem, JournalError):
                 raise
             except Exception as error:
                 self._skipped.add(id)

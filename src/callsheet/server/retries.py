@@ -9,7 +9,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from callsheet.errors import IdTaken
-from callsheet.journal.base import Alike, Store
+from callsheet.journal.base import Store
+from callsheet.journal.records import Alike
 from callsheet.run import Handle, Match
 from callsheet.server.visit import Visit
 from callsheet.steps import Mark, key_of

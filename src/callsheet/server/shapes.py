@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct
 
 from callsheet.calls import Call
-from callsheet.journal.base import Summary, Thread, ToolStats
+from callsheet.journal.base import Summary
+from callsheet.journal.records import Thread, ToolStats
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration, Usage
 from callsheet.steps import Status, Step, Within

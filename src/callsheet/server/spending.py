@@ -8,7 +8,8 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from starlette.types import ASGIApp
 
-from callsheet.journal.base import Spending, month_of
+from callsheet.journal.base import month_of
+from callsheet.journal.records import Spending
 from callsheet.messages import Cost
 from callsheet.server.visit import Visit, reply
 

@@ -20,9 +20,9 @@ import aiohttp
 
 from callsheet import pool
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal.base import Delivery
 from callsheet.journal.due import KEEP_SECONDS
 from callsheet.journal.home import HOME
+from callsheet.journal.records import Delivery
 from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.proxy import proxy_for
 from callsheet.run import State

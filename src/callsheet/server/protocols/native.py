@@ -14,7 +14,8 @@ from callsheet import exports
 from callsheet.errors import RunNotFound, UsageError
 from callsheet.events import CallEvent, ChildEvent, EndEvent, Event, ResultEvent
 from callsheet.files import File
-from callsheet.journal.base import Summary, Thread
+from callsheet.journal.base import Summary
+from callsheet.journal.records import Thread
 from callsheet.jsontext import Json
 from callsheet.messages import Message, Prompt, Reply
 from callsheet.run import (

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from callsheet.errors import RunNotFound
-from callsheet.run import Run, as_of, pauses
+from callsheet.run import Run, as_of
 from callsheet.server.problems import Problem
 from callsheet.server.protocols.history import Issued
 from callsheet.server.visit import Visit
@@ -31,7 +31,7 @@ async def holding(visit: Visit, id: Issued) -> Stored | None:
         run = await visit.service.find(visit.caller, id.run)
     except RunNotFound:
         return None
-    place, stops = id.rest.partition("_")[0], pauses(run)
+    place, stops = id.rest.partition("_")[0], run.state.pauses()
     if not place.isdecimal() or (since := int(place)) not in (0, *stops):
         return None
     end = next((stop for stop in stops if stop > since), None)
