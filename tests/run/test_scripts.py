@@ -189,6 +189,50 @@ async def test_a_repeat_gives_the_earlier_value_unless_another_write_came_betwee
     assert run.answer.startswith("[Writes skipped")
 
 
+@pytest.mark.parametrize(
+    ("mended", "paid"),
+    [("1, 2, 3", []), ("1, 2, 3, 4", [4]), ("4, 3, 2, 1", [4]), ("1, 4, 1", [4, 1])],
+)
+async def test_a_mended_script_repeats_no_write_of_the_one_that_failed(bank, mended, paid):
+    loop = "for cents in ({}):\n    await pay(cents=cents)\n".format
+    run = await coder([bank.pay], loop("1, 2, 3") + "1 / 0", loop(mended)).run("Go.")
+    assert [one.outcome for one in run.calls] == ["failed", "ok"]
+    assert bank.paid == [1, 2, 3, *paid]
+
+
+async def test_a_script_repeats_no_write_that_the_model_made_itself(bank):
+    both = [call("pay", cents=1), call("pay", cents=2)]
+    model = Script(both, script("[await pay(cents=1), await pay(cents=2)]"), echo)
+    run = await Agent(model, [bank.pay], code=True).run("Go.")
+    assert (bank.paid, run.answer.splitlines()[-1]) == ([1, 2], '["paid 1", "paid 2"]')
+
+
+@pytest.mark.parametrize(
+    ("code", "paid"),
+    [
+        ("pay(cents=1)\nawait pay(cents=2)", [2]),
+        ("job = pay(cents=1)\nif (await get_order(id=1))['status'] == 'paid':\n    await job", []),
+        ("jobs = [pay(cents=n) for n in (1, 2, 3)]\nawait jobs[2]\nawait jobs[0]", [3, 1]),
+    ],
+)
+async def test_a_write_runs_only_when_it_is_itself_awaited(bank, code, paid):
+    state, answer = await outcome(code, [bank.pay, get_order])
+    assert (state, bank.paid, "did not run: pay." in answer) == ("ok", paid, True)
+
+
+async def test_gathered_writes_and_reads_are_one_reply_in_their_order(bank):
+    code = "\nawait asyncio.gather(pay(1), get_order(-1), pay(2))"
+    run = await coder([bank.pay, get_order], code).run("Go.")
+    made = [(one.name, one.outcome) for one in run.children[0].calls]
+    assert made == [("pay", "ok"), ("get_order", "failed"), ("pay", "skipped")]
+    assert "ToolError: There is no order -1." in run.answer
+
+
+@pytest.mark.parametrize("code", ["await pay('x')", "pay(1, 2)", "await asyncio.gather(pay('x'))"])
+async def test_a_writes_error_names_the_scripts_own_line(bank, code):
+    assert f"Line 3: {code}" in (await outcome("x = 1\ny = 2\n" + code, [bank.pay]))[1]
+
+
 async def test_a_failed_script_tells_of_its_writes(bank):
     state, answer = await outcome("await pay(cents=5)\n1 / 0", [bank.pay])
     assert (state, answer.startswith("[Writes made: pay(")) == ("failed", True)

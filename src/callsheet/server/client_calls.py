@@ -19,7 +19,9 @@ from callsheet.messages import Message, Reply, ToolResult
 from callsheet.run import Run, Runs, Supplied
 from callsheet.tools.results import render
 
-ID = re.compile(r"call_([0-9a-z]{25})_([0-9a-z]{9}(?:-[0-9]+)?)")  # OpenAI takes 40 characters.
+# OpenAI takes 40 characters for the id of a client's call. A script's calls have longer ids, which
+# a client meets only in approvals and questions.
+ID = re.compile(r"call_([0-9a-z]{25})_([0-9a-z]{9,}(?:-[0-9]+)?)")
 LINK = re.compile(r"/#/runs/([0-9a-z]{25})\b")
 RUNS = 20  # the latest in a history whose calls are restored
 

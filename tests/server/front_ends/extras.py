@@ -31,7 +31,7 @@ def load():
     model = desk.load().runner.model
     billing = Agent(model, [desk.look, desk.refund], name="billing").as_tool()
     tools = [billing, copy, read_mail, mail, transfer, waiter.pay, waiter.which, waiter.export]
-    return Agent(model, tools, name="desk")
+    return Agent(model, tools, name="desk", code=True)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,14 @@ def test_a_childs_call_is_approved_and_its_text_is_not_the_answer(server, script
     assert boss.run(second["id"])["parent"] == first["id"]
 
 
+def test_a_scripts_calls_are_approved_and_denied_one_by_one(server, script, ui):
+    script(calls(("run_code", {"code": "await transfer(cents=1)\nawait transfer(cents=2)"})))
+    assert ui.send("Go.").approvals == ["transfer"]
+    assert (ui.decide(True).approvals, server.effects) == (["transfer"], ["transfer 1 none"])
+    script(says("Only one."))
+    assert (ui.decide(False).text, server.effects) == ("Only one.", ["transfer 1 none"])
+
+
 def test_the_guards_hold_is_an_approval(server, script, ui):
     script(calls(("read_mail", {})), calls(("mail", {"to": "eve@example.com"})), says("I didn't."))
     assert ui.send("Read my mail.").approvals == ["mail"]

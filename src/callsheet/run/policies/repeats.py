@@ -124,12 +124,13 @@ async def _skip(proposal: Proposal, last: Same) -> Refuse | None:
     apologises for a failure, though the write was made."""
     drive = proposal.drive
     earlier = await _earlier_call(proposal, last)
-    outdated = last.own and earlier is not None and run_again.is_outdated(drive, earlier)
-    if outdated and drive.state.opened.is_script:  # Code means its order.
-        return None
-    hint(proposal.tool)
     if drive.state.opened.is_script:
+        if last.own and _script_means_it_again(proposal):
+            return None
+        hint(proposal.tool)
         return _earlier_value(proposal, last, earlier)
+    hint(proposal.tool)
+    outdated = last.own and earlier is not None and run_again.is_outdated(drive, earlier)
     if outdated and earlier and earlier.latest:
         text = run_again.advice(drive, proposal.call.name, earlier.latest.text)
     elif last.state == "started":
@@ -140,6 +141,18 @@ async def _skip(proposal: Proposal, last: Same) -> Refuse | None:
     else:
         text = f"[The same call was already made, in a turn that has been deleted. {NOT_REPEATED}]"
     return Refuse("skipped", text, Ref(last.run, last.call), outdated)
+
+
+def _script_means_it_again(proposal: Proposal) -> bool:
+    """Whether this very script asked for the write before, and has made a new one since.
+
+    That is on, off, on. What an earlier script did is no such sign: a model mends a script that
+    failed by sending it again, with all the writes that it had already made.
+    """
+    drive = proposal.drive
+    same = drive.state.writes.get(proposal.write.digest, ())
+    before = [call for call in same if call.outcome in ("ok", "skipped")]
+    return bool(before) and run_again.is_outdated(drive, before[-1])
 
 
 def _earlier_value(proposal: Proposal, last: Same, earlier: CallState | None) -> Refuse:

@@ -31,6 +31,11 @@ WORKERS = 256  # A script keeps its worker while its calls run, and an idle work
 PAUSES = 20 * CALLS  # for calls, their results and the names that a script looks up
 # Monty has no exception classes of one's own, so `ToolError` is another name for a built-in one.
 PRELUDE = "import asyncio, json\nToolError = RuntimeError"
+PRELUDE_FILE = "<python-input-0>"  # as a traceback names it
+# Monty asks for every call that has been written out as soon as the script awaits any one. So a
+# write is a real coroutine in the script: calling it only plans it, and awaiting it asks for it.
+PLAN, ASK, WRITE = "_callsheet_plan", "_callsheet_ask", "_callsheet_write"
+AWAITED_WRITE = f"\nasync def {WRITE}(number): return await {ASK}(number)"
 AWAIT = "Each tool is an async function: write `await` before its call."
 
 
@@ -65,7 +70,8 @@ class Sandbox:
         self._is_closed = False
         self._pid: int | None = None
         self._paused: monty.FutureSnapshot | None = None
-        self._asked: dict[int, Asked] = {}  # by Monty's number for the call
+        self._asked: dict[int, Asked] = {}  # the calls with no result yet, by Monty's number
+        self._futures: dict[int, int] = {}  # of the next batch: each call's number and its future's
         self._calls = 0
         self._raised: set[str] = set()
 
@@ -121,7 +127,7 @@ class Sandbox:
             },
         )
         session = self._session.enter_context(checkout)
-        session.feed_run(PRELUDE + _shadowable(self._code))
+        session.feed_run(PRELUDE + _shadowable(self._code) + _writes(self._code, self._functions))
         self._pid = session.worker_pid
         code = "" if self._is_closed else self._code
         return session.feed_start(code, print_callback=self._output)
@@ -129,20 +135,23 @@ class Sandbox:
     def _resume(self, results: Sequence[object]) -> monty.SyncSnapshot:
         assert self._paused
         settled: dict[int, monty.ExternalSettledResult] = {}
-        for number, result in zip(sorted(self._paused.pending_call_ids), results, strict=True):
+        for number, result in zip(sorted(self._futures), results, strict=True):
             del self._asked[number]
+            future = self._futures.pop(number)
             if isinstance(result, ToolError):
                 self._raised.add(str(result))
-                settled[number] = {"exception": RuntimeError(str(result))}
+                settled[future] = {"exception": RuntimeError(str(result))}
             else:
-                settled[number] = {"return_value": result}
+                settled[future] = {"return_value": result}
         return self._paused.resume(settled)
 
     def _until_batch(self, pause: monty.SyncSnapshot) -> Progress:
         while self._calls <= CALLS:
             if isinstance(pause, monty.FutureSnapshot):
                 self._paused = pause
-                return [self._asked[number] for number in sorted(pause.pending_call_ids)]
+                pending = set(pause.pending_call_ids)
+                self._futures = {n: one for n, one in self._futures.items() if one in pending}
+                return [self._asked[number] for number in sorted(self._futures)]
             if isinstance(pause, monty.MontyComplete):
                 return self._finished(pause.output)
             if isinstance(pause, monty.NameLookupSnapshot):
@@ -157,15 +166,24 @@ class Sandbox:
         return Failed(f"A script may make {CALLS:,} calls, and this one was stopped at the next.")
 
     def _take_call(self, pause: monty.FunctionSnapshot) -> monty.ExternalResult:
-        name = pause.function_name
+        name, args, number = pause.function_name, list(pause.args), pause.call_id
+        match args:
+            case [int(planned)] if name == ASK and planned in self._asked:
+                self._futures[planned] = number
+                return {"future": ...}
+            case [str(tool), *given] if name == PLAN:
+                name, args = tool, given
         if not (function := self._functions.get(name)):
             return {"exception": NameError(f"name {name!r} is not defined")}
         try:
-            arguments: Json = function.arguments(pause.args, pause.kwargs)
-            self._asked[pause.call_id] = Asked(function, _as_arguments(arguments))
+            arguments: Json = function.arguments(args, pause.kwargs)
+            self._asked[number] = Asked(function, _as_arguments(arguments))
         except (TypeError, ValueError) as error:
             return {"exception": error}
         self._calls += 1
+        if pause.function_name == PLAN:
+            return {"return_value": number}
+        self._futures[number] = number
         return {"future": ...}
 
     def _finished(self, value: object) -> Finished | Failed:
@@ -175,7 +193,7 @@ class Sandbox:
         except ValueError as error:
             return Failed(str(error))
         own = re.findall(r"<coroutine object (\w+)", text)  # as from `main()` with no `await`
-        return Finished(text, unawaited + own)
+        return Finished(text, unawaited + [name for name in own if name != WRITE])
 
     @property
     def _too_slow(self) -> str:
@@ -192,9 +210,26 @@ class Sandbox:
             message = f"MemoryError: a script may {most}."
         elif "coroutine" in message:
             message += f"\n{AWAIT}"
-        if not (frames := error.traceback()):
+        if frames := [one for one in error.traceback() if one.filename != PRELUDE_FILE]:
+            line, source = frames[-1].line, frames[-1].source_line or ""
+        elif self._paused and (awaiting := self._paused.position).filename != PRELUDE_FILE:
+            # A gathered write is a task of its own, with no frame in the script.
+            before = self._code.encode()[: awaiting.start].count(b"\n")
+            line, source = before + 1, self._code.split("\n")[before]
+        else:
             return message
-        return f"Line {frames[-1].line}: {(frames[-1].source_line or '').strip():.200}\n{message}"
+        return f"Line {line}: {source.strip():.200}\n{message}"
+
+
+def _writes(code: str, functions: Mapping[str, Function]) -> str:
+    """The definitions of the writes that the script names."""
+    named = sorted(functions.keys() & re.findall(r"\w+", code))
+    definitions = "".join(
+        f"\ndef {name}(*args, **kwargs): return {WRITE}({PLAN}({name!r}, *args, **kwargs))"
+        for name in named
+        if not functions[name].tool.read_only
+    )
+    return definitions and AWAITED_WRITE + definitions
 
 
 def _shadowable(code: str) -> str:
