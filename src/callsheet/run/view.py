@@ -22,7 +22,7 @@ from callsheet.run.history import messages_of
 from callsheet.run.output import shape_of
 from callsheet.run.past import Past
 from callsheet.run.state import State
-from callsheet.steps import Late, Opened, Result, Status, Step, files_in, unnested
+from callsheet.steps import Late, Nested, Opened, Result, Status, Step, files_in, unnested
 from callsheet.tools.shape import Invalid, Parsed, Shape
 
 T = TypeVar("T", default=str, covariant=True)
@@ -129,7 +129,8 @@ class Run(Generic[T]):
     @property
     def files(self) -> list[File]:
         """The files that this run's tools returned, in order."""
-        steps = map(unnested, self.state.steps)
+        # An agent that a tool ran for itself keeps its files, unless the tool returned them too.
+        steps = (unnested(s) for s in self.state.steps if not (type(s) is Nested and s.copy))
         endings = (step for step in steps if type(step) in (Result, Late))
         return [file for step in endings for file in files_in(step)]
 

@@ -31,6 +31,7 @@ from callsheet.run import (
 )
 from callsheet.server import problems, retries, shapes
 from callsheet.server.downloads import download
+from callsheet.server.private_children import is_private, readable
 from callsheet.server.problems import Problem, forbidden, invalid
 from callsheet.server.rights import Reach, authorized, commands, operates, reach
 from callsheet.server.service import can_drive, check_tools
@@ -154,7 +155,8 @@ async def list_threads(visit: Visit) -> ASGIApp:
 async def read_run(visit: Visit) -> ASGIApp:
     """Read a run with its steps."""
     run = await _find(visit, or_child=True)
-    opened, steps = run.opened, [with_files(step, File.without_data) for step in run.steps]
+    opened = run.opened
+    steps = [with_files(step, File.without_data) for step in readable(visit.caller, run.steps)]
     prompts = [one.text for one in opened.question if isinstance(one, Prompt)]
     about = {
         "question": prompts[-1] if prompts else "",
@@ -165,7 +167,7 @@ async def read_run(visit: Visit) -> ASGIApp:
         "parent": opened.parent,
         "opened": opened.at,
         "updated": steps[-1].at,
-        "children": [] if run.state.is_nested else _descendants(run),  # The root has their steps.
+        "children": [] if run.state.is_nested else _descendants(visit, run, run),
         "steps": [_without_opaque(_for_caller(visit, step)) for step in steps],
     }
     return reply(visit.describe(run) | about)
@@ -175,14 +177,16 @@ async def export_run(visit: Visit) -> ASGIApp:
     """Export a run and the earlier turns that it saw, for `callsheet replay`."""
     run = await _find(visit, "Exporting")
     export = await exports.export(visit.service.runner.store, run.id)
-    export.runs = [[_for_caller(visit, step) for step in steps] for steps in export.runs]
+    shown = (readable(visit.caller, steps) for steps in export.runs)
+    export.runs = [[_for_caller(visit, step) for step in steps] for steps in shown]
     return reply(export)
 
 
 async def download_file(visit: Visit) -> ASGIApp:
     """Download a file of a run's question or results."""
     run, digest = await _find(visit, or_child=True), visit.request.path_params["digest"]
-    for file in (file for step in reversed(run.steps) for file in files_in(step)):
+    steps = reversed(readable(visit.caller, run.steps))
+    for file in (file for step in steps for file in files_in(step)):
         if file.digest == digest:
             return download(file)
     raise Problem(404, "not_found", f"The run has no file with the digest {digest!r:.80}.")
@@ -295,13 +299,16 @@ def _question(body: Ask) -> tuple[str, list[Message]]:
     return read_question(body.question + attached)
 
 
-def _descendants(run: Run[Any]) -> list[Json]:
+def _descendants(visit: Visit, root: Run[Any], run: Run[Any]) -> list[Json]:
+    """The children of a run, and theirs. Only the root lists them, since it has their steps."""
     found: list[Json] = []
     for child in run.children:
+        if is_private(visit.caller, root.state, child.id):
+            continue
         calls = [call.as_dict() for call in child.calls]
         about = {"id": child.id, "name": child.opened.agent, "within": child.opened.within}
         figures = {"calls": calls, "usage": child.usage, "copy": child.state.is_copy}
-        found += [about | {"status": child.status} | figures, *_descendants(child)]
+        found += [about | {"status": child.status} | figures, *_descendants(visit, root, child)]
     return found
 
 
@@ -373,6 +380,8 @@ async def _frames(
     try:
         async for event in with_partials(handle):
             if isinstance(event, ChildEvent):
+                if is_private(visit.caller, handle.run.state, event.child):
+                    continue
                 data, n = _fields(event.event)
                 inner = {"type": event.event.type} | data
                 yield _frame("child", {"child": event.child, "name": event.name, "event": inner}, n)

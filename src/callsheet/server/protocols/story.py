@@ -175,7 +175,9 @@ class Story:
                 self._queue.pop(call.id, None)
                 self._show_next()
             case ChildEvent(event=ResultEvent(call)) if call.held not in (None, "child"):
-                self._result(call, _files(run, call))
+                # The client was never asked about a call of an agent that a tool ran for itself.
+                if not run.state.maker_of(call.id).is_copy:
+                    self._result(call, _files(run, call))
 
     def _text(self, text: str) -> None:
         if not self._is_typed and (text := self._transcript.add(text)):
