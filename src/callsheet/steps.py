@@ -244,6 +244,11 @@ class Result(Stamp):
     is_text: bool = False  # The tool returned text, which a script must not read as JSON.
 
     @property
+    def is_repeat(self) -> bool:
+        """Whether the call was skipped because the same write had already been made."""
+        return self.outcome == "skipped" and self.about is not None
+
+    @property
     def latency(self) -> float | None:
         """The seconds that the call took. None if it never ran, or if its process died."""
         was_interrupted = self.outcome == "unknown" and not self.seconds

@@ -181,8 +181,7 @@ class CallState(Struct):
         """What the model reads for this call."""
         asked, result = self.asked, self.result
         if result:
-            is_repeat = result.outcome == "skipped" and result.about is not None
-            failed = result.outcome != "ok" and not is_repeat
+            failed = result.outcome != "ok" and not result.is_repeat
             attached = result.images, result.files
             return ToolResult(asked.wire_id, asked.wire_name, result.text, failed, *attached)
         reason = self.holds[-1].reason if self.holds else None

@@ -12,6 +12,11 @@ class Misfit(NamedTuple):
     usable: bool = False  # whether this process will do, if none with the same tools turns up
     related: bool = False  # whether it has any tool of the run's
 
+    @property
+    def is_harmless(self) -> bool:
+        """Whether a server may go on with the run, though its tools are not quite the same."""
+        return self.usable and self.related
+
 
 def misfit(state: State, toolbox: Toolbox) -> Misfit | None:
     """None if the tools are the run's own.

@@ -15,7 +15,7 @@ from callsheet.run.drive import Drive
 from callsheet.run.exposure import look_back
 from callsheet.run.intake import offer_tools
 from callsheet.run.log import Superseded
-from callsheet.run.lookalikes import borrowed_calls
+from callsheet.run.matching import borrowed_calls
 from callsheet.run.output import judge
 from callsheet.run.state import Move
 from callsheet.steps import Ended, Noted

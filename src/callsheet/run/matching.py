@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from callsheet.journal.base import Candidate, Store
+from callsheet.calls import Call
+from callsheet.journal.base import Candidate, Journal, Store
 from callsheet.messages import Message, Prompt, Reply
-from callsheet.run.lookalikes import LOOKALIKES
 from callsheet.run.state import State
 from callsheet.run.supplied import Fit, Interjections, Part, Supplied, fit, parts_of
 from callsheet.steps import Mark, Opened
@@ -20,6 +20,7 @@ from callsheet.steps import Mark, Opened
 # A history's last messages may begin no turn of ours: they may answer tools' questions, or another
 # model may have replied to them.
 LOOK_BACK = 24
+LOOKALIKES = 16  # the most that a run names, and the longest chain of them that is followed
 CONTINUE = "[Go on with your last answer from where it stopped. Repeat none of it.]"
 
 
@@ -60,7 +61,7 @@ class Match(Struct):
         opened.conversation, opened.mark = supplied.conversation, self.mark
         opened.user = supplied.user
         opened.reach = turns if last and supplied.is_anonymous else None
-        # Continue is no new wish of the user's, so it can't ask for a write again.
+        # Pressing Continue is no new request, so it can't ask for a write again.
         opened.unheard = int(last is not None and (last.fit == Fit.START or not self.question))
         unanswered = [one.state.id for one in self.rivals if one.fit == Fit.START]
         if last and (opened.unheard or last.state.status != "done"):
@@ -100,8 +101,24 @@ async def match(
     return Match.of(supplied)
 
 
+async def borrowed_calls(journal: Journal, opened: Opened) -> list[Call]:
+    """The calls of the run's newest lookalike, which this run may really continue.
+
+    They count among its `ctx.calls`, so that a limit on a conversation's calls can't be split.
+    """
+    calls: list[Call] = []
+    for _ in range(LOOKALIKES):
+        lineage = opened.lookalikes and await journal.lineage(opened.lookalikes[0], whole=True)
+        if not lineage:
+            break
+        states = [State(steps) for steps in lineage]
+        calls[:0] = [call.view() for state in states for call in state.every_call()]
+        opened = states[-1].opened
+    return calls
+
+
 async def _places(store: Store, supplied: Supplied, places: range) -> AsyncIterator[int]:
-    """The parts that are worth a search, last first. Mostly the last is ours, and ends it."""
+    """The parts to search for, last first. Usually the last one is found, and no more are read."""
     for at in places[-1:]:
         yield at
     if keys := {at: supplied.question_key(at) for at in reversed(places[:-1])}:
@@ -117,7 +134,8 @@ async def _search(store: Store, supplied: Supplied, at: int, named: Sequence[str
         keys.insert(0, supplied.history_key(at))
     found: list[Found] = []
     tried: set[str] = set()
-    for key in [None, *keys]:  # The most telling come first.
+    # The runs that the history names are tried first, and then the keys, most exact first.
+    for key in [None, *keys]:
         candidates = await (store.keyed(key) if key else store.named(named[-2:]))
         for candidate in candidates:
             if candidate.run not in tried and (one := await _try(store, supplied, at, candidate)):
@@ -182,7 +200,7 @@ async def _turns_held(store: Store, supplied: Supplied, at: int, state: State) -
 
 
 def _is_same(ours: Part, theirs: Part) -> bool:
-    """Ours may have more results: those of the calls that the client never saw."""
+    """Whether the parts agree. Ours may also have results of calls that the client never saw."""
     results = {result.text for result in ours.results}
     return theirs.prompt is None or (
         (theirs.prompt, theirs.said) == (ours.prompt, ours.said)

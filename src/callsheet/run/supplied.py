@@ -86,7 +86,9 @@ class Supplied:
         self._before = list(accumulate(self.parts[:-1], _chained, initial=self.audience))
 
     def shares_audience(self, opened: Opened) -> bool:
-        """A run from before fingerprints has no end user and no chat."""
+        """Whether the run is this audience's. A run of 0.2 has no fingerprint, so its owner
+        decides.
+        """
         asked = opened.fingerprint
         return asked.audience == self.audience if asked else opened.owner == self.owner
 
@@ -153,7 +155,7 @@ def fit(state: State, parts: Sequence[Part]) -> Fit:
         return Fit.NONE
     words, ends = list(_words(state)), {0}
     is_whole = False
-    for forms in words:  # A client is shown every reply of a stream, but else only the last.
+    for forms in words:  # A client may hold every reply, if it streamed, or else only the last one.
         reached = {end + len(form) for end in ends for form in forms if said.startswith(form, end)}
         ends |= reached
         is_whole = len(said) in reached
@@ -197,7 +199,7 @@ def _words(state: State) -> Iterable[list[str]]:
     """Each text of the run that a client may have been shown, in every form that it may take."""
     for stored in state.steps:
         step = unnested(stored)
-        if step is not stored and not isinstance(step, Held):  # A child's waits alone are shown.
+        if step is not stored and not isinstance(step, Held):  # Of a child, only waits are shown.
             continue
         if isinstance(step, Held) and step.reason == "ask":  # They may be shown in another order.
             yield [_squeeze(call.why) for call in state.every_call() if call.is_question]

@@ -8,16 +8,18 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import jiter
 import msgspec
+from msgspec import Meta
 from starlette.requests import ClientDisconnect, Request
 
 from callsheet.jsontext import Json, decode_exact, is_deeper
 from callsheet.server.problems import Problem, invalid
 
 T = TypeVar("T")
+Name = Annotated[str, Meta(min_length=1, max_length=512)]  # of a thread, a user, a call
 NESTING = 64
 TOO_DEEP = f"The body is nested more than {NESTING} levels deep."
 BODY_SECONDS = 60

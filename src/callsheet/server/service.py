@@ -41,7 +41,7 @@ def default_journal() -> str | os.PathLike[str]:
 async def check_tools(runner: Runs, run: Run[Any], decisions: Decisions | None = None) -> None:
     """Raise if going on here would spoil a run that another program keeps in the same journal."""
     fault = await runner.misfit(run, decisions)
-    if fault and not (fault.usable and fault.related):
+    if fault and not fault.is_harmless:
         raise UsageError(
             f"Run {run.id} was started with other tools. {fault.why} Go on with it in "
             "the program that started it, or cancel it. Nothing was changed."
@@ -64,7 +64,7 @@ async def can_drive(runner: Runs, run: Run[Any]) -> bool:
     except UsageError:
         return False
     fault = None if runner.handover else misfit(run.state, tools)
-    return fault is None or (fault.usable and fault.related)
+    return fault is None or fault.is_harmless
 
 
 class Service:

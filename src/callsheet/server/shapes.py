@@ -9,9 +9,9 @@ from callsheet.journal.base import Summary
 from callsheet.journal.records import Thread, ToolStats
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration, Usage
+from callsheet.server.bodies import Name
 from callsheet.steps import Status, Step, Within
 
-Name = Annotated[str, Meta(min_length=1, max_length=512)]
 MediaType = Annotated[str, Meta(extra_json_schema={"pattern": "^[a-z]+/[a-zA-Z0-9.+-]+(;.*)?$"})]
 CallIds = Annotated[list[Name], Meta(min_length=1, description="Ids from the run's `pending`.")]
 

@@ -57,7 +57,7 @@ def account(state: State) -> str:
             one for one in calls if one.started and _is_in_doubt(one)
         ],
         "Writes skipped, since the same call had already been made": [
-            one for one in calls if one.result and one.result.about and one.outcome == "skipped"
+            one for one in calls if one.result and one.result.is_repeat
         ],
         "Calls that a person denied": [one for one in calls if one.outcome == "denied"],
         "Calls whose arguments a person changed, which stands": [one for one in calls if one.edit],

@@ -62,7 +62,7 @@ def _fate(other: State, proposal: Proposal) -> str | None:
         result = call.result
         if result is None and not call.started and _may_go_on(other):
             return "asked for the same call, which still waits,"
-        if result and result.outcome == "skipped" and result.about:
+        if result and result.is_repeat:
             return "was told that the same call had been made,"
         has_failed = call.latest and call.latest.outcome == "failed"
         if call.started and (not has_failed or (result and result.doubted)):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from callsheet.jsontext import Json
+from callsheet.server.bodies import Name
 from callsheet.server.exchange import Inquiry
 from callsheet.server.problems import invalid
 from callsheet.server.protocols.history import (
@@ -15,7 +16,6 @@ from callsheet.server.protocols.history import (
     attachment,
     declarations,
 )
-from callsheet.server.shapes import Name
 from callsheet.server.verdicts import Verdict
 
 QUESTION = "ask"  # the kind of an interrupt's id, if it asks a tool's question

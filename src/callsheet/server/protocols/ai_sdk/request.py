@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.jsontext import encode
+from callsheet.server.bodies import Name
 from callsheet.server.exchange import Inquiry
 from callsheet.server.protocols.history import (
     SERVER_CALL,
@@ -15,7 +16,6 @@ from callsheet.server.protocols.history import (
     attachment,
     declarations,
 )
-from callsheet.server.shapes import Name
 from callsheet.server.verdicts import Verdict
 
 

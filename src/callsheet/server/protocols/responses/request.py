@@ -7,13 +7,12 @@ from msgspec import Struct
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration
 from callsheet.server import client_calls
-from callsheet.server.bodies import fitted
+from callsheet.server.bodies import Name, fitted
 from callsheet.server.exchange import Inquiry
 from callsheet.server.problems import invalid
 from callsheet.server.protocols.history import ClientTool, History, Issued, declarations
 from callsheet.server.protocols.responses import stored
 from callsheet.server.protocols.story import last_words
-from callsheet.server.shapes import Name
 from callsheet.server.verdicts import Verdict
 from callsheet.server.visit import Visit
 
