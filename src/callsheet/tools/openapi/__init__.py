@@ -18,6 +18,7 @@ def openapi(
     approval: Approval = "writes",
     scope: str | None = None,
     repeatable: bool | str | Iterable[str] = False,
+    idempotent: str | Iterable[str] = (),
     untrusted: bool = True,
     targets: Targets | None = None,
     vouches: Vouches | None = None,
@@ -36,6 +37,7 @@ def openapi(
         scope: What a caller needs to see and call these tools.
         repeatable: The tools that are meant to be called again with the same arguments: True for
             all, or names as for `include`.
+        idempotent: The writes that are safe to send again after a crash, as names for `include`.
         untrusted: Whether results may hold a stranger's words, so that the guard applies after one.
         targets: By tool, the arguments that say whom or what it reaches.
         vouches: By tool, the fields of its result that no stranger can set, or True for all.
@@ -49,6 +51,7 @@ def openapi(
         approval=approval,
         scope=scope,
         repeatable=repeatable,
+        idempotent=idempotent,
         untrusted=untrusted,
         targets=targets,
         vouches=vouches,

@@ -20,6 +20,9 @@ _RESERVED_HEADER = re.compile(
     r"|x-forwarded-.*|x-(original|rewrite)-ur[il]|x-(http-)?method(-override)?"
     r"|.*authorization|.*(api[-_]?key|(access|auth)[-_]?token)|(x-)?token"
 )
+# A model might use one key for two writes, so that the service drops the second, or a new key for
+# each try of one write, so that the ledger sees no repeat. So callsheet fills this header itself.
+_IDEMPOTENCY_HEADER = re.compile(r"(.*[-_])?idempotency[-_]?(key|token)")
 _FILE_NOTE = "file:NAME for a file of this conversation, or else the content as text. Not a path."
 _COLLECTION_STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
 # Routers' own spellings of a variable: `:id`, `{id:[0-9]+}`, `{id+}`, `{+id}` and `{*id}`.
@@ -127,6 +130,9 @@ class Importer:
     def _is_argument(self, draft: _Draft, place: str, name: str) -> bool:
         keys, lower = draft.endpoint.keys, name.lower()
         if any(place == where and lower == key.lower() for where, key in keys):
+            return False
+        if place == "header" and _IDEMPOTENCY_HEADER.fullmatch(lower):
+            draft.endpoint.idempotency_header = lower
             return False
         if place == "header":
             return lower not in self._given and not _RESERVED_HEADER.fullmatch(lower)

@@ -55,6 +55,7 @@ class Endpoint:
         self.media = ""
         self.encoding = ""  # "json", "text", FORM or MULTIPART
         self.needs_body = False
+        self.idempotency_header = ""  # its name, if the operation declares one
 
     def with_files(self, arguments: Json, ctx: Context) -> Json:
         """The arguments with each `file:NAME` replaced, where the service takes a file."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import uuid
 from collections import defaultdict
 from contextlib import suppress
 from functools import partial
@@ -145,6 +146,8 @@ class OpenAPISource(RemoteSource):
                 raise ToolError(f"Nothing was sent. {_NO_ADDRESS}")
             headers = await credentials.for_call(ctx)
             request = endpoint.request(endpoint.with_files(arguments, ctx), headers, rivals)
+            if header := endpoint.idempotency_header:  # Many services take only a UUID.
+                request.headers.setdefault(header, str(uuid.uuid5(uuid.NAMESPACE_URL, ctx.key)))
             keys = {f"{name} key": headers.get(name.lower(), "") for _, name in endpoint.keys}
             return await http.call(address, request, secrets_in(headers, keys.items()))
 

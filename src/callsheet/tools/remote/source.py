@@ -82,6 +82,7 @@ class RemoteSource(Source):
         untrusted: bool,
         targets: Targets | None,
         vouches: Vouches | None,
+        idempotent: str | Iterable[str] = (),
     ) -> None:
         if callable(approval):
             if not set(inspect.signature(approval).parameters) <= set(_APPROVAL_PARAMETERS):
@@ -97,6 +98,7 @@ class RemoteSource(Source):
         self._repeatable = _patterns(
             label, "repeatable", () if isinstance(repeatable, bool) else repeatable
         )
+        self._idempotent = _patterns(label, "idempotent", idempotent)
         if not isinstance(untrusted, bool):
             raise UsageError(f"{label}: untrusted must be True or False, not {untrusted!r:.80}.")
         self._untrusted = untrusted
@@ -171,6 +173,7 @@ class RemoteSource(Source):
         if self._tools is None and self.skipped and not offers:
             raise UsageError("Nothing could be loaded.")
         self._check_patterns("repeatable", self._repeatable, offers)
+        self._check_patterns("idempotent", self._idempotent, offers)
         self._check_patterns("targets", list(self._targets), offers)
         self._check_patterns("vouches", list(self._vouches), offers)
         if self._include is not None:
@@ -208,7 +211,7 @@ class RemoteSource(Source):
                     draft.parameters,
                     draft.function,
                     read_only=offer.read_only,
-                    idempotent=offer.idempotent,
+                    idempotent=offer.idempotent or self._matches(offer, self._idempotent),
                     repeatable=self._all_repeatable or self._matches(offer, self._repeatable),
                     approval=self._approval_of(name, offer.read_only),
                     scope=self._scope,
