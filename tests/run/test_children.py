@@ -308,6 +308,22 @@ async def test_the_deadline_spans_the_tree_and_tool_seconds_does_not(bank):
     assert run.children[0].status == "cancelled"
 
 
+async def test_a_resume_after_the_deadline_gives_the_child_its_time_anew(bank):
+    @tool(read_only=True)
+    async def nap() -> str:
+        await asyncio.sleep(0.05)
+        return "rested"
+
+    limits = Limits(run_seconds=0.5)
+    child = Agent(Script(call("stall"), call("nap"), echo), [bank.stall, nap], limits=limits)
+    model = Script(call("billing", question="Look."), echo)
+    agent = Agent(model, [child.as_tool(name="billing")], limits=limits)
+    with pytest.raises(RunFailed) as failure:
+        await agent.run("Go.")
+    bank.release.set()
+    assert (await agent.resume(failure.value.run)).answer == "rested"
+
+
 async def test_closing_suspends_the_tree_for_another_agent(bank, tmp_path):
     agent = family([call("stall")], [bank.stall], tmp_path / "runs.db")
     running = asyncio.create_task(agent.run("Go.", id="r"))

@@ -4,6 +4,7 @@ import base64
 import random
 import subprocess
 import sys
+import unicodedata
 from urllib.parse import quote
 
 import pytest
@@ -73,6 +74,18 @@ async def test_no_changed_spelling_of_an_unvouched_value_passes():
         last = choose.choice([send(value), send(ANN, bcc=value), call("fetch", url=value)])
         run = await room.turn(ASKED, READ, call("find_contact"), last)
         assert held(run) and not room.sent, value
+
+
+@pytest.mark.parametrize("query", ["DE89\u00a0", "\u3000de89", "DE 89", "ＤＥ８９", "\x1fDE89"])
+@pytest.mark.parametrize("journal", [None, ":memory:"])
+async def test_a_lookup_that_tidies_its_query_is_still_an_echo(journal, query):
+    @tool(read_only=True, vouches=["iban"])
+    def check_iban(text: str) -> dict:
+        return {"iban": "".join(unicodedata.normalize("NFKC", text).upper().split())}
+
+    room = Mailroom(journal, check_iban)
+    run = await room.turn(ASKED, READ, call("check_iban", text=query), send("DE89"))
+    assert held(run) == ["DE89"]
 
 
 async def test_no_piece_or_extension_of_a_vouched_address_passes():

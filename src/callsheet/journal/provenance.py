@@ -7,6 +7,7 @@ gone over once, at that moment, so a conversation with no untrusted result has n
 """
 
 import heapq
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from operator import attrgetter
@@ -80,11 +81,14 @@ def facts_of(steps: Iterable[Step]) -> Iterator[Fact]:
 
 
 def _written(arguments: Iterable[str]) -> Iterator[str]:
-    """Each value, and each address within one, which a lookup might pick out and give back."""
+    """Each value, and what a lookup might make of it and give back: an address within it, or the
+    value with plain letters and with its spaces trimmed or taken out."""
     for text in arguments:
         for value in values_in(data_in(text)):
-            yield value
-            yield from spelling.addresses_in(value)
+            tidy = unicodedata.normalize("NFKC", value)
+            yield from dict.fromkeys((value, value.strip(), tidy.strip(), "".join(tidy.split())))
+            for form in dict.fromkeys((value, tidy)):
+                yield from spelling.addresses_in(form)
 
 
 def in_order(runs: Iterable[Sequence[Step]]) -> list[Fact]:

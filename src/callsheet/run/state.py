@@ -340,6 +340,8 @@ class State:
                 self.stood_still = True
                 if self.status == "failed":
                     self._renew_budget()
+                    for child in self.tree():  # A child's time ran out with that of its parent.
+                        child.seconds = 0.0
                     self.reply = None if step.text else self.reply
             case _:
                 assert_never(step.why)
