@@ -33,7 +33,7 @@ async def start_or_join(
     """
     if id := visit.keyed_id():
         return await start(id)
-    count = visit.request.headers.get(HEADER, "")
+    count = visit.headers.get(HEADER, "")
     is_retry = count.isdecimal() and bool(count.strip("0"))
     window = COUNTED_SECONDS if is_retry else UNCOUNTED_SECONDS
     remembered = COUNTED_SECONDS if is_retry else REGENERATE_SECONDS if may_regenerate else 0

@@ -37,7 +37,9 @@ class Visit:
         self.service, self.request, self.caller = service, request, caller
         self.note: Json = request.scope["callsheet"]  # the request's line in the log
         self.digest = ""  # of the body, which may hold a file and so is not kept
-        self.key = request.headers.get("idempotency-key")  # A protocol may have one of its own.
+        # Starlette would search them all at each look-up. Of two with one name, the first counts.
+        self.headers = dict(reversed(request.headers.items()))
+        self.key = self.headers.get("idempotency-key")  # A protocol may have one of its own.
         self.gone = False
         self.handle: Handle | None = None  # the run to leave when the visit ends
         self.answered: Run[Any] | None = None  # the caller's own run, once the response holds it
@@ -71,7 +73,7 @@ class Visit:
         chat: str | None = None,
     ) -> Supplied:
         """The request's messages, with the end user and the chat that its body or headers name."""
-        headers = self.request.headers
+        headers = self.headers
         return Supplied(
             system,
             messages,
@@ -184,7 +186,7 @@ class Endpoint:
         request = Request(scope, receive)
         visit = Visit(self._service, request, await self._service.identify(request))
         if request.method == "POST":
-            _check_not_forged(request)
+            _check_not_forged(visit.headers)
         was_sent = False
         try:
             response = await self._handlers[request.method.replace("HEAD", "GET")](visit)
@@ -204,12 +206,11 @@ class Endpoint:
             await visit.handle.leave()
 
 
-def _check_not_forged(request: Request) -> None:
+def _check_not_forged(headers: Mapping[str, str]) -> None:
     """Refuse a form that a browser posted from some page.
 
     Any site can have a browser post one, with the cookies that a host's `auth` trusts.
     """
-    headers = request.headers
     is_json = headers.get("content-type", "").lower().startswith("application/json")
     has_key = headers.get("authorization", "").lower().startswith("bearer ")
     if not is_json and not has_key and "origin" in headers:
