@@ -213,6 +213,7 @@ class Decided(Stamp):
     said: str | None = None  # an answer as it was typed, by which a client's history is known
     whole: str = ""  # all of `result`, if that was cut
     files: tuple[File, ...] = ()  # those of `result`
+    is_text: bool = False  # as in `Result`
 
 
 class Started(Stamp):

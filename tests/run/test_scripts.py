@@ -11,7 +11,7 @@ from typing import Literal
 import pytest
 from msgspec.structs import replace
 
-from callsheet import Agent, Ask, Caller, Limits, Tool, tool
+from callsheet import Agent, Ask, Caller, Later, Limits, Tool, tool
 from callsheet.errors import ToolError
 from callsheet.exports import export
 from callsheet.journal.stores import open_store
@@ -236,6 +236,21 @@ async def test_a_writes_error_names_the_scripts_own_line(bank, code):
 async def test_a_failed_script_tells_of_its_writes(bank):
     state, answer = await outcome("await pay(cents=5)\n1 / 0", [bank.pay])
     assert (state, answer.startswith("[Writes made: pay(")) == ("failed", True)
+
+
+@pytest.mark.parametrize("value", ["10001", 10001, "1.50", "[1]", [1]])
+@pytest.mark.parametrize("wait", ["job", "question", "approval"])
+async def test_a_result_that_was_waited_for_arrives_as_the_value_that_it_was(wait, value):
+    waits = {"job": Later(), "question": Ask("Which?", str | int | list[int])}
+    give = tool(lambda: waits[wait], name="give", approval=wait == "approval")
+    agent = coder([give], "repr(await give())", journal=":memory:")
+    run = await agent.run("Go.")
+    [waiting] = run.pending
+    if wait == "job":
+        run = await agent.complete(f"{run.id}:{waiting.id}", value)
+    else:
+        run = await agent.resume(run, results={waiting.id: value})
+    assert run.answer.splitlines()[-1] == repr(value)
 
 
 STEADY = """

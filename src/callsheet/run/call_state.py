@@ -122,7 +122,9 @@ class CallState(Struct):
         reason = f" The reason: {decision.reason}" if decision.reason else ""
         text = self.preface + text + reason
         whole = decision.whole and self.preface + decision.whole
-        return Result(self.id, outcome, text, began=hold.began, files=decision.files, whole=whole)
+        result = Result(self.id, outcome, text, began=hold.began, files=decision.files, whole=whole)
+        result.is_text = decision.is_text
+        return result
 
     def hold(self, step: Held) -> None:
         self.holds, self.why = (*self.holds, step), step.why

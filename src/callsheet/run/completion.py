@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from callsheet.calls import Outcome
 from callsheet.errors import RunNotFound, UsageError
-from callsheet.files import File
 from callsheet.run.call_state import CallState
 from callsheet.run.handle import Handle
 from callsheet.run.state import State
 from callsheet.steps import Decided, Late, Step
-from callsheet.tools.results import files_of, render_whole
+from callsheet.tools.results import files_of, is_text, render_whole
 
 if TYPE_CHECKING:
     from callsheet.run.runs import Runs
@@ -54,7 +53,9 @@ async def complete(
     text, whole, _ = render_whole(value, opened.limits.result_chars)
 
     def steps(state: State) -> list[Step]:
-        return _steps(state.maker_of(id).calls[id], outcome, text, whole, files_of(value), by)
+        ending = Decided(id, True, by, result=text, outcome=outcome, whole=whole)
+        ending.files, ending.is_text = files_of(value), is_text(value, is_remote=False)
+        return _steps(state.maker_of(id).calls[id], ending)
 
     if not (go_on and _goes_on(log.state, id)):
         await log.amend(steps)
@@ -70,20 +71,15 @@ def _goes_on(state: State, id: str) -> bool:
     return call.suspended and call.outcome != "unknown" and state.status in ("waiting", "running")
 
 
-def _steps(
-    call: CallState,
-    outcome: Outcome,
-    text: str,
-    whole: str,
-    files: tuple[File, ...],
-    by: str | None,
-) -> list[Step]:
+def _steps(call: CallState, ending: Decided) -> list[Step]:
+    assert ending.outcome and ending.result is not None
     if call.completion or (call.late and call.late.own):
         return []
     if call.outcome == "unknown":
-        return [Late(call.id, outcome, text, by, own=True, files=files)]
+        late = Late(call.id, ending.outcome, ending.result, ending.by, own=True, files=ending.files)
+        return [late]
     is_a_job = call.suspended and call.holds[-1].reason == "later"
     may_be_running = not call.suspended and bool(call.started or call.approved or not call.write)
     if call.result is None and (is_a_job or (may_be_running and not call.waiting)):
-        return [Decided(call.id, True, by, result=text, outcome=outcome, files=files, whole=whole)]
+        return [ending]
     raise UsageError(f"Call {call.id} ({call.name}) has no job whose result it waits for.")

@@ -10,7 +10,7 @@ from callsheet.run.answers import Words, checked_answer
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.steps import Decided, Edit, Late, Noted, Step
-from callsheet.tools.results import files_of, render_whole
+from callsheet.tools.results import files_of, is_text, render_whole
 
 Ids = str | Call | Iterable[str | Call] | None
 Reasons = Mapping[str, str | None] | Ids
@@ -152,7 +152,7 @@ class Decisions:
             step.said = str(value.strip()) if isinstance(value, Words) else None
             value = checked_answer(call.view(), value) if reason == "ask" else value
             step.result, step.whole, _ = render_whole(value, state.opened.limits.result_chars)
-            step.files = files_of(value)
+            step.files, step.is_text = files_of(value), is_text(value, is_remote=False)
             step.outcome = "ok" if reason == "later" else None
         return step
 

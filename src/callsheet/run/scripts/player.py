@@ -107,8 +107,7 @@ def _value_of(call: CallState) -> object:
         return ToolError(
             f"{call.name} ran, but its result is over {MAX_RESULT_CHARS:,} characters."
         )
-    is_asked_as_text = call.is_question and (call.holds[-1].schema or {}).get("type") == "string"
-    if not result.is_text and not is_asked_as_text:
+    if not result.is_text:
         with suppress(ValueError, RecursionError):
             return json.loads(_sendable(text))
     return _sendable(text)
