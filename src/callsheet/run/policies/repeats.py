@@ -40,7 +40,7 @@ async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
     if not proposal.in_ledger:
         return None
     proposal.basis, still_open, last = await _read_ledger(proposal)
-    # A call that a person has approved keeps its place. Its copy is checked when that is approved.
+    # An approved call doesn't yield to a waiting copy. That copy is checked on its own approval.
     if not call.approved and (first := await _waiting_copy(proposal, still_open)):
         return proposal.refuse("the same call already waits for approval. Tell the user so", first)
     if last is None or tool.read_only or _was_approved_in_spite_of(proposal, last):
@@ -120,8 +120,11 @@ async def update_whys(journal: Journal, state: State) -> None:
 
 
 async def _skip(proposal: Proposal, last: Same) -> Refuse | None:
-    """The words say what to do, and end with the result. Told what not to call, a small model
-    apologises for a failure, though the write was made."""
+    """Skip a repeated write, and give the model the earlier result. None lets the call run.
+
+    The text says what to do, and ends with that result. If it said what not to call, a small model
+    would apologise for a failure, though the write was made.
+    """
     drive = proposal.drive
     earlier = await _earlier_call(proposal, last)
     if drive.state.opened.is_script:

@@ -57,7 +57,7 @@ Progress = list[Asked] | Finished | Failed
 
 
 class Sandbox:
-    """Each blocking step runs in a thread, so the event loop goes on while a script computes."""
+    """One running script. It computes in a thread, so that the event loop goes on meanwhile."""
 
     def __init__(
         self, code: str, functions: Mapping[str, Function], seconds: float, clock: float, seed: str
@@ -85,7 +85,9 @@ class Sandbox:
         return progress
 
     def close(self) -> None:
-        """A script that is still computing is killed with its worker, which the pool replaces."""
+        """Let go of the worker. If the script still computes, kill that worker; the pool replaces
+        it.
+        """
         self._is_closed = True
         if self._busy.locked() and self._pid:
             with suppress(OSError):
@@ -233,8 +235,10 @@ def _writes(code: str, functions: Mapping[str, Function]) -> str:
 
 
 def _shadowable(code: str) -> str:
-    """Monty 1.7 reads the built-in `id` in `[f(id) for id in ids]`, unless `id` is a global. So
-    each built-in name that the script gives to a loop's variable is made one first."""
+    """Code that makes a global of each built-in name that the script uses for a loop's variable.
+
+    Monty 1.7 reads the built-in `id` in `[f(id) for id in ids]`, unless `id` is a global.
+    """
     targets = re.findall(r"\bfor\b([\w\s,()\[\]*]{1,200}?)\bin\b", code)
     names = set(re.findall(r"\w+", " ".join(targets))).intersection(dir(builtins))
     names -= set(keyword.kwlist)
@@ -242,7 +246,7 @@ def _shadowable(code: str) -> str:
 
 
 def _as_arguments(arguments: Json) -> str:
-    """Monty hands on what is no data as its `repr`, which must not reach a tool as if it were."""
+    """A call's arguments as JSON. What is no data is refused, since Monty gives only its `repr`."""
     text = _text(arguments, "A call's arguments")
     if re.search(r"<coroutine external_future\(|<coroutine object", text):
         raise TypeError("An argument holds a coroutine that was not awaited.")
@@ -252,7 +256,7 @@ def _as_arguments(arguments: Json) -> str:
 
 
 def _named(name: str) -> Callable[[], None]:
-    """Monty knows a function by its name, and pauses when it is called."""
+    """A stand-in for a tool. Monty needs only its name, and pauses when the script calls it."""
 
     def function() -> None: ...
 
@@ -261,7 +265,10 @@ def _named(name: str) -> Callable[[], None]:
 
 
 def _text(value: object, what: str) -> str:
-    """It is measured first, since a small value whose parts are shared can be endless as JSON."""
+    """A value as text, or `ValueError` if that is too long.
+
+    It is measured first, since a small value whose parts are shared can be endless as JSON.
+    """
     size, parts = 0, [value]
     while parts and size <= MAX_RESULT_CHARS:
         part: Any = parts.pop()
