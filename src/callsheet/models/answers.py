@@ -56,7 +56,10 @@ def _wish(schema: Json | None) -> str:
 
 
 def _alone(vendor: Vendor, request: Request) -> Request:
-    """For a round in which no tool may be called. Many servers never show the model the schema."""
+    """The request for a round with no tools.
+
+    It also asks for the answer's type in words, since many servers never show the model the schema.
+    """
     asked = instructed(request, f"Give your final answer as {_wish(request.output)}")
     if request.output and vendor.schema_output == "alone":
         return asked

@@ -114,7 +114,7 @@ def _google_location() -> str:
 
 
 def _checked(region: str, variable: str, example: str) -> str:
-    """A region becomes part of a host's name, so other characters could name another host."""
+    """The region, if it is safe in a host's name. Other characters could name another host."""
     if not re.fullmatch(r"[a-z][a-z0-9-]*", region):
         raise UsageError(f"{variable} must be a region such as {example}, not {region!r:.60}.")
     return region

@@ -121,7 +121,7 @@ def retold(error: ModelError, message: str) -> ModelError:
 
 
 def _one_line(text: str) -> str:
-    """A provider's words go to logs and terminals, where control characters would act."""
+    """A provider's words without control characters, which would act in logs and terminals."""
     return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", " ", text[:MESSAGE_CHARS]).strip()
 
 

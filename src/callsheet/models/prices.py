@@ -70,7 +70,7 @@ class Price:
             object.__setattr__(self, name, checked_dollars(f"Price: {name}", value, may_be_0=True))
 
     def of(self, usage: Usage, is_claude: bool) -> Decimal | None:
-        """None if the server reported no tokens, unless they are free."""
+        """The cost of this usage. None if the server reported no tokens, unless they are free."""
         if not usage.total_tokens and (self.input or self.output):
             return None
         write = self.cache_write
@@ -116,7 +116,7 @@ def total(spending: Iterable[tuple[Spent, float]]) -> Decimal | None:
 
 
 def listed_cost(model: str, usage: Usage, at: float) -> Decimal | None:
-    """By the catalogue, whose prices can depend on the date, the hour and the request's size."""
+    """The cost by the catalogue, whose prices can depend on the time and the request's size."""
     if not usage.total_tokens or (entry := _entry(model)) is None:
         return None
     from genai_prices import Usage as Counts

@@ -54,7 +54,10 @@ def _effort(level: str) -> list[Json]:
 
 
 def _switch(level: str) -> list[Json]:
-    """DeepSeek, Kimi and GLM. Older models have only the switch, and Kimi K3 only the effort."""
+    """The ways to ask DeepSeek, Kimi and GLM to reason.
+
+    Older models have only the switch, and Kimi K3 only the effort.
+    """
     if level == "off":
         return [{"thinking": {"type": "disabled"}}, {"reasoning_effort": "low"}]
     on = {"thinking": {"type": "enabled"}}

@@ -135,7 +135,7 @@ def cut_reply(reply: Reply, max_tokens: int = 0) -> Overflow | None:
 
 
 def may_be_about_images(error: ModelError) -> bool:
-    """Many servers that take no images only say that the request is malformed."""
+    """Whether images may be the cause. Many servers only say that the request is malformed."""
     if error.kind != "provider" or error.status == 429:
         return False
     words = r"image|vision|multi-?modal|\bpdf\b|图片"

@@ -14,7 +14,7 @@ ABSENT = object()
 
 
 def field_names(kind: Any) -> list[str]:
-    """Empty if the class is no record."""
+    """The names of a record's fields, or none if the class is no record."""
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
     if hasattr(kind, "__attrs_attrs__"):

@@ -133,7 +133,7 @@ def _body_of(tool: Any) -> tuple[bool, Callable[..., Any]]:
 
 
 def _was_raised_by_parsing(error: Exception, tool: Any) -> bool:
-    """A validator of the schema raises what the body could, but before anything has happened."""
+    """Whether a validator of the schema raised it, so that the tool's body never ran."""
     frames = traceback.walk_tb(error.__traceback__)
     names = (f.f_code.co_name for f, _ in frames if f.f_locals.get("self") is tool)
     return "_parse_input" in names

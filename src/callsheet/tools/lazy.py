@@ -25,7 +25,7 @@ def is_awaited(lazy: Any) -> bool:
 
 
 def stays_in_its_thread(lazy: Any) -> bool:
-    """sqlite3 refuses to be used from any thread but the one that connected."""
+    """Whether it is of sqlite3, which works only in the thread that connected."""
     return type(lazy).__module__ == "sqlite3"
 
 

@@ -36,7 +36,7 @@ def wire_names(
 
 
 def described(name: str, wire: str, description: str) -> str:
-    """A name that lost its words on the wire keeps them in its description."""
+    """The description, led by the tool's own name if that lost its words on the wire."""
     return description if name == wire or name.isascii() else f"{name}: {description}".strip(": ")
 
 

@@ -18,7 +18,7 @@ def best_match(value: Any, records: list[Record], may_query: bool) -> tuple[Reco
 
 
 def _fit(match: tuple[Record, dict[str, Any]]) -> tuple[bool, bool, int]:
-    """A tag such as `kind: Literal["guest"]` counts most, then having every field."""
+    """How well a value fits a record. A `Literal` tag counts most, then having every field."""
     record, found = match
     tags = ((found[name], record.fields[name]) for name in found)
     agrees = all(tag in d.literals for tag, d in tags if d.literals and not d.classes)

@@ -47,7 +47,7 @@ def shown(value: Any) -> Any:
 
 
 def _array(array: Any, most: int) -> Any:
-    """`tolist` would give times in nanoseconds as integers, and drop the names of fields."""
+    """An array as lists. `tolist` alone would make integers of times, and drop fields' names."""
     kind = array.dtype
     if kind.kind not in "mM" and not kind.names:
         return (array[:most] if array.ndim else array).tolist()
@@ -150,7 +150,7 @@ def is_unloaded(value: Any, name: str) -> bool:
 
 
 def _mapped_row(value: Any, state: Any) -> Any:
-    """SQLAlchemy would query on the event loop for what it has not loaded, so that is not read."""
+    """What is loaded of a row. SQLAlchemy would query on the event loop for the rest."""
     mapper, kind = state.mapper, type(value)
     columns = mapper.column_attrs.keys()
     if expired := state.expired_attributes.intersection(columns):
@@ -215,7 +215,7 @@ def _is_record(value: object) -> bool:
 
 
 def has_own_repr(kind: type) -> bool:
-    """A repr that someone wrote for a model or dataclass may be there to hide something."""
+    """Whether someone wrote the record's repr, which may then be there to hide something."""
     if not any(hasattr(kind, table) for table in _FIELD_TABLES):
         return False
     return _is_overridden(kind, "__repr__") or _is_overridden(kind, "__repr_str__")

@@ -71,7 +71,7 @@ def _texts(messages: Iterable[Message]) -> list[str]:
 
 
 def _unescape(text: str) -> str:
-    """A result is often JSON, so what it quotes is escaped, perhaps more than once."""
+    """The text without JSON's escapes, which a result may have applied more than once."""
     return _ESCAPED.sub(lambda m: chr(int(m[1], 16)) if m[1] else "\n" if m[2] else "", text)
 
 

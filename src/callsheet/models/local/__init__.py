@@ -116,7 +116,10 @@ async def _streamed(engine: "Engine", body: Json, target: Target, sink: Sink) ->
 
 
 def _as_json(message: Message) -> Message:
-    """Small models learnt from results in JSON. Given bare text, Granite may invent an answer."""
+    """A result wrapped in JSON.
+
+    Small models learnt from results in JSON. Given bare text, Granite may invent an answer.
+    """
     if not isinstance(message, ToolResult) or message.text.startswith(("{", "[")):
         return message
     wrapped = {"error" if message.failed else "result": message.text}

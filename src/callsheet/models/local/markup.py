@@ -42,7 +42,11 @@ class Markup:
 
 
 def _ahead(tokens: list[str]) -> str:
-    """A lookahead, since tokens can overlap. First characters go first: there can be thousands."""
+    """A pattern for the place before any of the tokens.
+
+    It is a lookahead, since tokens can overlap. It tests the first character first, since there can
+    be thousands of tokens.
+    """
     if not tokens:
         return "(?!)"
     firsts = re.escape("".join({token[0] for token in tokens}))

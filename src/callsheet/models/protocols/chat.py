@@ -115,7 +115,7 @@ def _render(
 
 
 def _alternating(messages: list[Json], is_start: bool) -> list[Json]:
-    """The chat templates of Gemma and Mistral want the user first, and no role twice in a row."""
+    """The messages with the user first and no role twice in a row, as Gemma and Mistral want."""
     turns: list[Json] = []
     for message in messages:
         role = message["role"]

@@ -81,7 +81,7 @@ class Calls:
         return draft.parts if draft and draft.name.removeprefix("functions.") == name else []
 
     def finish(self, cut: bool) -> list[ToolCall]:
-        """Where calls are interleaved, the one that was cut need not be the last."""
+        """The finished calls. Where they were interleaved, a cut one need not be the last."""
         last = (self._latest, *self._drafts[-1:])
         return [draft.call(cut and (draft in last or not draft.closed)) for draft in self._drafts]
 

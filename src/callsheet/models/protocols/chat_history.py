@@ -133,8 +133,11 @@ def _mapping(item: Any, where: str) -> Mapping[str, Any]:
 def _content(
     content: Any, where: str, is_old: bool
 ) -> tuple[str, tuple[Image, ...], tuple[File, ...]]:
-    """A client sends its old messages again with each question. If an attachment in one of those
-    were refused, so would every later question be, and so it becomes a note."""
+    """The text, images and files of a message's content.
+
+    An attachment that can't be used becomes a note if its message is old. A client sends its old
+    messages with each question, so a refusal would end the chat for good.
+    """
     if content is None or isinstance(content, str):
         return content or "", (), ()
     if not isinstance(content, list | tuple):

@@ -204,7 +204,7 @@ class ChatReader(Reader):
 
 
 def _is_blank(error: Any) -> bool:
-    """Some gateways put `{"code": 0, "message": ""}` in every reply."""
+    """Whether an error says nothing. Some gateways put `{"code": 0}` in every reply."""
     return isinstance(error, dict) and not any(error.values())
 
 

@@ -54,7 +54,7 @@ def strict_parameters(tool: Declaration, dialect: Callable[[Json], Json]) -> Jso
 
 
 def for_output(schema: Json, dialect: Callable[[Json], Json]) -> Json:
-    """An answer's schema is sent every round, so it is rewritten once. The result is shared."""
+    """An answer's schema in a dialect. The result is cached and shared, so don't change it."""
     return _rewritten(encode(schema), dialect)
 
 
@@ -226,7 +226,9 @@ def _keep(node: Json, keywords: set[str], **values: Collection[Any]) -> Json:
 
 
 def _bare_reference(node: Json) -> Json:
-    """OpenAI's strict mode and Gemini allow nothing beside `$ref`."""
+    """Move a `OpenAI's strict mode and Gemini allow nothing beside `$ref`.ref` into an `anyOf` if
+    it has keywords beside it, as OpenAI and Gemini need.
+    """
     if "$ref" in node and len(node) > 1:
         node["anyOf"] = [{"$ref": node.pop("$ref")}]
     return node

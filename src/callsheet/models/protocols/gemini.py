@@ -138,7 +138,7 @@ def _result(result: ToolResult, id: str, target: Target, pictures: list[Json]) -
 
 
 def _named(id: str, name: str, target: Target) -> Json:
-    """Vertex refuses a call's id, and pairs calls with results by their order."""
+    """A call's name and id. Vertex refuses the id, and pairs calls with results by order."""
     return {"name": name} if target.vendor.cloud == "vertex" else {"id": id, "name": name}
 
 
@@ -148,7 +148,7 @@ def _attached(message: Prompt | ToolResult) -> list[Json]:
 
 
 def _names(message: Prompt | ToolResult) -> list[Json]:
-    """Inline data has no name, and a model needs that to pass a file to a tool."""
+    """A text part that names each file, since a model needs the name to pass it to a tool."""
     return [{"text": f'[The file "{file.name}" is attached.]'} for file in message.files]
 
 

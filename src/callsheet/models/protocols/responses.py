@@ -113,7 +113,10 @@ def _content(message: Prompt | ToolResult) -> str | list[Json]:
 
 
 def _assistant(reply: Reply, target: Target, stale: bool, ids: turns.Ids) -> Iterator[Json]:
-    """The server ties a reasoning item to the next item by their ids, and wants both or neither."""
+    """The items of a reply.
+
+    The server ties a reasoning item to the next item by their ids, and wants both or neither.
+    """
     kept = turns.own_blocks(reply, target)
     if kept and answer_of([item for item in kept if item]) != reply.text:
         kept = []

@@ -22,14 +22,14 @@ def words_of(message: Json) -> str:
 
 
 def answer_of(items: list[Json]) -> str:
-    """Commentary is the turn's text only where there is no other, as in a remark before a call."""
+    """A turn's text. Commentary counts only if there is no other, as before a call."""
     messages = [item for item in items if item["type"] == "message"]
     final = "".join([words_of(item) for item in messages if item.get("phase") != "commentary"])
     return final or "".join(map(words_of, messages))
 
 
 def _is_search(item: Json | None) -> bool:
-    """The search tool also opens pages, which is not billed."""
+    """Whether the item is a billed search. The same tool also opens pages, which is free."""
     if item is None or item["type"] != "web_search_call":
         return False
     return not isinstance(action := item.get("action"), dict) or action.get("type") == "search"

@@ -39,7 +39,7 @@ def turn(
 
 
 def present(fields: Json) -> Json:
-    """An SDK's dump has nulls where the wire had nothing, and providers refuse them."""
+    """The fields that are not null. An SDK's dump adds nulls, and providers refuse them."""
     return {name: value for name, value in fields.items() if value is not None}
 
 
@@ -72,7 +72,7 @@ def lay_out(
 
 
 def as_object(arguments: str, exact: bool) -> Raw | Json:
-    """With `exact`, for a request that we encode ourselves. Otherwise plain values."""
+    """A call's arguments as an object: their exact text with `exact`, or else plain values."""
     data = arguments.encode(errors="replace")
     with suppress(DecodeError, RecursionError):
         if not exact:

@@ -114,7 +114,7 @@ def without_actions(request: Request) -> Turns:
 
 
 def add_turn(turns: Turns, turn: Prompt | Reply, gap: str = "\n\n") -> None:
-    """Many chat templates refuse two turns in a row from one side, so those are joined."""
+    """Add a turn, joined to the last if that is of the same side, as many templates need."""
     if turns and type(last := turns[-1]) is type(turn):
         text = turns.pop().text + gap + turn.text
         if isinstance(last, Prompt) and isinstance(turn, Prompt):

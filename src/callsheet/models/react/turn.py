@@ -137,7 +137,7 @@ def _read_answer(text: str, keyword: re.Match[str]) -> Turn:
 
 
 def _read_action(text: str, keyword: tuple[int, int], request: Request, whole: bool) -> Turn | None:
-    """None if the action is to do nothing."""
+    """The turn of the action at that keyword, or None if the action is to do nothing."""
     first, start = keyword
     if blob := _BLOB.match(text, start):  # LangChain's {"action": ..., "action_input": ...}
         end, closed = values.extent(text, blob.end())

@@ -65,7 +65,7 @@ class Fitting:
         return fitted
 
     def _null_omits(self, key: str, layout: Layout) -> bool:
-        """So in strict mode, and where null is the default, as in `limit: int = None`."""
+        """Whether null means "left out": in strict mode, and where null is the default."""
         return key not in layout.required and (self._strict or layout.defaults.get(key, 0) is None)
 
     def _unquote(self, text: str, place: Place, path: Path) -> Any:
@@ -139,7 +139,7 @@ def _free(place: Place) -> Place:
 
 
 def quote_decimals(value: Any, place: Place) -> Any:
-    """pydantic reads a JSON number through a float, but a string exactly."""
+    """Quote each Decimal, since pydantic reads a number through a float but text exactly."""
     if type(value) in (dict, list):
         return _each(value, place, quote_decimals)
     return str(value) if type(value) is Decimal and _takes_decimal(place) else value

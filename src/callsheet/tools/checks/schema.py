@@ -44,7 +44,9 @@ def resolve(root: Json, ref: object) -> Any:
 
 
 def with_plain_root(schema: Json) -> Json:
-    """Providers want to see the root's type, so a root that is only a `$ref` gets its target."""
+    """The schema with a root `Providers want to see the root's type, so a root that is only a
+    `$ref` gets its target.ref` replaced by its target, since providers want its type.
+    """
     if "$ref" in schema and "properties" not in schema:
         target = resolve(schema, schema["$ref"])
         if isinstance(target, dict):

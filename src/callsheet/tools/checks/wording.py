@@ -49,7 +49,10 @@ def _where(path: Path) -> str:
 
 
 def is_quick_to_explain(root: Json, value: Any) -> bool:
-    """Listing errors tries every branch of every union, which is exponential if they recurse."""
+    """Whether the value's errors can be listed quickly.
+
+    Listing errors tries every branch of every union, which is exponential if they recurse.
+    """
     todo = [(root, value)]
     for schema, part in todo:
         if isinstance(schema, dict):

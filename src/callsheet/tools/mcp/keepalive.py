@@ -36,7 +36,7 @@ class KeepAlive(Generic[T]):
 
     @property
     def ours(self) -> bool:
-        """False in a forked child, where it must be left alone."""
+        """Whether this process made it. A forked child must leave it alone."""
         return self._pid == os.getpid()
 
     @property

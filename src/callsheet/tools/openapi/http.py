@@ -113,7 +113,7 @@ def same_service(url: URL, other: URL) -> bool:
 
 
 def failure(url: URL, error: Exception) -> str:
-    """aiohttp's own messages can hold the whole URL, or the request's headers."""
+    """What went wrong, in our words. aiohttp's can hold the whole URL or the headers."""
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"{error}."
     return f"The request to {url.host_port_subcomponent} failed ({type(error).__name__})."
@@ -122,7 +122,7 @@ def failure(url: URL, error: Exception) -> str:
 async def _only_once(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp sends a PUT or DELETE again after these errors, unless they are kept from it."""
+    """Send a request, and keep from aiohttp the errors on which it resends a PUT or DELETE."""
     try:
         return await send(request)
     except aiohttp.ClientConnectorError:

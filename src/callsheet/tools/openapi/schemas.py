@@ -170,7 +170,7 @@ def _fits_format(name: str, example: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _compiles(pattern: str) -> bool:
-    """A pattern in Java's or .NET's dialect is left for the service to check."""
+    """Whether we can check the pattern. One in Java's or .NET's dialect is left to the API."""
     try:
         compile_schema({"pattern": pattern})
     except UsageError:

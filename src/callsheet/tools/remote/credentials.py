@@ -43,7 +43,7 @@ class Credentials:
             raise ToolError("Nothing was sent: the credentials could not be had.") from None
 
     async def for_listing(self) -> dict[str, str]:
-        """Tools are listed outside any run, so a function that needs a run gives no headers."""
+        """The headers for listing tools. There is no run then, so a function may give none."""
         try:
             return await self._ask(Context(deps=None))
         except Exception:
@@ -67,7 +67,7 @@ def secrets_in(headers: HeaderMap, settings: Iterable[tuple[str, str]]) -> list[
 
 
 def without_secrets(file: File, secrets: list[str]) -> File:
-    """A text file may echo a credential as any result may. It is changed only if it does."""
+    """The file, with any credential that its text echoes hidden."""
     if file.text is None or (text := hide(file.text, secrets)) == file.text:
         return file
     return File.from_bytes(text.encode(), file.media_type.partition(";")[0], file.name)
