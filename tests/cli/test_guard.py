@@ -65,6 +65,16 @@ def test_a_labelled_server_with_no_approvals_is_left_to_the_guard(cli, provider,
     assert made == [("ok", None), ("ok", None), ("ok", None), (None, "guard")]
 
 
+def test_the_printed_command_goes_on_with_the_same_setup(cli, provider, tmp_path):
+    (tmp_path / "t.py").write_text(TOOLS)
+    server = shlex.join([sys.executable, "-m", "callsheet", "mcp", "t.py"])
+    flags = ["--code", "--guard", "on", "--mcp", server, "--trust"]
+    provider.script(calls(("run_code", {"code": "await wipe()"})), says("Wiped."))
+    printed = cli("run", "Wipe it.", "--journal", "runs.db", *flags).stderr
+    assert shlex.join(flags) in printed
+    assert cli(*shlex.split(printed.rpartition(": callsheet ")[2])).stdout == "Wiped.\n"
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [(["--approval", "no"], "may be writes, all or none"), (["--trust"], "after the --mcp")],

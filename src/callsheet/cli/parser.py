@@ -32,6 +32,12 @@ class Parser(ArgumentParser):
         options: dict[str, Any] = {"dest": "sources", "type": lambda value: (flag, value)}
         self.add_argument(flag, action="append", default=[], metavar=metavar, help=help, **options)
 
+    def switch_of_sources(self, flag: str, help: str) -> None:
+        """Like `of_sources`, for a flag that takes no value. Its pair holds True."""
+        self.add_argument(
+            flag, action="append_const", const=(flag, True), dest="sources", help=help
+        )
+
 
 def _from_environment(variable: str) -> str | None:
     """A setting's variable, unless it holds an address that Kubernetes put there.
@@ -67,23 +73,11 @@ def _tools(parser: Parser) -> None:
     parser.of_sources("--openapi", "SOURCE", "also use an OpenAPI document: a file or a URL")
     parser.of_sources("--include", "PATTERN", "take only these tools from the source before it")
     parser.of_sources("--approval", "writes|all|none", "which of that source's calls wait")
-    parser.add_argument(
-        "--trust",
-        action="append_const",
-        const=("--trust", ""),
-        dest="sources",
-        help="believe that MCP server when it says that a tool only reads",
-    )
+    parser.switch_of_sources("--trust", "believe that MCP server about which tools only read")
     parser.of_sources("--targets", "TOOL=ARG,...", "the arguments that say whom that tool reaches")
     parser.of_sources("--vouches", "TOOL=FIELD,...", "its result's fields that no stranger can set")
     parser.of_sources("--header", "'NAME: VALUE'", "send this header to that source's server")
-    parser.add_argument(
-        "--login",
-        action="append_const",
-        const=("--login", ""),
-        dest="sources",
-        help="sign in to that MCP server in a browser, if it asks",
-    )
+    parser.switch_of_sources("--login", "sign in to that MCP server in a browser, if it asks")
     parser.of_sources("--api-url", "URL", "the server of that OpenAPI document")
 
 

@@ -149,10 +149,11 @@ def _way_on(run: Run[Any], call: Call, args: Namespace) -> str:
 
 def _same_setup(args: Namespace) -> Iterator[str]:
     """The flags that a later command needs too. One that may hold a secret is left to fill in."""
-    names = ("file", "model", "base_url", "reasoning", "price", "output", "journal")
+    names = ["file", "model", "base_url", "calling", "reasoning", "price", "output", "journal"]
+    names += ["code", "guard"]
     flags = [(f"--{name.replace('_', '-')}", getattr(args, name)) for name in names]
     for flag, value in (*flags, *args.sources):
-        if flag == "--login":
+        if value is True:
             yield flag
         elif value:
             is_secret = flag == "--header" or re.search("://.*[@?]", value)
