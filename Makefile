@@ -4,13 +4,20 @@ BIN := .venv/bin
 QUESTION ?= What is the weather in Beijing right now?
 INSTALL := $(if $(shell command -v uv),uv pip install --quiet --python $(BIN)/python,$(BIN)/python -m pip install --quiet --disable-pip-version-check)
 
-.PHONY: demo test test-cluster lint bench docs
+.PHONY: demo test test-slow test-cluster lint bench docs
 
 demo: .venv/.local
 	$(BIN)/callsheet run examples/weather.py "$(QUESTION)" --model local
 
+# These drive a browser, run a real model, or kill a process at every step.
+SLOW := tests/console tests/server/front_ends/test_example.py tests/models/test_local_real.py \
+	tests/models/test_llama_server.py tests/journal/test_crashes.py tests/journal/test_waits.py
+
 test: .venv/.dev
-	$(BIN)/pytest -q --ignore tests/cluster
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile $(addprefix --ignore ,$(SLOW) tests/cluster)
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -q $(SLOW)
 
 test-cluster: .venv/.dev
 	$(BIN)/pytest -q tests/cluster
