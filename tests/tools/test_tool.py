@@ -47,7 +47,7 @@ async def test_a_signature_is_declared_and_filled():
         *,
         cabin: Literal["economy", "first"] = Field("economy", description="Where to sit."),
         model_config=None,
-    ) -> Connection:
+    ) -> tuple:
         """Book a trip."""
         return ctx.deps, place, from_, seats, cabin
 

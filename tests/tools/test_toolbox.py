@@ -190,8 +190,9 @@ def test_client_tools_are_declared_and_checked_beside_ours():
 async def test_a_client_tool_shadows_nothing(name):
     box = Toolbox([refund, raw("a.b"), Slow()], search_above=1)
     await box.open()
-    with pytest.raises(UsageError, match="is taken"):
-        WithClientTools(box, client(name))
+    extended = WithClientTools(box, client(name))
+    assert not extended.is_client(name)
+    assert extended.declarations(None) == box.declarations(None)
 
 
 CATALOGUE = [
