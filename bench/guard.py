@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench.journal import timed
 from callsheet import Agent, Limits, tool
-from callsheet.run.doubts import reached_by
+from callsheet.run.guard.doubts import reached_by
 from callsheet.testing import Script, call
 
 TURNS = (10, 1000)

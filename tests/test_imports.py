@@ -18,7 +18,7 @@ print(*sys.modules)
 UNUSED = {
     *("pydantic", "sqlite3", "psycopg", "starlette", "mcp", "genai_prices", "opentelemetry"),
     *("webencodings", "difflib", "callsheet.run.children", "callsheet.run.scripts"),
-    *("callsheet.run.fitting", "callsheet.run.summaries", "callsheet.models.react"),
+    *("callsheet.run.history.fitting", "callsheet.run.history.summaries", "callsheet.models.react"),
 }
 
 

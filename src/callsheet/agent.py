@@ -20,17 +20,16 @@ from callsheet.journal.base import Store, Summary
 from callsheet.limits import Limits
 from callsheet.models.model import Model
 from callsheet.owner import Owner
-from callsheet.run.decisions import Decisions, Ids, Reasons
 from callsheet.run.drive import calling
-from callsheet.run.handle import Handle
 from callsheet.run.output import shape_of
-from callsheet.run.parts import Instructions
+from callsheet.run.parts import Instructions, OnWaiting
+from callsheet.run.process.handle import Handle
 from callsheet.run.question import Question
 from callsheet.run.runs import Runs
 from callsheet.run.setup import Middleware
-from callsheet.run.stream import Stream
-from callsheet.run.telling import OnWaiting
 from callsheet.run.view import Run
+from callsheet.run.waits.decisions import Decisions, Ids, Reasons
+from callsheet.run.watching.stream import Stream
 from callsheet.steps import Status
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox, ToolLike

@@ -144,3 +144,8 @@ class Call(Struct, frozen=True):
         state = self.outcome or ("waiting" if self.waiting else "open")
         result = "" if self.result is None else f": {self.result!r:.80}"
         return f"<Call {self.id} {self.name}({self.arguments!s:.200}) {state}{result}>"
+
+
+def call_id(ticket: str) -> str:
+    """The call that a ticket is for. A call that waits a second time has a new ticket."""
+    return ticket.partition("-")[0]

@@ -24,18 +24,18 @@ from callsheet.jsontext import decode_exact, encode
 from callsheet.messages import Reply, Request
 from callsheet.models.model import Model
 from callsheet.models.prices import Price
-from callsheet.run import plans
 from callsheet.run.call_state import CallState
-from callsheet.run.decisions import going_on, is_final
-from callsheet.run.handle import Handle
+from callsheet.run.history.past import Past
 from callsheet.run.intake import take_in_direct
 from callsheet.run.log import Log
-from callsheet.run.past import Past
 from callsheet.run.policies import repeats
 from callsheet.run.policies.proposal import Proposal, Refuse
+from callsheet.run.process import plans
+from callsheet.run.process.handle import Handle
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.run.view import Run
+from callsheet.run.waits.decisions import going_on, is_final
 from callsheet.steps import Decided, Ended, Noted, Step
 from callsheet.tools.results import Rendered
 from callsheet.tools.shape import Parsed

@@ -6,7 +6,7 @@ from callsheet import Tool
 from callsheet.cluster.worker import OFFERS
 from callsheet.limits import Limits
 from callsheet.messages import Reply, ToolCall
-from callsheet.run.fit import misfit
+from callsheet.run.process.misfit import misfit
 from callsheet.run.state import State
 from callsheet.steps import Decided, Opened, Replied
 from callsheet.tools.toolbox import Toolbox

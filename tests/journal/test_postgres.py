@@ -13,7 +13,7 @@ import pytest
 
 from callsheet.errors import JournalError, UsageError
 from callsheet.events import ProgressEvent, ReasoningEvent, ResetEvent, TextEvent
-from callsheet.journal import reading, threads, worker
+from callsheet.journal import db_thread, reading, threads
 from callsheet.journal.base import Draft
 from callsheet.journal.stores import open_store
 from callsheet.owner import Owner
@@ -93,7 +93,7 @@ async def test_a_silent_server_is_given_up_on(journal_url, monkeypatch):
         await store.ping()
         relay.mute()
         with monkeypatch.context() as patch, pytest.raises(JournalError, match="no answer"):
-            patch.setattr(worker, "PATIENCE", 0.3)
+            patch.setattr(db_thread, "PATIENCE", 0.3)
             await store.append(finished("a"))
         await store.append(finished("b"))
         assert [run.id for run in await store.runs()] == ["b"]

@@ -12,7 +12,7 @@ import time
 import pytest
 
 from callsheet import Agent
-from callsheet.journal import backfill, migrations, postgres, sqlite, worker
+from callsheet.journal import backfill, db_thread, migrations, postgres, sqlite
 from callsheet.journal.stores import open_store
 from callsheet.testing import Script
 from tests.journal import make_version_2, released
@@ -128,7 +128,7 @@ async def test_processes_wait_for_an_upgrade_that_outlasts_every_time_limit(old,
     assert settings.count("'1s'") == 2
     with monkeypatch.context() as patch:
         patch.setattr(backfill, "fill_ledger", fill_slowly)
-        patch.setattr(worker, "PATIENCE", 1.0)
+        patch.setattr(db_thread, "PATIENCE", 1.0)
         patch.setattr(sqlite, "BUSY", 1.0)
         patch.setattr(postgres, "SETTINGS", settings)
         together(2, read_and_write)

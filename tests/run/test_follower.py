@@ -3,10 +3,10 @@
 from callsheet import Agent
 from callsheet.events import TextEvent
 from callsheet.journal.base import Draft
-from callsheet.run.follower import Follower
 from callsheet.run.log import Log
-from callsheet.run.narrator import Narrator
+from callsheet.run.process.follower import Follower
 from callsheet.run.state import State
+from callsheet.run.watching.narrator import Narrator
 from callsheet.steps import Result
 from callsheet.testing import Script, call
 

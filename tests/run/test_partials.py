@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from callsheet import Agent, Caller, create_app
 from callsheet.events import TextEvent
-from callsheet.run.partials import GrowingAnswer
+from callsheet.run.watching.partials import GrowingAnswer
 from callsheet.testing import Script, call
 from tests.provider import Raw, says, sse
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import pytest
 
 from callsheet import Agent, Limits, tool
-from callsheet.run.decisions import Decisions
+from callsheet.run.waits.decisions import Decisions
 from callsheet.testing import Script, call, fail
 from tests.run.rules_of_writes import Rules, Turn
 

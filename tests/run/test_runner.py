@@ -10,7 +10,7 @@ import pytest
 
 from callsheet import Agent, Caller, RunFailed, RunNotFound, UsageError, tool
 from callsheet.errors import Suspended
-from callsheet.run.decisions import Decisions
+from callsheet.run.waits.decisions import Decisions
 from callsheet.testing import Script, call, fail
 from tests.provider import Raw, sse
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from callsheet import Agent, Limits, tool
-from callsheet.run import summaries
+from callsheet.run.history import summaries
 from callsheet.steps import Summarized
 from callsheet.testing import call, fail
 from tests.run.windowed import Windowed, said

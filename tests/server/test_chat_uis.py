@@ -16,7 +16,7 @@ from callsheet import Agent, Caller, ModelError
 from callsheet.messages import Prompt, Reply
 from callsheet.server import retries
 from callsheet.server.app import create_app
-from callsheet.server.background_requests import is_background
+from callsheet.server.protocols.background_requests import is_background
 from callsheet.testing import Script, call
 from tests.provider import Raw, calls, chunks, says
 from tests.server.harness import events, until

@@ -6,10 +6,10 @@ from starlette.routing import Route
 
 from callsheet import Agent, Caller, tool
 from callsheet.messages import Declaration, Prompt, ToolResult
-from callsheet.server import client_calls, exchange
 from callsheet.server.app import create_app
-from callsheet.server.exchange import Inquiry, Verdict
-from callsheet.server.visit import Endpoint, reply
+from callsheet.server.protocols import client_calls, exchange
+from callsheet.server.protocols.exchange import Inquiry, Verdict
+from callsheet.server.request import Endpoint, reply
 from callsheet.testing import Script, call
 
 PAY = call("pay", cents=5)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from callsheet.server.protocols.native import OPERATIONS
+from callsheet.server.protocols.native.routes import OPERATIONS
 from tests.provider import calls, says
 from tests.server.test_chat import ASK, WHERE
 from tests.server.test_tenants import ROUTES

@@ -6,9 +6,9 @@ import uuid
 import pytest
 
 from callsheet import Agent, create_app
-from callsheet.server.document import document
 from callsheet.server.keys import add_key, remove_key
-from callsheet.server.visit import Endpoint
+from callsheet.server.protocols.native.document import document
+from callsheet.server.request import Endpoint
 from callsheet.testing import Script
 from tests.provider import calls, fails, says
 from tests.server.desk import INSTRUCTIONS

@@ -3,7 +3,7 @@
 from callsheet.errors import JournalError
 from callsheet.journal.base import log
 from callsheet.journal.connection import Connection
-from callsheet.journal.worker import excused
+from callsheet.journal.db_thread import excused
 
 MIGRATIONS = {
     1: """

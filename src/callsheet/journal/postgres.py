@@ -24,11 +24,11 @@ from callsheet.journal import reading
 from callsheet.journal.base import Draft, Listener
 from callsheet.journal.codec import lock_number
 from callsheet.journal.connection import Connection, Row
+from callsheet.journal.db_thread import Chore, DbThread
 from callsheet.journal.migrations import migrate
 from callsheet.journal.notices import Wire
 from callsheet.journal.poolers import check_own_session
 from callsheet.journal.sql import SqlStore
-from callsheet.journal.worker import Chore, Worker
 
 TICK = 0.02
 REVIEW = 0.5  # seconds between checks that the session holds the locks that it should
@@ -173,8 +173,8 @@ class PostgresStore(SqlStore[PostgresConnection]):
         name = f"postgresql://{host}{port and ':'}{port}/{database}"
         super().__init__(name, Chore(self._send_drafts, lambda: self._drafts, TICK))
         attend = Chore(self._attend, lambda: self.listeners or self._granted, TICK)
-        self.session = Worker(self.connect, self.explain, attend)
-        self.workers.append(self.session)
+        self.session = DbThread(self.connect, self.explain, attend)
+        self.db_threads.append(self.session)
         self._start()
 
     def _start(self) -> None:
@@ -265,9 +265,9 @@ class PostgresStore(SqlStore[PostgresConnection]):
 
     def after_fork(self) -> None:
         """Drop the child's copies of the sockets, which would keep a dead parent's locks alive."""
-        for worker in self.workers:
-            if worker.connection:
-                worker.connection.disown()
+        for db_thread in self.db_threads:
+            if db_thread.connection:
+                db_thread.connection.disown()
         super().after_fork()
         self._start()
 

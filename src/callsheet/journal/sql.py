@@ -1,4 +1,4 @@
-"""The store that both databases share: one worker writes, and another reads meanwhile."""
+"""The store that both databases share: one thread writes, and another reads meanwhile."""
 
 import asyncio
 import atexit
@@ -28,9 +28,9 @@ from callsheet.journal import (
 )
 from callsheet.journal.base import Candidate, LastCall, Store, Summary
 from callsheet.journal.connection import Connection
+from callsheet.journal.db_thread import PATIENCE, C, Chore, DbThread, T
 from callsheet.journal.ledger import Standing
 from callsheet.journal.records import Alike, Delivery, Expiry, Grouping, Spending, Thread, ToolStats
-from callsheet.journal.worker import PATIENCE, C, Chore, T, Worker
 from callsheet.owner import Owner
 from callsheet.steps import Mark, Status, Step, Write
 
@@ -43,9 +43,9 @@ class SqlStore(Store, Generic[C]):
         super().__init__()
         self.name = name  # safe to show
         self.known: reading.Known = {}
-        self.writer = Worker(self.connect, self.explain, writer_chore)
-        self.reader = Worker(self.connect, self.explain)
-        self.workers = [self.reader, self.writer]
+        self.writer = DbThread(self.connect, self.explain, writer_chore)
+        self.reader = DbThread(self.connect, self.explain)
+        self.db_threads = [self.reader, self.writer]
         self.servers: set[str] = set()  # those whose locks this process holds
         self._left = self._landed = 0
         with _forking:
@@ -74,8 +74,8 @@ class SqlStore(Store, Generic[C]):
     def after_fork(self) -> None:
         """Called in the child, which must share nothing with its parent."""
         self.listeners, self.servers = {}, set()
-        for worker in self.workers:
-            worker.reset()
+        for db_thread in self.db_threads:
+            db_thread.reset()
 
     def explain(self, error: Exception) -> JournalError:
         cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
@@ -301,8 +301,8 @@ class SqlStore(Store, Generic[C]):
         await self.writer.do(lambda db: db.query("SELECT MAX(number) FROM callsheet_migrations"))
 
     async def close(self) -> None:
-        for worker in self.workers:
-            await worker.close()
+        for db_thread in self.db_threads:
+            await db_thread.close()
 
 
 def _alike(db: Connection, asked: list[tuple[Mark, float | None]]) -> list[list[Alike]]:
@@ -311,16 +311,18 @@ def _alike(db: Connection, asked: list[tuple[Mark, float | None]]) -> list[list[
 
 _stores: WeakSet[SqlStore[Any]] = WeakSet()
 _forking = threading.RLock()
-_paused: list[Worker[Any]] = []
+_paused: list[DbThread[Any]] = []
 
 
 def _pause(seconds: float) -> None:
-    """Let each worker finish what it is doing, and keep it from starting more."""
+    """Let each thread finish what it is doing, and keep it from starting more."""
     _forking.acquire()
     for store in _stores:
-        idle = [worker for worker in store.workers if worker.busy.acquire(timeout=seconds)]
+        idle = [
+            db_thread for db_thread in store.db_threads if db_thread.busy.acquire(timeout=seconds)
+        ]
         _paused.extend(idle)
-        if idle == store.workers:
+        if idle == store.db_threads:
             store.before_fork()
 
 
@@ -340,8 +342,8 @@ def _start_child() -> None:
 def _exit() -> None:
     """Close every connection, so that SQLite folds its log into one file that can be copied."""
     _pause(0.2)
-    for worker in _paused:
-        worker.disconnect()
+    for db_thread in _paused:
+        db_thread.disconnect()
     _resume()
 
 

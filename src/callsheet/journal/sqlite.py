@@ -13,11 +13,11 @@ from callsheet.journal import reading
 from callsheet.journal.base import Listener
 from callsheet.journal.codec import lock_number
 from callsheet.journal.connection import Connection, Row
+from callsheet.journal.db_thread import Chore
 from callsheet.journal.home import make_folder
 from callsheet.journal.lockfile import LockFile, close_unused
 from callsheet.journal.migrations import applied, migrate
 from callsheet.journal.sql import SqlStore, Work
-from callsheet.journal.worker import Chore
 
 BUSY = 10.0  # seconds to wait for another process
 POLL = 0.05
@@ -230,8 +230,8 @@ class SqliteStore(SqlStore[SqliteConnection]):
 
     def before_fork(self) -> None:
         """Disconnect, since a child with an inherited connection thinks it has the locks too."""
-        for worker in self.workers:
-            worker.disconnect()
+        for db_thread in self.db_threads:
+            db_thread.disconnect()
 
     def after_fork(self) -> None:
         super().after_fork()

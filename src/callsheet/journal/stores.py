@@ -27,6 +27,6 @@ def open_store(where: str | os.PathLike[str]) -> Store:
         raise UsageError(f"{text!r} names no journal. {CHOICES}")
 
     from callsheet.journal.sqlite import SqliteStore
-    from callsheet.journal.transient import TransientStore
+    from callsheet.journal.sqlite_memory import SqliteMemoryStore
 
-    return TransientStore() if text == ":memory:" else SqliteStore(text)
+    return SqliteMemoryStore() if text == ":memory:" else SqliteStore(text)

@@ -4,23 +4,23 @@
 To follow a call from there, read `loop.py`, then `dispatch.py`, then `attempt.py`.
 """
 
-from callsheet.run.answers import Words, answer_in
-from callsheet.run.completion import split_key
-from callsheet.run.decisions import Decisions
-from callsheet.run.fit import Misfit, misfit
-from callsheet.run.handle import Handle
+from callsheet.run.conversations.matching import Match
+from callsheet.run.conversations.supplied import Supplied
 from callsheet.run.log import not_found
 from callsheet.run.loop import failures
-from callsheet.run.matching import Match
-from callsheet.run.partials import with_partials
 from callsheet.run.policies.guard import lacks_targets
+from callsheet.run.process.handle import Handle
+from callsheet.run.process.misfit import Misfit, misfit
 from callsheet.run.question import Question, read_question
-from callsheet.run.retelling import pause_for, stored_events
 from callsheet.run.runs import Runs, is_a_child
 from callsheet.run.state import State
-from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
 from callsheet.run.view import DO_NOT_ASK_AGAIN, Run, as_of
+from callsheet.run.waits.answers import Words, answer_in
+from callsheet.run.waits.completion import split_key
+from callsheet.run.waits.decisions import Decisions
+from callsheet.run.watching.partials import with_partials
+from callsheet.run.watching.retelling import pause_for, stored_events
 
 __all__ = [
     "DO_NOT_ASK_AGAIN",

@@ -12,8 +12,8 @@ from callsheet.models.pace import on_wait
 from callsheet.models.prices import load_catalogue
 from callsheet.run import money, spans
 from callsheet.run.drive import Drive
-from callsheet.run.exposure import look_back
-from callsheet.run.framing import Frame
+from callsheet.run.guard.exposure import look_back
+from callsheet.run.history.framing import Frame
 from callsheet.run.intake import offer_tools, take_in
 from callsheet.run.output import out_of
 from callsheet.run.state import Move
@@ -106,7 +106,7 @@ async def next_frame(drive: Drive) -> Frame:
     """The next request, trimmed to fit, with a summary of what it leaves out if one is wanted."""
     frame = fitted(drive)
     if (summarizer := drive.setup.summarizer) and frame.size <= drive.framing.room(drive):
-        from callsheet.run import summaries
+        from callsheet.run.history import summaries
 
         if summaries.is_due(drive):
             await drive.log.commit()

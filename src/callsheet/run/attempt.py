@@ -13,7 +13,7 @@ from callsheet.errors import CallsheetError, Doubtful, ToolError
 from callsheet.run import spans
 from callsheet.run.call_state import UNKNOWN
 from callsheet.run.drive import calling, logger
-from callsheet.run.exposure import mark
+from callsheet.run.guard.exposure import mark
 from callsheet.run.log import Log
 from callsheet.run.policies.proposal import Proposal
 from callsheet.run.state import State

@@ -13,10 +13,10 @@ from weakref import WeakValueDictionary
 from callsheet.context import Caller
 from callsheet.journal.base import Stale
 from callsheet.messages import Reply, ToolCall
-from callsheet.run.decisions import expiries
-from callsheet.run.handle import Handle
 from callsheet.run.log import Log
+from callsheet.run.process.handle import Handle
 from callsheet.run.state import State
+from callsheet.run.waits.decisions import expiries
 from callsheet.steps import Noted, Step, digest_of
 from callsheet.tools.tool import Tool
 

@@ -14,7 +14,7 @@ from callsheet.errors import JournalError
 from callsheet.run.attempt import Attempt
 from callsheet.run.call_state import UNKNOWN, CallState
 from callsheet.run.drive import Drive
-from callsheet.run.exposure import mark
+from callsheet.run.guard.exposure import mark
 from callsheet.run.policies import consult
 from callsheet.run.policies.limits import out_of_bounds
 from callsheet.run.policies.proposal import Proposal

@@ -14,12 +14,12 @@ from callsheet.errors import ModelError
 from callsheet.events import Delta, ProgressEvent
 from callsheet.journal.base import Draft
 from callsheet.run.clock import Clock, Stop
-from callsheet.run.framing import Framing
+from callsheet.run.history.framing import Framing
+from callsheet.run.history.past import Past, read_past
 from callsheet.run.log import Log
-from callsheet.run.narrator import Narrator
-from callsheet.run.past import Past, read_past
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
+from callsheet.run.watching.narrator import Narrator
 from callsheet.steps import START, Ended
 from callsheet.tools.menu import Checked
 from callsheet.tools.shape import Parsed

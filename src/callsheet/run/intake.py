@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 from callsheet.context import Caller
 from callsheet.messages import Reply
-from callsheet.run import recall, run_again
+from callsheet.run import run_again
 from callsheet.run.drive import Drive
-from callsheet.run.framing import Frame
+from callsheet.run.history import recall
+from callsheet.run.history.framing import Frame
 from callsheet.run.policies.proposal import is_in_ledger, write_of
 from callsheet.steps import Replied, Write
 from callsheet.tools.extended import Extended

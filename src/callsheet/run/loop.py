@@ -10,12 +10,12 @@ from contextlib import suppress
 from callsheet.errors import CallsheetError
 from callsheet.messages import Reply
 from callsheet.run import asking
+from callsheet.run.conversations.matching import borrowed_calls
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive
-from callsheet.run.exposure import look_back
+from callsheet.run.guard.exposure import look_back
 from callsheet.run.intake import offer_tools
 from callsheet.run.log import Superseded
-from callsheet.run.matching import borrowed_calls
 from callsheet.run.output import judge
 from callsheet.run.state import Move
 from callsheet.steps import Ended, Noted

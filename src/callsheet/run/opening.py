@@ -15,19 +15,19 @@ from callsheet.journal.memory import Memory
 from callsheet.messages import NO_TOOLS, Declaration, Message, Reply
 from callsheet.owner import Owner
 from callsheet.run import money
-from callsheet.run.conversation import Placement
-from callsheet.run.decisions import going_on, is_final
+from callsheet.run.conversations.matching import Found, Match
+from callsheet.run.conversations.placement import Placement
+from callsheet.run.conversations.supplied import Fit, Supplied
 from callsheet.run.drive import Drive, calling
-from callsheet.run.handle import Handle
+from callsheet.run.history.past import Past
 from callsheet.run.intake import take_in_direct
 from callsheet.run.log import Log
-from callsheet.run.matching import Found, Match
 from callsheet.run.options import check_options, check_same_run, read_choice
-from callsheet.run.past import Past
+from callsheet.run.process.handle import Handle
 from callsheet.run.question import Question, read_question
 from callsheet.run.state import State
-from callsheet.run.supplied import Fit, Supplied
 from callsheet.run.view import Run
+from callsheet.run.waits.decisions import going_on, is_final
 from callsheet.steps import Ended, Opened, Step
 
 if TYPE_CHECKING:

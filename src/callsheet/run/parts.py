@@ -18,7 +18,7 @@ from callsheet.run.policies import POLICIES
 from callsheet.run.policies.proposal import Policy
 from callsheet.run.setup import Invoke, Middleware, Setup, invoke
 from callsheet.run.state import State
-from callsheet.run.telling import OnWaiting
+from callsheet.run.view import Run
 from callsheet.steps import Opened
 from callsheet.tools.client import WithClientTools
 from callsheet.tools.functions import is_async
@@ -26,6 +26,7 @@ from callsheet.tools.shape import Shape
 from callsheet.tools.threads import call_anywhere
 from callsheet.tools.toolbox import Toolbox
 
+OnWaiting = Callable[[Run[Any]], object]
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
 
 

@@ -14,28 +14,30 @@ from callsheet.errors import CallsheetError, JournalError, UsageError
 from callsheet.journal.base import Journal
 from callsheet.journal.memory import Memory
 from callsheet.messages import Declaration
-from callsheet.run import completion, direct, edited_turns, matching, opening, plans
+from callsheet.run import direct, opening
 from callsheet.run.call_state import CallState
-from callsheet.run.decisions import Decisions, expiries
+from callsheet.run.conversations import edited_turns, matching
+from callsheet.run.conversations.matching import Match
+from callsheet.run.conversations.supplied import Supplied
 from callsheet.run.drive import Drive, calling, logger
-from callsheet.run.edits import checked_edit
-from callsheet.run.fit import Misfit, misfit, needs_its_tool
-from callsheet.run.handle import Handle
+from callsheet.run.history.past import Past
 from callsheet.run.log import Log, Observer, not_found
-from callsheet.run.matching import Match
 from callsheet.run.money import BudgetOf, with_budget
 from callsheet.run.options import checked_name, has_system
 from callsheet.run.output import shape_of
 from callsheet.run.parts import Parts
-from callsheet.run.past import Past
-from callsheet.run.plans import Handover, Plan
 from callsheet.run.policies.repeats import update_whys
-from callsheet.run.revocation import Revoked, unless_revoked
+from callsheet.run.process import plans
+from callsheet.run.process.handle import Handle
+from callsheet.run.process.misfit import Misfit, misfit, needs_its_tool
+from callsheet.run.process.plans import Handover, Plan
 from callsheet.run.setup import Setup
 from callsheet.run.state import State, StepsFor
-from callsheet.run.supplied import Supplied
 from callsheet.run.tasks import spawn
 from callsheet.run.view import Run
+from callsheet.run.waits import completion
+from callsheet.run.waits.decisions import Decisions, expiries
+from callsheet.run.waits.revocation import Revoked, unless_revoked
 from callsheet.steps import Ended, Noted, Opened, Step
 
 
@@ -80,7 +82,8 @@ class Runs(Parts):
                     f"Approve it with the agent that has{_through(call)}, or deny it. "
                     "Nothing was changed."
                 )
-        decisions = await _with_checked_edits(decisions, log, setup)
+        if decisions.edit:
+            decisions = await _with_checked_edits(decisions, log, setup)
         return await self.go_on(log, past, setup, decisions.steps, since)
 
     async def match(
@@ -348,6 +351,8 @@ async def _setup_with(state: State, setup: Setup, call: CallState) -> Setup | No
 
 
 async def _with_checked_edits(decisions: Decisions, log: Log, setup: Setup) -> Decisions:
+    from callsheet.run.waits.edits import checked_edit
+
     checked = {
         id: await checked_edit(
             log, await _setup_with(log.state, setup, call) or setup, call, decisions.edit[id]

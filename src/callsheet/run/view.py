@@ -19,8 +19,8 @@ from callsheet.messages import Usage
 from callsheet.models import prices
 from callsheet.models.protocols import speaker
 from callsheet.run.history import messages_of
+from callsheet.run.history.past import Past
 from callsheet.run.output import shape_of
-from callsheet.run.past import Past
 from callsheet.run.state import State
 from callsheet.steps import Late, Nested, Opened, Result, Status, Step, files_in, unnested
 from callsheet.tools.shape import Invalid, Parsed, Shape

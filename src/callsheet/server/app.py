@@ -20,19 +20,19 @@ from callsheet import extras
 from callsheet.agent import Agent
 from callsheet.errors import UsageError
 from callsheet.server import console, problems
-from callsheet.server.document import document
-from callsheet.server.expiry import ExpirySweep
+from callsheet.server.chores.expiry import ExpirySweep
+from callsheet.server.chores.recovery import Recovery
+from callsheet.server.chores.retention import keep_forgetting
 from callsheet.server.keys import Keys
-from callsheet.server.protocols import native
 from callsheet.server.protocols.ag_ui import routes as ag_ui
 from callsheet.server.protocols.ai_sdk import routes as ai_sdk
 from callsheet.server.protocols.chat import routes as chat
+from callsheet.server.protocols.native import routes as native
+from callsheet.server.protocols.native.document import document
 from callsheet.server.protocols.responses import routes as responses
-from callsheet.server.recovery import Recovery
-from callsheet.server.retention import keep_forgetting
+from callsheet.server.request import Endpoint, Handler, Visit, reply
 from callsheet.server.service import Auth, Service
 from callsheet.server.settings import Options, Settings
-from callsheet.server.visit import Endpoint, Handler, Visit, reply
 
 REQUEST_ID = re.compile(rb"[\w.:-]{1,128}")
 READY_SECONDS = 3
@@ -60,7 +60,7 @@ class App:
         # These contexts are entered in order at the start, and left after the runs have drained.
         self.lifespans: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         if url := service.settings.webhook:
-            from callsheet.server.webhook import Webhook
+            from callsheet.server.chores.webhook import Webhook
 
             self.lifespans.append(Webhook(service, url).delivering)
         self._mcp: Handler | None = None

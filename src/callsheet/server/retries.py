@@ -12,7 +12,7 @@ from callsheet.errors import IdTaken
 from callsheet.journal.base import Store
 from callsheet.journal.records import Alike
 from callsheet.run import Handle, Match
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 from callsheet.steps import Mark, key_of
 
 HEADER = "x-stainless-retry-count"

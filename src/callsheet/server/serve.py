@@ -181,7 +181,7 @@ def _url_of(listener: socket.socket) -> str:
 
 def _prepare_webhook(url: str) -> None:
     """Check the webhook's secret and proxy first, and say where the receiver's secret is."""
-    from callsheet.server import webhook
+    from callsheet.server.chores import webhook
 
     webhook.signing_key()
     proxy_for(urlsplit(url))

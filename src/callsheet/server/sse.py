@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.server.problems import Problem, of_error
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 BATCH_BYTES = 32_768
 STALL_SECONDS = 60  # A client that takes nothing for so long counts as gone.

@@ -15,9 +15,9 @@ from callsheet.run.attempt import Attempt
 from callsheet.run.children.child import Child
 from callsheet.run.children.driving import ChildDrive, ChildLog, check_depth
 from callsheet.run.drive import Drive, logger
-from callsheet.run.exposure import hand_down
+from callsheet.run.guard.exposure import hand_down
+from callsheet.run.history.past import Past
 from callsheet.run.opening import sign
-from callsheet.run.past import Past
 from callsheet.run.policies.proposal import Proposal
 from callsheet.run.setup import Setup
 from callsheet.steps import Held, Nested, Noted, Result

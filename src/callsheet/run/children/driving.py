@@ -8,11 +8,11 @@ from callsheet.errors import UsageError
 from callsheet.events import Delta
 from callsheet.run.clock import Stop
 from callsheet.run.drive import Drive
+from callsheet.run.history.past import Past
 from callsheet.run.log import Log
-from callsheet.run.narrator import Narrator
-from callsheet.run.past import Past
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
+from callsheet.run.watching.narrator import Narrator
 from callsheet.steps import Held, Nested, Started, Step
 
 DEPTH = 5

@@ -15,7 +15,7 @@ from callsheet.journal.base import Journal, Store
 from callsheet.messages import Declarations
 from callsheet.run.children.driving import check_depth
 from callsheet.run.drive import Drive, logger
-from callsheet.run.exposure import hand_down
+from callsheet.run.guard.exposure import hand_down
 from callsheet.run.log import Log, Observer, Superseded
 from callsheet.run.state import State
 from callsheet.steps import Ended, Held, Nested, Opened, Started, Step, Within, unnested

@@ -5,7 +5,7 @@ is none, the call waits for every `Wait` that was returned and that no approval 
 """
 
 from callsheet.calls import Wait
-from callsheet.run.exposure import mark
+from callsheet.run.guard.exposure import mark
 from callsheet.run.policies import approval, guard, limits, lookalikes, order, repeats
 from callsheet.run.policies.proposal import Policy, Proposal, Refuse
 from callsheet.steps import Held, Result

@@ -1,11 +1,11 @@
 """The guard: after untrusted text, a call waits unless whom it reaches is vouched for.
 
-`run/exposure.py` says when it applies, `run/doubts.py` which values of a call it doubts, and
-`journal/provenance.py` what is vouched for. docs/guard.md has the rule and its limits.
+`run/guard/exposure.py` says when it applies, `run/guard/doubts.py` which values of a call it
+doubts, and `journal/provenance.py` what is vouched for. docs/guard.md has the rule and its limits.
 """
 
 from callsheet.calls import Wait
-from callsheet.run.exposure import guard_of
+from callsheet.run.guard.exposure import guard_of
 from callsheet.run.policies.proposal import Proposal
 from callsheet.steps import key_of
 from callsheet.tools.tool import Tool
@@ -19,7 +19,7 @@ async def vouched_for(proposal: Proposal) -> Wait | None:
         return None
     if not applies(tool, guard := guard_of(drive)):
         return None
-    from callsheet.run import doubts
+    from callsheet.run.guard import doubts
 
     # Only the model's own arguments are judged. A person vouches for what their edit put in.
     reached, has_target = doubts.reached_by(tool, call.asked.inner or call.asked.arguments)

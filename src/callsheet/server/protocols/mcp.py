@@ -24,7 +24,7 @@ from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.messages import Image, ToolCall
 from callsheet.run import Handle, Run, Runs, spawn
 from callsheet.server import problems
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 Ask = ServerRequestContext[Any]
 VERSION = version("callsheet")

@@ -27,12 +27,13 @@ from callsheet.files import File
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Usage
 from callsheet.run import Handle, Run, as_of, stored_events
-from callsheet.server import client_calls, problems
-from callsheet.server.exchange import notice
+from callsheet.server import problems
 from callsheet.server.problems import Problem
+from callsheet.server.protocols import client_calls
+from callsheet.server.protocols.exchange import notice
 from callsheet.server.protocols.transcript import Transcript
+from callsheet.server.request import Visit
 from callsheet.server.sse import EventStream, data_frame
-from callsheet.server.visit import Visit
 from callsheet.steps import Replied
 
 Kind = Literal["text", "reasoning"]

@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from callsheet.calls import Call
+from callsheet.calls import Call, call_id
 from callsheet.files import File
 from callsheet.jsontext import Json, encode_for_wire
-from callsheet.server import client_calls
 from callsheet.server.problems import Problem
+from callsheet.server.protocols import client_calls
 from callsheet.server.protocols.ag_ui.request import QUESTION, RunInput
 from callsheet.server.protocols.history import SERVER_CALL, Issued
 from callsheet.server.protocols.story import Encoder, Ending, Kind
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 EVENTS = {"text": "TEXT_MESSAGE", "reasoning": "REASONING_MESSAGE"}
 APPROVAL = {"approved": {"type": "boolean"}, "reason": {"type": "string"}}
@@ -81,7 +81,7 @@ class EventEncoder(Encoder):
             self.send("RUN_ERROR", message=str(problem), code=problem.type)
 
     def _interrupt(self, waiting: Call, shown: Mapping[str, bool]) -> Json:
-        call = replace(waiting, id=client_calls.call_id(waiting.id))
+        call = replace(waiting, id=call_id(waiting.id))
         if call.id not in shown:
             self.call(call)
         is_question = call.held == "ask"

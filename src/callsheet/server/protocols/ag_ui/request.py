@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from callsheet.jsontext import Json
 from callsheet.server.bodies import Name
-from callsheet.server.exchange import Inquiry
 from callsheet.server.problems import invalid
+from callsheet.server.protocols.exchange import Inquiry
 from callsheet.server.protocols.history import (
     SERVER_CALL,
     ClientTool,
@@ -16,7 +16,7 @@ from callsheet.server.protocols.history import (
     attachment,
     declarations,
 )
-from callsheet.server.verdicts import Verdict
+from callsheet.server.protocols.verdicts import Verdict
 
 QUESTION = "ask"  # the kind of an interrupt's id, if it asks a tool's question
 

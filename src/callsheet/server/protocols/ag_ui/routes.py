@@ -2,12 +2,12 @@
 
 from starlette.types import ASGIApp
 
-from callsheet.server import exchange
+from callsheet.server.protocols import exchange
 from callsheet.server.protocols.ag_ui.reply import EventEncoder
 from callsheet.server.protocols.ag_ui.request import RunInput
 from callsheet.server.protocols.history import History
 from callsheet.server.protocols.story import Story
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 
 async def run_agent(visit: Visit) -> ASGIApp:

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from callsheet.calls import Call
+from callsheet.calls import Call, call_id
 from callsheet.files import File
 from callsheet.jsontext import decode_exact, encode_for_wire
-from callsheet.server import client_calls
 from callsheet.server.problems import Problem
+from callsheet.server.protocols import client_calls
 from callsheet.server.protocols.history import SERVER_CALL, Issued
 from callsheet.server.protocols.story import Encoder, Ending, Kind
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 # The flags of a call that we run. Without `providerExecuted`, `onToolCall` would run it too.
 OURS = {"providerExecuted": True, "dynamic": True}
@@ -70,7 +70,7 @@ class UIMessageEncoder(Encoder):
         `sendAutomaticallyWhen` looks at the last step alone. So the approvals must all be in it
         with no other open call, and the results that the client has just sent must not.
         """
-        calls = [replace(call, id=client_calls.call_id(call.id)) for call in ending.prompts]
+        calls = [replace(call, id=call_id(call.id)) for call in ending.prompts]
         is_shown = any(call.id in shown for call in calls)
         if not is_shown and (calls or not self._is_in_step):
             self.begin_round()

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from callsheet.jsontext import encode
 from callsheet.server.bodies import Name
-from callsheet.server.exchange import Inquiry
+from callsheet.server.protocols.exchange import Inquiry
 from callsheet.server.protocols.history import (
     SERVER_CALL,
     ClientTool,
@@ -16,7 +16,7 @@ from callsheet.server.protocols.history import (
     attachment,
     declarations,
 )
-from callsheet.server.verdicts import Verdict
+from callsheet.server.protocols.verdicts import Verdict
 
 
 class Approval(Struct):

@@ -4,12 +4,12 @@ from starlette.responses import Response
 from starlette.types import ASGIApp
 
 from callsheet.run import pause_for
-from callsheet.server import exchange
+from callsheet.server.protocols import exchange
 from callsheet.server.protocols.ai_sdk.reply import UIMessageEncoder
 from callsheet.server.protocols.ai_sdk.request import ChatRequest
 from callsheet.server.protocols.history import History, Issued
 from callsheet.server.protocols.story import Story
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 
 async def chat(visit: Visit) -> ASGIApp:

@@ -9,12 +9,12 @@ from typing import Any
 
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.run import Run
-from callsheet.server import client_calls
-from callsheet.server.exchange import Exchange
 from callsheet.server.problems import Problem
+from callsheet.server.protocols import client_calls
+from callsheet.server.protocols.exchange import Exchange
 from callsheet.server.protocols.story import Encoder, Ending, Kind, last_words, usage_since
+from callsheet.server.request import Visit
 from callsheet.server.sse import data_frame, error_frame
-from callsheet.server.visit import Visit
 
 # aiohttp, with which Open WebUI reads a stream, gives up on a line of more than 128 KB.
 PIECE_CHARS = 8000

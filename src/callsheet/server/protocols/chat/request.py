@@ -7,8 +7,8 @@ from msgspec import Struct
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration
 from callsheet.models.protocols.chat_history import read_declarations, read_messages
-from callsheet.server.exchange import Inquiry
 from callsheet.server.problems import invalid
+from callsheet.server.protocols.exchange import Inquiry
 from callsheet.server.protocols.history import CLIENT_TOOL_NAME
 
 

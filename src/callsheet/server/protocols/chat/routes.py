@@ -3,12 +3,12 @@
 from starlette.types import ASGIApp
 
 from callsheet.jsontext import Json
-from callsheet.server import exchange
 from callsheet.server.problems import Problem
+from callsheet.server.protocols import exchange
 from callsheet.server.protocols.chat.reply import ChunkEncoder, completion
 from callsheet.server.protocols.chat.request import ChatRequest
 from callsheet.server.protocols.story import Story
-from callsheet.server.visit import Visit, reply
+from callsheet.server.request import Visit, reply
 
 
 async def list_models(visit: Visit) -> ASGIApp:

@@ -9,18 +9,18 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from callsheet.calls import Call
+from callsheet.calls import Call, call_id
 from callsheet.files import File
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Usage
 from callsheet.run import Run, as_of
-from callsheet.server import client_calls
 from callsheet.server.problems import Problem
+from callsheet.server.protocols import client_calls
 from callsheet.server.protocols.history import Issued
 from callsheet.server.protocols.responses.request import APPROVAL, CALL
 from callsheet.server.protocols.responses.stored import response_id
 from callsheet.server.protocols.story import Encoder, Ending, Kind, usage_since
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 PIECE = re.compile(r"\s*+(?:[!-~]{1,32}+|\S)")  # a word, or one character of Chinese
 
@@ -42,7 +42,7 @@ class ResponseEncoder(Encoder):
         self._item: Json = {}
         self._pieces: list[str] = []
         self._delta = b""
-        self._tickets = {client_calls.call_id(call.id): call.id for call in self._asked(run)}
+        self._tickets = {call_id(call.id): call.id for call in self._asked(run)}
         self.response = _response(run, since, self._label) | (echo or {})
 
     def send(self, type: str, **fields: object) -> None:

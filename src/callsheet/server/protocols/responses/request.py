@@ -6,15 +6,15 @@ from msgspec import Struct
 
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration
-from callsheet.server import client_calls
 from callsheet.server.bodies import Name, fitted
-from callsheet.server.exchange import Inquiry
 from callsheet.server.problems import invalid
+from callsheet.server.protocols import client_calls
+from callsheet.server.protocols.exchange import Inquiry
 from callsheet.server.protocols.history import ClientTool, History, Issued, declarations
 from callsheet.server.protocols.responses import stored
 from callsheet.server.protocols.story import last_words
-from callsheet.server.verdicts import Verdict
-from callsheet.server.visit import Visit
+from callsheet.server.protocols.verdicts import Verdict
+from callsheet.server.request import Visit
 
 CALL, APPROVAL = "mcp", "mcpr"  # kinds of ids
 REFERENCES = 200  # The text of so many of the latest responses is looked up for `item_reference`.

@@ -7,14 +7,14 @@ from starlette.types import ASGIApp
 
 from callsheet.jsontext import Json
 from callsheet.run import Run
-from callsheet.server import exchange
 from callsheet.server.problems import Problem, forbidden
+from callsheet.server.protocols import exchange
 from callsheet.server.protocols.responses import stored
 from callsheet.server.protocols.responses.reply import ResponseEncoder, ResumableEncoder
 from callsheet.server.protocols.responses.request import ResponseRequest
 from callsheet.server.protocols.story import Story
+from callsheet.server.request import Visit, reply
 from callsheet.server.rights import commands
-from callsheet.server.visit import Visit, reply
 
 ECHOED = ("instructions", "previous_response_id", "metadata", "background")
 

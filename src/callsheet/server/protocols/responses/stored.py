@@ -6,7 +6,7 @@ from callsheet.errors import RunNotFound
 from callsheet.run import Run, as_of
 from callsheet.server.problems import Problem
 from callsheet.server.protocols.history import Issued
-from callsheet.server.visit import Visit
+from callsheet.server.request import Visit
 
 
 class Stored(NamedTuple):
