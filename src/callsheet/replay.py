@@ -95,7 +95,7 @@ async def replay(
     # The ledger starts empty, so it knows only the run's own writes.
     policies = list(setup.policies)
     policies.insert(policies.index(repeats.not_a_repeat), partial(_other_turns_writes, then))
-    setup = replace(setup, policies=policies, on_waiting=None)
+    setup = replace(setup, policies=tuple(policies), on_waiting=None)
     setup = _as_recorded(then, run_tools, setup, State([opened]))
     log = Log(Memory(ancestors, MemoryBook()), State([opened]), 0)
     if opened.direct:

@@ -352,49 +352,52 @@ Step = OwnStep | Nested
 
 
 def unnested(step: Step) -> OwnStep:
-    return step.step if isinstance(step, Nested) else step
+    return step.step if type(step) is Nested else cast(OwnStep, step)
 
 
 def status_after(step: Step, before: Status) -> Status:
-    if isinstance(step, Ended):
+    if type(step) is Ended:
         return step.status
-    if isinstance(step, Decided):  # A job's result is stored even for a run that was cancelled.
+    if type(step) is Decided:  # A job's result is stored even for a run that was cancelled.
         return "running" if before == "waiting" else before
     return "running" if step.moves else before
 
 
 def spending(step: Step) -> tuple[Spent, ...]:
     """Every billed attempt that a step records, with the model that made it."""
-    step = unnested(step)
-    if isinstance(step, Replied):
+    if type(step) is Nested:
+        return spending(step.step)
+    if type(step) is Replied:
         if step.reply.model == SCRIPT:
             return ()
         return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage, step.reply.cost))
-    if isinstance(step, Summarized):
-        return step.spent
-    return step.wasted if isinstance(step, Ended | Trimmed) else ()
+    if type(step) is Ended or type(step) is Trimmed:
+        return step.wasted
+    return step.spent if type(step) is Summarized else ()
 
 
 def exposes(step: Step) -> bool:
     """Whether the guard applies to the step's run, and to all of its tree, from here on."""
-    step = unnested(step)
-    if isinstance(step, Result | Noted):
+    if type(step) is Result or type(step) is Noted:
         return step.untrusted
-    return isinstance(step, Opened) and step.exposed
+    if type(step) is Nested:
+        return exposes(step.step)
+    return type(step) is Opened and step.exposed
 
 
 def quoted_by(step: Step) -> tuple[str, ...]:
     """The runs whose text the step holds a copy of. The copy goes if one of them is forgotten."""
-    step = unnested(step)
-    if isinstance(step, Held):
-        return tuple({doubt.run for doubt in step.doubts if doubt.run})
-    if isinstance(step, Result):
+    if type(step) is Result:
         if step.outcome == "skipped" and step.about and step.about.run:
             return (step.about.run,)
         return step.recalled or ()
-    if isinstance(step, Noted):
+    if type(step) is Nested:
+        return quoted_by(step.step)
+    if type(step) is Held:
+        return tuple({doubt.run for doubt in step.doubts if doubt.run})
+    if type(step) is Noted:
         return (step.about,) if step.about else ()
-    return step.quotes if isinstance(step, Summarized) else ()
+    return step.quotes if type(step) is Summarized else ()
 
 
 def files_in(step: Step) -> tuple[File, ...]:

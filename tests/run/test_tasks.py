@@ -4,8 +4,11 @@ import asyncio
 import gc
 import weakref
 
+import pytest
+
 from callsheet import Agent, tool
 from callsheet.testing import Script, call
+from tests.provider import says
 
 CROWD = 400
 
@@ -35,3 +38,16 @@ async def test_a_finished_run_is_freed_without_the_collector():
         assert state() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_connection_that_stays_open_keeps_no_run(provider, streamed):
+    provider.default = says("Done.")
+    async with Agent(provider.model()) as agent:
+        handle = await agent.runner.start("Go", streamed=streamed)
+        assert (await handle.wait()).answer == "Done."
+        state = weakref.ref(handle.run.state)
+        del handle
+        await asyncio.sleep(0.05)
+        gc.collect()
+        assert state() is None

@@ -18,6 +18,7 @@ from callsheet.steps import (
     Edit,
     Held,
     Late,
+    Nested,
     Replied,
     Result,
     Started,
@@ -109,10 +110,11 @@ class Standing(NamedTuple):
 
 def enters(step: Step) -> bool:
     """Whether the step gives a run its first entry. Until one does, `post` has nothing to do."""
-    step = unnested(step)
-    if isinstance(step, Replied):
+    if type(step) is Replied:
         return bool(step.writes)
-    return isinstance(step, Started) or (isinstance(step, Held) and step.write is not None)
+    if type(step) is Nested:
+        return enters(step.step)
+    return type(step) is Started or (type(step) is Held and step.write is not None)
 
 
 def calls_in(steps: Sequence[Step]) -> set[str]:

@@ -18,7 +18,8 @@ class Memory(Journal):
         """`book` is the conversation's ledger. With none, it is made from the ancestors' steps."""
         super().__init__()
         self._ancestors = ancestors
-        self._book = book or (book_of(ancestors) if ancestors else MemoryBook())
+        self._book = book or (book_of(ancestors) if ancestors else None)
+        self._lock = self._book.lock if self._book else threading.Lock()
         self._steps: list[Step] = []
         self._later: list[list[Step]] = []
         self._unfinished: list[Memory] = []  # the ancestors that may yet go on
@@ -27,11 +28,21 @@ class Memory(Journal):
 
     def next_turn(self) -> "Memory":
         """The journal of a run that follows this one."""
-        child = Memory([*self._ancestors, self._steps], self._book)
+        with self._lock:
+            book = self._opened_book()
+        child = Memory([*self._ancestors, self._steps], book)
         child._unfinished = [one for one in (*self._unfinished, self) if not one._is_done()]
         for ancestor in child._unfinished:
             ancestor._later.append(child._steps)
         return child
+
+    def _opened_book(self) -> MemoryBook:
+        """The ledger. A first turn gets one only when it writes, is exposed or is followed."""
+        if self._book is None:
+            self._book = MemoryBook(self._lock)
+            if self._steps:
+                self._book.append(self._steps)
+        return self._book
 
     def _is_done(self) -> bool:
         return any(isinstance(step, Ended) and step.status == "done" for step in self._steps)
@@ -39,37 +50,45 @@ class Memory(Journal):
     async def append(
         self, steps: Sequence[Step], *, sync: bool = False, basis: int | None = None
     ) -> None:
-        with self._book.lock:
+        with self._lock:
             if steps[0].n != len(self._steps):
                 raise Conflict
-            if basis is not None and self._book.has_changed(basis, but_for=steps[0].run):
-                raise Stale
-            self._book.append(steps)
-            self._steps += steps
-            if self._book.entries:
-                self._book.keep(self._steps)
-            if self._is_exposed:
-                self._book.facts.catch_up([self._steps])
-            elif any(map(exposes, steps)):
-                self._is_exposed = True
-                self._book.facts.catch_up([*self._ancestors, self._steps])
+            if self._book or any(map(ledger.enters, steps)) or any(map(exposes, steps)):
+                self._append_with_book(self._opened_book(), steps, basis)
+            else:
+                self._steps += steps
         self.tell(steps[0].run, len(self._steps))
 
+    def _append_with_book(self, book: MemoryBook, steps: Sequence[Step], basis: int | None) -> None:
+        if basis is not None and book.has_changed(basis, but_for=steps[0].run):
+            raise Stale
+        book.append(steps)
+        self._steps += steps
+        if book.entries:
+            book.keep(self._steps)
+        if self._is_exposed:
+            book.facts.catch_up([self._steps])
+        elif any(map(exposes, steps)):
+            self._is_exposed = True
+            book.facts.catch_up([*self._ancestors, self._steps])
+
     async def standing(self, run: str, write: Write) -> Standing:
-        with self._book.lock:
-            return ledger.standing(self._book, self._book.numbers[run], write)
+        with self._lock:
+            book = self._opened_book()
+            return ledger.standing(book, book.numbers[run], write)
 
     async def vouched(self, run: str, values: Sequence[str]) -> set[str]:
-        with self._book.lock:
-            return self._book.facts.vouched(values)
+        with self._lock:
+            return self._opened_book().facts.vouched(values)
 
     async def give(self, run: str) -> None:
-        with self._book.lock:
-            self._book.give(run)
+        with self._lock:
+            self._opened_book().give(run)
 
     async def read(self, run: str, since: int = 0) -> list[Step]:
         line = (steps for steps in (self._steps, *self._ancestors) if steps and steps[0].run == run)
-        return (self._book.writers.get(run) or next(line, []))[since:]
+        writer = self._book.writers.get(run) if self._book else None
+        return (writer or next(line, []))[since:]
 
     async def lineage(self, run: str, *, whole: bool = False) -> list[list[Step]]:
         # These are the live lists, so that a later run sees what its ancestors go on to do.
@@ -78,8 +97,8 @@ class Memory(Journal):
             return [*self._ancestors, self._steps]
         first = len(self._ancestors) - opened.kept
         line = [*self._ancestors[first:], self._steps]
-        with self._book.lock:
-            changed = self._book.changed_before(line[0][0].run)
+        with self._lock:
+            changed = self._opened_book().changed_before(line[0][0].run)
         older = self._ancestors[:first] if changed else ()
         return [*(steps for steps in older if steps[0].run in changed), *line]
 

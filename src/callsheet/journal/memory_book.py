@@ -35,8 +35,8 @@ if TYPE_CHECKING:
 class MemoryBook:
     """A `ledger.Book`. Whoever shares it between threads holds `lock` while using it."""
 
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
+    def __init__(self, lock: "threading.Lock | None" = None) -> None:
+        self.lock = lock or threading.Lock()
         self.places: list[Place] = []  # by number
         self.numbers: dict[str, int] = {}
         self.entries: dict[int, dict[str, list[Entry]]] = {}  # by run and call

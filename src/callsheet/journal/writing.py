@@ -88,7 +88,7 @@ class Append(NamedTuple):
         return cls(encode_name(first.run), tuple(steps), bodies, sync, basis, carried, *effects)
 
 
-class Tally(Struct):
+class Tally(Struct, omit_defaults=True):
     """What a run's steps add up to, for its line in a list."""
 
     question: str = ""

@@ -218,6 +218,8 @@ class Model:
             except ModelError as error:
                 error.retries, error.wasted = attempts.faults, attempts.wasted
                 raise
+            finally:  # A pooled connection keeps this context, and the sink leads to a whole run.
+                attempts.sink, attempts.shown = None, []
         reply.retries += attempts.faults
         reply.wasted += attempts.wasted
         return reply

@@ -47,10 +47,17 @@ async def take_turn(drive: Drive, move: Move) -> None:
         log.add(Noted(move, ANSWER_NOW))
     elif move == "give up" and state.stopped_by:
         log.add(out_of(state.stopped_by))
-    elif any(one.state.opened.priced or one.state.is_metered for one in drive.payers):
+    elif _needs_prices(drive):
         await ask_at_a_price(drive)
     else:
         await ask(drive)
+
+
+def _needs_prices(drive: Drive) -> bool:
+    state, above = drive.log.state, drive.log.above
+    if state.opened.priced or state.is_metered:
+        return True
+    return above is not None and not above.is_over and _needs_prices(above)
 
 
 async def ask_at_a_price(drive: Drive) -> None:
@@ -83,7 +90,8 @@ async def ask(drive: Drive) -> None:
     await log.commit()
     sink = drive.say if drive.setup.streamed else None
     drive.asked, drive.clock.excused, began = True, 0.0, time.monotonic()
-    pacing = on_wait.set(drive.excuse)
+    # A pooled connection keeps the context that opened it, so that must not lead to a whole run.
+    pacing = on_wait.set(drive.excuse if log.above else drive.clock.excuse)
     try:
         with Bill() as bill:
             reply = await drive.unless_halted(spans.around_chat(model), frame.request, sink)

@@ -137,7 +137,7 @@ class Drive:
             lambda: top.borrowed + top.past_for_tools().calls(top.state, before=call),
             partial(self._report, call),
             lambda: top.past_for_tools().files(top.state),
-            user=self.state.opened.user,
+            self.log.state.opened.user,
         )
 
     def past_for_tools(self) -> Past:

@@ -41,7 +41,7 @@ class Parts:
     journal: Store | None = None
     middleware: Sequence[Middleware] = ()
     name: str = ""
-    policies: Sequence[Policy] = POLICIES
+    policies: tuple[Policy, ...] = POLICIES
     invoke: Invoke = invoke
     on_waiting: OnWaiting | None = None
     summarize: bool | Model = False

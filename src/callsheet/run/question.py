@@ -12,6 +12,8 @@ Question = str | Sequence[str | Image | File] | Sequence[Mapping[str, Any]]
 
 def read_question(question: Question) -> tuple[str, list[Message]]:
     """The question's own instructions, and its messages."""
+    if type(question) is str and question.strip():
+        return "", [Prompt(question)]
     parts = [question] if isinstance(question, str | Image | File) else question
     if not isinstance(parts, list | tuple):
         raise UsageError(

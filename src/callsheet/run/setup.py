@@ -28,7 +28,7 @@ def invoke(tool: Tool, parsed: Parsed, context: Context[Any]) -> Awaitable[objec
 class Setup(Struct, frozen=True):
     model: Model | None  # None for a direct run, and for one that is only watched
     toolbox: Toolbox
-    policies: Sequence["Policy"] = ()
+    policies: tuple["Policy", ...] = ()
     deps: Any = None
     shape: Shape | None = None
     middleware: Sequence[Middleware] = ()

@@ -69,8 +69,10 @@ def render(value: object, limit: int) -> tuple[str, tuple[Image, ...]]:
 
     The text names the result's files, which `files_of` gives.
     """
+    if type(value) is str:
+        return cut(value, limit), ()
     images: list[Image] = []
-    if isinstance(value, Image | File):
+    if isinstance(value, (Image, File)):
         value = [value]
     if type(value) in (list, tuple):
         items: Any = value
@@ -85,8 +87,9 @@ def render(value: object, limit: int) -> tuple[str, tuple[Image, ...]]:
 
 def files_of(value: object) -> tuple[File, ...]:
     """A result's files: the value itself, or items of a list."""
-    items: Any = value if type(value) in (list, tuple) else (value,)
-    return tuple(item for item in items if isinstance(item, File))
+    if type(value) is list or type(value) is tuple:
+        return tuple(item for item in value if isinstance(item, File))
+    return (value,) if isinstance(value, File) else ()
 
 
 def render_whole(value: object, limit: int) -> tuple[str, str, tuple[Image, ...]]:

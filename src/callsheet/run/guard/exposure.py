@@ -25,7 +25,7 @@ WITH_TEXT = ("ok", "failed", "unknown", "skipped")  # the outcomes that can hold
 
 def guard_of(drive: Drive) -> bool | None:
     """The strictest `guard` of the drive's agent and of the agents above it."""
-    opened, guard = drive.state.opened, drive.setup.guard
+    opened, guard = drive.log.state.opened, drive.setup.guard
     if opened.within is None:
         return guard
     above = guard_of(drive.log.above) if drive.log.above else None

@@ -4,6 +4,8 @@ Each is asked in order, just before the call would start. The first refusal ends
 is none, the call waits for every `Wait` that was returned and that no approval has covered.
 """
 
+from functools import lru_cache
+
 from callsheet.calls import Wait
 from callsheet.run.guard.exposure import mark
 from callsheet.run.policies import approval, guard, limits, lookalikes, order, repeats
@@ -22,12 +24,27 @@ POLICIES: tuple[Policy, ...] = (
 )
 
 
+# These have nothing to say about a read that needs no approval, so such a call doesn't ask them.
+ABOUT_THE_LEDGER = (
+    order.after_success,
+    repeats.not_a_repeat,
+    lookalikes.not_a_copy,
+    approval.model_was_sure,
+)
+
+
+@lru_cache(maxsize=8)
+def _for_plain_reads(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
+    return tuple(policy for policy in policies if policy not in ABOUT_THE_LEDGER)
+
+
 async def consult(proposal: Proposal) -> Held | Result | None:
     """The step that keeps the call from running, if there is one."""
     if proposal.call.children and proposal.call.child:
         return None  # It was let through before, and its child is only going on.
     waits: list[Wait] = []
-    for policy in proposal.drive.setup.policies:
+    policies = proposal.drive.setup.policies
+    for policy in policies if proposal.in_ledger else _for_plain_reads(policies):
         verdict = await policy(proposal)
         if isinstance(verdict, Refuse):
             return mark(proposal.drive, verdict.result(proposal.call))
