@@ -1,9 +1,9 @@
 """Which tools a model is offered, and how the calls of its reply are checked and given ids."""
 
-import os
 from collections.abc import Callable
 
 from callsheet.context import Caller
+from callsheet.ids import random_hex
 from callsheet.messages import Reply
 from callsheet.run import run_again
 from callsheet.run.drive import Drive
@@ -56,7 +56,7 @@ def _check(
     """Check a reply's calls, and give each our own id and a wire id that is not yet taken."""
     passed = {}
     for call in reply.calls:
-        call.id = call.id or os.urandom(5).hex()[:9]  # Nine of these suit every provider.
+        call.id = call.id or random_hex(9)  # Nine of these suit every provider.
         if not call.wire_id or call.wire_id in wire_ids:
             call.wire_id = call.id
         wire_ids.add(call.wire_id)

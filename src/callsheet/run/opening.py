@@ -1,6 +1,5 @@
 """Stores a new run's first step and starts it, or joins the run that already has its id."""
 
-import os
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -10,6 +9,7 @@ from msgspec.structs import replace
 
 from callsheet.context import Caller, Context
 from callsheet.errors import IdTaken, UsageError
+from callsheet.ids import random_hex
 from callsheet.journal.base import LastCall
 from callsheet.journal.memory import Memory
 from callsheet.messages import NO_TOOLS, Declaration, Message, Reply
@@ -230,4 +230,4 @@ async def _join(
 
 def new_run_id() -> str:
     # Ids begin with the time, so that the journal's index grows at its end.
-    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(7).hex()}"
+    return f"{time.time_ns() // 1_000_000:011x}{random_hex(14)}"

@@ -1,7 +1,6 @@
 """The ASGI app: its routes, its lifespan, and what happens around every request."""
 
 import asyncio
-import os
 import re
 import time
 from collections import defaultdict
@@ -19,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from callsheet import extras
 from callsheet.agent import Agent
 from callsheet.errors import UsageError
+from callsheet.ids import random_hex
 from callsheet.server import console, problems
 from callsheet.server.chores.expiry import ExpirySweep
 from callsheet.server.chores.recovery import Recovery
@@ -194,4 +194,4 @@ def _request_id(scope: Scope) -> str:
     for name, value in scope["headers"]:
         if name == b"x-request-id" and REQUEST_ID.fullmatch(value):
             return str(value.decode())
-    return os.urandom(8).hex()
+    return random_hex()
