@@ -1,6 +1,7 @@
 // What a person must hear on whichever page they are: that the server is out of reach, and that
 // something they asked for did not come about. Alerts lie over the page, so they move nothing.
 
+import { callOf } from "./calls.js";
 import { reveal } from "./exact.js";
 import { t } from "./language.js";
 import { dismiss, unconfirmed, upsets } from "./outbox.js";
@@ -43,7 +44,7 @@ const viewRun = ({ run }) => h("a", { href: runLink(run) }, t("View run"));
 
 function TooLate({ intent }) {
   const run = useRun(intent.run).data;
-  const call = run?.calls.find(({ id }) => id === intent.call);
+  const call = run && callOf(run, intent.call);
   const [title, about] =
     intent.kind === "stop"
       ? [t("Stop came too late"), [h("p", t("The run had finished.")), run && writesMade(run)]]
