@@ -47,17 +47,10 @@ async def take_turn(drive: Drive, move: Move) -> None:
         log.add(Noted(move, ANSWER_NOW))
     elif move == "give up" and state.stopped_by:
         log.add(out_of(state.stopped_by))
-    elif _needs_prices(drive):
+    elif any(one.state.opened.priced or one.state.is_metered for one in drive.payers):
         await ask_at_a_price(drive)
     else:
         await ask(drive)
-
-
-def _needs_prices(drive: Drive) -> bool:
-    state, above = drive.log.state, drive.log.above
-    if state.opened.priced or state.is_metered:
-        return True
-    return above is not None and not above.is_over and _needs_prices(above)
 
 
 async def ask_at_a_price(drive: Drive) -> None:
