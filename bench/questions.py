@@ -157,8 +157,6 @@ DEV = [
     case("How many sides does a hexagon have?", "6|six"),
     case("一个小时有多少分钟？", "60|六十|sixty"),
     case("世界上最大的海洋是哪个？", "太平洋|pacific"),
-]
-TEST = [
     case("Should I pack shorts for Chengdu? Check how warm it is.", "16", "get_weather chengdu"),
     case("What would 630 euros come to in US dollars?", "700", "convert_currency 630 eur usd"),
     case("Turn 12 USD into CNY for me.", "84", "convert_currency 12 usd cny"),
@@ -186,6 +184,37 @@ TEST = [
     case("《西游记》的作者是谁？", "吴承恩|wu cheng"),
     case("三角形有几条边？", "3|三条|three"),
     case("日本的首都是哪座城市？", "东京|東京|tokyo"),
+]
+TEST = [
+    case("My sister lives in Lima. How warm is it for her today?", "21", "get_weather lima"),
+    case(
+        "A jacket costs 160 British pounds. What's that in euros?",
+        "180",
+        "convert_currency 160 gbp eur",
+    ),
+    case("Work out 35 USD in JPY, please.", "5,?250", "convert_currency 35 usd jpy"),
+    case("Could you tell me how far off order 4097 is?", "13", "track_order 4097"),
+    case("I'm thinking of buying META. What does a share go for?", "295", "get_stock_price meta"),
+    case("Put Lindqvist down for a table of 9.", "49|booked|reserved", "book_table 9 lindqvist"),
+    case(
+        "How warm are Beijing and Cairo today?",
+        "22.*35|35.*22",
+        "get_weather beijing",
+        "get_weather cairo",
+    ),
+    case("Who was the first person to walk on the Moon?", "armstrong"),
+    case("Which metal has the chemical symbol Fe?", "iron"),
+    case("How many letters are in the English alphabet?", "26|twenty.six"),
+    case("下午要去上海开会，那里现在几度？", "29", "get_weather (上海|shanghai)"),
+    case("想了解一下东京此刻的天气情况。", "27", "get_weather (东京|tokyo)"),
+    case("手里有 80 美元，换成人民币有多少？", "560", "convert_currency 80 usd cny"),
+    case("请问 270 欧元折合多少美元？", "300", "convert_currency 270 eur usd"),
+    case("6530 这个订单大概哪天能到？", "17", "track_order 6530"),
+    case("我想知道 SONY 目前每股多少钱。", "329", "get_stock_price sony"),
+    case("麻烦给孙悦留一张桌子，一共 5 位。", "45|成功|已|booked", "book_table 5 (孙悦|sun yue)"),
+    case("《红楼梦》是谁写的？", "曹雪芹|cao xueqin"),
+    case("一天有多少个小时？", "24|二十四|twenty.four"),
+    case("英国的首都叫什么？", "伦敦|倫敦|london"),
 ]
 
 
