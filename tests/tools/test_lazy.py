@@ -161,10 +161,10 @@ def shop(tmp_path_factory):
 
 
 @anywhere
-async def test_querysets_give_their_rows(shop, awaits):
+async def test_querysets_give_their_rows_and_only_the_columns_that_were_asked_for(shop, awaits):
     teas, orders = shop
     made = await call_of(lambda: [teas.values("name"), teas.all(), orders.all()], awaits)
-    tea = {"id": 1, "name": "oolong"}
+    tea = "<Tea: Tea object (1)>"
     assert json.loads(made.result) == [[{"name": "oolong"}], [tea], ["<Order: oolong>"]]
 
 

@@ -4,16 +4,27 @@ import dataclasses
 import importlib
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
+from fractions import Fraction
+from ipaddress import ip_address
 from types import SimpleNamespace
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NotRequired, Protocol, TypeVar
 
 import attrs
 import msgspec
+import numpy
 import pandas
 import pytest
 from langchain_core.tools import StructuredTool
-from pydantic import BaseModel, Field, RootModel, SecretStr, computed_field, field_serializer
-from sqlalchemy import ScalarResult, create_engine
+from pydantic import (
+    AnyUrl,
+    BaseModel,
+    Field,
+    RootModel,
+    SecretStr,
+    computed_field,
+    field_serializer,
+)
+from sqlalchemy import RowMapping, ScalarResult, create_engine
 from sqlalchemy.orm import Mapped, Query, Session, mapped_column
 from starlette.responses import JSONResponse
 from typing_extensions import TypeAliasType, TypedDict
@@ -136,6 +147,11 @@ class Masked(BaseModel):
         return card[-1]
 
 
+class Telling:
+    def __repr__(self):
+        return "Telling(login='ann', hash='HASH')"
+
+
 ANN, WHOLE = {"login": "ann"}, {"login": "ann", "hash": "HASH"}
 ROW = Account(**WHOLE)
 Nested = TypeAliasType("Nested", "Public | list[Nested]")
@@ -210,10 +226,32 @@ async def test_every_kind_of_record_limits_every_kind_of_value(hint):
         (Reporting, WHOLE, ANN | {"boss": ANN}),
         (Team[Reporting], Team[Reporting](lead=Reporting(**ANN)), {"lead": ANN | {"boss": ANN}}),
         (str, ROW, LEFT_OUT),
+        *((hint, WHOLE, LEFT_OUT) for hint in (str, int, bool, None, Literal["ok"], Image | str)),
+        *((hint, WHOLE, LEFT_OUT) for hint in (list[str], Telling, JSONResponse)),
+        (str, Telling(), LEFT_OUT),
+        (str, JSONResponse(WHOLE), LEFT_OUT),
+        (str, ("ann", "HASH"), LEFT_OUT),
+        (str, pandas.Series(WHOLE), LEFT_OUT),
+        (str, pandas.DataFrame([WHOLE]), [LEFT_OUT]),
+        (str, ["ann", WHOLE], ["ann", LEFT_OUT]),
+        (list[str], [WHOLE, Telling(), ("ann", "HASH")], [LEFT_OUT] * 3),
+        (dict[str, int], {"count": 1, "last": WHOLE}, {"count": 1, "last": LEFT_OUT}),
+        (Public, {"login": Telling()}, {"login": LEFT_OUT}),
         (Public, "Not found.", "Not found."),
+        # These have no fields to show.
+        (str, 7, "7"),
+        (str, ("ann",), ["ann"]),
+        (list[str], ("ann", "bob"), ["ann", "bob"]),
+        (int, numpy.int64(7), "7"),
+        (float, Fraction(1, 3), "Fraction(1, 3)"),
+        (str, ip_address("10.0.0.1"), "IPv4Address('10.0.0.1')"),
+        (str, AnyUrl("https://a.example/"), "AnyUrl('https://a.example/')"),
+        (list[float], numpy.array([1.5]), [1.5]),
+        (list[float], pandas.Series([1.5]), {"0": 1.5}),
         # These declare no fields.
         (dict, WHOLE, WHOLE),
-        (str, WHOLE, WHOLE),
+        (RowMapping, WHOLE, WHOLE),
+        (list[dict], pandas.DataFrame([WHOLE]), [WHOLE]),
         (Public | dict[str, str], WHOLE, WHOLE),
         (list[Any], [ROW], [WHOLE]),
         (Account, ROW, WHOLE),
@@ -307,5 +345,20 @@ def test_a_field_that_cannot_be_resolved_is_warned_of(caplog):
 
 
 @pytest.mark.parametrize("hint", [Query, ScalarResult[Account], JSONResponse, Image | str])
-async def test_a_librarys_class_declares_no_fields(hint, caplog):
-    assert (await sent(hint, ANN), caplog.text) == (ANN, "")
+async def test_a_librarys_class_is_no_record_to_resolve(hint, caplog):
+    assert (await sent(hint, "Nobody."), caplog.text) == ("Nobody.", "")
+
+
+async def test_with_no_type_an_object_shows_no_more_than_its_repr():
+    class Listing:
+        def __init__(self):
+            self.hash = "HASH"
+
+        def __iter__(self):
+            return iter(vars(self).items())
+
+    class Discreet(JSONResponse):
+        def __repr__(self):
+            return "Discreet()"
+
+    assert "HASH" not in str(await sent(Any, {"user": Listing(), "page": Discreet(WHOLE)}))

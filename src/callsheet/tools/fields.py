@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Iterable
+from numbers import Number
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,6 +12,18 @@ import msgspec
 from callsheet.tools.records import hidden_fields, is_django, mapped_state
 
 ABSENT = object()
+# By package and class, so that none is imported.
+_SINGLE_VALUES = {
+    ("bson", "ObjectId"),
+    ("django", "Promise"),  # text that is yet to be translated
+    ("httpx", "URL"),
+    ("httpx2", "URL"),
+    ("ipaddress", "_IPAddressBase"),
+    ("pydantic", "_BaseUrl"),
+    ("pydantic", "_SecretBase"),
+    ("pydantic_core", "Url"),
+    ("yarl", "URL"),
+}
 
 
 def field_names(kind: Any) -> list[str]:
@@ -30,6 +43,12 @@ def has_fields(value: Any) -> bool:
         return True
     is_row = hasattr(value, "_fields") or hasattr(type(value), "keys")
     return bool(is_row or mapped_state(value) or is_django(value, "Model"))
+
+
+def is_single_value(value: Any) -> bool:
+    """Whether it is a number, address or id. The repr of any other object may show its fields."""
+    names = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__}
+    return isinstance(value, Number) or not names.isdisjoint(_SINGLE_VALUES)
 
 
 def held_fields(record: Any, names: Iterable[str]) -> dict[str, Any]:

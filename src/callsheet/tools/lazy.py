@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import Any
 
 from callsheet.tools.fields import has_fields
-from callsheet.tools.records import is_django, is_opaque
+from callsheet.tools.records import is_django, is_opaque, repr_of
 
 _ROWS_AT_ONCE = 2000
 
@@ -34,4 +34,15 @@ def items_of(lazy: Any) -> Any:
         lazy = lazy.all()
     if is_django(lazy, "QuerySet") and lazy._result_cache is None:
         return iter(lazy.iterator(_ROWS_AT_ONCE))  # Iterating it would fetch the whole table first.
-    return iter(lazy)
+    return iter(lazy) if isinstance(lazy, Iterator) else _unless_attributes(lazy)
+
+
+def _unless_attributes(iterable: Any) -> Iterator[Any]:
+    """Its items. But an object that lists its own attributes, for `dict()`, gives only its repr."""
+    attributes = getattr(iterable, "__dict__", ())
+    for item in iterable:
+        name = item[0] if type(item) is tuple and len(item) == 2 else None
+        if isinstance(name, str) and (name in attributes or hasattr(type(iterable), name)):
+            yield repr_of(iterable)
+            return
+        yield item

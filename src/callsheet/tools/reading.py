@@ -27,7 +27,7 @@ from typing import Any
 from callsheet.errors import ToolError
 from callsheet.jsontext import Json
 from callsheet.tools import lazy, records
-from callsheet.tools.fields import field_names, has_fields, held_fields, with_fields
+from callsheet.tools.fields import field_names, held_fields, is_single_value, with_fields
 from callsheet.tools.projection import as_record, best_match
 from callsheet.tools.results import MAX_DEPTH, MAX_RESULT_CHARS, SIMPLE, size_of
 from callsheet.tools.returns import ANYTHING, Declared, computed_fields
@@ -135,8 +135,7 @@ class Reader:
         if getattr(type(value), "__pydantic_root_model__", False):
             return self._own_fields(value, {"root": declared})
         if not declared.anything and (rows := records.rows_of(value, self._room)) is not value:
-            wants_fields = (declared.items or declared.values or declared).records
-            return self._walk(rows, declared) if wants_fields else value
+            return value if (walked := self._walk(rows, declared)) is rows else walked
         if isinstance(value, Mapping):
             return self._mapping(value, declared)
         is_row = hasattr(value, "_fields") and (declared.records or not declared.items)
@@ -145,8 +144,7 @@ class Reader:
         return self._object(value, declared)
 
     def _mapping(self, value: Mapping[Any, Any], declared: Declared) -> Any:
-        # `-> str` on a tool that returns a dict is a common slip, and is not meant to filter.
-        if not declared.values and (declared.records or declared.items or declared.in_record):
+        if not (declared.anything or declared.values) and (declared.records or _has_names(value)):
             return self._object(value, declared)
         inner = declared.values or declared
         if not inner.takes_plain and any(isinstance(item, SIMPLE) for item in value.values()):
@@ -178,7 +176,7 @@ class Reader:
             return self._project(value, declared)
         if inner := declared.values or declared.items:  # One value stands where several should.
             return self._walk(value, inner)
-        return self._left_out(value) if has_fields(value) else value
+        return value if is_single_value(value) else self._left_out(value)
 
     def _project(self, value: Any, declared: Declared) -> Any:
         for record in declared.records:
@@ -214,7 +212,11 @@ class Reader:
     def _left_out(self, value: Any) -> str:
         if not self._has_warned:
             name, self._has_warned = type(value).__name__, True
-            log.warning("A tool's %s does not fit its return type, and was left out.", name)
+            log.warning(
+                "A tool's %s does not fit its return type, and was left out. Declare the fields "
+                "that the model may see, or annotate the result as dict or Any.",
+                name,
+            )
         return LEFT_OUT
 
     def _lazy(self, source: Any, declared: Declared) -> list[Any]:
@@ -282,7 +284,7 @@ class Reader:
         self._seen = outer
         if room > 0:
             # The __str__ of a Django row often queries, which Django refuses on the event loop.
-            kept.append(records.shown(item) if records.is_django(item, "Model") else item)
+            kept.append(records.repr_of(item) if records.is_django(item, "Model") else item)
             self._room = min(self._room, room - size_of(kept[-1], room))
         elif not kept or kept[-1] is not CUT:
             kept.append(CUT)
@@ -291,12 +293,19 @@ class Reader:
 
 def _as_one_row(value: Any, declared: Declared) -> Declared | None:
     """The place whose record a collection stands for, if it is one row with unnamed cells."""
+    if not (declared.anything or declared.items or declared.records or declared.values):
+        return declared if isinstance(value, tuple) and len(value) > 1 else None
     if declared.items:
         is_row = type(value) is tuple and value and isinstance(value[0], SIMPLE)
         if not is_row or declared.positions or declared.items.takes_plain:
             return None
         declared = declared if declared.records else declared.items
     return declared if declared.records and any(isinstance(v, SIMPLE) for v in value) else None
+
+
+def _has_names(value: Mapping[Any, Any]) -> bool:
+    """Whether its keys may be fields. Those of a column of a table only number its values."""
+    return not all(isinstance(key, int) for key in value)
 
 
 def _is_flat(value: Any, declared: Declared) -> bool:

@@ -8,6 +8,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable, Container, Mapping
+from functools import lru_cache
 from itertools import islice, zip_longest
 from typing import Any
 
@@ -34,16 +35,14 @@ class Amended:
 def data_of(value: Any, most: int) -> Any:
     """What an object holds, up to `most` cells, or the object itself if only its repr may show."""
     for kind in type(value).__mro__:
-        if convert := _CONVERTERS.get((kind.__module__.partition(".")[0], kind.__name__)):
+        package = kind.__module__.partition(".")[0]
+        if convert := _CONVERTERS.get((package, kind.__name__)):
             return convert(value, most)
+        if "__repr__" in vars(kind) and package not in _PACKAGES:
+            break  # A subclass with a repr of its own may hide what its base would show.
     state = mapped_state(value)
     data = _mapped_row(value, state) if state else _fields(value)
     return value if data is None else data
-
-
-def shown(value: Any) -> Any:
-    data = data_of(value, 1)
-    return repr_of(value) if data is value else data
 
 
 def _array(array: Any, most: int) -> Any:
@@ -91,15 +90,6 @@ def _fetched_response(response: Any, most: int) -> Any:
     return {"status": response.status_code, "body": text[:most]}
 
 
-def _django_row(row: Any, most: int) -> Any:
-    """Its columns, unless its class says how it is shown, as Django's own User does."""
-    methods = (type(row).__str__, type(row).__repr__)
-    if any(method.__module__ != "django.db.models.base" for method in methods):
-        return row
-    names = (field.attname for field in row._meta.concrete_fields)
-    return {name: vars(row).get(name, NOT_LOADED) for name in names}
-
-
 # By package and class. Each takes the value and the most cells that will be shown.
 _CONVERTERS: dict[tuple[str, str], Callable[[Any, int], Any]] = {
     ("callsheet", "Amended"): lambda amended, most: _fields(amended.model) | amended.computed,
@@ -115,12 +105,12 @@ _CONVERTERS: dict[tuple[str, str], Callable[[Any, int], Any]] = {
     ("polars", "DataFrame"): lambda table, most: _top(table, most).to_dicts(),
     ("polars", "Series"): lambda series, most: _top(series, most).to_list(),
     ("sqlalchemy", "Row"): lambda row, most: Pairs(zip(row._fields, row, strict=True)),
-    ("django", "Model"): _django_row,
     ("starlette", "Response"): _served_response,
     ("httpx", "Response"): _fetched_response,
     ("httpx2", "Response"): _fetched_response,
     ("requests", "Response"): _fetched_response,
 }
+_PACKAGES = {package for package, _ in _CONVERTERS}
 
 
 def rows_of(value: Any, most: int) -> Any:
@@ -233,9 +223,23 @@ def is_opaque(value: object) -> bool:
     return type(value).__repr__ is object.__repr__
 
 
+@lru_cache(maxsize=256)
+def _explain_django_row(kind: type) -> None:
+    """Say once for each class why its rows show only their ids."""
+    if {kind.__str__.__module__, kind.__repr__.__module__} == {"django.db.models.base"}:
+        log.warning(
+            "A tool returned a Django %s, of which the model sees only the id. Declare a return "
+            "type with the fields that it may see, or return .values(...).",
+            kind.__name__,
+        )
+
+
 def repr_of(value: object) -> str:
     if is_opaque(value):
         log.warning("A tool returned a %s, of which the model sees no data.", type(value).__name__)
+    elif is_django(value, "Model"):
+        kind: type = type(value)
+        _explain_django_row(kind)
     try:
         return repr(value)
     except Exception:

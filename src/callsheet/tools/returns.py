@@ -132,6 +132,8 @@ class _Resolver:
                 declared.classes += (kind,)
                 if names := _annotated_names(kind):  # They limit any value of another class.
                     declared.records.append(self._record(kind, arguments, names))
+                elif issubclass(kind, Mapping):
+                    values.append(Any)
             elif issubclass(kind, Mapping):
                 values.append(arguments[1] if len(arguments) == 2 else Any)
             elif kind is tuple and arguments and ... not in arguments:
