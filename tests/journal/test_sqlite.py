@@ -13,7 +13,7 @@ import pytest
 
 from callsheet import Agent
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import sqlite
+from callsheet.journal import sqlite, sqlite_traces
 from callsheet.journal.stores import open_store
 from callsheet.steps import Ended, Result
 from callsheet.testing import Script
@@ -87,8 +87,17 @@ async def test_another_programs_lock_stalls_no_loop_and_no_reader(store, journal
     await store.append(finished("b"))
 
 
-async def test_forget_leaves_no_trace_in_any_file(tmp_path, store, other):
+@pytest.mark.parametrize("auto_vacuum", [False, True])
+async def test_forget_leaves_no_trace_in_any_file(
+    tmp_path, journal_url, store, other, monkeypatch, auto_vacuum
+):
+    monkeypatch.setattr(sqlite_traces, "PART_BYTES", 2**20)  # So that the file has several.
     chance = random.Random(1)
+    if auto_vacuum:
+        await store.ping()
+        await store.close()
+        with closing(sqlite3.connect(journal_url)) as db:
+            db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
 
     async def run(n):
         word = f"<{'secret' if n % 3 else 'public'}>"
@@ -97,8 +106,11 @@ async def test_forget_leaves_no_trace_in_any_file(tmp_path, store, other):
         await store.append(stamped(f"{n}{word}", result, Ended("done"), n=1))
 
     await asyncio.gather(*map(run, range(1500)))
-    await other.runs()
+    kept = await other.read("3<public>")
     assert await store.forget(caller="<secret>") == 1000
+    await other.append(finished("later"))
+    assert await store.read("3<public>") == kept
+    assert await store.writer.do(lambda db: db.query("PRAGMA integrity_check")) == [("ok",)]
     # Read by another process, since closing a file drops this one's locks on it.
     left = subprocess.check_output(["cat", *tmp_path.iterdir()])
     assert left.count(b"<public>") > 500

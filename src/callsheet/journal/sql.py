@@ -65,7 +65,7 @@ class SqlStore(Store, Generic[C]):
         """Do a small commit on the calling thread, if nothing can make that wait."""
         return False
 
-    def scrub(self, db: C, deleted: int) -> None:
+    async def scrub(self) -> None:
         """Remove the traces of deleted rows."""
 
     def before_fork(self) -> None:
@@ -277,10 +277,9 @@ class SqlStore(Store, Generic[C]):
         while runs := [seq for (seq,) in await self._ask(partial(page, below=below))]:
             forgotten += await self.writer.do(partial(forget, runs=runs))
             below = runs[-1]
-        renamed = 0
         if id is None and before is None:
-            renamed = await self.writer.do(lambda db: spending.forget(db, caller, tenant))
-        await self.writer.do(partial(self.scrub, deleted=forgotten + renamed))
+            await self.writer.do(lambda db: spending.forget(db, caller, tenant))
+        await self.scrub()
         return forgotten
 
     async def expired(self, after: Expiry | None, limit: int) -> list[Expiry]:

@@ -22,7 +22,6 @@ from callsheet.journal.sql import SqlStore, Work
 BUSY = 10.0  # seconds to wait for another process
 POLL = 0.05
 TURNS = 64
-REWRITE_PAGES = 8192  # 32 MB
 GATE = 0  # the byte of the lock file that a writer holds
 
 _creating = threading.Lock()
@@ -206,27 +205,10 @@ class SqliteStore(SqlStore[SqliteConnection]):
                 self.tell(run, count)
             db.seen, self._told = version, counts
 
-    def scrub(self, db: SqliteConnection, deleted: int) -> None:
-        """Remove the last traces of deleted rows from the file and its log.
+    async def scrub(self) -> None:
+        from callsheet.journal.sqlite_traces import scrub
 
-        `secure_delete` misses the odd copy that a row left behind when it moved between pages. Only
-        a rewrite finds those, and it holds up every run, so it is kept for small files.
-        """
-        with db.gate:
-            size = db.query("PRAGMA page_count")[0][0] - db.query("PRAGMA freelist_count")[0][0]
-            if deleted and size <= REWRITE_PAGES:
-                db.query("PRAGMA temp_store = MEMORY")
-                db.query("VACUUM")
-            db.query("PRAGMA busy_timeout = 1000")  # Every writer waits while this does.
-            try:
-                blocked = db.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
-            finally:
-                db.query(f"PRAGMA busy_timeout = {BUSY * 1000:.0f}")
-        if blocked:
-            raise JournalError(
-                f"The runs are deleted, but a program that is reading {self.name} keeps their text"
-                " in the file. Close it, and forget them again."
-            )
+        await scrub(self)
 
     def before_fork(self) -> None:
         """Disconnect, since a child with an inherited connection thinks it has the locks too."""
