@@ -1,9 +1,9 @@
 """Removes the last traces of deleted rows from a SQLite file and its log.
 
-`secure_delete` overwrites a row where it stands. But when SQLite moves rows between pages, it leaves
-their old bytes in the gap between a page's list of cells and the cells themselves. SQLite's only
-cure is `VACUUM`, which holds up every writer while it copies the whole file. Nothing ever reads a
-gap, so this module zeroes them in place. The layout is that of https://sqlite.org/fileformat2.html.
+`secure_delete` overwrites a row where it stands. But when SQLite moves rows between pages, their
+old bytes stay in the gap between a page's list of cells and the cells themselves. SQLite's own cure
+is `VACUUM`, which holds up every writer while it copies the whole file. Nothing ever reads a gap,
+so this module zeroes them in place. The layout is that of https://sqlite.org/fileformat2.html.
 """
 
 import asyncio
