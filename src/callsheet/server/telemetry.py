@@ -10,7 +10,8 @@ from callsheet.run import State
 from callsheet.server.problems import log
 from callsheet.steps import SCRIPT, Ended, Nested, Replied, Result, Step, spending
 
-SHARED = "PROMETHEUS_MULTIPROC_DIR"  # Where workers pool their metrics, if it is set on import.
+# the variable that names the folder in which workers pool their metrics
+SHARED = "PROMETHEUS_MULTIPROC_DIR"
 SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 POLLED = ("/healthz", "/readyz", "/metrics", "/api/runs")  # Logged only when they fail.
 
@@ -59,14 +60,12 @@ class Telemetry:
             reply = step.reply
             if reply.model not in ("", SCRIPT):
                 self._replies(reply.model).observe(step.seconds)
-            if reply.retries:
-                self._retries(reply.model).inc(len(reply.retries))
+            self._count_retries(reply.retries)
         elif isinstance(step, Result):
             self._result(state, step)
         elif isinstance(step, Ended):
             self._runs(step.status, step.failure or "").inc()
-            if step.retries:  # Each reads "model: fault".
-                self._retries(step.retries[0].rpartition(": ")[0]).inc(len(step.retries))
+            self._count_retries(step.retries)
             fields = {
                 "run": state.id,
                 "caller": state.opened.caller,
@@ -93,8 +92,14 @@ class Telemetry:
         multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry)
 
+    def _count_retries(self, faults: tuple[str, ...]) -> None:
+        """Each fault reads "model: kind". After a fallback, that is not the model that replied."""
+        for fault in faults:
+            self._retries(fault.rpartition(": ")[0]).inc()
+
     def _result(self, state: State, step: Result) -> None:
-        # Models and clients make up names without end, and each would be a series for ever.
+        # Models and clients can make up any number of names, and each would become a lasting
+        # series.
         name, ran = state.maker_of(step.call).calls[step.call].name, step.began is not None
         tool = name if ran or name in state.opened.declarations.by_name else "(other)"
         if any(name == theirs.name for theirs in state.opened.client_tools):
