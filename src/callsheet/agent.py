@@ -302,6 +302,7 @@ class Agent(Generic[T]):
         deps: Any = None,
     ) -> Run[Any]:
         """`complete`, for blocking code."""
+        _leave_a_blocked_run()
         return wait_for(self.complete(key, result, error=error, output=output, deps=deps))
 
     def watch(self, id: Run[Any] | str, since: int = 0) -> Stream:

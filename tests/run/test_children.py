@@ -440,6 +440,21 @@ async def test_an_async_tool_that_blocks_on_an_agent_still_gets_its_answer(bank)
     assert (await Agent(Script(call("delegate"), echo), [delegate]).run("Go.")).answer == "paid 5"
 
 
+async def test_an_async_tool_that_blocks_to_complete_its_agents_job_gets_the_answer():
+    def export() -> Later:
+        return Later()
+
+    inner = Agent(Script(call("export"), echo), [export], journal=":memory:")
+
+    async def delegate() -> str:
+        run = await inner.run("Export.")
+        return inner.complete_sync(f"{run.id}:{run.pending[0].id}", "9 rows").answer
+
+    async with inner:
+        run = await Agent(Script(call("delegate"), echo), [delegate]).run("Go.")
+    assert run.answer == "9 rows"
+
+
 @pytest.mark.parametrize("how", ["async", "sync"])
 async def test_stop_reaches_an_agent_inside_a_write(tmp_path, how):
     entered = asyncio.Event()
