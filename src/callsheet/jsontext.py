@@ -23,7 +23,7 @@ def encode_for_wire(value: object) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return json.dumps(_plain(value), ensure_ascii=False).encode(errors="replace")
+        return _encode(_without_surrogates(_plain(value, exact=True)))
 
 
 def decode_exact(text: str) -> Any:
@@ -48,5 +48,18 @@ def _number(digits: str) -> float | Decimal:
 _decode_exact = msgspec.json.Decoder(float_hook=_number).decode
 
 
-def _plain(value: object) -> object:
-    return msgspec.to_builtins(value, enc_hook=lambda raw: json.loads(bytes(raw)))
+def _plain(value: object, exact: bool = False) -> object:
+    """The value in JSON's own types. With `exact` a `Decimal` stays one, and is not made text."""
+    return msgspec.to_builtins(
+        value,
+        builtin_types=[Decimal] if exact else [],
+        enc_hook=lambda raw: json.loads(bytes(raw), parse_float=Decimal if exact else float),
+    )
+
+
+def _without_surrogates(value: object) -> object:
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(item) for item in value]
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
