@@ -106,7 +106,8 @@ def test_a_background_response_is_polled_and_cancelled(responses, script, gate):
     id = create(responses, background=True).id
     assert until(lambda: responses.retrieve(id).output_text) == "Hello."
     id = create(responses, background=True).id
-    assert responses.cancel(id).status == responses.retrieve(id).status == "cancelled"
+    for response in (responses.cancel(id), responses.retrieve(id)):
+        assert (response.status, response.error) == ("cancelled", None)
 
 
 def test_a_reply_that_breaks_off_is_not_sent_twice(responses, script):

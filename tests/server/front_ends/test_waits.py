@@ -133,6 +133,26 @@ def test_ag_uis_owner_gives_a_call_up_without_the_scope(server, script, ag_ui, a
     assert (view.text, view.interrupts, server.effects) == ("Dropped.", [], [])
 
 
+@pytest.mark.parametrize(
+    ("kind", "source", "is_sent"),
+    [
+        ("image", {"type": "url", "value": "https://example.com/SOURCE.png"}, True),
+        ("image", {"type": "url", "value": "gs://bucket/SOURCE.png"}, False),
+        ("image", {"type": "file", "value": "https://example.com/files/SOURCE"}, False),
+        ("document", {"type": "url", "value": "https://example.com/SOURCE.pdf"}, False),
+        ("document", {"type": "file", "value": "file-SOURCE"}, False),
+        ("audio", {"type": "url", "value": "https://example.com/SOURCE.mp3"}, False),
+    ],
+)
+def test_ag_ui_leaves_out_a_part_that_cannot_be_used(server, script, ann, kind, source, is_sent):
+    script(says("Hello."))
+    parts = [{"type": "text", "text": "Go."}, {"type": kind, "source": source}]
+    body = {"threadId": "t", "runId": "r", "messages": [{"role": "user", "content": parts}]}
+    assert "RUN_FINISHED" in ann.post("/api/ag-ui", json=body).text
+    told = told_the_model(server)
+    assert ("SOURCE" in told, "left out" in told) == (is_sent, not is_sent)
+
+
 def test_files_go_in_and_come_out(server, script, use_chat, ag_ui, ann):
     def through_use_chat():
         part = {"type": "file", "url": CSV.data_url, "mediaType": "text/csv", "filename": CSV.name}

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from callsheet.jsontext import Json
+from callsheet.models.protocols.chat_history import NO_ATTACHMENT
 from callsheet.server.bodies import Name
 from callsheet.server.problems import invalid
 from callsheet.server.protocols.exchange import Inquiry
@@ -34,11 +35,18 @@ class Part(Struct):
     metadata: Any = None
 
     def content(self) -> object:
+        """The part in Chat Completions form, or a note if no model could be given it.
+
+        AG-UI forbids failing a run over such a part, and passing a provider's file handle as a URL.
+        """
         if self.type == "text":
             return self.text
         source = self.source or Source("", "")
         media_type = source.mime_type or ("image/*" if self.type == "image" else "")
         url = f"data:{media_type};base64,{source.value}" if source.type == "data" else source.value
+        is_web_image = media_type.startswith("image/") and url.startswith(("https://", "http://"))
+        if source.type not in ("data", "url") or not (url.startswith("data:") or is_web_image):
+            return NO_ATTACHMENT
         name = self.metadata.get("filename") if isinstance(self.metadata, dict) else None
         return attachment(url, media_type, name)
 

@@ -129,10 +129,11 @@ class ResponseEncoder(Encoder):
         error = {"code": problem.type, "message": str(problem), "param": None}
         whole = problem.body(self._visit.note["request_id"])["error"] | error
         self.send("error", **error, error=whole)
-        status = "cancelled" if problem.type == "cancelled" else "failed"
-        self._finish(
-            "failed", status=status, error={"code": "server_error", "message": str(problem)}
-        )
+        if problem.type == "cancelled":  # The protocol has this status, but no event for it.
+            self._finish("failed", status="cancelled")
+        else:
+            cause = {"code": "server_error", "message": str(problem)}
+            self._finish("failed", status="failed", error=cause)
 
     def _asked(self, run: Run[Any]) -> list[Call]:
         """The approvals that the response before this one asked for."""
