@@ -11,7 +11,7 @@ from callsheet.owner import Owner
 from callsheet.server.problems import Problem, busy
 
 QUEUE_SECONDS = 30
-CALLERS = 100_000  # whose rates are remembered
+CALLERS = 100_000  # the most callers whose rates are remembered
 
 
 class Pool:

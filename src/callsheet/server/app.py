@@ -121,10 +121,11 @@ class App:
         await (self._entry if scope["type"] == "http" else self.router)(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Give the request an id, any error its one shape, and the log a line."""
+        """Serve a request with an id, turn any error into the usual JSON, and log one line."""
         began, status = time.perf_counter(), 0
         note = scope["callsheet"] = {"request_id": _request_id(scope), "method": scope["method"]}
-        scope.setdefault("app", self)  # Only then does the router raise its 404 and 405.
+        # Starlette's router raises its 404 and 405 only if `app` is set.
+        scope.setdefault("app", self)
         scope.pop("route", None)
 
         async def send_marked(message: Message) -> None:

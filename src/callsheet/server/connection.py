@@ -17,7 +17,7 @@ BODY_SECONDS = bodies.BODY_SECONDS + 5  # A route that reads the body has answer
 class BoundedConnection(HttpToolsProtocol):
     _head: int | None = None  # bytes so far, while the headers last
     _in_body = False
-    _is_owed = True  # whether the next thing to happen is up to the client
+    _is_owed = True  # whether the connection is waiting for the client to send more
     _deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]

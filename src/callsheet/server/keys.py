@@ -136,7 +136,7 @@ def own_key() -> str:
 
 
 def kept_secret(file: Path, make: Callable[[], str]) -> str:
-    """What the file holds. Of the processes that find it missing, one makes it."""
+    """The secret in the file. If it is missing, the first process to get the lock makes it."""
     with _locked(file):
         if not file.exists() or not file.read_bytes().strip():
             _write(file, f"{make()}\n".encode())
@@ -181,7 +181,7 @@ class Keys:
         return key.budget if key else opened.budget
 
     def revoked(self, opened: Opened) -> str | None:
-        """Why a run that a named key started may not go on, if that key is not what it was."""
+        """Why the run may not go on, if its named key has been removed or has lost a scope."""
         if not opened.keyed:
             return None
         self._refresh()
@@ -191,7 +191,11 @@ class Keys:
         return f"Its caller, {key.name!r}, no longer has the scope {lost[0]!r}." if lost else None
 
     def _refresh(self) -> None:
-        """Read the file if it changed. A broken one raises each time, so no revoked key works."""
+        """Read the file if it has changed.
+
+        A broken file raises for every request. Going on with the old keys would keep a revoked one
+        working.
+        """
         version = None
         with suppress(FileNotFoundError, NotADirectoryError):
             status = self.file.stat()

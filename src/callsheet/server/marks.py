@@ -19,7 +19,11 @@ IDLE_BEATS = 10  # After so many beats with no mark, the lease is given up until
 
 
 class Lease:
-    """One stretch of serving, on one event loop, under one name."""
+    """This process's sign of life in the journal, for one event loop.
+
+    Each mark names its lease. Once a lease is no longer renewed, a retry may take over the runs
+    that its marks held.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store, self.server = store, os.urandom(8).hex()
@@ -27,7 +31,8 @@ class Lease:
         self.is_over = False
         self._serials = itertools.count(1)
         self._marks = self._idle = 0
-        self._unreleased: list[tuple[Mark, bool]] = []  # those that the journal failed to take
+        # marks whose release the journal failed to store
+        self._unreleased: list[tuple[Mark, bool]] = []
         self._releases: set[asyncio.Task[None]] = set()
         self._has_begun = False
         self._beginning = asyncio.Lock()

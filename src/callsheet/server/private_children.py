@@ -12,7 +12,7 @@ from callsheet.steps import Decided, Late, Nested, Step
 
 
 def is_private(caller: Caller, root: State, child: str) -> bool:
-    """Whether the child, or a run between it and the root, is such an agent."""
+    """Whether the child, or a run above it, was run by a tool for an owner out of reach."""
     while state := root.nested.get(child):
         within = state.opened.within
         assert within, "A child's first step names the call that started it."

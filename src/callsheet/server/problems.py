@@ -1,7 +1,7 @@
-"""The one shape of an error, and which status each kind of trouble gets.
+"""The JSON form of every error, and which HTTP status each kind of error gets.
 
-Clients retry 408, 409, 429 and 5xx on their own. So a failure that a retry could turn into a
-second write is 424, which none of them retries.
+Clients retry 408, 409, 429 and 5xx on their own. So a failure that a retry could turn into a second
+write is 424, which none of them retries.
 """
 
 import logging
@@ -90,7 +90,7 @@ def of_error(error: Exception) -> Problem:
 
 
 def of_run(run: Run[Any]) -> Problem | None:
-    """Why a run that has stopped has neither an answer nor a call that waits."""
+    """The error response for a run that failed or was cancelled. None for any other run."""
     if run.status == "cancelled":
         return Problem(424, "cancelled", "The run was cancelled.", run=run.as_dict())
     if run.status != "failed":

@@ -37,7 +37,7 @@ class Visit:
         self.service, self.request, self.caller = service, request, caller
         self.note: Json = request.scope["callsheet"]  # the request's line in the log
         self.digest = ""  # of the body, which may hold a file and so is not kept
-        # Starlette would search them all at each look-up. Of two with one name, the first counts.
+        # Starlette searches all headers at each look-up. Of two with one name, the first counts.
         self.headers = dict(reversed(request.headers.items()))
         self.key = self.headers.get("idempotency-key")  # A protocol may have one of its own.
         self.gone = False
@@ -84,14 +84,14 @@ class Visit:
         )
 
     async def mark(self, store: Store, key: str) -> Mark:
-        """A mark which says that this request is being served, until the visit ends."""
+        """Make the mark that tells retries that this request is being served, until it ends."""
         self.unmark()
         lease = self.service.marks.lease(store)
         self._mark = lease, await lease.mark(key)
         return self._mark[1]
 
     def unmark(self) -> None:
-        """Leave the request's run to a retry, since no answer was sent."""
+        """Release the mark with no answer sent, so that a retry may take the run over."""
         if self._mark:
             (lease, mark), self._mark = self._mark, None
             lease.release_soon(mark)
@@ -164,7 +164,7 @@ class Visit:
     def stop_listening(self) -> None:
         if self._listener:
             self._listener.cancel()
-            self._listener = None  # Its traceback leads here, and would keep the run in memory.
+            self._listener = None  # The task's traceback refers to this visit, and so to its run.
 
     async def _await_hangup(self, handler: asyncio.Task[Any]) -> None:
         while (await self.request.receive())["type"] != "http.disconnect":

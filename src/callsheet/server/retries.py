@@ -77,7 +77,7 @@ def _is_over(request: Alike) -> bool:
 async def _take_over(
     store: Store, mark: Mark, unanswered: list[Alike], is_retry: bool
 ) -> str | None:
-    """The run of one of these requests that nobody serves any more. It now has our mark."""
+    """Take over the run of an unanswered request that no process serves now, and give its id."""
     not_ours = [one for one in unanswered if one.server != mark.server]
     # Whoever asks again after a failure that changed nothing wants a new try, unless it's an SDK.
     joinable = [one for one in not_ours if is_retry or one.status != "failed" or one.in_ledger]

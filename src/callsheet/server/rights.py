@@ -44,7 +44,7 @@ def commands(caller: Caller, run: Run[Any]) -> bool:
 
 
 def check_decider(caller: Caller, run: Run[Any], decisions: Decisions, call: Call | None) -> None:
-    """Raise unless the caller may decide this call of the run, as the decisions do."""
+    """Raise 403 unless the caller has the right to make its decision about this call."""
     held = call.held if call and call.id not in decisions.approve else None
     if held in ("client", "ask") or (call and call.held == "client"):
         if not commands(caller, run):
@@ -52,7 +52,8 @@ def check_decider(caller: Caller, run: Run[Any], decisions: Decisions, call: Cal
     elif call and held == "later" and call.id in decisions.results:
         if not caller.has("complete"):
             raise forbidden("Giving a job's result", "complete")
-    elif call or not commands(caller, run):  # An owner who mistyped an id is told so.
+    # If there is no such call, the run's owner gets that error later, and not a 403.
+    elif call or not commands(caller, run):
         for scope in filter(None, ("approve", call.approver if call else None)):
             if not caller.has(scope):
                 raise forbidden("Deciding this call", scope)

@@ -72,7 +72,8 @@ def serve(
             log_config=None,
             access_log=False,
             server_header=False,
-            timeout_keep_alive=75,  # Longer than a proxy's, which then never reuses a closed one.
+            # This is longer than a proxy's timeout, so a proxy never reuses a closed connection.
+            timeout_keep_alive=75,
             timeout_graceful_shutdown=int(settings.drain_seconds) + LAST_WRITE_SECONDS,
             timeout_worker_healthcheck=30,
         )
@@ -137,12 +138,14 @@ async def _draining_on_signal(service: Service) -> AsyncIterator[None]:
         theirs(number, frame)
 
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):  # uvicorn puts the first ones back.
+        # uvicorn restores the earlier handlers when it exits.
+        for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, partial(drain_too, signal.getsignal(number)))
-    if parent := multiprocessing.parent_process():  # An orphan would keep the port for ever.
+    # A worker that outlived its parent would keep the port for ever.
+    if parent := multiprocessing.parent_process():
         threading.Thread(target=_stop_after, args=(parent,), daemon=True).start()
     gc.freeze()  # What is loaded by now stays, so the collector need not walk it again.
-    gc.set_threshold(20_000)  # Most of a run's objects are freed before it looks.
+    gc.set_threshold(20_000)  # Most of a run's objects are then freed before the collector runs.
     yield
 
 

@@ -1,7 +1,6 @@
-"""What every route shares: who is calling, what they may see, and the way a run gets in.
+"""What every route shares: who is calling, what they may see, and how a run is admitted.
 
-Nothing here is needed to be right about a run. That is all in the journal, so the next request
-may reach any process.
+No state of a run is kept here. It is all in the journal, so the next request may reach any process.
 """
 
 import asyncio
@@ -39,7 +38,11 @@ def default_journal() -> str | os.PathLike[str]:
 
 
 async def check_tools(runner: Runs, run: Run[Any], decisions: Decisions | None = None) -> None:
-    """Raise if going on here would spoil a run that another program keeps in the same journal."""
+    """Raise if the run was started with tools that this server lacks.
+
+    Another program may keep its runs in the same journal, and going on with one here would spoil
+    it.
+    """
     fault = await runner.misfit(run, decisions)
     if fault and not fault.is_harmless:
         raise UsageError(

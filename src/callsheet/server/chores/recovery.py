@@ -1,4 +1,4 @@
-"""Continues runs that are open in the journal and have no driver: theirs stopped or died."""
+"""Continues the runs that the journal shows as running, but whose process has stopped or died."""
 
 import asyncio
 from contextlib import suppress
@@ -24,7 +24,8 @@ class Recovery:
         running = [
             run.id
             async for run in runner.store.running()
-            if not runner.handover or run.agent == self._service.plain_name  # Else a worker's.
+            # In a cluster, the workers recover every run but those of the bare model.
+            if not runner.handover or run.agent == self._service.plain_name
         ]
         self._skipped.intersection_update(running)
         ours = runner.driven_here()

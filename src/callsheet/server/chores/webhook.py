@@ -106,7 +106,10 @@ class Webhook:
             log.exception("A webhook for run %r was not delivered.", delivery.run)
 
     async def _post(self, session: aiohttp.ClientSession, state: State) -> str | None:
-        """What went wrong, if anything, in words that don't quote the URL: it may hold a key."""
+        """Post the event of the run's last step, and give what went wrong, if anything.
+
+        The text never quotes the URL, which may hold a key.
+        """
         step, now = state.steps[-1], str(int(time.time()))
         id = "msg_" + hashlib.sha256(encode([step.run, step.n, step.at])).hexdigest()[:32]
         body = encode_for_wire(self._event(state))
@@ -129,8 +132,9 @@ class Webhook:
             return type(error).__name__
 
     def _event(self, state: State) -> Json:
-        """The webhook's body. It leaves out a call's arguments, and its `why`, which may quote
-        them.
+        """The webhook's body.
+
+        It leaves out a call's arguments, and also its `why`, which may quote them.
         """
         step, opened, service = state.steps[-1], state.opened, self._service
         step = unnested(step)

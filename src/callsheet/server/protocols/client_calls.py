@@ -23,7 +23,7 @@ from callsheet.tools.results import render
 # a client meets only in approvals and questions.
 ID = re.compile(r"call_([0-9a-z]{25})_([0-9a-z]{9,}(?:-[0-9]+)?)")
 LINK = re.compile(r"/#/runs/([0-9a-z]{25})\b")
-RUNS = 20  # the latest in a history whose calls are restored
+RUNS = 20  # Our calls are restored only for so many of a history's latest runs.
 
 
 def issued_id(run: Run[Any], call: Call) -> str:
@@ -84,14 +84,14 @@ def contradicts(run: Run[Any], messages: Sequence[Message]) -> bool:
 
 
 def last_answered(messages: Sequence[Message]) -> list[str]:
-    """The calls of ours whose results end the history."""
+    """The ids of the calls whose results end the history, if we issued those calls."""
     results = takewhile(lambda one: isinstance(one, ToolResult), reversed(messages))
     ids = (read_id(one.wire_id) for one in results if isinstance(one, ToolResult))
     return [ours[1] for ours in ids if ours]
 
 
 async def restored(runner: Runs, supplied: Supplied, messages: Sequence[Message]) -> list[Message]:
-    """The messages with the calls that we made, which the client was not told of."""
+    """The messages, with the server's own calls put back in. The client never saw those."""
     replies = [message for message in messages if isinstance(message, Reply)]
     last = {id: reply for reply in replies if (id := _caller_of(reply))}
     known = {ids[1] for reply in replies for c in reply.calls if (ids := read_id(c.wire_id))}
@@ -119,6 +119,7 @@ def _caller_of(message: Message) -> str | None:
 
 
 async def _own(runner: Runs, supplied: Supplied, id: str) -> Run[Any] | None:
+    """The run, if it exists and belongs to the same caller, end user and chat as the history."""
     with suppress(RunNotFound):
         run = await runner.get(id)
         if supplied.shares_audience(run.opened):

@@ -62,8 +62,10 @@ class Exchange(NamedTuple):
 
 
 async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
-    """Start or continue the request's run. Hanging up cancels it, unless it is another caller's or
-    is in the background."""
+    """Start or continue the request's run.
+
+    Hanging up cancels the run, unless it is another caller's or is in the background.
+    """
     service = visit.service
     is_background = background_requests.is_background(inquiry.system, inquiry.messages)
     # Many clients have a model's name built in, so any other name means the agent.
@@ -95,9 +97,10 @@ async def begin(visit: Visit, inquiry: Inquiry) -> Exchange:
 
 
 async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Exchange | None:
-    """Apply the verdicts on the run that was asked about last. Older ones change nothing.
+    """Apply the request's verdicts to the run that the client was last asked about.
 
-    Unless a new question follows them, that run is the one to tell, whoever decided first.
+    Verdicts on older runs change nothing. The response tells that run, even if someone else decided
+    first. If a new question follows the verdicts, this gives None, and the question starts a turn.
     """
     asked_about = [ours for id in inquiry.verdicts if (ours := client_calls.read_id(id))]
     if not asked_about:
@@ -130,7 +133,7 @@ async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Ex
 async def _answer(
     visit: Visit, runner: Runs, inquiry: Inquiry, match: Match, name: str
 ) -> Exchange | None:
-    """Take the last message as the answer to the question before it, if it fits its type."""
+    """If the last message answers a tool's question and fits its type, go on with that run."""
     message = inquiry.messages[-1]
     # A message with an image or a file is no answer, since an answer could not hold those.
     if not isinstance(message, Prompt) or message != Prompt(message.text):
@@ -157,7 +160,7 @@ async def _answer(
 
 
 def _questions_shown(inquiry: Inquiry, match: Match) -> tuple[str | None, Sequence[str]]:
-    """The run, and those of its calls, whose question came just before the last message."""
+    """The run, and the ids of its calls, that asked a question just before the last message."""
     parts = match.supplied.parts
     if not match.last or len(parts) < 2:
         return inquiry.after, inquiry.asked
@@ -181,7 +184,7 @@ def notice(visit: Visit, run: Run[Any]) -> str:
 def _goes_on_with(
     visit: Visit, runner: Runs, inquiry: Inquiry, match: Match, run: Run[Any]
 ) -> bool:
-    """Whether the request is the run's own, with nothing added but results of its calls."""
+    """Whether the request only adds results of the run's calls to what the run was asked with."""
     if inquiry.after:
         is_same = inquiry.after == run.id and not client_calls.contradicts(run, inquiry.messages)
     else:
@@ -214,7 +217,7 @@ def _is_replaced(run: Run[Any], match: Match) -> bool:
 async def _in_place_of(
     runner: Runs, run: Run[Any], supplied: Supplied, named: Sequence[str]
 ) -> Match:
-    """The match of a new run that begins where this one did, and is shown all that it has done."""
+    """Match the history for a new run that replaces `run`, and is shown the calls that it made."""
     match = await runner.match(supplied, named, client_calls.part_of(supplied, run.id))
     match.question = await client_calls.restored(runner, supplied, match.question)
     if run.state.writes and (match.last is None or run.opened.parent is None):

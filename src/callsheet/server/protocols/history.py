@@ -57,12 +57,14 @@ def attachment(url: str, media_type: str, name: str | None = None) -> Json:
 class History:
     def __init__(self) -> None:
         self.named: list[str] = []  # the runs that ids have named, in order
-        self.shown: dict[str, bool] = {}  # our calls, each with whether its result is here too
+        # for each server call in the history, whether its result is too
+        self.shown: dict[str, bool] = {}
         self._messages: list[Json] = []
-        self._run_with_calls: str | None = None  # of the present turn
+        # the run that made server calls in the present turn
+        self._run_with_calls: str | None = None
 
     def name(self, id: str | None) -> Issued | None:
-        """Take note of an id, if it is one of ours."""
+        """If we issued the id, add its run to `named`, and give its parts."""
         if (ours := Issued.read(id)) and self.named[-1:] != [ours.run]:
             self.named.append(ours.run)
         return ours

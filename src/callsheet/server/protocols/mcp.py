@@ -85,7 +85,7 @@ class Offer:
         return ListToolsResult.model_validate_json(encode_for_wire({"tools": tools}))
 
     async def _call(self, ask: Ask, params: CallToolRequestParams) -> CallToolResult:
-        # The SDK cancels again at every await, and a run needs a few of those to stop cleanly.
+        # The SDK cancels this task again at every await, so the run stops in a task of its own.
         task = spawn(self._run(ask, params.name))
         try:
             result = await asyncio.shield(task)

@@ -91,12 +91,15 @@ class Encoder(ABC):
 
     @abstractmethod
     def fail(self, problem: Problem) -> None:
-        """The last event of a stream whose run has neither."""
+        """End a stream whose run has failed, was cancelled or was interrupted."""
 
 
 class Story:
-    """One response. The client knows the run up to the place `since`, and holds the calls in
-    `shown`, each with whether it has the call's result too."""
+    """Tells one response.
+
+    The client already knows the run's first `since` steps. `shown` has the ids of the calls that it
+    holds, each with whether it holds the call's result too.
+    """
 
     def __init__(
         self,
@@ -171,7 +174,8 @@ class Story:
                     self._show_next()
             case ResultEvent(call):
                 self._is_in_round = False
-                if call.held != "client" or not self._since:  # Else the client gave that result.
+                # The client is not told the result of its own call, which it has just sent.
+                if call.held != "client" or not self._since:
                     self._result(call, _files(run, call))
                 self._queue.pop(call.id, None)
                 self._show_next()
@@ -272,7 +276,7 @@ def last_words(visit: Visit, run: Run[Any], since: int) -> str:
 
 
 def usage_since(run: Run[Any], since: int) -> Usage:
-    """What earlier responses have not reported."""
+    """The run's usage, less what earlier responses have reported."""
     return run.usage - as_of(run, since).usage if since else run.usage
 
 

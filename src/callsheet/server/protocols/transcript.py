@@ -1,4 +1,8 @@
-"""The text of a run, for a protocol that can't take back what it has sent. There is no I/O here."""
+"""The text of a run, for a protocol that can't take back what it has sent. There is no I/O here.
+
+A model's stream and the narrator correct themselves with a `reset` event. Chat protocols have no
+such event, so here a second attempt must repeat what was sent, and only the rest is passed on.
+"""
 
 
 class Transcript:
@@ -9,7 +13,7 @@ class Transcript:
         self._empty = True
         self.retelling = False  # whether the round under way has been reset
         self._sent: list[str] = []  # in this round
-        self._ahead = ""  # what was sent, and the round's new attempt has yet to say again
+        self._ahead = ""  # text that was sent, and that the new attempt has yet to repeat
         self._parted = False
 
     @property

@@ -119,9 +119,9 @@ class EventEncoder(Encoder):
 
 
 def _approval_schema(call: Call) -> Json:
-    """The schema of an approval. The arguments' `A `$ref` in the arguments' schema starts from the
-    root, so its `$defs` move there.defs` move to its root, where a `A `$ref` in the arguments'
-    schema starts from the root, so its `$defs` move there.ref` starts.
+    """The schema of the payload that decides a call.
+
+    A `$ref` starts from a schema's root, so the `$defs` of the call's arguments move there.
     """
     arguments = dict(call.schema or {"type": "object"})
     shared = {"$defs": arguments.pop("$defs")} if "$defs" in arguments else {}

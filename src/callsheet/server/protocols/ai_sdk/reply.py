@@ -56,7 +56,8 @@ class UIMessageEncoder(Encoder):
         id, text = self._id(call), call.result or ""
         if call.outcome in ("ok", "skipped"):
             self.send("tool-output-available", toolCallId=id, output=_output(text), **OURS)
-        elif call.outcome == "denied" and id in self._denied:  # Its part must hold that denial.
+        # `useChat` accepts this event only for a call that its user has denied.
+        elif call.outcome == "denied" and id in self._denied:
             self.send("tool-output-denied", toolCallId=id)
         else:
             self.send("tool-output-error", toolCallId=id, errorText=text, **OURS)

@@ -68,7 +68,11 @@ class ChatRequest(Struct, rename="camel"):
     background: bool | None = None
 
     def __post_init__(self) -> None:
-        """An approval may be in an earlier message, and the reply then goes on with that one."""
+        """Drop the messages after the one that `messageId` names.
+
+        A user may approve a call in an earlier message, and the reply then goes on with that
+        message.
+        """
         for place, message in enumerate(self.messages):
             is_named = message.role == "assistant" and message.id == self.message_id
             if is_named and self.trigger != "regenerate-message":
@@ -111,8 +115,9 @@ class ChatRequest(Struct, rename="camel"):
         return {call for call, one in self._approvals().items() if not one.approved}
 
     def _approvals(self) -> dict[str, Approval]:
-        """The approvals, by call. Those of earlier messages were refused or abandoned, and don't
-        count.
+        """The user's decisions in the message that the reply goes on with, by call.
+
+        Those in earlier messages were refused or abandoned, and don't count.
         """
         parts = self.continued.parts if self.continued else []
         given = (part for part in parts if part.state == "approval-responded")

@@ -16,7 +16,7 @@ async def chat(visit: Visit) -> ASGIApp:
     request, history = await visit.read(ChatRequest), History()
     begun = await exchange.begin(visit, request.inquiry(history))
     handle, last = begun.handle, request.continued
-    # Under a new id, the client would show the message that it goes on with twice.
+    # A reply that goes on with a message keeps its id. Otherwise the client would show it twice.
     message = last.id if last and last.id else _message_id(handle.id, begun.since)
     encoder = UIMessageEncoder(visit, handle.id, message, request.denied)
     return Story(visit, encoder, handle.run, begun.since, history.shown).stream(handle)

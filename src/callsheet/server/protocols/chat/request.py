@@ -40,7 +40,10 @@ class ChatRequest(Struct):
         )
 
     def _with_a_question(self) -> list[Json]:
-        """The messages. If all are system text, which only OpenAI takes, the last is the user's."""
+        """The messages. If all are system messages, the last one becomes the user's.
+
+        OpenAI takes a request with no user message, but other vendors don't.
+        """
         if any(message.get("role") not in ("system", "developer") for message in self.messages):
             return self.messages
         return [*self.messages[:-1], *(last | {"role": "user"} for last in self.messages[-1:])]

@@ -89,7 +89,7 @@ async def withdraw(visit: Visit) -> ASGIApp:
     """Cancel the run that an Idempotency-Key names, even if its request is yet to arrive."""
     body, id = await visit.read(shapes.Withdraw), _keyed_id(visit)
     visit.note["run"] = id
-    # It waits neither for the pool nor for a thread, since the request may be waiting there.
+    # This skips the pool and the thread, since the request that it cancels may be waiting there.
     runner = visit.service.runner
     handle = await runner.start(body.question, id=id, caller=visit.caller, cancelled=True)
     return reply(visit.describe(await visit.stopped(handle)))
@@ -333,7 +333,10 @@ def _keyed_id(visit: Visit) -> str:
 
 
 async def _find(visit: Visit, deed: str = "", *, or_child: bool = False) -> Run[Any]:
-    """The run in the path. A `deed` is more than reading, and is for its owner or an admin."""
+    """The run that the path names.
+
+    `deed` names an action other than reading, which only the run's owner or an admin may take.
+    """
     run = await visit.service.find(visit.caller, visit.request.path_params["id"])
     visit.note["run"] = run.id
     if run.state.is_nested and not or_child:

@@ -16,7 +16,7 @@ from callsheet.server.protocols.story import last_words
 from callsheet.server.protocols.verdicts import Verdict
 from callsheet.server.request import Visit
 
-CALL, APPROVAL = "mcp", "mcpr"  # kinds of ids
+CALL, APPROVAL = "mcp", "mcpr"  # how the ids of a server call and of an approval begin
 REFERENCES = 200  # The text of so many of the latest responses is looked up for `item_reference`.
 
 
@@ -128,7 +128,10 @@ class ResponseRequest(Struct):
 
 
 def _add_answered_calls(previous: stored.Stored, items: list[Item], history: History) -> None:
-    """Add the calls that the results answer, which a request with a previous response omits."""
+    """Add the calls that the input's results answer.
+
+    A client that names a previous response sends only the results.
+    """
     answered = {item.call_id for item in items if item.type == "function_call_output"}
     answered -= {item.call_id for item in items if item.type == "function_call"}
     for call in previous.run.calls if answered else ():

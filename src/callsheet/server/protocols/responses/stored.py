@@ -26,7 +26,7 @@ async def find(visit: Visit, id: str) -> Stored:
 
 
 async def holding(visit: Visit, id: Issued) -> Stored | None:
-    """The response that has this id, or whose message has. None if the caller can't read it."""
+    """The response that this response id or message id belongs to, if the caller may read it."""
     try:
         run = await visit.service.find(visit.caller, id.run)
     except RunNotFound:
