@@ -430,7 +430,10 @@ class Agent(Generic[T]):
 
 
 def _leave_a_blocked_run() -> None:
-    """Keep a `_sync` call in an async tool from being a child of the run whose loop it blocks."""
+    """Keep a `_sync` call in an async tool from being a child of that tool's run.
+
+    The call blocks the run's event loop, and a child would wait for that loop for ever.
+    """
     host = calling.get()
     if host and host[0].clock.loop is asyncio._get_running_loop():
         calling.set(None)

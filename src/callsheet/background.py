@@ -61,7 +61,7 @@ def _hide_loop_from_other_greenlets() -> None:
     earlier_tracer = greenlet.settrace(on_switch)
 
 
-# By process: a forked child inherits its parent's loop but not the thread, and must leave it alone.
+# These are keyed by process id, since a forked child inherits its parent's loop but not its thread.
 _backgrounds: dict[int, _Background] = {}
 _locks: dict[int, threading.Lock] = {}
 
@@ -73,7 +73,7 @@ def _background() -> _Background:
 
 
 def wait_for(work: Coroutine[Any, Any, T]) -> T:
-    """Run it on the background loop, with the caller's contextvars. Ctrl-C cancels it."""
+    """Run the work on the background loop, with the caller's contextvars. Ctrl-C cancels it."""
     background = _background()
     if threading.current_thread() is background.thread:
         work.close()
@@ -86,7 +86,7 @@ def wait_for(work: Coroutine[Any, Any, T]) -> T:
 
 
 def wait_aside(work: Coroutine[Any, Any, T]) -> T:
-    """Run it on a loop of its own. Any thread may wait for that, even the background loop's."""
+    """Run the work on a new event loop. Any thread may wait for that, even the background's."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(1, "callsheet-aside") as thread:
@@ -94,11 +94,13 @@ def wait_aside(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_background(work: Coroutine[Any, Any, T]) -> T:
-    """Await it on the background loop, from any loop. Cancelling the caller cancels it."""
+    """Await the work on the background loop, from any loop. Cancelling the caller cancels it."""
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _background().loop))
 
 
-# This is registered on import, so that it runs after the exit hooks of modules that use the loop.
+# Exit hooks run in the reverse order of their imports, so this one runs after those of the modules
+# that use the loop. That order is why each module registers its own hooks, and no table has them
+# all.
 @atexit.register
 def _close() -> None:
     if background := _backgrounds.pop(os.getpid(), None):

@@ -47,9 +47,7 @@ class Wait:
 
     @property
     def key(self) -> str:
-        """What an approval knows this wait by. It ends only the waits with the keys that it was
-        asked for.
-        """
+        """The name of this wait's cause. An approval ends only the waits whose keys it lists."""
         return self.ref or self.kind
 
 
@@ -147,5 +145,9 @@ class Call(Struct, frozen=True):
 
 
 def call_id(ticket: str) -> str:
-    """The call that a ticket is for. A call that waits a second time has a new ticket."""
+    """The id of the call that a ticket names.
+
+    A ticket is what `pending` shows as a call's id. A call that waits again gets a suffix there, so
+    that a decision about its earlier wait can't end the new one.
+    """
     return ticket.partition("-")[0]

@@ -97,7 +97,7 @@ def _only_object(texts: list[str], repairs: dict[str, None]) -> str:
         texts = list(dropwhile("{}".__eq__, texts))
         repairs["empty object first"] = None
     if len(texts) > 1:
-        # As text, because in Python 1 == True.
+        # The objects are compared as text, because in Python 1 == True.
         if len({write(_parse(text), sort=True) for text in set(texts)}) > 1:
             raise Unreadable("it holds several objects that disagree; make one call for each")
         repairs["same object twice"] = None

@@ -25,7 +25,10 @@ def data_in(text: str) -> Any:
 
 
 def values_in(data: Any, but_keys: Container[str] | None = ()) -> Iterator[str]:
-    """The values and keys within what `data_in` gave, if they aren't blank. None is every key."""
+    """Each value and key within what `data_in` gave, as text, unless it is blank.
+
+    The keys in `but_keys` are left out. If that is None, all keys are.
+    """
     waiting = [data]
     while waiting:
         match one := waiting.pop():

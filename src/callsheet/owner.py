@@ -1,4 +1,4 @@
-"""Whose a run is. Two tenants may each have a caller `ann`, so an id alone names nobody.
+"""The owner of a run. Two tenants may each have a caller `ann`, so an id alone is not enough.
 
 Whatever is compared, stored, hashed or counted for each caller uses an `Owner`.
 """
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Owner(NamedTuple):
-    """The owner of a run that was started with no caller has no id."""
+    """A caller's id and tenant. The id is None for a run that was started with no caller."""
 
     id: str | None
     tenant: str | None = None

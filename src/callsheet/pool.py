@@ -10,13 +10,14 @@ import aiohttp
 CONNECT_SECONDS = 15
 
 # asyncio allocates 256 KB for every read of a socket. glibc maps and unmaps so large a block each
-# time, until it has once seen a larger one freed (M_MMAP_THRESHOLD in mallopt(3)).
+# time, until it has once seen a larger one freed (M_MMAP_THRESHOLD in mallopt(3)). Freeing one here
+# saves those system calls in every program that asks a model, and not only in `serve`.
 bytes(2**19)
 
 
 class _Connector(aiohttp.TCPConnector):
     def __del__(self, _warnings: object = None) -> None:
-        """No warning: a loop that was never shut down leaves its sockets to the system."""
+        """Skip aiohttp's warning. If a loop was never shut down, the system closes its sockets."""
 
 
 def new_session() -> aiohttp.ClientSession:

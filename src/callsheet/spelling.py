@@ -1,7 +1,7 @@
-"""How the guard reads text: when two values are equal, what a link is, and what stands whole.
+"""How the guard reads text: when two values are equal, what a link is, and where a word ends.
 
-The guard lists what is allowed, so whatever is in doubt here is read as another value, and waits.
-Each pattern reads its text once, since a stranger may have written it.
+The guard lists what is allowed. So a spelling that is in doubt counts as another value, and its
+call waits. Each pattern takes linear time, since a stranger may have written the text.
 """
 
 import re
@@ -14,7 +14,8 @@ from itertools import pairwise
 _ANY_UNSPACED = re.compile(
     "[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uf900-\ufaff\U00020000-\U0003ffff]"
 )
-# The other patterns read a text in which this stands for all of those. Ranges are slow to compile.
+# Before the other patterns read a text, each such character is replaced by this one. Giving each
+# pattern the whole ranges would make it slow to compile.
 _UNSPACED = "一"
 # Whatever else is outside ASCII is part of a word, if it is neither space nor common punctuation.
 # That keeps an accent or a character of no width from dividing an address in two.
@@ -159,8 +160,11 @@ def addresses_in(text: str) -> Iterator[str]:
 
 
 class Words:
-    """What a user wrote. A value is `in` it if it stands there whole, and not as a part of a
-    longer word, address or link."""
+    """The texts that a user wrote.
+
+    A value is `in` them only if it stands there whole, and not as a part of a longer word, address
+    or link.
+    """
 
     def __init__(self, texts: Iterable[str]) -> None:
         self._tokens = [token for text in texts for token in (*tokens_of(text), "")]

@@ -28,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As in `callsheet runs list | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except Exception as error:  # Most likely from the user's own code, or a file that they named.
+    # This most likely came from the user's code, or from a file of theirs.
+    except Exception as error:
         if os.environ.get("CALLSHEET_DEBUG"):
             raise
         complain(explain(error))

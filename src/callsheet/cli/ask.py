@@ -59,9 +59,9 @@ def chat(args: Namespace) -> int:
 
 
 def _take_turn(session: Session, message: str, args: Namespace) -> Run[Any]:
-    """The message answers the question that the last turn asked, or else begins a new turn."""
+    """Answer the last turn's question with the message, or else begin a new turn with it."""
     caller, runner, last = _caller(args), session.agent.runner, session.last
-    if args.thread:  # Its last turn may be from another sitting.
+    if args.thread:  # The thread's last turn may be from an earlier `callsheet chat`.
         id = session.run(runner.store.latest(caller.owner, args.thread))
         last = session.run(runner.get(id)) if id else None
     if last and (results := answer_in(message, last.pending)):

@@ -28,7 +28,7 @@ from callsheet.journal.postgres import PostgresStore
 
 
 def handing_over(args: Namespace) -> Extra:
-    """Set `serve` up for a cluster. A mistake is found here, and so is no worker's traceback."""
+    """Set `serve` up for a cluster. The settings are checked here, before any worker starts."""
     temporal = _temporal(args)
     _agent(args)
     asyncio.run(temporal.connect())
@@ -50,7 +50,8 @@ def worker(args: Namespace) -> int:
 
 
 async def _work(agent: Agent[Any], temporal: Temporal, settings: Settings, args: Namespace) -> None:
-    # It serves no requests here. It names the servers' runners, and logs runs as they do.
+    # A worker serves no requests. It has a `Service` so that it names agents and logs runs as the
+    # servers do.
     service = Service(agent, lambda request: None, settings)
     runner, stop, loop = service.runner, asyncio.Event(), asyncio.get_running_loop()
     client = await temporal.connect()

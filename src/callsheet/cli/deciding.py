@@ -104,8 +104,11 @@ def _name_the_missing_model(run: Run[Any]) -> None:
 
 
 def _held_calls(run: Run[Any]) -> list[str]:
-    """The one call that is meant when none is named. It is never one that came after a decision,
-    since the same command, given twice, would then approve a call that nobody has seen."""
+    """The call that is meant when the command names none.
+
+    A run that was held more than once has no such call. Otherwise the same command, given twice,
+    would approve a second call that nobody has seen.
+    """
     held = [call for call in run.every_call if call.held not in (None, "child")]
     if len(held) == 1 and all(call.id == held[0].id for call in run.pending):
         return [held[0].id]

@@ -18,14 +18,16 @@ from callsheet.run import Run
 
 def serve(args: Namespace) -> int:
     extras.require("mcp", "This")
-    # Before the user's code loads: what it and its children print or read must miss the protocol.
+    # Take stdin and stdout for the protocol before the user's code loads, so that nothing that it
+    # or its child processes print or read touches a message.
     with os.fdopen(os.dup(0), "rb") as source, os.fdopen(os.dup(1), "w", encoding="utf-8") as sink:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
         agent = load_agent(args, needs_model=False)
         file = Path((args.file or "").rsplit(".py:", 1)[0].removesuffix(".py") + ".py").resolve()
-        # A host starts us in any folder, so the journal is where its owner will look for it.
+        # An MCP host may start this command in any folder. So the journal is kept beside the tools'
+        # file, or else in the home folder, where its owner will find it.
         beside = file.is_file() and os.access(file.parent, os.W_OK)
         journal = (file.parent if beside else Path.home()) / JOURNAL
         sources = [pair for pair in args.sources if pair[0] != "--header"]  # A key may change.

@@ -43,7 +43,7 @@ def agent_in(target: str, *, may_be_empty: bool = False) -> Agent[Any]:
 
 
 def _is_marked(module: ModuleType, name: str, value: Any) -> bool:
-    """Whether it is a tool of this module. An imported one counts only if it is in `__all__`."""
+    """Whether the value is a tool of this module. An imported one must be in `__all__`."""
     if not isinstance(value, Tool):
         return isinstance(value, Source)
     home = sys.modules.get(getattr(value.fn, "__module__", ""), module)

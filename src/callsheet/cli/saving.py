@@ -21,8 +21,9 @@ def save_files(files: Sequence[File], folder: str | None) -> None:
 
 
 def _save(file: File, folder: Path) -> Path:
-    """Save a file. A tool chose its name, so it may neither replace one nor be hidden, as `.env`
-    is.
+    """Save a file under a free name.
+
+    A tool chose the name, so the file never replaces another, and is never hidden as `.env` is.
     """
     folder.mkdir(parents=True, exist_ok=True)
     name = Path(file.name.lstrip(". ").replace(":", "_"))

@@ -30,7 +30,7 @@ class Session:
     def __init__(self, agent: Agent[Any]) -> None:
         self.agent = agent
         self.run = wait_for
-        self.last: Run[Any] | None = None  # also one that Ctrl-C stopped
+        self.last: Run[Any] | None = None  # the latest run, even if Ctrl-C stopped it
 
     def __enter__(self) -> Self:
         failures.disabled = True  # `conclude` reports a failure, so the log need not.
@@ -75,9 +75,10 @@ class Session:
             except KeyboardInterrupt:
                 self.last = self.run(_stop(handle))
                 raise
-        if typed and not quiet and run.status == "done":  # Only now is it known to be valid.
+        # A typed answer is known to be valid only now.
+        if typed and not quiet and run.status == "done":
             print_json(run.as_dict()["answer"])
-        if run.caller in (None, CALLER):  # Any other run is someone else's, who has yet to hear.
+        if run.caller in (None, CALLER):  # Only the run's own caller counts as given its answer.
             self.run(self.agent.runner.give(run))
         return run
 

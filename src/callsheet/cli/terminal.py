@@ -54,7 +54,7 @@ def complain(message: str) -> None:
 
 
 def dollars(amount: Decimal) -> str:
-    """To the cent, or for less than a dollar to three digits that count, as in $0.000123."""
+    """The amount to the cent, or under a dollar to three significant digits, as in $0.000123."""
     return f"${amount:.{max(2, 2 - amount.adjusted()) if amount else 2}f}"
 
 
@@ -70,7 +70,7 @@ def print_json(value: object) -> None:
 
 
 def explain(error: BaseException) -> str:
-    """One line that points at the user's own code."""
+    """Describe an error in one line, with the place in the user's own code where it arose."""
     ours = str(Path(__file__).parents[1])
     frames = [
         frame

@@ -1,7 +1,7 @@
 """Tells Temporal which runs need a worker.
 
-The journal is the truth: a run that is `running` there is owed a worker. A server's handover is
-only the quick way, so it may fail. The workers' sweep finds whatever it missed.
+Every run that the journal shows as `running` needs one. A server hands its runs over at once, but
+that is only a short cut, and may fail. The workers sweep the journal for any that were missed.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from callsheet.jsontext import encode
 
 ASK_SECONDS = 5
 SWEEP_SECONDS = 2
-REMIND_SECONDS = 60  # until a run that still stands still is handed over again
+REMIND_SECONDS = 60  # how long until a run that has not moved is handed over again
 PAGE = 500
 
 
@@ -37,7 +37,7 @@ def workflow_id(queue: str, run: str) -> str:
 
 
 async def hand_over(client: Client, queue: str, run: str, *, wake: bool) -> bool:
-    """Make sure that the run has a workflow. With `wake`, that looks at the run once more.
+    """Make sure that the run has a workflow. With `wake`, the workflow checks the run once more.
 
     Starting and signalling are one call, so a workflow that is just completing loses nothing.
     """
@@ -50,9 +50,10 @@ async def hand_over(client: Client, queue: str, run: str, *, wake: bool) -> bool
                 task_queue=queue,
                 id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
                 start_signal="wake" if wake else None,
-                task_timeout=SILENCE - timedelta(seconds=1),  # A frozen worker may be given one.
+                # A workflow task that went to a frozen worker is given to another after this long.
+                task_timeout=SILENCE - timedelta(seconds=1),
             )
-    except Exception as error:  # The SDK raises several kinds, and the sweep mends them all.
+    except Exception as error:  # The SDK raises several kinds. The next sweep tries again.
         why = str(error) or type(error).__name__
         log.warning("handover postponed", extra={"fields": {"run": run, "why": why}})
         return False
@@ -79,7 +80,7 @@ async def handing_over(temporal: Temporal, agent: Agent[Any]) -> AsyncIterator[N
 
 
 class Sweep:
-    """Hands over the running runs that stand still with no driver, if they are of `agents`."""
+    """Hands over each running run of `agents` that has no driver and gets no new steps."""
 
     def __init__(self, client: Client, queue: str, store: Store, agents: Container[str]) -> None:
         self._client, self._queue, self._store, self._agents = client, queue, store, agents

@@ -46,7 +46,7 @@ class Temporal:
             raise UsageError("A certificate needs TLS. Leave out --temporal-tls off.")
 
     async def client(self, *, lazy: bool = False) -> Client:
-        """A `lazy` one connects on first use, so it can be made during an outage."""
+        """Make a client. With `lazy` it connects on first use, so an outage doesn't matter yet."""
         wanted = any((self.api_key, self.ca, self.cert)) if self.tls is None else self.tls
         tls = TLSConfig(
             server_root_ca_cert=_pem("ca", self.ca),
@@ -79,7 +79,8 @@ class Temporal:
                 advice = "Create it, or give another --temporal-namespace."
             elif error.status in (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED):
                 advice = "Check --temporal-api-key and --temporal-namespace."
-        except RuntimeError as error:  # The SDK's text is a nest of Rust errors; the last is ours.
+        # The SDK's message nests Rust errors, and the innermost names the cause.
+        except RuntimeError as error:
             cause = re.findall(r'\w[^"(){}]*', str(error))[-1].strip()
         raise CallsheetError(f"Temporal at {self.address} can't be used: {cause:.200}. {advice}")
 

@@ -1,8 +1,9 @@
-"""Drives the runs that Temporal gives to this process, with the one loop.
+"""Drives the runs that Temporal gives to this process.
 
-Temporal says when a run needs another worker, and the unique append stops the one before, so no
-worker needs the run's lock. It holds the lock when it can, as a sign of life: a missed heartbeat
-may be Temporal's own fault, and is not reason enough to call a write `unknown`.
+Temporal says when a run needs another worker. The earlier worker then stops at its next append,
+since only one process can add a given step. So a worker needs no lock to be safe. It still holds
+the run's lock when it can, as a sign of life: a missed heartbeat may be Temporal's own fault, and
+is not reason enough to call a write `unknown`.
 """
 
 import asyncio
@@ -52,7 +53,8 @@ class Worker:
             max_concurrent_activities=pool,
             workflow_task_poller_behavior=POLLS,
             activity_task_poller_behavior=POLLS,
-            max_cached_workflows=0,  # A short history replays at once, and waits for no one worker.
+            # No workflow is cached. Its short history replays at once, on whichever worker is free.
+            max_cached_workflows=0,
             max_heartbeat_throttle_interval=HEARTBEAT,
             graceful_shutdown_timeout=timedelta(days=1),  # The drain below ends the activities.
         )
@@ -76,9 +78,10 @@ class Worker:
 
     @activity.defn(name=DRIVE)
     async def _activity(self, id: str) -> bool:
-        """Temporal keeps what is raised here, so that never quotes the run."""
+        """Drive one run. Temporal stores any error that is raised here, so none quotes the run."""
         attempt = activity.info().attempt
-        while earlier := self._turns.get(id):  # Temporal gave up on it, but it is alive.
+        # Temporal gave up on an earlier turn, which still runs here.
+        while earlier := self._turns.get(id):
             await _heartbeating(earlier)
         turn = self._turns[id] = asyncio.create_task(self._turn(id, insist=attempt > OFFERS))
         turn.add_done_callback(partial(self._turn_ended, id))
@@ -99,7 +102,11 @@ class Worker:
             log.error("run interrupted", exc_info=trace, extra={"fields": fields})
 
     async def _turn(self, id: str, insist: bool) -> bool | Misfit:
-        """Drive the run if that does no harm, and say whether it has stopped."""
+        """Drive the run, and say whether it has stopped.
+
+        If another process holds its lock and is in the middle of a write, this waits for that
+        first.
+        """
         try:
             while not self._suspended:
                 locked = await self._store.lock(id)
@@ -137,7 +144,8 @@ class Worker:
         handle = await runner.work(run)
         while not (await asyncio.wait([handle.task], timeout=LOOK_SECONDS))[0]:
             with suppress(JournalError):
-                await self._store.lock(run.id)  # If it was another's, that one may have let go.
+                # Another process may have let go of the lock by now.
+                await self._store.lock(run.id)
         try:
             stopped = handle.task.result().status != "running"
         except Suspended:

@@ -8,7 +8,7 @@ from datetime import timedelta
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 
-DRIVE = "callsheet.drive"  # The activity. It gives whether the run has stopped.
+DRIVE = "callsheet.drive"  # the activity, which returns whether the run has stopped
 HEARTBEAT = timedelta(seconds=2)
 SILENCE = timedelta(seconds=5)  # After this long with no heartbeat, another worker is asked.
 RETRIES = RetryPolicy(timedelta(seconds=0.1), maximum_interval=timedelta(seconds=2))

@@ -52,7 +52,7 @@ class ChildLog(Log):
 
 
 class ChildDrive(Drive):
-    """A child's drive. It stops with the drive above it, and spends from that one's limits too."""
+    """A child's drive. It stops with the drive above it, and counts against its limits too."""
 
     def __init__(
         self, log: Log, past: Past, setup: Setup, narrator: Narrator | None, stop: Stop | None

@@ -65,8 +65,11 @@ async def _branch(store: Store, id: str | None, parent: str | None) -> Opened | 
 
 
 def _denial(state: State, by: str | None) -> list[Step]:
-    """The run is cancelled even if it waits only for a job. Otherwise its queued writes and its
-    model would go on with the old wording."""
+    """The steps that deny a waiting run's calls and cancel it.
+
+    The run is cancelled even if it waits only for a job. Otherwise its queued writes and its model
+    would go on with the old wording.
+    """
     if state.status != "waiting":
         return []
     steps: list[Step] = []

@@ -17,8 +17,8 @@ from callsheet.run.conversations.supplied import Fit, Interjections, Part, Suppl
 from callsheet.run.state import State
 from callsheet.steps import Mark, Opened
 
-# A history's last messages may begin no turn of ours: they may answer tools' questions, or another
-# model may have replied to them.
+# How many of a history's last parts are searched for. The last ones may begin no turn of ours: they
+# may answer tools' questions, or another model may have replied to them.
 LOOK_BACK = 24
 LOOKALIKES = 16  # the most that a run names, and the longest chain of them that is followed
 CONTINUE = "[Go on with your last answer from where it stopped. Repeat none of it.]"
@@ -118,7 +118,10 @@ async def borrowed_calls(journal: Journal, opened: Opened) -> list[Call]:
 
 
 async def _places(store: Store, supplied: Supplied, places: range) -> AsyncIterator[int]:
-    """The parts to search for, last first. Usually the last one is found, and no more are read."""
+    """The places of the parts to search for, last first.
+
+    The last part usually matches, and the journal is then asked about no other.
+    """
     for at in places[-1:]:
         yield at
     if keys := {at: supplied.question_key(at) for at in reversed(places[:-1])}:
@@ -163,7 +166,7 @@ async def _try(store: Store, supplied: Supplied, at: int, candidate: Candidate) 
         return None
     was_answered = state.status in ("done", "waiting") and not candidate.unanswered
     if was_answered and not parts[at].replies and how == Fit.START and not supplied.conversation:
-        return None  # Whoever asked that question got its answer, so this is someone else.
+        return None  # The stored turn's asker got its answer, so this history is someone else's.
     turns = await _turns_held(store, supplied, at, state)
     is_exact = asked.history == supplied.history_key(at) and asked.turns == state.opened.turn
     return Found(candidate, state, how, end, turns, is_exact) if turns else None
@@ -209,6 +212,9 @@ def _is_same(ours: Part, theirs: Part) -> bool:
 
 
 def _is_remnant(first: Part) -> bool:
-    """Whether it is what remains of the turns that were cut off: half of one, or our own note."""
+    """Whether a history's first part is only what is left of turns that were cut off.
+
+    That is half a turn, or callsheet's own note that turns were left out.
+    """
     is_note = not first.replies and (first.prompt or "").startswith("[")
     return first.prompt is None or is_note

@@ -66,7 +66,10 @@ def parts_of(messages: Sequence[Message]) -> list[Part]:
 
 
 class Supplied:
-    """The messages of a request, and whose they are. Only that audience's runs can match them."""
+    """The messages of a request, and their audience: the agent, caller, end user and chat.
+
+    Only the runs of the same audience can match them.
+    """
 
     def __init__(
         self,
@@ -86,8 +89,9 @@ class Supplied:
         self._before = list(accumulate(self.parts[:-1], _chained, initial=self.audience))
 
     def shares_audience(self, opened: Opened) -> bool:
-        """Whether the run is this audience's. A run of 0.2 has no fingerprint, so its owner
-        decides.
+        """Whether the run has the same agent, caller, end user and chat as these messages.
+
+        A run of version 0.2 has no fingerprint, so only its owner is compared.
         """
         asked = opened.fingerprint
         return asked.audience == self.audience if asked else opened.owner == self.owner
@@ -133,7 +137,10 @@ class Interjections:
         self._answers = [(why, step.said) for why, step in decided if step and step.said]
 
     def take(self, before: Part, part: Part) -> bool:
-        """Whether the part begins with one. Each answer counts once: `yes` may be said again."""
+        """Whether the part begins with an interjection.
+
+        Each stored answer matches only once, since a user may say `yes` again to begin a new turn.
+        """
         for question, said in self._answers:
             if part.prompt == said and before.ends_with(question):
                 self._answers.remove((question, said))
@@ -172,7 +179,8 @@ def fit(state: State, parts: Sequence[Part]) -> Fit:
         return Fit.START
     if not state.opened.streamed:
         return Fit.NONE
-    # The reply that a stream was cut off in is not stored, so nothing can contradict its start.
+    # A reply whose stream was cut off is not stored. So the client's text can't be compared, and
+    # counts as the start of that reply.
     was_cut = state.status in ("running", "failed", "cancelled") or _was_resumed(state)
     rests = [said[end:] for end in ends]
     begins = any(form.startswith(rest) for forms in words for form in forms for rest in rests)

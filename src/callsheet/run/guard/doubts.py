@@ -48,9 +48,10 @@ async def unvouched(drive: Drive, doubts: list[Doubt]) -> list[Doubt]:
 
 
 def _at_hand(drive: Drive) -> Iterator[str]:
-    """The user's question, and the instructions of the run and of those above it.
+    """The texts that vouch without a look at the journal: the question and the instructions.
 
-    Those of an agent that a tool runs are left out, since the tool may put its arguments in them.
+    The instructions of the runs above this one count too. Those of an agent that a tool runs don't,
+    since the tool may have put its arguments in them.
     """
     opened = drive.state.opened
     if opened.within is None or opened.within.kind != "inline":
@@ -75,7 +76,7 @@ def _sentence(doubt: Doubt) -> str:
 
 
 def _quoted(value: str) -> str:
-    """A look-alike letter or an invisible one is written as its code, so that a person sees it."""
+    """The value in quotes. A look-alike or invisible letter is shown as its code."""
     shown = value if len(value) <= SHOWN_CHARS else value[:SHOWN_CHARS] + "..."
     is_mixed = any(sign.isascii() and sign.isalpha() for sign in shown)
     return json.dumps(shown, ensure_ascii=is_mixed or not shown.isprintable())

@@ -94,10 +94,11 @@ def _vouched_in(tool: Tool, text: str) -> Iterable[str]:
 
 
 async def look_back(drive: Drive) -> None:
-    """Expose the run if its model is about to read untrusted text that has no mark on it yet.
+    """Mark the run as exposed if its model is about to read untrusted text that has no mark yet.
 
-    That is a history that came with the question, the news of another turn, or a result from when
-    the agent had other tools, another `guard` or a version of callsheet with none.
+    Such text can be in a history that came with the question, or in the news of another turn. It
+    can also be a result that was stored when the agent had other tools or another `guard`, or by a
+    version of callsheet that had no guard.
     """
     state, past, level = drive.state, drive.past, drive.setup.guard_level
     if state.exposed or drive.setup.guard is False or state.opened.direct or state.opened.within:

@@ -45,7 +45,8 @@ def _given(state: State) -> Iterator[tuple[str, str | None, str | None]]:
             yield with_texts(message).text, tool, None
     ended = [(call.result, call) for call in state.every_call() if call.result]
     for result, call in sorted(ended, key=lambda pair: pair[0].at):
-        # A copy is passed over for its original. An error of ours repeats what the model wrote.
+        # A result that only quotes another is skipped, and so is an error of callsheet's own, which
+        # repeats what the model wrote.
         if not call.quotes and result.outcome in ("ok", "failed", "unknown"):
             whole = replace(call.message(), text=result.whole or result.text)
             yield with_texts(whole).text, call.name, call.id

@@ -28,7 +28,7 @@ from callsheet.tools.threads import in_thread
 CALLS = 1000
 MEMORY = 256 * 2**20
 WORKERS = 256  # A script keeps its worker while its calls run, and an idle worker is small.
-PAUSES = 20 * CALLS  # for calls, their results and the names that a script looks up
+PAUSES = 20 * CALLS  # A script pauses for each call, each result and each name that it looks up.
 # Monty has no exception classes of one's own, so `ToolError` is another name for a built-in one.
 PRELUDE = "import asyncio, json\nToolError = RuntimeError"
 PRELUDE_FILE = "<python-input-0>"  # as a traceback names it
@@ -71,7 +71,8 @@ class Sandbox:
         self._pid: int | None = None
         self._paused: monty.FutureSnapshot | None = None
         self._asked: dict[int, Asked] = {}  # the calls with no result yet, by Monty's number
-        self._futures: dict[int, int] = {}  # of the next batch: each call's number and its future's
+        # the id of each awaited call's future, by the call's number
+        self._futures: dict[int, int] = {}
         self._calls = 0
         self._raised: set[str] = set()
 
@@ -85,9 +86,7 @@ class Sandbox:
         return progress
 
     def close(self) -> None:
-        """Let go of the worker. If the script still computes, kill that worker; the pool replaces
-        it.
-        """
+        """Give the worker back to the pool, or kill it if the script is still computing."""
         self._is_closed = True
         if self._busy.locked() and self._pid:
             with suppress(OSError):

@@ -83,7 +83,10 @@ def _readings(text: str) -> list[str]:
 
 
 def _is_json(text: str) -> bool:
-    """Repairs are for models. A person's "not [1, 2] but the others" must not be read as [1, 2]."""
+    """Whether the text is valid JSON as it stands.
+
+    A person's words are never repaired, or "not [1, 2] but the others" might be read as [1, 2].
+    """
     try:
         decode_exact(text)
     except ValueError:

@@ -65,8 +65,11 @@ async def complete(
 
 
 def _goes_on(state: State, id: str) -> bool:
-    """Whether `complete` should go on with the run. It must not while the job's tool is running,
-    since that tool may be the one that calls `complete`, and would wait for its own run."""
+    """Whether `complete` should go on with the run.
+
+    It must not while the job's tool is running. That tool may be the one that calls `complete`, and
+    would then wait for its own run.
+    """
     call = state.maker_of(id).calls[id]
     return call.suspended and call.outcome != "unknown" and state.status in ("waiting", "running")
 

@@ -37,7 +37,8 @@ class Decisions:
     edit: Mapping[str, Mapping[str, object]]
     # The edits that passed their checks, which need the tools. `Runs.resume` fills this in.
     checked: Mapping[str, Edit | None] = field(default_factory=dict)
-    # This function raises if `by` may not decide the call, as that is when the step is stored.
+    # This function raises if `by` may not decide the call. It sees the call as it is at the moment
+    # when the decision is stored.
     authorize: Callable[[Call | None], None] | None = None
 
     @classmethod
@@ -77,10 +78,10 @@ class Decisions:
         return bool(self.ids) and not (self.approve or self.deny or self.results)
 
     def steps(self, state: State) -> list[Step]:
-        """The decisions, and the end of each wait that has expired. With no decision, also what
-        continues a stopped run.
+        """The steps that store these decisions, and those that end each expired wait.
 
-        Deciding twice decides nothing anew, but does retry a run that a passing fault has ended.
+        With no decision, the steps also continue a stopped run. A repeated decision changes
+        nothing, but it does retry a run that a passing fault has ended.
         """
         now = time.time()
         expired = _expired(state, now)
@@ -134,7 +135,8 @@ class Decisions:
             )
         if call.suspended and reason != "ask" and id not in self.results:
             raise UsageError(f"Call {id} ({call.name}) has begun, and waits only for its result.")
-        return reason == "later" or not call.is_due(now)  # A job's result is better than none.
+        # A job's result is taken even after its wait has expired.
+        return reason == "later" or not call.is_due(now)
 
     def _step(self, state: State, id: str, now: float) -> Decided | Late | None:
         call = self._find(state, id)
@@ -168,7 +170,7 @@ class Decisions:
 
 
 def expiries(state: State) -> list[Step]:
-    """What ends the waits that have expired. Unlike a resume, it continues no stopped run."""
+    """The steps that end the expired waits. Unlike a resume, they continue no stopped run."""
     return [*_expired(state, time.time())] if state.status in ("running", "waiting") else []
 
 
@@ -182,7 +184,7 @@ def is_final(state: State) -> bool:
 
 
 def going_on(state: State, instructions: str | None = None) -> list[Step]:
-    """What continues a run, if it has failed or was cancelled."""
+    """The step that continues a run, if it has failed or was cancelled."""
     if state.status not in ("failed", "cancelled"):
         return []
     return [Noted("resumed", GO_ON if is_final(state) else "", instructions=instructions)]

@@ -23,7 +23,7 @@ async def tell(on_waiting: OnWaiting, run: Run[Any]) -> None:
 
 
 def _has_a_new_wait(state: State) -> bool:
-    """Whether a call was held since the run last waited. A client knows of its own calls."""
+    """Whether a call was held since the run last waited. A client's own tools don't count."""
     pauses = state.pauses()
     before = pauses[-2] if len(pauses) > 1 else 0
     holds = (call.holds[-1] for call in state.waits())

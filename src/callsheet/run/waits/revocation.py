@@ -14,8 +14,11 @@ Revoked = Callable[[Opened], str | None]  # Why the run's caller has lost its ri
 
 
 def unless_revoked(revoked: Revoked | None, steps_for: StepsFor) -> StepsFor:
-    """For such a run an approval or a resume is refused. Anything else, such as a denial or a
-    result, is stored, and the run is then cancelled."""
+    """Wrap `steps_for`, so that a run whose caller has lost its rights does not go on.
+
+    An approval or a resume is refused. Anything else, such as a denial or a result, is stored, and
+    the run is then cancelled.
+    """
     if revoked is None:
         return steps_for
 

@@ -1,4 +1,7 @@
-"""Turns steps and drafts into events, so that a live stream and a replay tell the same story."""
+"""Turns steps and drafts into events, so that live and stored runs give the same events.
+
+A draft is a piece of a reply that another process is still receiving.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -36,7 +39,7 @@ class Voice:
         self._sink(event)
 
     def restart(self) -> None:
-        """The round begins again, as when another process takes it over."""
+        """Take back the round's text, as when another process takes the run over and asks again."""
         if self._said:
             self.delta(ResetEvent())
 
@@ -79,7 +82,7 @@ class Narrator(Voice):
         return self._voices[run]
 
     def draft(self, draft: Draft) -> None:
-        """Pass on a draft, unless one before it was missed: the stored reply then fills in."""
+        """Pass on a draft, unless an earlier one was missed. The stored reply then fills in."""
         if isinstance(draft.event, ProgressEvent):
             self.voice(self._state.maker_of(draft.event.call_id).id)._sink(draft.event)
         elif draft.replies == self._state.replies and draft.position in (0, self._position):

@@ -14,7 +14,8 @@ class Stream:
     """The events of one run, for `async for`.
 
     Python closes a generator when the last reference to it goes. So `async for` is given the only
-    one, and `break` then cancels even if the stream is also kept in a variable.
+    strong reference, and `break` then cancels the run even if the stream is also kept in a
+    variable.
     """
 
     def __init__(self, runs: Runs, begin: Callable[[], Awaitable[Handle]]) -> None:
