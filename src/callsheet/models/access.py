@@ -1,4 +1,4 @@
-"""What lets a request in: its URL and its credential, which may differ for each attempt."""
+"""A request's URL and credential, either of which may differ for each attempt."""
 
 import asyncio
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from callsheet.proxy import proxy_for
 
 
 class Ticket(Struct, frozen=True):
-    """All of a request that follows from one credential."""
+    """The URLs and headers that go with one credential."""
 
     credential: Credential
     urls: list[URL]  # for a whole reply, and for a stream

@@ -88,7 +88,7 @@ async def _beside_tools(send: Send, vendor: Vendor, request: Request, sink: Sink
         # An answer given beside other calls was written without their results, so it is dropped.
         reply.calls = [call for call in reply.calls if not _names(call, name)]
         if vendor.protocol != "openai-chat":
-            reply.opaque = None  # Its signatures may hang on the call that was taken out.
+            reply.opaque = None  # The reply's signatures may cover the call that was taken out.
         if not reply.calls:
             reply.text = answers[0].raw or "{}"
             if len({_spelling(call.raw) for call in answers}) > 1:

@@ -42,7 +42,7 @@ def doubt(calls: list[ToolCall], tokens: list[Json], minimum: float) -> None:
 
 
 def _spans(calls: list[ToolCall], text: str) -> list[tuple[int, int]]:
-    """Where each call stands. One that can't be found answers for all the text that is left."""
+    """Each call's span in the text. A call that can't be found is given all the text left."""
     spans = []
     thought, closed, _ = text.partition("</think>")
     at = len(thought) if closed else 0

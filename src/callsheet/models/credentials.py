@@ -97,7 +97,7 @@ class Renewing:
     def refused(self, credential: Credential) -> bool:
         if self._held is credential:
             if time.time() - self._fetched_at < PAUSE_SECONDS:
-                return False  # A token this new was not revoked. It is the wrong one.
+                return False  # A token this new can't have been revoked, so another would fail too.
             self._held = None
         return True
 

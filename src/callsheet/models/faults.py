@@ -79,7 +79,8 @@ def fault(
     status = None if status == 200 else status
     error, retryable = ModelError, False
     kind: FailureKind = "provider"
-    # DashScope words its limit on tokens a minute as an empty account, but for the link.
+    # DashScope's error for too many tokens a minute reads like one for an empty account. Only the
+    # link in it differs.
     unpaid = status == 402 or (re.search(_BILLING, words) and "#token-limit" not in words)
     if re.search(_BLOCKED_CODES, code):
         kind = "refused"

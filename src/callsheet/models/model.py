@@ -1,4 +1,4 @@
-"""`Model`: a name and its options, and the persistence that turns attempts into one reply."""
+"""`Model`: a name and its options, and the retries and fallbacks that lead to one reply."""
 
 import asyncio
 import logging
@@ -236,7 +236,8 @@ class Model:
                     reply.model = self.name
                     reply.nudged |= nudging
                     if reply.cost is None:
-                        # Tokens with no figure: a gateway in front of the vendor leaves it out.
+                        # If a reply has tokens and no cost, a gateway is leaving the vendor's
+                        # figure out.
                         self._reports_cost &= not reply.usage.total_tokens
                         reply.cost = self.cost_of(reply.usage)
                     if reply.cost is None and estimating.get():

@@ -31,8 +31,9 @@ from callsheet.models.stepdown import (
 from callsheet.models.streaming import nobody
 
 log = logging.getLogger("callsheet")
-# These models want a call's reasoning back with it, and take it whatever came before. Claude
-# refuses its thinking after any change, and any other name may be a gateway's for Claude.
+# These models want a call's reasoning sent back with it, and accept that even if earlier messages
+# have changed. Claude refuses its thinking after any change, and any other name may be a gateway's
+# name for Claude.
 KEEPS_THINKING = r"(^|/)(gemini-|gpt-|o\d)"
 MOST_REMEMBERED = 256  # refused schemas, which HTTP callers could otherwise add without end
 Wire = Callable[[Request, Target, Sink | None], Awaitable[Reply]]

@@ -98,8 +98,8 @@ def stated_in(error: ModelError) -> Overflow:
 def cut_prompt(request: Request, size: int, reply: Reply, last: Count) -> Overflow | None:
     """Whether the server dropped a part of the request and answered all the same, as Ollama does.
 
-    It then reports the tokens that it kept, which fill its window or half of it. `last` is the
-    count of an earlier request that this one extends, if there is one.
+    Such a server reports only the tokens that it kept, which fill its window or half of it. `last`
+    is the count of an earlier request that this one extends, if there is one.
     """
     vendor, tokens = reply.model.partition(":")[0], reply.usage.input_tokens
     if size < 4096 or not tokens or vendor not in (*CUTS_SILENTLY, "openai-chat"):
@@ -120,8 +120,9 @@ def cut_prompt(request: Request, size: int, reply: Reply, last: Count) -> Overfl
 def cut_reply(reply: Reply, max_tokens: int = 0) -> Overflow | None:
     """Whether the reply stopped because the window was full, as llama.cpp's do.
 
-    For such a reply, the request and the reply add up to a round number. That also happens by
-    chance to one that a limit on its length stops. Such a limit is `max_tokens`, or else round.
+    The tokens of such a reply and of its request add up to a round number. That can also happen by
+    chance to a reply that was stopped by a limit on its length. So a reply doesn't count if it
+    reached `max_tokens`, or if its own length is a round number, as a server's limit would be.
     """
     usage = reply.usage
     if reply.finish != "cut" or usage.output_tokens > usage.input_tokens:

@@ -36,7 +36,7 @@ class Rule:
         return verdict if isinstance(verdict, str) else bool(verdict)
 
     def _values(self, parsed: Parsed) -> Json:
-        """The arguments and defaults, as copies, so that it can't change what the tool gets."""
+        """Copies of the arguments and defaults, so that the function can't change the tool's."""
         if self._tool is None:
             absent = {
                 name: None

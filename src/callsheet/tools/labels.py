@@ -78,7 +78,7 @@ def check_targets(targets: Iterable[str], parameters: Json) -> None:
 
 
 def check_vouches(vouches: bool | Iterable[str], returns: Declared | Returns) -> None:
-    """A label can be found wrong only where the result's fields are declared."""
+    """Raise if a label names no field. Only a result whose fields are declared can be checked."""
     for path in () if isinstance(vouches, bool) else vouches:
         if isinstance(returns, Declared):
             problem = _problem(path, [returns], _fields)
@@ -131,7 +131,7 @@ def _fields(places: Sequence[Declared]) -> Fields[Declared]:
 
 
 def _reachable(start: Sequence[Place], near: Callable[[Place], Iterable[Place]]) -> list[Place]:
-    """A type may contain itself, so each place is visited once."""
+    """Every place that can be reached from `start`, each once, since a type may contain itself."""
     places, seen = list(start), set(map(id, start))
     for place in places:
         new = [one for one in near(place) if id(one) not in seen]

@@ -42,7 +42,10 @@ class Adapted:
         self._tool = original.model_copy(update=unhandled)
 
     def _inputs(self) -> list[tuple[str, Any, bool]]:
-        """Each input's name and type, and if it is required. Schema and body may both mark one."""
+        """Each input's name and type, and whether it is required.
+
+        Both the schema and the function are read, since either may mark an input as injected.
+        """
         found = []
         if isinstance(model := self._original.args_schema, type):
             fields: dict[str, Any] = get_fields(model)
@@ -115,7 +118,8 @@ class Adapted:
         return output.content if type(output).__name__ == "ToolMessage" else output
 
     def _explained(self, error: Exception) -> Exception:
-        if isinstance(error, ToolException):  # Like MCP's isError, it may come halfway in a write.
+        # Like MCP's isError, this may be raised halfway through a write.
+        if isinstance(error, ToolException):
             handler = self._original.handle_tool_error
             text = handler(error) if callable(handler) else handler
             return Doubtful(str(error if isinstance(text, bool | None) else text))

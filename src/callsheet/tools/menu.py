@@ -50,7 +50,11 @@ class Entry:
 
 
 class Menu:
-    """With `fixed` names, it declares a tool that searches and one that calls, not the entries."""
+    """The tools that one set of scopes allows.
+
+    A large catalogue gives `fixed`, the names of a tool that searches and of one that calls. Those
+    two are then declared in place of the entries.
+    """
 
     def __init__(self, entries: Sequence[Entry], fixed: tuple[str, str] | None = None) -> None:
         self.tools = [entry.tool for entry in entries]

@@ -36,7 +36,7 @@ def wire_names(
 
 
 def described(name: str, wire: str, description: str) -> str:
-    """The description, led by the tool's own name if that lost its words on the wire."""
+    """The description, with the real name before it if that is not ASCII and so was replaced."""
     return description if name == wire or name.isascii() else f"{name}: {description}".strip(": ")
 
 

@@ -46,7 +46,11 @@ class _LazyFailure(BaseException):
 
 
 class Reader:
-    """Serves one call. A read stops at `MAX_RESULT_CHARS`; a write goes on, and drops the rest."""
+    """Reads the result of one call.
+
+    A read stops at `MAX_RESULT_CHARS`. A write is read to its end, since reading may be what does
+    its work, and the rest is dropped.
+    """
 
     _room = MAX_RESULT_CHARS
     _may_block = False  # False on the event loop
@@ -98,7 +102,8 @@ class Reader:
         except _LazyFailure as failure:
             error = failure.args[0]
             if isinstance(error, ToolError) and self._is_write and self._items_read:
-                # A ToolError says that nothing happened, but the items before it did.
+                # A ToolError says that nothing happened, but the write has already given some
+                # items.
                 raise RuntimeError("The result failed after some of its items.") from error
             raise error from error.__cause__
 

@@ -80,7 +80,7 @@ def _served_response(response: Any, most: int) -> Any:
 
 
 def _fetched_response(response: Any, most: int) -> Any:
-    """A body that is still arriving is not read, because that could block the loop for ever."""
+    """The status and the body. A body that is still arriving is not read, since that may block."""
     from callsheet.charsets import decode
 
     if not isinstance(getattr(response, "_content", None), bytes):

@@ -116,7 +116,7 @@ def _object(properties: Json) -> Json:
 
 
 def _listing(found: list[Declaration], search_name: str) -> str:
-    """A line of JSON for each tool. The best gets most of the room; those past it, only a name."""
+    """A line of JSON for each tool. The best match gets most of the room."""
     lines: list[str] = []
     for rank, tool in enumerate(found):
         room = _BUDGET - sum(map(len, lines)) - 700 * (len(found) - rank - 1)

@@ -1,7 +1,7 @@
 """The one set of checks, for a tool's arguments and for typed answers.
 
-Text is read (`jsonrepair`), fitted to the schema (`fitting`), validated, and built into a value.
-A valid call of a typed tool skips the fitting, and so runs no loop in Python.
+Text is read (`jsonrepair.py`), fitted to the schema (`checks/coerce.py`), validated, and built into
+a value. A valid call of a typed tool skips the fitting, and so runs no loop in Python.
 """
 
 import copy
@@ -87,7 +87,8 @@ class Shape:
                 hash(kind)
             except TypeError:
                 return _of_type.__wrapped__(kind, "", strict)
-            # Unions are equal whatever their order, which pydantic heeds; their reprs differ.
+            # The cache's key has the repr too. Unions are equal in any order, but pydantic heeds
+            # the order.
             return _of_type(kind, repr(kind), strict)
         except UsageError as error:
             name = "This schema" if isinstance(kind, dict) else clip(repr(kind), 100)

@@ -41,7 +41,7 @@ async def call_anywhere(
 
 
 async def in_thread(work: Callable[[], Any]) -> Any:
-    """Run `work` with the caller's contextvars. Cancelling leaves it to finish unheard."""
+    """Run `work` in a thread, with the caller's contextvars. If cancelled, the work goes on."""
     future: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
     try:
         inbox = _idle.pop()

@@ -253,7 +253,8 @@ def tool(
 
 
 def _is_from_langchain(value: object) -> bool:
-    module = sys.modules.get("langchain_core.tools.base")  # If it was never imported, nothing is.
+    # Unless LangChain has been imported, no value can be a tool of its.
+    module = sys.modules.get("langchain_core.tools.base")
     return module is not None and isinstance(value, module.BaseTool)
 
 

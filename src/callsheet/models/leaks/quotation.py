@@ -15,9 +15,11 @@ class Quotation:
     """Follows prose, and knows whether it has stopped inside a quotation or code."""
 
     def __init__(self) -> None:
-        self.closer = ""  # what would end it: a sign, or a newline for a blank line
+        # the sign that would end the quotation, or a newline if a blank line would
+        self.closer = ""
         self.fences = 0
-        self.has_markup = False  # so it is no stray quote, and a blank line does not end it
+        # A quotation with markup in it is no stray quote, so a blank line doesn't end it.
+        self.has_markup = False
 
     def read(self, text: str, start: int, end: int) -> None:
         for match in _QUOTE_SIGN.finditer(text, start, end):
@@ -33,7 +35,8 @@ class Quotation:
                     self.closer = ""
             else:
                 self._open(sign, kind, text[match.start() - 1 : match.start()])
-            if not self.closer and sign != '"':  # Quoted JSON closes and opens it again and again.
+            # Inside quoted JSON, a `"` closes and opens the quotation again and again.
+            if not self.closer and sign != '"':
                 self.has_markup = False
 
     def _open(self, sign: str, kind: str | None, before: str) -> None:

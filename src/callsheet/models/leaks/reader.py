@@ -14,7 +14,7 @@ from callsheet.models.leaks.markers import MARKER, OPENING, REASONING, opens_cal
 from callsheet.models.leaks.quotation import Quotation
 from callsheet.models.leaks.values import fields, past
 
-MAX_CALLS = 1024  # each is looked for in the whole history, so their number must be bounded
+MAX_CALLS = 1024  # Each call is looked for in the whole history, so their number must be bounded.
 
 _THINKING = re.compile(
     r"<think>|<thinking>|\[THINK\]|(?:<\|start\|>assistant)?<\|channel\|>analysis[^<]{0,200}+"
@@ -105,7 +105,7 @@ class _Reading:
         self.calls: list[ToolCall] = []
         self.ends_in_prose = self.has_stray_closer = False
         self.quotation = Quotation()
-        self.kept = 0  # all before this is sorted
+        self.kept = 0  # The text before this place has been sorted.
         self.thought_until = 0
         at = self.first = len(text) - len(text.lstrip())
         while marker := MARKER.search(text, at):
@@ -173,7 +173,7 @@ class _Reading:
             and "|" not in opener[0]
             and not self.calls
         ):
-            # Should this be reasoning after all, its closing tag will say so.
+            # If this does begin reasoning, its closing tag will show that later.
             return end
         closing = REASONING.get(opener[0]) if "|" not in opener[0] else None
         closer = (re.compile(re.escape(closing)) if closing else _ANALYSIS_END).search(text, end)
@@ -213,7 +213,10 @@ class _Reading:
         return any(sign[1] is None or sign[1] in names for sign in _REMAINS.finditer(text))
 
     def bare_calls(self, text: str) -> list[ToolCall]:
-        """Calls with no tags, or in a fence. They count only as the whole text, and if sure."""
+        """The calls that are written with no tags, or in a code fence.
+
+        They count only if they are the whole text, and each names a declared tool.
+        """
         declared = self.request.tools.by_name
         if not opens_call(text, declared):
             return []

@@ -90,7 +90,8 @@ class Anthropic(Protocol):
         if "anthropic_version" in body and extra.keys() & {"temperature", "top_p", "top_k"}:
             body = body | {"anthropic_version": VERTEX_SAMPLING_VERSION}
         if "container" in body and isinstance(extra.get("container"), dict):
-            body = body | {"container": {"id": body["container"]}}  # The user's lists skills.
+            # The user's own `container` object lists skills, and is merged with this one.
+            body = body | {"container": {"id": body["container"]}}
         return super().with_extra(body, extra, target)
 
     def reader(self, sink: Sink | None, target: Target | None = None) -> Reader:
@@ -116,8 +117,11 @@ class _History(Written):
         return items
 
     def with_breakpoints(self) -> list[Json | Raw]:
-        """The last two user messages get a cache breakpoint. The last writes the cache. The other
-        reads the previous round's entry, which Anthropic would seek only 20 blocks back."""
+        """The messages, with a cache breakpoint on each of the last two from the user.
+
+        The last one writes the cache. The other reads the previous round's entry, which Anthropic
+        would otherwise look for only 20 blocks back.
+        """
         items: list[Json | Raw] = [*self.encoded]
         for n, item in enumerate(self._recent, -len(self._recent)):
             if item["role"] == "user":
@@ -127,7 +131,7 @@ class _History(Written):
 
 
 def _declare(tools: Declarations) -> tuple[list[Json], tuple[int, ...]]:
-    """Tools past the caps go without `strict`. Their arguments are checked all the same."""
+    """Declare the tools. Those past Anthropic's caps go without `strict`, but are still checked."""
     declared: list[Json] = []
     spent = _NOTHING
     for tool in tools.tools:

@@ -91,7 +91,8 @@ def _render(
 ) -> list[Json]:
     vendor = target.vendor
     rendered: list[Json] = []
-    pictures: list[Json] = []  # A result is text only, so what it carries follows the last one.
+    # A tool message holds only text, so the results' images and files follow in a user message.
+    pictures: list[Json] = []
     for n, message in enumerate(messages):
         if isinstance(message, ToolResult):
             wire_id = ids.get(message.wire_id, message.wire_id)

@@ -49,7 +49,7 @@ class _Draft:
 
     @property
     def filled(self) -> bool:
-        """Closed, and more than the `{}` that some servers send ahead of the real arguments."""
+        """Whether it is closed, and is more than the `{}` that some servers send first."""
         return self.closed and self.parts != ["{}"]
 
     def call(self, cut: bool) -> ToolCall:
@@ -133,7 +133,8 @@ class Calls:
             starts = name not in ("", draft.name) or (draft.filled and opens)
         elif name and draft.name and name != draft.name:
             starts = bool(draft.parts)  # Else the name itself comes in pieces.
-        else:  # Only the name, with an object of its own, can tell a second call of one tool.
+        # With no new index or id, only the name and a new object show a second call of one tool.
+        else:
             opens = name and not wire_id and text[:1] == "{"
             starts = bool(opens) and draft.filled and not text.startswith(draft.parts[0])
         return None if starts else draft

@@ -28,7 +28,8 @@ from callsheet.messages import (
 
 NO_RESULT = "No result was recorded for this call."
 NO_ATTACHMENT = "[An attachment was left out here, which the model can't take.]"
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]|\A(?=[0-9-]|\Z)")  # Nor may a name start so.
+# It also matches the start of a name that is empty, or begins with a digit or a dash.
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]|\A(?=[0-9-]|\Z)")
 _CARRIED = re.compile(r"(?:Images|Files) from call (.+):")  # as `chat.py` writes it
 _ECHOED = {"reasoning_content": str, "reasoning_details": list, "extra_content": dict}
 

@@ -226,9 +226,7 @@ def _keep(node: Json, keywords: set[str], **values: Collection[Any]) -> Json:
 
 
 def _bare_reference(node: Json) -> Json:
-    """Move a `OpenAI's strict mode and Gemini allow nothing beside `$ref`.ref` into an `anyOf` if
-    it has keywords beside it, as OpenAI and Gemini need.
-    """
+    """Move a `$ref` into an `anyOf` if it has keywords beside it, as OpenAI and Gemini need."""
     if "$ref" in node and len(node) > 1:
         node["anyOf"] = [{"$ref": node.pop("$ref")}]
     return node

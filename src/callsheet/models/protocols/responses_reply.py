@@ -114,7 +114,8 @@ class _Output:
         self.item = item = _decode_item(raw) if known else _Item(kind)
         self.done = done and item.status not in ("incomplete", "in_progress")
         self.arguments = turns.text_of(item.arguments)
-        if self.arguments.startswith('"'):  # Else it's an object, where a string belongs.
+        # Some servers send an object here, in place of a string.
+        if self.arguments.startswith('"'):
             self.arguments = _decode_text(item.arguments)
         self.kept: Json | None = None
         if kind == "message":
@@ -133,7 +134,7 @@ class _Output:
 
 
 class ResponsesReader(Reader):
-    """Deltas are only shown. The reply is read from the last event, which repeats every item."""
+    """Streams the deltas, but reads the reply from the last event, which repeats every item."""
 
     def __init__(self, sink: Sink | None) -> None:
         super().__init__(sink)

@@ -1,5 +1,8 @@
-"""Half characters. A server that counts in UTF-16 can split an emoji between two chunks, or cut one
-in two, and the JSON decoder refuses the whole chunk for it."""
+"""Mends the halves of UTF-16 surrogate pairs in a model's reply.
+
+A server that counts in UTF-16 can split an emoji between two chunks, or cut one in two. The JSON
+decoder would refuse the whole chunk for that.
+"""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Walks of a value beside its schema: to repair it, to hand it over, and to show it."""
+"""Walks a value together with its schema: to repair it, to pass it to pydantic, and to show it."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -31,7 +31,8 @@ class Fitting:
         self._strict = strict
         self.repairs: dict[str, None] = {}
         self.faults: list[tuple[Path, str]] = []
-        # The first value of a wrong type. The validator would report it too.
+        # The first value of a wrong type. It is reported if the validator's own list of errors
+        # would take too long to make.
         self.misfits: list[tuple[Path, str]] = []
 
     def fit(self, value: Any, place: Place, path: Path = ()) -> Any:
@@ -99,7 +100,7 @@ class Fitting:
         if "number" not in place.kinds:
             if exact != exact.to_integral_value():
                 return number
-            # 1.2345678901234568e18 is an id that has been through a float.
+            # A number like 1.2345678901234568e18 is an id that was rounded to a float.
             if exact.copy_abs() >= _EXACT and int(exact.as_tuple().exponent) > 0:
                 self.faults.append((path, "has lost digits; write every digit, with no exponent"))
             self.repairs["whole number with a fraction"] = None

@@ -12,7 +12,7 @@ from callsheet.tools.checks.coerce import Path
 
 
 class PlainBuilder:
-    """Like `typed.Builder`, and tested to agree with it."""
+    """Makes values from JSON, as `typed.Builder` does. A test checks that the two agree."""
 
     options: ClassVar[dict[str, Any]] = {}
 

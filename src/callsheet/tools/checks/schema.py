@@ -44,8 +44,9 @@ def resolve(root: Json, ref: object) -> Any:
 
 
 def with_plain_root(schema: Json) -> Json:
-    """The schema with a root `Providers want to see the root's type, so a root that is only a
-    `$ref` gets its target.ref` replaced by its target, since providers want its type.
+    """The schema, with its root replaced by the target if that root is a `$ref`.
+
+    Providers want to see the root's type.
     """
     if "$ref" in schema and "properties" not in schema:
         target = resolve(schema, schema["$ref"])
@@ -74,8 +75,9 @@ def load(raw: Json) -> Json:
 
 def compile_schema(schema: Json, **options: Any) -> jsonschema_rs.Validator:
     if "pattern_options" not in options:
-        # A pattern without lookaround runs in linear time, and the others give up. Compiling is
-        # costly too, so the more there is of patterns, the less each may grow.
+        # A pattern without lookaround runs in linear time, and any other gives up after a number of
+        # steps. Compiling is costly too, so the longer the patterns are together, the smaller each
+        # compiled one must be.
         length = sum(map(len, set(_patterns(schema))))
         options["pattern_options"] = jsonschema_rs.FancyRegexOptions(
             backtrack_limit=20_000, size_limit=min(5_000_000, 400_000_000 // (length + 1))

@@ -1,8 +1,8 @@
 """What a schema says about one place in a value, seen through `$ref`, `allOf` and unions.
 
-The validator alone decides what is valid. A place answers what it can't: which keys are known,
-which kinds of value could stand here, and what the defaults are. Where several branches may apply,
-it allows what any of them allows.
+The validator alone decides what is valid. A `Place` answers what the validator can't: which keys
+are known, which kinds of value could stand here, and what the defaults are. Where several branches
+may apply, it allows what any of them allows.
 """
 
 from functools import cached_property
@@ -19,7 +19,7 @@ _CONDITIONAL = {"if", "then", "else", "dependentSchemas", "dependencies"}
 
 
 class Outline:
-    """One schema, with what has been worked out about its subschemas, by their identity."""
+    """A whole schema. It caches what is worked out about each subschema, by that one's `id()`."""
 
     def __init__(self, root: Json) -> None:
         self.root = root
@@ -67,7 +67,7 @@ class Outline:
 
 
 class Place:
-    """The schemas of which one applies to a value."""
+    """One place in a value, with the schemas that may apply there."""
 
     def __init__(self, outline: Outline, schemas: list[Json]) -> None:
         self.outline = outline
@@ -79,7 +79,7 @@ class Place:
         return Layout(self, None)
 
     def layout(self, value: Json | list[Any]) -> "Layout":
-        """What holds inside this object or array, without the branches that it can't be."""
+        """The keys or items of this object or array, by the branches that it could match."""
         return Layout(self, value) if self.whole.branches else self.whole
 
     @cached_property
@@ -123,7 +123,7 @@ class Layout:
         return self._seen[id(schema)]
 
     def _may_be(self, schema: Json, value: Json) -> bool:
-        """Rule a branch out by its required keys, its closed keys or its tag."""
+        """Whether the value could match a branch, going by its keys and its tag."""
         properties = schema.get("properties", {})
         if any(key not in value for key in schema.get("required", ())):
             return False

@@ -103,7 +103,8 @@ def _close(schema: Json) -> None:
     """Tell the model and the validator that no other keys are taken. Titles only cost tokens."""
     schema.pop("title", None)
     if schema.get("writeOnly"):
-        schema.pop("default", None)  # A secret's is a row of stars, which a model would send back.
+        # A secret's default is shown as stars, which a model would send back.
+        schema.pop("default", None)
     if "properties" in schema:
         schema.setdefault("additionalProperties", False)
     if "discriminator" in schema and "oneOf" in schema:
@@ -114,7 +115,8 @@ def _close(schema: Json) -> None:
 def _prepare(kind: Any, names: dict[str, Any], seen: set[int]) -> None:
     """Gather the local `names` that the classes within a type may refer to.
 
-    Before Python 3.12 pydantic also refuses `typing.TypedDict`, so point each to a twin it takes.
+    Before Python 3.12, pydantic refuses `typing.TypedDict`. So each such class is also given a twin
+    from `typing_extensions`, which pydantic takes.
     """
     for argument in typing.get_args(kind):
         _prepare(argument, names, seen)

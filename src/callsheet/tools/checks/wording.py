@@ -88,7 +88,7 @@ def explain(errors: Iterable[ValidationError]) -> Iterator[tuple[Path, str]]:
 
 
 def _explain_union(path: Path, branches: Any) -> Iterator[tuple[Path, str]]:
-    """Speak of the branch that the value comes nearest to."""
+    """Explain the errors of the one branch that the value comes nearest to."""
 
     def is_type(error: ValidationError) -> bool:
         return error.kind.name == "type" and len(error.instance_path) == len(path)

@@ -87,7 +87,7 @@ def _run(
 
 
 def _plain(value: object, failure: Exception | None) -> _Outcome:
-    """An outcome that is sure to cross, for when the real one can't be pickled or unpickled."""
+    """An outcome of plain text, which is used if the real one can't be pickled or unpickled."""
     if failure is None:
         return render(value, MAX_RESULT_CHARS)[0], None
     if isinstance(failure, ToolError):

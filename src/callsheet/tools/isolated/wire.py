@@ -19,7 +19,7 @@ _sending = threading.Lock()
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """What a module holds goes by name. What `__main__` or a notebook holds goes by value."""
+    """Pickles a module's objects by name, and those of `__main__` or a notebook by value."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Tool):

@@ -140,8 +140,11 @@ class Connection:
             self.deadlines.remove(ctx.deadline)
 
     async def _works(self, kept: KeepAlive[Session]) -> bool:
-        """Whether to keep a session. The server is probed after a call has timed out, and also
-        before each use of an older HTTP session, which a restart of the server would have lost."""
+        """Whether a session still works.
+
+        The server is probed after a call has timed out. An older HTTP session is also probed before
+        each use, since a restart of the server would have lost it.
+        """
         session = await kept.value()
         if session.ended.is_set():
             return False
@@ -172,7 +175,10 @@ async def _connect(
     session = Session()
 
     async def keep_listing(message: Any, send: Any) -> Any:
-        """One malformed tool would make the SDK refuse the page, so it gets only what it needs."""
+        """Keep each listed tool as it was sent, and give the SDK only what it needs of it.
+
+        One malformed tool would otherwise make the SDK refuse the whole page.
+        """
         result = await send(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
@@ -224,7 +230,10 @@ async def _list_tools(session: Session, outdated: threading.Event) -> None:
 
 
 async def _listen(client: Client, subscribed: asyncio.Event, outdated: threading.Event) -> None:
-    """Since 2026-07-28 a server announces changes only to subscribers. `transport` notes them."""
+    """Subscribe to changes of the list of tools, which `transport` then notes.
+
+    Since the protocol of 2026-07-28, a server announces them only to subscribers.
+    """
     note_statuses()  # Keep this request's status out of the listing's.
     with suppress(Exception):  # Without a subscription, the list still expires by its `ttlMs`.
         try:
@@ -243,7 +252,11 @@ def is_named(tool: Any) -> bool:
 
 
 def _outline(tool: Json, modern: bool) -> Json:
-    """Since 2026-07-28 the SDK reads the schema, to copy marked arguments into headers."""
+    """What the SDK needs of a tool.
+
+    Since the protocol of 2026-07-28 that includes the schema, whose marked arguments the SDK copies
+    into headers.
+    """
     schema = tool.get("inputSchema")
     schema = {**schema, "type": "object"} if modern and isinstance(schema, dict) else {}
     schema.pop("$schema", None)

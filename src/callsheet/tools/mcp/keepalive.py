@@ -1,4 +1,4 @@
-"""Keeping a connection open between calls, on the background loop, and ending it for certain."""
+"""Keeps a connection open between calls, on the background loop, and makes sure that it closes."""
 
 import asyncio
 import atexit

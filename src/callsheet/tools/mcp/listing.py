@@ -18,7 +18,7 @@ _ASKING_SECONDS = 150  # longer than any attempt takes
 
 
 class Listing:
-    """A server that goes down keeps the tools that it had, so that a call of one says why."""
+    """One server's tools. They stay listed if it goes down, so that a call of one can say why."""
 
     def __init__(self, label: str, server: Server) -> None:
         self.label, self.server = label, server

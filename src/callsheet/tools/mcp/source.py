@@ -92,8 +92,8 @@ class MCPSource(RemoteSource):
             await self._start(headers)
         self.skipped += self._unusable
         self.listed = {}
-        # With several servers every name is marked, clash or not, so that a name never passes
-        # to another server when one of them is down.
+        # With several servers, every tool's name begins with its server's, even if no names clash.
+        # So a name never passes to another server when one of them is down.
         marked = len(self._listings) + len(self._unusable) > 1
         return [offer for listing in self._listings for offer in self._offers_of(listing, marked)]
 

@@ -69,10 +69,11 @@ def note_statuses() -> list[int]:
 async def transport(
     server: Server, identity: Identity, ended: asyncio.Event, outdated: threading.Event
 ) -> AsyncIterator[Any]:
-    """`ended` is set when the server hangs up, so that no later call is sent to a dead session.
+    """Open the SDK's streams to a server, and watch what comes in.
 
-    `outdated` is set when it announces a new list of tools. The SDK's own handler runs in another
-    task, which could be after the call that caused the change has returned.
+    `ended` is set when the server hangs up, so that no later call is sent to a dead session.
+    `outdated` is set when it announces a new list of tools. The SDK's own handler for that runs in
+    another task, and might run only after the call that caused the change has returned.
     """
     async with AsyncExitStack() as stack:
         streams = _stdio(server) if server.command else await _http(server, identity, stack)

@@ -56,7 +56,7 @@ async def call(base: str, request: Request, secrets: list[str]) -> str | Image |
         unsent = isinstance(error, aiohttp.ClientHttpProxyError)
         raise (ToolError if is_read or unsent else OutcomeUnknown)(failure(url, error)) from None
     status, content = response.head.status, _content(response, secrets)
-    # 303 points to what a write made. After a 302 it may be that, or a login page.
+    # A 303 points to what a write made. A 302 may do that too, or may lead to a login page.
     if status < 300 or (status == 303 and not is_read):
         if is_read and response.lost:
             raise ToolError(response.lost)
@@ -67,7 +67,7 @@ async def call(base: str, request: Request, secrets: list[str]) -> str | Image |
 
 
 async def read(url: URL, request: Request, limit: int, roam: bool = False) -> Response:
-    """Redirects are followed within the origin, or anywhere if `roam`."""
+    """Send a read. Redirects are followed within the origin, or with `roam` to anywhere."""
     with await pool.current() as session:
         for _ in range(6):
             response = await _send(session, url, request, limit)
@@ -79,7 +79,8 @@ async def read(url: URL, request: Request, limit: int, roam: bool = False) -> Re
 
 
 async def _write(url: URL, request: Request, limit: int) -> Response:
-    # A kept connection may have been closed unnoticed, which would leave the outcome unknown.
+    # Each write gets a new connection. A pooled one may have closed unnoticed, and the write's
+    # outcome would then be unknown.
     async with pool.new_session() as session:
         return await _send(session, url, request, limit)
 

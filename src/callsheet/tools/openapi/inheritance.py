@@ -24,7 +24,7 @@ _OTHER_KEYS = ("additionalProperties", "unevaluatedProperties")
 
 
 class Inheritance:
-    """Schemas are told apart by identity, since several `$ref`s may lead to one."""
+    """One document's hierarchies. A schema is known by `id()`, since it may have many names."""
 
     def __init__(self, document: Json) -> None:
         self._document = document
@@ -144,7 +144,7 @@ class Inheritance:
             named = look_up(self._document, self._home)
         for name, node in named.items():
             if isinstance(node, dict) and node.keys() & {"allOf", "discriminator"}:
-                with suppress(UsageError):  # A broken schema costs only those that name it.
+                with suppress(UsageError):  # A broken schema fails only the operations that use it.
                     for part in self._parts(node):
                         families[id(part)].append(f"{self._home}/{name}")
         return families

@@ -152,7 +152,10 @@ class Endpoint:
 
 
 def _named_file(value: Any, ctx: Context) -> Any:
-    """Only the conversation's own files can be named, and of two with one name the later."""
+    """The file that `file:NAME` names, which must be one of the conversation's own.
+
+    Of two with one name, the later one counts.
+    """
     if isinstance(value, list):
         return [_named_file(item, ctx) for item in value]
     if not (isinstance(value, str) and value.startswith("file:") and "\n" not in value):

@@ -73,7 +73,8 @@ class Schemas:
     def _nested(self, node: Any, uses: list[str], within: Any) -> Any:
         whole = isinstance(node, dict) and self.inheritance.resolved(node)
         if whole and inherits(node):
-            # What it inherits may contain it, so it is defined once and referred to.
+            # The schemas that it inherits may contain it again, so it is defined once and referred
+            # to.
             reference = {"$ref": self._refer(node, "Object", uses, within)}
             return reference | self._convert({"description": node.get("description")}, uses, None)
         return self._convert(whole or node, uses, within)
@@ -163,7 +164,7 @@ def _modernise(schema: Json, node: Json) -> Json:
 
 
 def _fits_format(name: str, example: str) -> bool:
-    # Only times: an example of another format is often a mere placeholder.
+    # Only the formats of times are checked, since an example of any other is often a placeholder.
     is_time = name in ("date", "time", "date-time") and example[:1].isdigit()
     return not is_time or compile_schema({"format": name}).is_valid(example)
 

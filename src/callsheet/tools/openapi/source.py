@@ -60,7 +60,7 @@ class OpenAPISource(RemoteSource):
             async with asyncio.timeout(_FETCH_SECONDS):
                 bare = Request("GET", "", {}, None)
                 response = await http.read(url, bare, MAX_BYTES, roam=True)
-                # A host that only keeps the document gets no credentials.
+                # A host that serves only the document, and not the API, gets no credentials.
                 ours = self._chosen is None or same_service(url, self._chosen)
                 if response.head.status in (401, 403) and headers and ours:
                     signed = Request("GET", "", headers, None)

@@ -1,4 +1,4 @@
-"""A source whose tools belong to another program: which are taken, their names, who approves."""
+"""The base of `mcp()` and `openapi()`: which tools are taken, their names, and who approves."""
 
 import asyncio
 import inspect
@@ -27,7 +27,8 @@ Function = Callable[..., Awaitable[Any]]
 
 MAX_TOOLS = 10_000
 MAX_RESPONSE_BYTES = 16 * 2**20
-_BUILD_SECONDS = 10  # of CPU, for what a count of values doesn't foresee, such as costly patterns
+# This limit on CPU time catches what counting a schema's values can't, such as costly patterns.
+_BUILD_SECONDS = 10
 _TOO_LARGE = "The schemas are too large together. Choose some with include=."
 _APPROVAL_PARAMETERS = ("ctx", "name", "arguments", "read_only")
 log = logging.getLogger("callsheet")
@@ -184,7 +185,10 @@ class RemoteSource(Source):
         return offers
 
     def _check_patterns(self, option: str, patterns: list[str], offers: list[Offer]) -> None:
-        """A pattern that matches nothing is a mistake, unless its tool may come or have gone."""
+        """Raise for a pattern that matches no tool.
+
+        It is only noted if a server has yet to answer, or if the tools are being listed again.
+        """
         for pattern in patterns:
             if not any(self._matches(offer, [pattern]) for offer in offers):
                 some = ", ".join(offer.name for offer in offers[:20]) or "none"
@@ -194,7 +198,7 @@ class RemoteSource(Source):
                 self.skipped.append((pattern, unmatched))
 
     def _build_all(self, offers: list[Offer]) -> list[Tool]:
-        """All are drafted before any is compiled, which is the costly step."""
+        """Make the tools. All are drafted before any is compiled, which is the costly step."""
         deadline = time.thread_time() + _BUILD_SECONDS
         drafts: dict[str, tuple[Offer, Draft]] = {}
         for offer in offers:
