@@ -120,7 +120,7 @@ def _as_recorded(then: State, run_tools: bool, setup: Setup, now: State) -> Setu
         opened.within = replace(opened.within, clock=state.opened.within.clock)
     if not run_tools:
         setup = replace(setup, middleware=(), invoke=partial(_recorded_result, then))
-    results = (call.result for call in state.calls.values() if call.result)
+    results = (call.result for call in state.calls.values() if call.result and not call.child)
     recalled = any(result.recalled is not None for result in results)
     return replace(
         setup,

@@ -236,7 +236,7 @@ class Result(Stamp):
     about: Ref | None = None  # the same write, for which this one was skipped or refused
     outdated: bool = False  # whether that write's result may be out of date, as in on, off, on
     whole: str = ""  # all of `text`, if that was cut
-    recalled: tuple[str, ...] | None = None  # for a result of `recall`: the runs that it quotes
+    recalled: tuple[str, ...] | None = None  # of `recall` or a script: the runs that it may quote
     files: tuple[File, ...] = ()
     untrusted: bool = False  # It may hold a stranger's words.
     answers: bool = False  # It is the user's answer to a question.
@@ -346,6 +346,7 @@ class Nested(Stamp):
     step: OwnStep
     copy: bool = False  # whether the child is `inline`, or within one that is: it has its own log
     booked: bool = False  # whether that log's journal books its cost, so that this one must not
+    quotes: tuple[str, ...] = ()  # for a script's output: the runs whose results it was given
 
 
 Step = OwnStep | Nested
@@ -392,7 +393,7 @@ def quoted_by(step: Step) -> tuple[str, ...]:
             return (step.about.run,)
         return step.recalled or ()
     if type(step) is Nested:
-        return quoted_by(step.step)
+        return step.quotes or quoted_by(step.step)
     if type(step) is Held:
         return tuple({doubt.run for doubt in step.doubts if doubt.run})
     if type(step) is Noted:

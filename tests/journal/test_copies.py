@@ -2,11 +2,11 @@
 
 import pytest
 
-from callsheet import Agent, Caller, Limits, tool
+from callsheet import Agent, Caller, File, Limits, RunFailed, tool
 from callsheet.exports import export
 from callsheet.jsontext import encode
 from callsheet.messages import ToolResult
-from callsheet.testing import Script, call
+from callsheet.testing import Script, call, fail
 from tests.run.windowed import Windowed, said
 
 SECRET = "PLUM-7731"
@@ -31,6 +31,89 @@ async def test_a_skip_loses_the_result_that_it_quoted(journal_url):
         last = await agent.run("Sure?", after=again)
         assert await holds_it(agent, last) == [False] and SECRET not in said(model.requests[-1])
         assert (await agent.get(again.id)).calls[0].outcome == "skipped"
+        # The history has changed under the earlier replies, so their signatures no longer hold.
+        assert model.requests[-1].stale == len(model.requests[-1].messages) - 1
+
+
+async def stored(agent):
+    """Every step in the journal, as text."""
+    rows = await agent.runner.store.writer.do(
+        lambda db: (
+            db.query("SELECT body FROM callsheet_steps")
+            + db.query("SELECT body FROM callsheet_files")
+        )
+    )
+    return b"".join(body for (body,) in rows).decode()
+
+
+@pytest.mark.parametrize("when", ["afterwards", "while the script runs"])
+@pytest.mark.parametrize("use", ["print(code)", "code.lower()", "raise ValueError(code)"])
+async def test_a_scripts_output_goes_with_the_result_that_it_was_given(journal_url, use, when):
+    @tool(read_only=True)
+    async def pause() -> None:
+        if when != "afterwards":
+            await agent.forget(first)
+
+    script = call("run_code", code=f"code = await reset()\nawait pause()\n{use}")
+    model = Script("Hi.", call("reset"), "Done.", script, "It was done.", "Yes.")
+    async with Agent(model, [reset, pause], journal=journal_url, code=True) as agent:
+        start = await agent.run("Hi")
+        first = await agent.run("Reset", after=start)
+        again = await agent.run("Reset", after=start)
+        assert SECRET in again.calls[0].result.upper()
+        await agent.forget(first)
+        await agent.run("Sure?", after=again)
+        assert SECRET not in (await stored(agent) + said(model.requests[-1])).upper()
+        assert use in await stored(agent)  # The model wrote the script, so that stays.
+
+
+async def test_a_script_that_repeats_its_own_write_keeps_its_output(journal_url):
+    script = call("run_code", code="await reset()\nawait reset()")
+    async with Agent(
+        Script("Hi.", script, "Done."), [reset], journal=journal_url, code=True
+    ) as agent:
+        start = await agent.run("Hi")
+        run = await agent.run("Reset", after=start)
+        await agent.forget(start)
+        assert SECRET in (await agent.get(run.id)).calls[0].result
+
+
+async def test_an_agent_that_a_tool_ran_loses_the_result_that_it_quoted(journal_url):
+    async with Agent(Script(call("reset"), "Done."), [reset], journal=journal_url) as helper:
+
+        async def ask() -> str:
+            return (await helper.run("Reset")).answer
+
+        model = Script("Hi.", call("reset"), "Done.", call("ask"), "It was done.")
+        async with Agent(model, [reset, ask], journal=journal_url) as agent:
+            start = await agent.run("Hi")
+            first, again = [await agent.run("Reset", after=start) for _ in range(2)]
+            assert again.children[0].calls[0].outcome == "skipped"
+            await agent.forget(first)
+            assert SECRET not in await stored(agent)
+
+
+async def test_a_forgotten_agent_leaves_no_text_in_the_run_whose_tool_ran_it(journal_url):
+    made = []
+
+    def save(code: str) -> list:
+        made.append(code)
+        return [code, File.from_bytes(code.encode(), "text/plain", name="code.txt")]
+
+    async def ask() -> str:
+        await helper.run(SECRET, caller=Caller("bob"))
+        return "Asked."
+
+    helper = Agent(Script(call("save", code=SECRET), SECRET), [save], journal=journal_url)
+    model = Script(call("ask"), fail(401), "Hm.")
+    async with helper, Agent(model, [ask, save], journal=journal_url) as agent:
+        with pytest.raises(RunFailed):
+            await agent.run("Go", id="outer", caller=Caller("ann"))
+        assert await agent.forget(caller="bob") == 1
+        assert SECRET not in await stored(agent) and "bob" not in await stored(agent)
+        model.replies.insert(0, call("save", code=SECRET))
+        run = await agent.resume("outer")
+        assert (run.calls[1].outcome, made) == ("skipped", [SECRET])
 
 
 async def test_an_agent_that_a_tool_ran_is_forgotten_with_its_parent(journal_url):

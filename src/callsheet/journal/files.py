@@ -5,7 +5,7 @@ a file has a row that says so, and the file goes with the last of those rows.
 """
 
 import io
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
@@ -66,13 +66,15 @@ def _read(db: Connection, run: str, file: File) -> bytes:
     return data.getvalue()
 
 
-def forget(db: Connection, runs: Sequence[int]) -> None:
-    """Delete the files that only the runs with these numbers carry."""
-    theirs = f"FROM callsheet_file_uses WHERE run IN ({marks(runs)})"
-    if runs and (used := db.query(f"SELECT DISTINCT owner, digest {theirs}", *runs)):
-        db.query(f"DELETE {theirs}", *runs)
-        db.each(
-            "DELETE FROM callsheet_files WHERE owner = ? AND digest = ? AND NOT EXISTS"
-            " (SELECT 1 FROM callsheet_file_uses WHERE owner = ? AND digest = ?)",
-            [(*key, *key) for key in used],
-        )
+def forget(db: Connection, runs: Sequence[int], but_for: Container[str] = ()) -> None:
+    """Delete the files that only the runs with these numbers carry, but for some digests."""
+    if not runs:
+        return
+    sql = f"SELECT run, owner, digest FROM callsheet_file_uses WHERE run IN ({marks(runs)})"
+    uses = [use for use in db.query(sql, *runs) if use[2] not in but_for]
+    db.each("DELETE FROM callsheet_file_uses WHERE run = ? AND owner = ? AND digest = ?", uses)
+    db.each(
+        "DELETE FROM callsheet_files WHERE owner = ? AND digest = ? AND NOT EXISTS"
+        " (SELECT 1 FROM callsheet_file_uses WHERE owner = ? AND digest = ?)",
+        [(*key, *key) for key in {(owner, digest) for _, owner, digest in uses}],
+    )

@@ -32,8 +32,8 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
         ids = [id for *_, tally in chosen for id in decode(tally, Tally).inline]
         children = [row for id in ids for row in db.query(f"{select} id = ?", encode_name(id))]
         rows = sorted({(seq, conversation) for seq, conversation, _ in chosen + children})
+        copies.remove(db, dict(rows))
         for conversation in {row[1] for row in rows}:
-            copies.remove(db, conversation, {row[0] for row in rows})
             values.forget(db, conversation, [row[0] for row in rows])
         files.forget(db, [seq for seq, _ in rows])
         for table in ("callsheet_steps", "callsheet_keys", "callsheet_requests"):

@@ -12,7 +12,7 @@ from callsheet.errors import CallsheetError, ToolError, UsageError
 from callsheet.jsontext import decode_exact
 from callsheet.messages import Declarations
 from callsheet.run.attempt import Attempt
-from callsheet.run.children.child import Child
+from callsheet.run.children.child import Child, quoted_in
 from callsheet.run.children.driving import ChildDrive, ChildLog, check_depth
 from callsheet.run.drive import Drive, logger
 from callsheet.run.guard.exposure import hand_down
@@ -54,7 +54,11 @@ class ChildAttempt(Attempt):
             self._fault = error
             return None
         self._is_unfinished = log.state.status not in ("done", "failed")
-        return None if self._is_unfinished else self._child.result(log.state, setup)
+        if self._is_unfinished:
+            return None
+        if log.state.opened.is_script and (quoted := quoted_in(log)):
+            self._drive.recalled[self._call.id] = quoted
+        return self._child.result(log.state, setup)
 
     async def _prepare(self) -> Setup:
         """Give the child's setup, and add the child's first step if it is new."""

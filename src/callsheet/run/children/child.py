@@ -6,6 +6,7 @@ from callsheet.context import Caller
 from callsheet.jsontext import Json
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
+from callsheet.run.log import Log
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.steps import Opened, Within
@@ -46,6 +47,15 @@ async def setup_of(root: State, setup: Setup, state: State) -> Setup | None:
     tools = above.toolbox.visible(root.caller) if above else []
     child: Child | None = next((tool.child for tool in tools if tool.name == name), None)
     return await child.setup(above, root.caller) if child and above else None
+
+
+def quoted_in(log: Log) -> tuple[str, ...]:
+    """The other runs whose results a script was given, for the writes that it skipped.
+
+    Its output may hold those in any form, and so goes when one of the runs is forgotten.
+    """
+    runs = {run for call in log.state.calls.values() for run in call.quotes}
+    return tuple(sorted(runs - {log.root.state.id}))
 
 
 def account(state: State) -> str:

@@ -105,7 +105,8 @@ class MirroredLog(Log):
         inner.run = inner.run or self.state.id
         if isinstance(inner, Opened):
             inner.declarations = Declarations((), inner.declarations.digest)
-        return Nested(inner, copy=True, booked=self._is_booked)
+        quotes = step.quotes if isinstance(step, Nested) else ()
+        return Nested(inner, copy=True, booked=self._is_booked, quotes=quotes)
 
     async def _on_host(self, work: Coroutine[Any, Any, T]) -> T:
         """Await work on the event loop of the tool's run, which is not ours if the tool is sync.

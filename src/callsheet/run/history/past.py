@@ -168,6 +168,8 @@ class Past:
                     and not (call.started or call.child)
                 ):
                     outcome, text = "skipped", "It was cancelled, and did not run."
+                elif call.quotes and call.child:
+                    text = "The script has ended."
                 elif call.quotes:
                     text = "The same call was already made, or waits, in another turn."
                 if outcome and outcome != (before and before.outcome) and (id, outcome) not in told:

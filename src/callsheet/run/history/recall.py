@@ -45,7 +45,8 @@ async def _recall(ctx: Context, query: str = "", call: str = "", offset: int = 0
     room = max(drive.framing.room(drive) / 4, LEAST_PAGE)
     transcript = await Transcript.read(drive.log.journal, drive.state, framing.recall_name(drive))
     found = await transcript.answer(query, call, offset, drive.limits.result_chars, room)
-    drive.recalled[id := ctx.key.rpartition(":")[2]] = () if drive.state.is_nested else found.runs
+    id, child = ctx.key.rpartition(":")[2], drive.state.id if drive.state.is_nested else None
+    drive.recalled[id] = tuple(run for run in found.runs if run != child)
     if transcript.is_exposed:
         drive.exposing.add(id)
     return found.text

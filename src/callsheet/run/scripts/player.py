@@ -13,12 +13,13 @@ from contextlib import suppress
 from callsheet.errors import ToolError
 from callsheet.messages import Reply, ToolCall
 from callsheet.run.call_state import CallState
+from callsheet.run.children.child import quoted_in
 from callsheet.run.dispatch import recover
 from callsheet.run.drive import Drive
 from callsheet.run.intake import take_in_scripted
 from callsheet.run.scripts.sandbox import AWAIT, Asked, Failed, Finished, Progress, Sandbox
 from callsheet.run.scripts.signatures import Function
-from callsheet.steps import SCRIPT, Ended, Replied, digest_of
+from callsheet.steps import SCRIPT, Ended, Nested, Replied, digest_of
 from callsheet.tools.results import MAX_RESULT_CHARS
 
 DIVERGED = (
@@ -50,7 +51,7 @@ class Player:
             stored = [(call.wire_name, call.raw) for call in reply.calls]
             if not isinstance(progress, list) or list(map(_as_sent, progress)) != stored:
                 cause = f"\n{progress.message}" if isinstance(progress, Failed) else ""
-                drive.log.add(Ended("failed", "output", DIVERGED + cause))
+                _add_output(drive, Ended("failed", "output", DIVERGED + cause))
                 return
             self._last = [call.id for call in reply.calls]
 
@@ -62,15 +63,14 @@ class Player:
                 made = enumerate(batch, len(drive.state.calls))
                 calls = [ToolCall("", *_as_sent(one), id=_id(drive, n)) for n, one in made]
                 self._last, reply = [call.id for call in calls], Reply(calls=calls, model=SCRIPT)
+                drive.log.add(take_in_scripted(drive, reply, time.monotonic() - began))
             case Finished() as finished:
                 reply = Reply(self._report(finished), model=SCRIPT)
+                _add_output(drive, take_in_scripted(drive, reply, time.monotonic() - began))
             case Failed(message):
                 printed = self.sandbox.printed[-PRINTED_BEFORE_ERROR:].rstrip()
                 message += f"\nIt had printed:\n{printed}" if printed else ""
-                return drive.log.add(Ended("failed", "output", message))
-            case None:
-                return None
-        return drive.log.add(take_in_scripted(drive, reply, time.monotonic() - began))
+                _add_output(drive, Ended("failed", "output", message))
 
     async def _go_on(self, drive: Drive) -> Progress | None:
         results = [_value_of(drive.state.calls[id]) for id in self._last]
@@ -84,6 +84,11 @@ class Player:
         elif not lines[0]:
             return "[The script ended with no value and printed nothing. Print what you need.]"
         return "\n".join(lines).rstrip()
+
+
+def _add_output(drive: Drive, step: Replied | Ended) -> None:
+    step.run = drive.state.id
+    drive.log.add(Nested(step, quotes=quoted_in(drive.log)))
 
 
 def _as_sent(asked: Asked) -> tuple[str, str]:
