@@ -80,7 +80,7 @@ class Shown:
         for count, entry in enumerate(entries, len(self.entries) + 1):
             if entry.prefix is not None:
                 self._last_under[entry.prefix] = count
-            elif (entry.call or entry.is_note) and entry.is_copy:
+            elif entry.call or entry.is_note:
                 self.forgotten += FORGOTTEN in entry.text[:200]
         self.entries += entries
         self.messages += [entry.message for entry in entries]
