@@ -4,16 +4,13 @@ Run as a module, it takes run after run to its end, each in a process that is ki
 later than the last: just before each append to the journal, and just after it.
 """
 
-import asyncio
-import itertools
-import os
-import signal
 import sys
-from pathlib import Path
+from functools import partial
 
 from callsheet import Agent, Context, Model, Reply, tool
 from callsheet.messages import ToolResult
 from callsheet.testing import call
+from tests.journal.killing import kill_at_each_moment, record
 
 CODE = """
 async def tried(write, **arguments):
@@ -38,16 +35,6 @@ TURNS = {
     ],
 }
 WRITES = ["pay 10", "refund 30", "pay 20"]
-
-
-def effects(run):
-    file = Path(f"{run}.effects")
-    return file.read_text().splitlines() if file.exists() else []
-
-
-def record(ctx, effect):
-    with Path(f"{ctx.key.partition(':')[0]}.effects").open("a") as file:
-        print(effect, file=file)
 
 
 @tool(read_only=True)
@@ -84,34 +71,9 @@ async def finish(agent, id, kind):
     return await agent.resume(run, approve=run.pending) if run.pending else run
 
 
-async def die_at(moment, journal, kind):
-    agent = load(journal)
-    store, moments = agent.runner.store, itertools.count()
-    append = store.append
-
-    def maybe_die():
-        if next(moments) == moment:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    async def deadly(steps, **options):
-        for step in steps:  # One at a time, so that it also dies between those of one commit.
-            maybe_die()
-            await append([step], **options)
-        maybe_die()
-
-    store.append = deadly
-    await finish(agent, f"run{moment}", kind)
-
-
 if __name__ == "__main__":
     import callsheet.run.children.attempt
     import callsheet.run.scripts.tool  # noqa: F401 - so that no fork has to import them
 
-    load(sys.argv[1])
-    for moment in itertools.count():
-        if not (fork := os.fork()):
-            asyncio.run(die_at(moment, *sys.argv[1:]))
-            os._exit(0)
-        if (code := os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])) != -signal.SIGKILL:
-            sys.exit(code)
-        print(f"run{moment}", flush=True)
+    journal, kind = sys.argv[1:]
+    kill_at_each_moment(partial(load, journal), partial(finish, kind=kind), step_by_step=True)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.journal.nester import WRITES, effects, finish, load
+from tests.journal.killing import effects
+from tests.journal.nester import WRITES, finish, load
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="It forks.")

@@ -13,7 +13,8 @@ import pytest
 
 from callsheet import UsageError
 from callsheet.steps import Decided
-from tests.journal.waiter import ENDINGS, effects, finish, load
+from tests.journal.killing import effects
+from tests.journal.waiter import ENDINGS, finish, load
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,15 +5,13 @@ one step later than the last: just before each append to the journal, and just a
 """
 
 import asyncio
-import itertools
-import os
-import signal
 import sys
-from pathlib import Path
+from functools import partial
 
 from callsheet import Agent, Ask, Context, Later, Model, Reply, tool
 from callsheet.messages import ToolResult
 from callsheet.testing import call
+from tests.journal.killing import effects, kill_at_each_moment, record
 
 ENDINGS = {
     "approve": lambda agent, run, id: agent.resume(run, approve=id),
@@ -25,16 +23,6 @@ ENDINGS = {
     "cancel": lambda agent, run, id: agent.cancel(run),
     "expire": lambda agent, run, id: agent.resume(run),
 }
-
-
-def effects(run):
-    file = Path(f"{run}.effects")
-    return file.read_text().splitlines() if file.exists() else []
-
-
-def record(ctx, effect):
-    with Path(f"{ctx.run_id}.effects").open("a") as file:
-        print(effect, file=file)
 
 
 class Caller(Model):
@@ -77,30 +65,7 @@ async def finish(agent, id, name, how):
     return run
 
 
-async def die_at(moment, journal, name, how):
-    agent = load(journal, 0.01 if how == "expire" else 3600)
-    store, moments = agent.runner.store, itertools.count()
-    append = store.append
-
-    def maybe_die():
-        if next(moments) == moment:
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    async def deadly(steps, **options):
-        maybe_die()
-        await append(steps, **options)
-        maybe_die()
-
-    store.append = deadly
-    await finish(agent, f"run{moment}", name, how)
-
-
 if __name__ == "__main__":
-    load(sys.argv[1])  # So that no child has to import anything.
-    for moment in itertools.count():
-        if not (child := os.fork()):
-            asyncio.run(die_at(moment, *sys.argv[1:]))
-            os._exit(0)
-        if (code := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) != -signal.SIGKILL:
-            sys.exit(code)
-        print(f"run{moment}", flush=True)
+    journal, name, how = sys.argv[1:]
+    expires = 0.01 if how == "expire" else 3600
+    kill_at_each_moment(partial(load, journal, expires), partial(finish, name=name, how=how))

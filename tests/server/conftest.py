@@ -1,9 +1,12 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 
+from tests.cluster.plans import follow_plan
 from tests.provider import Provider
 from tests.server.harness import Server
+from tests.server.receiver import SECRET, Receiver
 
 
 @pytest.fixture(scope="session")
@@ -21,6 +24,27 @@ def deployment(tmp_path_factory):
             yield server.start()
         finally:
             server.stop()
+
+
+@pytest.fixture(scope="module")
+def receiver():
+    with Receiver() as receiver:
+        yield receiver
+
+
+@pytest.fixture(scope="module")
+def with_webhook(tmp_path_factory, receiver):
+    """Serves a module's agent, whose model follows plans and whose webhook is `receiver`."""
+    with ExitStack() as stack:
+
+        def serve(module):
+            provider = stack.enter_context(Provider())
+            provider.default = follow_plan
+            server = Server(tmp_path_factory.mktemp("hooked"), provider, module)
+            stack.callback(server.stop)
+            return server.start({"CALLSHEET_WEBHOOK_SECRET": SECRET}, webhook=receiver.url)
+
+        yield serve
 
 
 @pytest.fixture

@@ -5,9 +5,7 @@ import json
 import pytest
 
 from tests.cluster.plans import follow_plan, outcomes, plan, refund, ship
-from tests.provider import Provider
 from tests.server.harness import Server, until
-from tests.server.receiver import SECRET, Receiver
 from tests.server.test_mcp import ask, outcome
 from tests.server.test_questions import Chat
 
@@ -18,24 +16,13 @@ EFFECTS = ["refund 5", "refund 6", "ship jam", "ship tea"]
 
 
 @pytest.fixture(scope="module")
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture(scope="module")
-def deployment(tmp_path_factory, receiver):
-    with Provider() as provider:
-        server = Server(tmp_path_factory.mktemp("nested"), provider, NESTED)
-        try:
-            yield server.start({"CALLSHEET_WEBHOOK_SECRET": SECRET}, webhook=receiver.url)
-        finally:
-            server.stop()
+def deployment(with_webhook):
+    return with_webhook(NESTED)
 
 
 @pytest.fixture(autouse=True)
-def planned(provider, server):
-    provider.default = server.provider.default = follow_plan
+def planned(provider):
+    provider.default = follow_plan
 
 
 def approve(client, run):

@@ -5,7 +5,6 @@ import time
 import pytest
 
 from tests.cluster.plans import follow_plan, outcomes, plan
-from tests.provider import Provider
 from tests.server.harness import Server, until
 from tests.server.receiver import SECRET, Receiver
 from tests.server.test_mcp import ask, outcome
@@ -16,20 +15,8 @@ SIGNED = {"CALLSHEET_WEBHOOK_SECRET": SECRET}
 
 
 @pytest.fixture(scope="module")
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture(scope="module")
-def deployment(tmp_path_factory, receiver):
-    with Provider() as provider:
-        provider.default = follow_plan
-        server = Server(tmp_path_factory.mktemp("waits"), provider, WAITER)
-        try:
-            yield server.start(SIGNED, webhook=receiver.url)
-        finally:
-            server.stop()
+def deployment(with_webhook):
+    return with_webhook(WAITER)
 
 
 def begin(client, *steps):

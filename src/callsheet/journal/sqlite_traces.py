@@ -42,6 +42,7 @@ def _scrub_part(db: SqliteConnection, path: Path, start: int) -> bool:
         [(pages, page_bytes, has_pointer_maps)] = db.query(
             "SELECT * FROM pragma_page_count, pragma_page_size, pragma_auto_vacuum"
         )
+        size: int = pages * page_bytes
         if pages >= MOST_PAGES or has_pointer_maps:  # A page's first byte doesn't tell its kind.
             db.query("VACUUM")
             _empty_log(db, path)
@@ -52,11 +53,11 @@ def _scrub_part(db: SqliteConnection, path: Path, start: int) -> bool:
             db.query("BEGIN IMMEDIATE")
             if Path(f"{path}-wal").stat().st_size:
                 raise _in_use(path)
-            _zero_gaps(path, page_bytes, start, min(start + PART_BYTES, pages * page_bytes))
+            _zero_gaps(path, page_bytes, start, min(start + PART_BYTES, size))
         # A cached page would bring its gap back. Other connections drop theirs at a new log.
         db.query("PRAGMA shrink_memory")
         _empty_log(db, path)
-    return start + PART_BYTES < pages * page_bytes
+    return start + PART_BYTES < size
 
 
 def _empty_log(db: SqliteConnection, path: Path) -> None:
