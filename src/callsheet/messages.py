@@ -51,11 +51,18 @@ class Usage(Struct, frozen=True):
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cache_write_tokens: int = 0
-    web_searches: int = 0  # by the provider's own tool, which are billed apart from tokens
+    # The rest are uses of the provider's own tools, which are billed apart from tokens.
+    web_searches: int = 0
+    file_searches: int = 0
+    other_hosted_uses: int = 0
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
+
+    @property
+    def hosted_uses(self) -> int:
+        return self.web_searches + self.file_searches + self.other_hosted_uses
 
     def __sub__(self, other: "Usage") -> "Usage":
         return Usage(*map(sub, astuple(self), astuple(other)))
@@ -68,6 +75,8 @@ class Usage(Struct, frozen=True):
             self.reasoning_tokens + other.reasoning_tokens,
             self.cache_write_tokens + other.cache_write_tokens,
             self.web_searches + other.web_searches,
+            self.file_searches + other.file_searches,
+            self.other_hosted_uses + other.other_hosted_uses,
         )
 
 

@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 
-from callsheet import Agent, Model, Price, Reply, RunFailed, Usage, UsageError
+from callsheet import Agent, Limits, Model, Price, Reply, RunFailed, Usage, UsageError
 from callsheet.models import prices
 from callsheet.testing import Script, call, fail
 from tests.provider import USAGE, Raw, says, sse
@@ -47,7 +48,87 @@ async def test_claudes_cache_writes_and_searches_are_charged(provider):
     listed = await Agent(provider.model("anthropic:claude-haiku-4-5")).run("Hi")
     assert listed.cost == Decimal("0.0016") + Decimal("0.02")
     own = provider.model("anthropic:mine", price=Price(input=1, output=5, cached=0.1))
-    assert (await Agent(own).run("Hi")).cost == Decimal("0.0016")
+    assert (await Agent(own).run("Hi")).cost is None
+
+
+def from_openai(*kinds):
+    hello = {"type": "message", "content": [{"type": "output_text", "text": "Hello"}]}
+    used = [{"type": f"{kind}_call", "id": kind} for kind in kinds]
+    return {"output": [*used, hello], "usage": {"input_tokens": 10, "output_tokens": 5}}
+
+
+def from_claude(*names):
+    used = [{"type": "server_tool_use", "id": name, "name": name, "input": {}} for name in names]
+    content, usage = [*used, {"type": "text", "text": "Hello"}], {"input_tokens": 10}
+    return {"content": content, "stop_reason": "end_turn", "usage": usage}
+
+
+def from_gemini(version, **grounding):
+    candidate = {"content": {"parts": [{"text": "Hello"}]}, "groundingMetadata": grounding}
+    counts = {"promptTokenCount": 10}
+    return {"candidates": [candidate], "usageMetadata": counts, "modelVersion": version}
+
+
+GPT, CLAUDE = "openai:gpt-4o", "anthropic:claude-haiku-4-5"
+OLD, NEW, QUERIES = "gemini-2.5-flash", "gemini-3.5-flash", ["tide", "", "moon", "tide"]
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "uses", "fees"),
+    [
+        (GPT, from_openai("web_search", "file_search", "file_search"), 3, "0.015"),
+        (GPT, from_openai("mcp", "tool_search"), 0, "0"),
+        (GPT, from_openai("web_search", "code_interpreter"), 2, None),
+        (GPT, from_openai("image_generation"), 1, None),
+        (GPT, from_openai("not_invented_yet"), 1, None),
+        ("openai:gpt-3.5-turbo", from_openai("web_search"), 1, None),
+        (CLAUDE, from_claude("web_fetch", "code_execution", "tool_search_tool_bm25"), 0, "0"),
+        (CLAUDE, from_claude("bash_code_execution", "advisor"), 2, None),
+        (f"gemini:{OLD}", from_gemini(OLD, webSearchQueries=QUERIES), 1, "0.035"),
+        (f"gemini:{NEW}", from_gemini(NEW, webSearchQueries=QUERIES), 2, "0.028"),
+        (f"gemini:{NEW}", from_gemini(NEW, groundingChunks=[{"maps": {"uri": "u"}}]), 1, None),
+    ],
+)
+async def test_a_hosted_tool_is_charged_or_makes_the_cost_unknown(provider, name, body, uses, fees):
+    provider.default = Raw(body)
+    listed, free, own = [
+        await Agent(provider.model(name, price=price)).run("Hi")
+        for price in (None, Price(input=0, output=0), Price(input=0, output=0, hosted=1))
+    ]
+    tokens = Usage(listed.usage.input_tokens, listed.usage.output_tokens)
+    assert listed.cost == (fees and Decimal(fees) + prices.listed_cost(name, tokens, time.time()))
+    assert (free.cost, own.cost) == (fees and Decimal(fees), uses)
+
+
+async def test_a_search_over_chat_completions_counts_in_each_reply(provider):
+    provider.default = says("Hello")
+    for hosted in (None, 1):
+        price = Price(input=0, output=0, hosted=hosted)
+        model = provider.model("qwen:qwen3.7-plus", price=price, extra={"enable_search": True})
+        assert (await Agent(model).run("Hi")).cost == hosted
+
+
+@pytest.mark.parametrize(
+    ("name", "extra", "is_known"),
+    [
+        (GPT, {"tools": [{"type": "web_search"}, {"type": "file_search"}, {"type": "mcp"}]}, True),
+        (GPT, {"tools": [{"type": "code_interpreter"}]}, False),
+        (CLAUDE, {"tools": [{"type": "web_search_20260318"}, {"type": "web_fetch_1"}]}, True),
+        (CLAUDE, {"tools": [{"type": "code_execution_20250825"}]}, False),
+        (CLAUDE, {"context_management": {"edits": [{"type": "compact_20260112"}]}}, False),
+        (f"gemini:{NEW}", {"tools": [{"googleSearch": {}}, {"codeExecution": {}}]}, True),
+        (f"gemini:{NEW}", {"tools": [{"google_maps": {}}]}, False),
+        ("openai-chat:gpt-4o", {"web_search_options": {}}, False),
+        ("openai-chat:gpt-4o", {"top_p": 0.9, "enable_search": False}, True),
+    ],
+)
+async def test_a_limit_on_cost_is_refused_for_an_unknown_fee(provider, name, extra, is_known):
+    model = provider.model(name, extra=extra)
+    assert await model.has_price() == is_known
+    assert await Model(name, extra=extra, price=Price(input=1, output=1, hosted=0)).has_price()
+    if not is_known:
+        with pytest.raises(UsageError, match=r"hosted tool.*hosted=\.\.\."):
+            await Agent(model, limits=Limits(cost=1)).run("Hi")
 
 
 async def test_failed_attempts_count_at_their_own_models_price():

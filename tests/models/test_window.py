@@ -5,12 +5,13 @@ import json
 import pytest
 
 from callsheet import Agent, Limits, tool
+from callsheet.errors import ModelError
 from callsheet.messages import Reply, Usage
 from callsheet.models.faults import fault
 from callsheet.models.window import Count, Window, cut_reply, stated_in
 from callsheet.testing import Script, call
 from tests.models.wires import SIGNATURE, WIRES, Turn, dumps
-from tests.provider import Raw
+from tests.provider import Raw, says
 
 # Each vendor's words as its source, its documents or public reports give them, with our numbers.
 REFUSALS = {
@@ -101,3 +102,20 @@ async def test_a_call_keeps_its_signature_after_a_cut_unless_it_is_bound_to_the_
     await Agent(provider.model(wire.model), [page]).run("Read.")
     sent = json.dumps(provider.requests[-1])
     assert "recall" in sent and (SIGNATURE in sent) == (wire.protocol != "anthropic")
+
+
+@pytest.mark.parametrize("role", ["user", "system"])
+async def test_ask_gives_no_answer_to_a_question_that_ollama_cut(provider, role):
+    def counted(tokens):
+        return Raw({"choices": [says("Noon.")], "usage": {"prompt_tokens": tokens}})
+
+    provider.script(counted(2050), counted(10_020))
+    messages = [
+        {"role": role, "content": "high tide " * 5000},
+        {"role": "user", "content": "When?"},
+    ]
+    model = provider.model("ollama:qwen3")
+    with pytest.raises(ModelError, match="OLLAMA_CONTEXT_LENGTH") as caught:
+        await model.ask(messages)
+    assert (caught.value.kind, caught.value.wasted[0].usage) == ("context", Usage(2050))
+    assert (await model.ask(messages)).text == "Noon."

@@ -23,9 +23,9 @@ from callsheet.models.options import check_number, checked_extra, split_name
 from callsheet.models.pace import Pace
 from callsheet.models.protocols.base import Target
 from callsheet.models.reasoning import Reasoning, ways_to_ask
-from callsheet.models.route import Route
+from callsheet.models.route import Route, Wire
 from callsheet.models.vendors import PROVIDER_NAMES
-from callsheet.models.window import SMALLEST, Window, stated_in
+from callsheet.models.window import SMALLEST, Window, refuse_if_cut, stated_in
 
 if TYPE_CHECKING:
     from callsheet.models.credentials import KeyFunction
@@ -135,6 +135,11 @@ class Model:
         self._base_url = parse_url(base_url, "base_url") if base_url else None
         self._api_key = api_key
         self._extra, self._headers = checked_extra(extra), checked_headers(headers or {})
+        self._fees = Usage()  # one use of each hosted tool that may be billed
+        if self._extra:
+            from callsheet.models.hosted import fees_asked_for
+
+            self._fees = fees_asked_for(self._extra, vendor.protocol)
         self._pace = Pace(rpm) if rpm else None
         self._local = None
         if vendor.name == "local":
@@ -162,10 +167,19 @@ class Model:
 
     async def has_price(self) -> bool:
         """Whether the cost of its replies is sure to be known."""
-        if self.price is not None or self._reports_cost:
+        if self._reports_cost:
             return True
-        await prices.load_catalogue([self.name])
-        return prices.is_listed(self.name)
+        if self.price is None or (self._fees.hosted_uses and self.price.hosted is None):
+            await prices.load_catalogue([self.name])
+        return self._has_price_of_tokens() and self._fees_for(self._fees) is not None
+
+    def _has_price_of_tokens(self) -> bool:
+        return self.price is not None or prices.is_listed(self.name)
+
+    def _fees_for(self, usage: Usage) -> Decimal | None:
+        if self.price is not None and self.price.hosted is not None:
+            return usage.hosted_uses * self.price.hosted
+        return prices.listed_fees(self.name, usage, time.time())
 
     @property
     def may_have_price(self) -> bool:
@@ -174,13 +188,16 @@ class Model:
 
     @property
     def price_advice(self) -> str:
-        return prices.advice(self.name)
+        return prices.HOSTED_ADVICE if self._has_price_of_tokens() else prices.advice(self.name)
 
     def cost_of(self, usage: Usage) -> Decimal | None:
         """By `price`, else by the catalogue if the run under way needs its costs at once."""
-        if self.price is not None:
-            return self.price.of(usage, self._target.vendor.protocol == "anthropic")
-        return prices.listed_cost(self.name, usage, time.time()) if pricing.get() else None
+        if self.price is None:
+            return prices.listed_cost(self.name, usage, time.time()) if pricing.get() else None
+        tokens = self.price.of(usage, self._target.vendor.protocol == "anthropic")
+        if tokens is None or not usage.hosted_uses:
+            return tokens
+        return None if (fees := self._fees_for(usage)) is None else tokens + fees
 
     async def ask(
         self,
@@ -208,7 +225,10 @@ class Model:
         if tool_choice not in choices:
             raise UsageError(f"tool_choice must be one of {', '.join(choices)}: {tool_choice!r}.")
         instructions = "\n\n".join(filter(None, (instructions, system)))
-        return await self.complete(Request(history, instructions, declared, tool_choice, output))
+        request = Request(history, instructions, declared, tool_choice, output)
+        reply = await self.complete(request)
+        refuse_if_cut(request, reply)
+        return reply
 
     async def complete(self, request: Request, sink: Sink | None = None) -> Reply:
         """One usable reply, after any retries and fallbacks. It is streamed if there is a sink."""
@@ -299,6 +319,7 @@ class Model:
         return await (self._route or self._open()).send(request, sink)
 
     def _open(self) -> Route:
+        wire: Wire
         if self._local:
             wire = self._local.send
         else:
@@ -306,6 +327,10 @@ class Model:
 
             given = self._base_url, self._api_key, self._headers, self._extra
             wire = Endpoint(self._target, *given, self.wait_seconds, self.stall_seconds).send
+        if self._fees.hosted_uses and self._target.vendor.protocol == "openai-chat":
+            from callsheet.models.hosted import with_a_use_in_each_reply
+
+            wire = with_a_use_in_each_reply(wire)
         must_weigh = bool(self._min_confidence)
         self._route = Route(self._target, wire, self.calling, self._pace, must_weigh)
         return self._route

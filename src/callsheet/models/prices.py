@@ -43,17 +43,25 @@ _PROVIDERS = {
     "xai": "x-ai",
 }
 _OPENAIS_OWN = re.compile(r"gpt-\d|o\d|chatgpt")
+HOSTED_ADVICE = (
+    "A hosted tool in its extra= has a fee that is not known, so give "
+    "Model(price=Price(input=..., output=..., hosted=...)), with the dollars for one use."
+)
 _loaded = False
 
 
 @dataclass(frozen=True, slots=True, init=False)
 class Price:
-    """US dollars for a million tokens. `cached` is for input that is read from the cache."""
+    """US dollars for a million tokens. `cached` is for input that is read from the cache.
+
+    `hosted` is the dollars for one use of a tool that the provider runs and charges for.
+    """
 
     input: Decimal
     output: Decimal
     cached: Decimal
     cache_write: Decimal | None
+    hosted: Decimal | None
 
     def __init__(
         self,
@@ -62,15 +70,17 @@ class Price:
         output: Dollars,
         cached: Dollars | None = None,
         cache_write: Dollars | None = None,
+        hosted: Dollars | None = None,
     ) -> None:
         given = {"input": input, "output": output, "cached": input if cached is None else cached}
-        given |= {} if cache_write is None else {"cache_write": cache_write}
-        object.__setattr__(self, "cache_write", None)
+        for name, optional in (("cache_write", cache_write), ("hosted", hosted)):
+            object.__setattr__(self, name, None)
+            given |= {} if optional is None else {name: optional}
         for name, value in given.items():
             object.__setattr__(self, name, checked_dollars(f"Price: {name}", value, may_be_0=True))
 
     def of(self, usage: Usage, is_claude: bool) -> Decimal | None:
-        """The cost of this usage. None if the server reported no tokens, unless they are free."""
+        """The cost of the tokens. None if the server reported none, unless they are free."""
         if not usage.total_tokens and (self.input or self.output):
             return None
         write = self.cache_write
@@ -119,6 +129,8 @@ def listed_cost(model: str, usage: Usage, at: float) -> Decimal | None:
     """The cost by the catalogue, whose prices can depend on the time and the request's size."""
     if not usage.total_tokens or (entry := _entry(model)) is None:
         return None
+    if (fees := listed_fees(model, usage, at)) is None:
+        return None
     from genai_prices import Usage as Counts
 
     provider, listed = entry
@@ -128,11 +140,27 @@ def listed_cost(model: str, usage: Usage, at: float) -> Decimal | None:
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cached_tokens,
             cache_write_tokens=usage.cache_write_tokens,
-            web_searches=usage.web_searches,
         )
         moment = datetime.fromtimestamp(at, UTC)
-        return listed.calc_price(counts, provider, genai_request_timestamp=moment).total_price
+        tokens = listed.calc_price(counts, provider, genai_request_timestamp=moment).total_price
+        return tokens + fees
     return None
+
+
+def listed_fees(model: str, usage: Usage, at: float) -> Decimal | None:
+    """The fees of hosted tools. The catalogue's own sum would count an unlisted one as 0."""
+    if not usage.hosted_uses:
+        return Decimal(0)
+    if usage.other_hosted_uses or (entry := _entry(model)) is None:
+        return None
+    listed, dollars = entry[1].get_prices(datetime.fromtimestamp(at, UTC)), Decimal(0)
+    counts = {"web_searches": usage.web_searches, "storage_searches": usage.file_searches}
+    for unit, uses in counts.items():
+        if isinstance(for_a_thousand := getattr(listed, f"{unit}_kcount", None), Decimal):
+            dollars += uses * for_a_thousand / 1000
+        elif uses:
+            return None
+    return dollars
 
 
 def may_be_listed(model: str) -> bool:

@@ -8,13 +8,14 @@ import re
 from typing import NamedTuple
 
 from callsheet.errors import ModelError
-from callsheet.messages import Reply, Request
+from callsheet.messages import Reply, Request, Spent
 
 SMALLEST = 256  # tokens. A lower number in a refusal is about something else.
 MOST_RESERVED = 8192  # tokens kept free for the reply, unless `max_tokens` asks for more
 LEAST_RATIO = 0.1  # Fewer tokens for a byte than this are no true count.
 SAMPLE = 2000  # bytes. The tokens of a smaller request are mostly those of the chat template.
 CUTS_SILENTLY = ("ollama", "lmstudio")
+_MAY_CUT = (*CUTS_SILENTLY, "openai-chat")  # The last may be one of the others.
 
 _STATED = (
     r"(\d+) maximum\b"  # Anthropic and Mistral
@@ -102,7 +103,7 @@ def cut_prompt(request: Request, size: int, reply: Reply, last: Count) -> Overfl
     is the count of an earlier request that this one extends, if there is one.
     """
     vendor, tokens = reply.model.partition(":")[0], reply.usage.input_tokens
-    if size < 4096 or not tokens or vendor not in (*CUTS_SILENTLY, "openai-chat"):
+    if size < 4096 or not tokens or vendor not in _MAY_CUT:
         return None
     window = 1 << (tokens - 3).bit_length()  # Ollama keeps two tokens more than a half.
     is_full = window >= 2048 and tokens > window * 0.85
@@ -111,10 +112,30 @@ def cut_prompt(request: Request, size: int, reply: Reply, last: Count) -> Overfl
     if is_full and last.size and size > last.size + 200 and tokens <= last.tokens:
         return Overflow(window)
     if size > tokens * 5:
-        pieces = sum(len(re.findall(_PIECE, message.text)) for message in request.messages)
+        pieces = sum(len(re.findall(_PIECE, text)) for text in _texts_of(request))
         if tokens < pieces * 0.8:
             return Overflow(window if is_full else 0, pieces if is_full else 0)
     return None
+
+
+def refuse_if_cut(request: Request, reply: Reply) -> None:
+    """Raise if the server dropped a part of a request that is not ours to shorten."""
+    if reply.model.partition(":")[0] not in _MAY_CUT:
+        return
+    size = sum(len(text.encode(errors="replace")) for text in _texts_of(request))
+    if cut_prompt(request, size, reply, Count()):
+        error = ModelError(
+            f"{reply.model} read only {reply.usage.input_tokens:,} tokens of a longer request. "
+            "Send fewer messages, or raise its window, as with OLLAMA_CONTEXT_LENGTH.",
+            "context",
+        )
+        error.retries = reply.retries
+        error.wasted = (*reply.wasted, Spent(reply.model, reply.usage, reply.cost))
+        raise error
+
+
+def _texts_of(request: Request) -> list[str]:
+    return [request.instructions, *(message.text for message in request.messages)]
 
 
 def cut_reply(reply: Reply, max_tokens: int = 0) -> Overflow | None:

@@ -79,6 +79,7 @@ class _Event(Struct, gc=False):
 _decode_block = Decoder(_Block).decode
 _decode_message = Decoder(_Message).decode
 _decode_event = Decoder(_Event).decode
+_HOSTED_BLOCKS = ("server_tool_use", "compaction")  # A compaction's tokens are not in `usage`.
 
 
 class _Draft:
@@ -95,6 +96,8 @@ class _Draft:
 
 
 class AnthropicReader(Reader):
+    _has_hosted_blocks = False
+
     def __init__(self, sink: Sink | None) -> None:
         super().__init__(sink)
         self._drafts: list[_Draft] = []
@@ -144,6 +147,8 @@ class AnthropicReader(Reader):
         self._drafts.append(draft := _Draft(raw))
         self.say(draft.head.text if draft.head.type == "text" else None)
         self.think(draft.head.thinking)
+        if draft.head.type in _HOSTED_BLOCKS:
+            self._has_hosted_blocks = True
         return draft
 
     def _extend(self, draft: _Draft, delta: _Delta) -> None:
@@ -204,4 +209,15 @@ class AnthropicReader(Reader):
         read = (usage.input_tokens or 0) + cached + stored
         thought = (usage.output_tokens_details or _Details()).thinking_tokens or 0
         searches = (usage.server_tool_use or _Details()).web_search_requests or 0
-        return Usage(read, usage.output_tokens or 0, cached, thought, stored, searches)
+        others = self._other_hosted_uses() if self._has_hosted_blocks else 0
+        return Usage(read, usage.output_tokens or 0, cached, thought, stored, searches, 0, others)
+
+    def _other_hosted_uses(self) -> int:
+        """The billed uses that `usage` leaves out. It counts only the searches."""
+        from callsheet.models.hosted import fees_of
+
+        heads = [draft.head for draft in self._drafts if draft.head.type in _HOSTED_BLOCKS]
+        names = [head.name or head.type for head in heads]
+        if "web_search" in names or "web_fetch" in names:  # The code that sifts results is free.
+            names = [name for name in names if not name.endswith("code_execution")]
+        return fees_of(names).other_hosted_uses

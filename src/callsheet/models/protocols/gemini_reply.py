@@ -42,11 +42,19 @@ class _Content(Struct, gc=False):
     parts: list[Raw] | None = None
 
 
+class _Grounding(Struct, gc=False, rename="camel"):
+    web_search_queries: list[str] | None = None
+    image_search_queries: list[str] | None = None
+    retrieval_queries: list[str] | None = None
+    grounding_chunks: list[Json] | None = None
+
+
 class _Candidate(Struct, gc=False, rename="camel"):
     index: int | None = None
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
+    grounding_metadata: _Grounding | None = None
 
 
 class _Feedback(Struct, gc=False, rename="camel"):
@@ -90,6 +98,9 @@ def _camel_case(raw: Raw) -> Any:
 
 
 class GeminiReader(Reader):
+    _queries: frozenset[str] = frozenset()
+    _searches = _other_uses = 0
+
     def __init__(self, sink: Sink | None) -> None:
         super().__init__(sink)
         self._kept: list[Json | list[str] | None] = []  # A list is plain text, in pieces.
@@ -114,9 +125,21 @@ class GeminiReader(Reader):
         if chunk.candidates and not (candidate := chunk.candidates[0]).index:
             for raw in (candidate.content and candidate.content.parts) or ():
                 self._add(raw)
+            if candidate.grounding_metadata:
+                self._count_grounding(candidate.grounding_metadata, data)
             reason = candidate.finish_reason
             if reason and reason != "FINISH_REASON_UNSPECIFIED" and self._reason in ("", "STOP"):
                 self._reason, self._why = reason, candidate.finish_message or ""
+
+    def _count_grounding(self, grounding: _Grounding, event: bytes) -> None:
+        """Google bills each distinct query from Gemini 3 on, and before that each prompt."""
+        queries = (*(grounding.web_search_queries or ()), *(grounding.image_search_queries or ()))
+        self._queries = self._queries.union(filter(None, queries))
+        is_by_prompt = re.search(rb'"modelVersion":\s*"[^"]*gemini-[12]\b', event)
+        self._searches = min(len(self._queries), 1) if is_by_prompt else len(self._queries)
+        uses_maps = any(chunk.get("maps") for chunk in grounding.grounding_chunks or ())
+        if uses_maps or grounding.retrieval_queries:
+            self._other_uses = 1
 
     def _add(self, raw: Raw) -> None:
         part, kept = _decode_part(raw), self._kept
@@ -155,4 +178,5 @@ class GeminiReader(Reader):
         read = (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0)
         thought = usage.thoughts_token_count or 0
         written = (usage.candidates_token_count or 0) + thought
-        return Usage(read, written, usage.cached_content_token_count or 0, thought)
+        cached = usage.cached_content_token_count or 0
+        return Usage(read, written, cached, thought, 0, self._searches, 0, self._other_uses)

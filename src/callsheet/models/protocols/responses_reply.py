@@ -28,11 +28,11 @@ def answer_of(items: list[Json]) -> str:
     return final or "".join(map(words_of, messages))
 
 
-def _is_search(item: Json | None) -> bool:
-    """Whether the item is a billed search. The same tool also opens pages, which is free."""
-    if item is None or item["type"] != "web_search_call":
-        return False
-    return not isinstance(action := item.get("action"), dict) or action.get("type") == "search"
+def _is_hosted_use(item: Json) -> bool:
+    """Whether a hosted tool ran. The search tool also opens pages, which is free."""
+    if item["type"] == "web_search_call" and isinstance(action := item.get("action"), dict):
+        return action.get("type") == "search"
+    return bool(item["type"].endswith("_call"))
 
 
 class _Part(Struct, gc=False):
@@ -215,14 +215,19 @@ class ResponsesReader(Reader):
     def usage(self) -> Usage:
         usage = self._response.usage or _Usage()
         cache = usage.input_tokens_details or _NO_DETAILS
-        return Usage(
+        tokens = Usage(
             usage.input_tokens or 0,
             usage.output_tokens or 0,
             cache.cached_tokens or 0,
             (usage.output_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
             cache.cache_write_tokens or 0,
-            sum(_is_search(output.kept) for output in self._outputs.values()),
         )
+        items = (output.kept for output in self._outputs.values())
+        if used := [item["type"] for item in items if item and _is_hosted_use(item)]:
+            from callsheet.models.hosted import fees_of
+
+            return tokens + fees_of(used)
+        return tokens
 
     def cost(self) -> Decimal | None:
         return billed_by_provider(asdict(usage)) if (usage := self._response.usage) else None
