@@ -1,6 +1,7 @@
 """Edits, questions, jobs and expiry, through the library."""
 
 import asyncio
+import contextvars
 import pickle
 import threading
 import time
@@ -312,6 +313,23 @@ async def test_a_job_may_report_before_its_tool_returns(shop, read_only):
     run = await agent.run("?")
     assert (run.answer, run.calls[0].result) == ("Done.", "first")
     assert await replays(agent, run)
+
+
+@pytest.mark.parametrize("apart", [False, True], ids=["in the tool", "by a job that it awaits"])
+@pytest.mark.parametrize("again", [False, True], ids=["first report", "second report"])
+async def test_another_tool_of_the_run_may_report_a_job(shop, apart, again):
+    @tool(read_only=not again, timeout=5)
+    async def poll() -> str:
+        context = contextvars.Context() if apart else None
+        report = asyncio.create_task(agent.complete(shop.keys[0], "made"), context=context)
+        return (await report).status
+
+    agent = shop.agent([export(), call("poll")], "Done.", more=[poll])
+    run = await agent.run("?")
+    if again:
+        await agent.complete(shop.keys[0], "made")
+    run = await agent.resume(run.id)
+    assert [one.result for one in run.calls] == ["made", "running"] and run.answer == "Done."
 
 
 async def test_a_job_that_reported_is_known_though_its_tool_raised(shop):

@@ -52,26 +52,37 @@ async def complete(
     value = result if error is None else error or "The job failed."
     text, whole, _ = render_whole(value, opened.limits.result_chars)
 
+    has_woken = False  # whether the result set a waiting run going, which then has no driver
+
     def steps(state: State) -> list[Step]:
+        nonlocal has_woken
         ending = Decided(id, True, by, result=text, outcome=outcome, whole=whole)
         ending.files, ending.is_text = files_of(value), is_text(value, is_remote=False)
-        return _steps(state.maker_of(id).calls[id], ending)
+        added = _steps(state.maker_of(id).calls[id], ending)
+        has_woken = state.status == "waiting" and ending in added
+        return added
 
-    if not (go_on and _goes_on(log.state, id)):
+    if not (go_on and await _goes_on(runs, log.state, id)):
         await log.amend(steps)
-        if not (go_on and _goes_on(log.state, id)):  # The call may have been held just now.
+        if not (go_on and has_woken):  # The run may have come to wait just now.
             return runs.look_at(log, past)
     return await runs.go_on(log, past, await runs.setup_for(opened, output, deps), steps, None)
 
 
-def _goes_on(state: State, id: str) -> bool:
-    """Whether `complete` should go on with the run.
+async def _goes_on(runs: "Runs", state: State, id: str) -> bool:
+    """Whether `complete` should go on with the run, and so wait until it stops.
 
-    It must not while the job's tool is running. That tool may be the one that calls `complete`, and
-    would then wait for its own run.
+    It must not while a tool of the run may be running. That tool may be the one that reports, even
+    from another process, and would wait for its own run. The run's driver takes the result up.
     """
     call = state.maker_of(id).calls[id]
-    return call.suspended and call.outcome != "unknown" and state.status in ("waiting", "running")
+    if not call.suspended or call.outcome == "unknown":
+        return False
+    if state.status != "running":
+        return state.status == "waiting"
+    calls = (other for run in state.tree() for other in run.open.values())
+    is_busy = any(not (other.suspended or other.waiting or other.child) for other in calls)
+    return not is_busy or await runs.store.has_no_driver(state.id)
 
 
 def _steps(call: CallState, ending: Decided) -> list[Step]:
