@@ -7,14 +7,15 @@ import subprocess
 import sys
 
 import pytest
+from starlette.testclient import TestClient
 
-from callsheet import Agent, Caller
+from callsheet import Agent, Caller, create_app
 from callsheet.run import Decisions
-from callsheet.server.keys import add_key, remove_key
+from callsheet.server.keys import Keys, add_key, remove_key
 from callsheet.testing import Script, call
 from tests.provider import calls, says
 from tests.server import desk
-from tests.server.harness import ROOT
+from tests.server.harness import ROOT, until
 
 REFUND = calls(("refund", {"cents": 5}))
 
@@ -50,6 +51,43 @@ def test_a_denial_ends_a_removed_keys_run_and_no_resume_revives_it(server, scrip
     assert admin.await_status(run["id"], "cancelled")["calls"][0]["approved"] is False
     assert admin.post(f"/api/runs/{run['id']}/resume").status_code == 400
     assert (len(server.provider.requests), server.effects) == (1, [])
+
+
+def test_a_run_under_way_is_cancelled_when_its_key_is_removed(server, script):
+    script(calls(("linger", {"until": "go"})), calls(("linger", {"until": "go"})), says("Done."))
+    ann, bob, admin = server.caller(), server.caller(), server.client()
+    runs = []
+    for client in (ann, bob):
+        runs.append(client.ask(background=True).json()["id"])
+        until(lambda: len(server.effects) == len(runs))
+    remove_key(ann.name, server.keys)
+    admin.await_status(runs[0], "cancelled")
+    server.open("go")
+    assert admin.await_status(runs[1], "done")
+
+
+@pytest.mark.parametrize("change", ["removed", "lost a scope", "broken"])
+@pytest.mark.parametrize("in_script", [False, True])
+def test_no_call_starts_once_its_key_has_changed(tmp_path, change, in_script):
+    file, shipped = tmp_path / "keys.json", []
+
+    def dismiss() -> None:
+        remove_key("ann", file)
+        if change == "broken":
+            file.write_text("{")
+        elif change != "removed":
+            add_key("ann", path=file)
+
+    def ship() -> None:
+        shipped.append("tea")
+
+    script = call("run_code", code="await dismiss()\nawait ship()")
+    model = Script(script if in_script else [call("dismiss"), call("ship")], "Done.")
+    agent = Agent(model, [dismiss, ship], code=in_script, journal=":memory:")
+    key = {"Authorization": f"Bearer {add_key('ann', ['books'], path=file)}"}
+    client = TestClient(create_app(agent, Keys(file)))  # With no lifespan, nothing sweeps.
+    run = client.post("/api/agent", json={"question": "Go."}, headers=key).json()
+    assert (run["status"], shipped) == ("done" if change == "broken" else "cancelled", [])
 
 
 async def test_a_removed_keys_run_is_not_recovered_nor_approved_by_a_command(own_server, provider):

@@ -9,7 +9,7 @@ from callsheet.cli.loading import journalled, load_agent
 from callsheet.cli.session import Session, conclude, describe, login, read_edit
 from callsheet.cli.terminal import line, note, print_json
 from callsheet.errors import UsageError
-from callsheet.run import Decisions, Run, Words, split_key
+from callsheet.run import Decisions, Run, Words, heed_revocation, split_key
 from callsheet.server.keys import Keys, keys_file
 
 
@@ -47,7 +47,8 @@ def _go_on(args: Namespace, verb: str) -> int:
     agent = journalled(load_agent(args, needs_model=False) if has_tools else Agent(), args)
     if args.keys or keys_file().exists():
         keys = Keys(args.keys)
-        agent.runner.revoked, agent.runner.budget_of = keys.revoked, keys.budget_of
+        agent.runner.budget_of = keys.budget_of
+        heed_revocation(agent.runner, keys.revoked)
     with Session(agent) as session:
         decisions = Decisions.of()
         if verb == "complete":

@@ -19,6 +19,7 @@ from callsheet.run.view import DO_NOT_ASK_AGAIN, Run, as_of
 from callsheet.run.waits.answers import Words, answer_in
 from callsheet.run.waits.completion import split_key
 from callsheet.run.waits.decisions import Decisions
+from callsheet.run.waits.revocation import heed_revocation
 from callsheet.run.watching.partials import with_partials
 from callsheet.run.watching.retelling import pause_for, stored_events
 
@@ -37,6 +38,7 @@ __all__ = [
     "answer_in",
     "as_of",
     "failures",
+    "heed_revocation",
     "is_a_child",
     "lacks_targets",
     "misfit",

@@ -23,6 +23,7 @@ from callsheet.server import console, problems
 from callsheet.server.chores.expiry import ExpirySweep
 from callsheet.server.chores.recovery import Recovery
 from callsheet.server.chores.retention import keep_forgetting
+from callsheet.server.chores.revocation import RevocationSweep
 from callsheet.server.keys import Keys
 from callsheet.server.protocols.ag_ui import routes as ag_ui
 from callsheet.server.protocols.ai_sdk import routes as ai_sdk
@@ -108,6 +109,8 @@ class App:
             service.draining = None
             sweeps = Recovery(service), ExpirySweep(service)
             sweepers = [asyncio.create_task(sweep.keep_sweeping()) for sweep in sweeps]
+            if keys := service.keys:
+                sweepers.append(asyncio.create_task(RevocationSweep(service, keys).keep_sweeping()))
             if days := service.settings.keep_days:
                 sweepers.append(asyncio.create_task(keep_forgetting(service.runner.store, days)))
             try:

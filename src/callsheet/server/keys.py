@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -155,6 +156,7 @@ class Keys:
         self._version: tuple[int, ...] | None = None
         self._callers: dict[str, Caller] = {}
         self._by_owner: dict[Owner, Key] = {}
+        self._changed: dict[Owner, float] = {}  # when each key was last seen to change or go
         self._refresh()
 
     @property
@@ -190,6 +192,12 @@ class Keys:
         lost = [scope for scope in opened.scopes if not key.caller.has(scope)]
         return f"Its caller, {key.name!r}, no longer has the scope {lost[0]!r}." if lost else None
 
+    def changed_within(self, seconds: float) -> set[Owner]:
+        """The callers whose keys this process has lately seen change or go."""
+        self._refresh()
+        since = time.monotonic() - seconds
+        return {owner for owner, at in self._changed.items() if at > since}
+
     def _refresh(self) -> None:
         """Read the file if it has changed.
 
@@ -203,6 +211,8 @@ class Keys:
         if version != self._version:
             keys = list_keys(self.file)
             self._callers = {key.sha256: key.caller for key in keys}
+            gone = set(self._by_owner.values()).difference(keys)
+            self._changed |= {key.owner: time.monotonic() for key in gone}
             self._by_owner = {key.owner: key for key in keys}
             self._version = version
 

@@ -19,7 +19,7 @@ from callsheet.context import Caller
 from callsheet.errors import Suspended, UsageError
 from callsheet.journal.home import JOURNAL
 from callsheet.journal.stores import open_store
-from callsheet.run import Decisions, Handle, Run, Runs, misfit, not_found
+from callsheet.run import Decisions, Handle, Run, Runs, heed_revocation, misfit, not_found
 from callsheet.server.admission import Pool, Rates
 from callsheet.server.keys import Keys
 from callsheet.server.marks import Marks
@@ -88,9 +88,10 @@ class Service:
         self._no_tools = Toolbox(())
         agent.runner.observers.append(self.telemetry.observe)
         agent.runner.keeps_accounts = True
-        if isinstance(auth, Keys):
-            agent.runner.budget_of = _checking_callers()(auth.budget_of)
-            agent.runner.revoked = _checking_callers()(auth.revoked)
+        self.keys = auth if isinstance(auth, Keys) else None
+        if self.keys:
+            agent.runner.budget_of = _checking_callers()(self.keys.budget_of)
+            heed_revocation(agent.runner, _checking_callers()(self.keys.revoked))
 
     @property
     def runner(self) -> Runs:
@@ -137,7 +138,7 @@ class Service:
         return run
 
     def rate_of(self, caller: Caller) -> float | None:
-        own = self._auth.rate(caller) if isinstance(self._auth, Keys) else None
+        own = self.keys.rate(caller) if self.keys else None
         return own or self.settings.rate
 
     async def admit(self, caller: Caller | None, begin: Callable[[], Awaitable[Handle]]) -> Handle:

@@ -1,16 +1,47 @@
-"""Stops a stored run from going on with rights that its caller has since lost.
+"""Stops a run from going on with rights that its caller has since lost.
 
 A run keeps the scopes that it began with, and may wait for days. So whatever takes a run up again
-passes its steps through `unless_revoked`.
+passes its steps through `unless_revoked`, and each call of a run under way meets `StillEntitled`.
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from callsheet.errors import UsageError
+from callsheet.run.policies.proposal import Proposal, Refuse
 from callsheet.run.state import State, StepsFor
 from callsheet.steps import Decided, Noted, Opened, Step
 
+if TYPE_CHECKING:
+    from callsheet.run.runs import Runs
+
 Revoked = Callable[[Opened], str | None]  # Why the run's caller has lost its rights, if it has.
+
+
+def heed_revocation(runs: "Runs", revoked: Revoked) -> None:
+    """Have these runs ask `revoked` when one is taken up again, and before each of their calls."""
+    others = [policy for policy in runs.policies if not isinstance(policy, StillEntitled)]
+    runs.revoked, runs.policies = revoked, (StillEntitled(revoked), *others)
+
+
+class StillEntitled:
+    """The policy that refuses a call, and cancels its run, once the caller has lost its rights."""
+
+    def __init__(self, revoked: Revoked) -> None:
+        self._revoked = revoked
+
+    async def __call__(self, proposal: Proposal) -> Refuse | None:
+        top = proposal.drive.top
+        try:
+            if not self._revoked(top.state.opened):
+                return None
+        except Exception:  # The keys can't be read. Nothing says that this one is gone.
+            return proposal.refuse("its caller's rights can't be checked just now")
+        if top is proposal.drive:
+            top.clock.halt("cancel")
+        else:  # An agent that a sync tool runs is on another event loop.
+            top.clock.loop.call_soon_threadsafe(top.clock.halt, "cancel")
+        return proposal.refuse("its caller has lost the right to it")
 
 
 def unless_revoked(revoked: Revoked | None, steps_for: StepsFor) -> StepsFor:
