@@ -132,7 +132,7 @@ def _as_recorded(then: State, run_tools: bool, setup: Setup, now: State) -> Setu
 
 
 def _pairs(then: State, now: State) -> Iterator[tuple[CallState, CallState]]:
-    """Each call of the replay, after its recorded self. A child's come before their parent's."""
+    """Each recorded call, paired with its replay. A child's calls come before their parent's."""
     for call in now.calls.values():
         if call.child:
             yield from _pairs(then, call.child)
@@ -177,7 +177,8 @@ async def _recorded_result(
                 return [text, *result.files]
             return Rendered(text, result.is_text)
         raise (Doubtful if result.doubted else ToolError)(text)
-    raise asyncio.CancelledError  # As if it was cut off: a write is then `unknown`.
+    # The recorded call was cut off, and this makes a write `unknown` again.
+    raise asyncio.CancelledError
 
 
 async def _decide_again(then: State, log: Log) -> bool:

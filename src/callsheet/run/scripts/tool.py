@@ -85,7 +85,7 @@ def _declaration(code: str) -> None:
 
 
 def _with_signatures(menu: Menu, functions: Mapping[str, Function]) -> Entry:
-    """The catalogue's search, which then also says how a script calls each tool that it finds."""
+    """The tool that searches a catalogue, with each found tool's Python signature added."""
     plain = menu.entries[menu.search_name].tool
     declared = {function.declaration.name: function for function in functions.values()}
 
