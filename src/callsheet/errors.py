@@ -24,6 +24,10 @@ class IdTaken(UsageError):
     """The id names a run with another question, caller or output type."""
 
 
+class KeySpent(UsageError):
+    """The run of this `Idempotency-Key` was forgotten, and a retry must not carry it out again."""
+
+
 class OverBudget(UsageError):
     """The caller's budget for the month is spent, or a model has no price to hold against it."""
 

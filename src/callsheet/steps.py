@@ -214,6 +214,7 @@ class Decided(Stamp):
     whole: str = ""  # all of `result`, if that was cut
     files: tuple[File, ...] = ()  # those of `result`
     is_text: bool = False  # as in `Result`
+    ref: str | None = None  # the sender's name for the request that decided
 
 
 class Started(Stamp):
@@ -267,6 +268,7 @@ class Late(Stamp):
     by: str | None = None
     own: bool = False  # whether the tool itself reported it
     files: tuple[File, ...] = ()
+    ref: str | None = None  # as in `Decided`
 
 
 class Noted(Stamp):

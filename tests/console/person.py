@@ -1,7 +1,11 @@
 """What a person does in the console."""
 
+import asyncio
+
 import pytest
 from playwright.async_api import expect
+
+from tests.server.harness import until
 
 in_browser = pytest.mark.asyncio(loop_scope="module")
 
@@ -15,6 +19,17 @@ async def sign_in(page, address="/", key="owner-key"):
 async def ask(page, question):
     await page.get_by_label("Question").fill(question)
     await page.keyboard.press("Enter")
+
+
+async def attach(page, name, data):
+    async with page.expect_file_chooser() as chooser:
+        await button(page, "Attach files").click()
+    await (await chooser.value).set_files({"name": name, "mimeType": "", "buffer": data})
+    await page.locator(".composer .files, .notice").first.wait_for()
+
+
+async def happens(condition):
+    return await asyncio.to_thread(until, condition)
 
 
 def button(page, name):

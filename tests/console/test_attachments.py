@@ -4,16 +4,10 @@ from playwright.async_api import expect
 
 from callsheet import File
 from callsheet.testing import call
-from tests.console.person import ask, button, in_browser, sign_in
+from tests.console.person import ask, attach, button, in_browser, sign_in
 
 pytestmark = in_browser
 PDF = b"%PDF-1.7" + bytes(range(256))
-
-
-async def attach(page, name, data):
-    async with page.expect_file_chooser() as chooser:
-        await button(page, "Attach files").click()
-    await (await chooser.value).set_files({"name": name, "mimeType": "", "buffer": data})
 
 
 async def test_attached_files_survive_a_reload_and_go_with_one_question(site, page):
@@ -45,6 +39,19 @@ async def test_a_page_that_a_tool_returns_is_saved_and_never_opened(site, page):
     saved = await download.value
     assert (saved.suggested_filename, Path(await saved.path()).read_text()) == ("page.html", html)
     assert page.context.pages == [page] and await page.title() != "ran"
+
+
+async def test_a_question_whose_files_a_reload_lost_is_withdrawn_and_given_back(site, page):
+    site.script(call("refund", cents=60), "Refunded.")
+    await sign_in(page)
+    await attach(page, "scan.txt", b"x" * 6_000_000)  # more than a tab's storage holds
+    site.relay.refuse("POST /api/agent$")
+    await ask(page, "Refund it.")
+    await expect(page.locator(".turn")).to_contain_text("Reconnecting…")
+    await page.reload()
+    await expect(page.get_by_role("alert")).to_contain_text("Attach them again.")
+    await expect(page.get_by_label("Question")).to_have_value("Refund it.")
+    assert [run["status"] for run in site.owner.runs()] == ["cancelled"]
 
 
 async def test_a_file_past_the_servers_limit_is_refused_before_it_is_sent(site, page):

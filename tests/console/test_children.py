@@ -2,7 +2,7 @@ import pytest
 from playwright.async_api import expect
 
 from callsheet.testing import call
-from tests.console.person import ask, button, in_browser, sign_in
+from tests.console.person import ask, button, happens, in_browser, sign_in
 from tests.console.site import Site
 
 pytestmark = in_browser
@@ -44,6 +44,33 @@ async def test_the_chat_shows_a_childs_question_and_its_card(site, page):
     await button(page, "Approve").click()
     await expect(page.locator(".reply")).to_contain_text("All done.")
     await expect(page.locator(".reply")).not_to_contain_text("Secret notes.")
+
+
+async def test_a_late_decision_on_a_childs_call_names_it_and_says_that_it_ran(site, page):
+    run = site.ask("Pay.", call("run_code", code=CODE), PAY, "Paid it.", "Done.")
+    await sign_in(page, "/#/approvals", "manager-key")
+    await button(page, "Deny").click()
+    site.relay.delay("POST")
+    await page.keyboard.press("Enter")
+    await happens(lambda: site.relay.count("POST"))
+    site.owner.post(f"/api/runs/{run['id']}/approve", json={"calls": [run["pending"][0]["id"]]})
+    site.relay.mend()
+    told = "Your decision came too latepay · Approved by owner · It ran."
+    await expect(page.get_by_role("alert")).to_contain_text(told)
+    assert site.effects == [(7, 5)]
+
+
+async def test_a_stop_that_comes_too_late_lists_a_scripts_writes(site, page):
+    code = 'await look_up(text="a", gate="tool")\nawait refund(cents=60)'
+    site.script(call("run_code", code=code), "Done.")
+    await sign_in(page)
+    await ask(page, "Refund it.")
+    await expect(page.locator(".call")).to_be_visible()
+    site.relay.refuse("POST")
+    await button(page, "Stop").click()
+    site.gates["tool"].set()
+    writes = page.get_by_role("alert").locator(".writes li")
+    await expect(writes).to_have_text(["refundcents: 60"])
 
 
 async def test_a_failed_script_shows_its_error(site, page):

@@ -1,20 +1,13 @@
 """What a person asked for is neither lost nor reported wrongly, whatever the network does."""
 
-import asyncio
-
 import pytest
 from playwright.async_api import expect
 
 from callsheet.testing import call
-from tests.console.person import ask, button, come_back, in_browser, link, sign_in
-from tests.server.harness import until
+from tests.console.person import ask, button, come_back, happens, in_browser, link, sign_in
 
 pytestmark = in_browser
 REFUND, PAY = call("refund", cents=60), call("pay", account=1, amount=5)
-
-
-async def happens(condition):
-    return await asyncio.to_thread(until, condition)
 
 
 async def test_a_question_whose_answer_was_lost_is_found_again_after_a_reload(site, page):
@@ -55,81 +48,6 @@ async def test_a_question_that_is_refused_goes_back_to_its_box(site, page):
     await expect(page.get_by_role("alert")).to_contain_text("Your question was not accepted")
     await expect(page.get_by_label("Question")).to_have_value("Hello.")
     await expect(page.locator(".turn")).to_have_count(0)
-
-
-async def test_stop_overtakes_a_question_that_is_still_on_its_way(site, page):
-    site.script(REFUND, "Refunded.")
-    await sign_in(page)
-    site.relay.delay("POST /api/agent$")
-    await ask(page, "Refund it.")
-    await happens(lambda: site.relay.count("POST /api/agent$"))
-    await button(page, "Stop").click()
-    await expect(page.get_by_text("The run was stopped.")).to_be_visible()
-    site.relay.mend()
-    await asyncio.sleep(0.7)
-    assert [run["status"] for run in site.owner.runs()] == ["cancelled"]
-    assert not site.model.requests and not site.effects
-
-
-async def test_stop_withdraws_a_question_that_is_queued_behind_another_tabs_turn(site, page):
-    await sign_in(page, "/#/chat/t", "ann-key")
-    await expect(page.get_by_text("Ask the agent")).to_be_visible()
-    site.relay.delay("GET /api/runs\\?")  # This tab hasn't heard of the other's turn.
-    replies = ("First", site.gates["first"], "."), REFUND, "Refunded."
-    first = site.ask("First.", *replies, thread="t", background=True)
-    await ask(page, "Refund it.")
-    await happens(lambda: site.relay.count("POST /api/agent$"))
-    site.relay.mend()
-    await expect(page.get_by_text("Waiting for the earlier turn…")).to_be_visible()
-    await button(page, "Stop").click()
-    await expect(page.get_by_text("The run was stopped.")).to_be_visible()
-    site.gates["first"].set()
-    site.ann.await_status(first["id"], "done")
-    await asyncio.sleep(0.5)
-    assert sorted(run["status"] for run in site.owner.runs()) == ["cancelled", "done"]
-    assert not site.effects
-
-
-async def test_stop_survives_a_cut_and_a_reload(site, page):
-    site.script(call("look_up", text="a", gate="tool"), REFUND, "Refunded.")
-    await sign_in(page)
-    await ask(page, "Refund it.")
-    await expect(page.locator(".call")).to_contain_text("Searching")
-    site.relay.refuse("POST")
-    site.relay.cut()
-    await button(page, "Stop").click()
-    await expect(page.locator(".turn")).to_contain_text("Stopping…")
-    await page.reload()
-    await expect(page.locator(".turn")).to_contain_text("Stopping…")
-    site.relay.mend()
-    await expect(page.get_by_text("The run was stopped.")).to_be_visible()
-    assert [run["status"] for run in site.owner.runs()] == ["cancelled"] and not site.effects
-
-
-async def test_a_stop_that_arrives_after_the_end_says_what_was_done(site, page):
-    site.script(call("look_up", text="a", gate="tool"), REFUND, "Refunded.")
-    await sign_in(page)
-    await ask(page, "Refund it.")
-    await expect(page.locator(".call")).to_be_visible()
-    site.relay.refuse("POST")
-    await button(page, "Stop").click()
-    site.gates["tool"].set()
-    alert = page.get_by_role("alert")
-    await expect(alert).to_contain_text("Stop came too late")
-    await expect(alert.locator(".writes")).to_contain_text("refundcents: 60")
-
-
-async def test_a_stop_goes_before_an_approval_that_is_stuck(site, page):
-    run = site.ask("Pay.", PAY, "Paid.")
-    await sign_in(page, f"/#/runs/{run['id']}")
-    site.relay.refuse("POST")
-    await button(page, "Approve").click()
-    await expect(page.locator(".decision")).to_contain_text("Reconnecting…")
-    await page.reload()
-    await button(page, "Stop").click()
-    site.relay.mend()
-    await expect(page.locator(".verdict")).to_contain_text("It did not run. · The run was stopped.")
-    assert not site.effects
 
 
 async def test_an_approval_whose_answer_was_lost_is_shown_as_made(site, page):

@@ -351,6 +351,10 @@ class Store(Journal):
         """
 
     @abstractmethod
+    async def is_spent(self, id: str) -> bool:
+        """Whether an `Idempotency-Key` named this run, and it was forgotten within the last day."""
+
+    @abstractmethod
     async def ping(self) -> None:
         """Open the storage if need be, and raise if it can't be used."""
 

@@ -2,16 +2,20 @@
 
 A forgotten run loses its steps and its names at once. Its row stays as a bare link between the
 turns around it, and so do its entries in the ledger, which hold no text. Both go with the last
-run of their conversation.
+run of their conversation. The id that an `Idempotency-Key` gave it stays spent for a day, since the
+request's sender may not have had the answer, and may send it again.
 """
 
 from collections.abc import Sequence
 
+from callsheet.ids import is_keyed
 from callsheet.journal import copies, files
-from callsheet.journal.codec import decode, encode_name
+from callsheet.journal.codec import decode, decode_name, encode_name
 from callsheet.journal.connection import Connection, marks
 from callsheet.journal.writes import CONVERSATION
 from callsheet.journal.writing import Tally
+
+SPENT_SECONDS = 86_400  # The console's outbox.js stops sending a question again before this.
 
 
 def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_unknown: bool) -> int:
@@ -36,6 +40,7 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
         for conversation in {row[1] for row in rows}:
             values.forget(db, conversation, [row[0] for row in rows])
         files.forget(db, [seq for seq, _ in rows])
+        _spend_ids(db, [seq for seq, *_ in chosen])
         for table in ("callsheet_steps", "callsheet_keys", "callsheet_requests"):
             db.each(f"DELETE FROM {table} WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each("DELETE FROM callsheet_deliveries WHERE run = ?", [(seq,) for seq, _ in rows])
@@ -55,6 +60,27 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             " (SELECT 1 FROM callsheet_runs WHERE declarations = digest)"
         )
     return len(chosen)
+
+
+def is_spent(db: Connection, id: str) -> bool:
+    return any(
+        until > db.now()
+        for (until,) in db.query("SELECT until FROM callsheet_spent WHERE id = ?", id)
+    )
+
+
+def _spend_ids(db: Connection, runs: Sequence[int]) -> None:
+    """Keep the ids that keys gave these runs, and drop the ids that have been kept long enough."""
+    if not runs:
+        return
+    now = db.now()
+    db.query("DELETE FROM callsheet_spent WHERE until <= ?", now)
+    rows = db.query(f"SELECT id FROM callsheet_runs WHERE seq IN ({marks(runs)})", *runs)
+    keyed = filter(is_keyed, (decode_name(id) for (id,) in rows))
+    db.each(
+        "INSERT INTO callsheet_spent VALUES (?, ?) ON CONFLICT DO NOTHING",
+        [(id, now + SPENT_SECONDS) for id in keyed],
+    )
 
 
 def _has_a_run(db: Connection, conversation: int) -> bool:

@@ -83,6 +83,8 @@ MIGRATIONS = {
     ) {clustered};
     CREATE INDEX callsheet_requests_by_key ON callsheet_requests (key, delivered, server, serial);
     CREATE TABLE callsheet_servers (id TEXT PRIMARY KEY, beat DOUBLE PRECISION NOT NULL);
+    CREATE TABLE callsheet_spent (id TEXT PRIMARY KEY, until DOUBLE PRECISION NOT NULL) {clustered};
+    CREATE INDEX callsheet_spent_by_time ON callsheet_spent (until);
     CREATE TABLE callsheet_files (
         owner {bytes} NOT NULL,
         digest TEXT NOT NULL,

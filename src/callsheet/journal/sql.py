@@ -282,6 +282,9 @@ class SqlStore(Store, Generic[C]):
         await self.scrub()
         return forgotten
 
+    async def is_spent(self, id: str) -> bool:
+        return await self._ask(lambda db: forgetting.is_spent(db, id))
+
     async def expired(self, after: Expiry | None, limit: int) -> list[Expiry]:
         return await self._ask(lambda db: due.expired(db, after, limit))
 

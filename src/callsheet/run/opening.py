@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec.structs import replace
 
 from callsheet.context import Caller, Context
-from callsheet.errors import IdTaken, UsageError
-from callsheet.ids import random_hex
+from callsheet.errors import IdTaken, KeySpent, UsageError
+from callsheet.ids import is_keyed, random_hex
 from callsheet.journal.base import LastCall
 from callsheet.journal.memory import Memory
 from callsheet.messages import NO_TOOLS, Declaration, Message, Reply
@@ -58,7 +58,8 @@ async def start(
     tool's child, unless it is `detached`.
     `streamed` has the model stream, for watchers. `events` also keeps them for the `Handle`.
     Without `resume`, joining a run that failed or was cancelled leaves it so. With `cancelled`, the
-    run is stopped before it begins, or is cancelled if it has begun.
+    run is stopped before it begins, without waiting for its thread, or is cancelled if it has
+    begun.
     """
     check_options(after, thread, id, caller)
     if runs.model is None:
@@ -111,7 +112,9 @@ async def start(
     stands_alone = detached or id or thread or after or runs.handover_for(opened)
     above = None if stands_alone else _adopter(opened)
     while True:
-        journal, past = await placement.find()
+        journal, past = await placement.find(waits=not cancelled)
+        if id and is_keyed(id) and await runs.store.is_spent(id):
+            raise KeySpent(f"Run {id} was deleted, so its request is not carried out again.")
         log = runs.log_of(journal, State([opened]), 0, above)
         if cancelled:
             log.add(Ended("cancelled"))

@@ -11,7 +11,15 @@ from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from callsheet.errors import IdTaken, JournalError, OverBudget, RunNotFound, Suspended, UsageError
+from callsheet.errors import (
+    IdTaken,
+    JournalError,
+    KeySpent,
+    OverBudget,
+    RunNotFound,
+    Suspended,
+    UsageError,
+)
 from callsheet.jsontext import Json
 from callsheet.run import DO_NOT_ASK_AGAIN, Run
 
@@ -76,6 +84,12 @@ def of_error(error: Exception) -> Problem:
         case IdTaken():
             message = "That Idempotency-Key was used for a different request. Send a new one."
             return Problem(422, "idempotency_key_reused", message)
+        case KeySpent():
+            message = (
+                "The run of that Idempotency-Key was deleted, and is not carried out again. "
+                "Check what it did before you ask with a new key."
+            )
+            return Problem(410, "deleted", message)
         case OverBudget():
             return Problem(402, "budget", str(error))
         case UsageError():

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from callsheet.context import Caller
 from callsheet.files import File
+from callsheet.ids import keyed_id
 from callsheet.journal.base import Store
 from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.messages import Message
@@ -62,7 +63,7 @@ class Visit:
         """The run that the `Idempotency-Key` names. No other caller's key leads to it."""
         if not self.key:
             return None
-        return "k" + hashlib.sha256(encode([*self.caller.owner.names, self.key])).hexdigest()[:24]
+        return keyed_id(hashlib.sha256(encode([*self.caller.owner.names, self.key])).hexdigest())
 
     def supplied(
         self,

@@ -24,10 +24,14 @@ class Placement:
         self._runs, self._opened, self._after = runs, opened, after
         self._answered: int | None = None  # how many turns had stopped when the question came
 
-    async def find(self) -> tuple[Journal, Past]:
-        """Fill in the run's parent and turn, and give its journal and its past."""
+    async def find(self, waits: bool = True) -> tuple[Journal, Past]:
+        """Fill in the run's parent and turn, and give its journal and its past.
+
+        Unless the run `waits` for a running turn of its thread, it branches off from that turn and
+        leaves the thread. As the thread's last turn, it would hide the running one from the next.
+        """
         runs, opened = self._runs, self._opened
-        after = self._after if opened.thread is None else await self._last_turn()
+        after = self._after if opened.thread is None else await self._last_turn(waits)
         if after is None:
             return runs.journal or Memory(), Past()
         id, source = self._source(after)
@@ -59,7 +63,7 @@ class Placement:
             )
         return after.id, self._runs.journal or after.journal
 
-    async def _last_turn(self) -> str | None:
+    async def _last_turn(self, waits: bool) -> str | None:
         """The thread's latest run, once it has stopped."""
         runs, opened = self._runs, self._opened
         while id := await runs.store.latest(opened.owner, opened.thread or ""):
@@ -67,6 +71,9 @@ class Placement:
             if self._answered is None:
                 self._answered = state.opened.turn + (state.status != "running")
             if state.status != "running" or id == opened.run:
+                return id
+            if not waits:
+                opened.thread = None
                 return id
             # What a person has approved is carried out, even if nobody has taken it up yet.
             is_decided = isinstance(state.steps[-1], Decided) and not state.opened.needs

@@ -40,6 +40,8 @@ class Decisions:
     # This function raises if `by` may not decide the call. It sees the call as it is at the moment
     # when the decision is stored.
     authorize: Callable[[Call | None], None] | None = None
+    # It is stored with each decision, so that a sender who lost the answer can tell whose stood.
+    ref: str | None = None
 
     @classmethod
     def of(
@@ -144,7 +146,7 @@ class Decisions:
             return self._check(call, id)
         if not self._is_open(state, call, id, now):
             return None
-        step = Decided(call.id, id not in self.deny, self.by, self.deny.get(id, ""))
+        step = Decided(call.id, id not in self.deny, self.by, self.deny.get(id, ""), ref=self.ref)
         if id in self.edit:
             if id not in self.checked:
                 raise UsageError(f"The edit of call {id} can't be checked without its tool.")
@@ -164,9 +166,9 @@ class Decisions:
         if call.late:
             return None
         if id in self.happened:
-            return Late(call.id, "ok", self.happened[id] or "It happened.", self.by)
+            return Late(call.id, "ok", self.happened[id] or "It happened.", self.by, ref=self.ref)
         text = f"It did not happen. {self.not_happened[id]}".strip()
-        return Late(call.id, "failed", text, self.by)
+        return Late(call.id, "failed", text, self.by, ref=self.ref)
 
 
 def expiries(state: State) -> list[Step]:

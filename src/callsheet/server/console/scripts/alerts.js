@@ -9,7 +9,7 @@ import { writesMade } from "./outcomes.js";
 import { isCutOff, useRun } from "./store.js";
 import { h } from "./view.js";
 import { complaints, iconButton, notice, runLink } from "./widgets.js";
-import { verdictOf } from "./wording.js";
+import { tooLate, verdictOf } from "./wording.js";
 
 export function alerts() {
   const complaint = ({ message }) => notice("bad", t("That didn't work"), h("p", message));
@@ -17,13 +17,15 @@ export function alerts() {
     "div.alerts",
     { role: "alert" },
     connection(),
-    upsets().map((intent) =>
-      ["late", "finished"].includes(intent.upset.why)
-        ? h(TooLate, { key: intent.key, intent })
-        : notCarriedOut(intent),
-    ),
+    upsets().map(upset),
     [...complaints].map(complaint),
   );
+}
+
+function upset(intent) {
+  const { why } = intent.upset;
+  if (why === "late" || why === "finished") return h(TooLate, { key: intent.key, intent });
+  return why === "unsure" ? unsure(intent) : notCarriedOut(intent);
 }
 
 function connection() {
@@ -49,10 +51,18 @@ function TooLate({ intent }) {
     intent.kind === "stop"
       ? [t("Stop came too late"), [h("p", t("The run had finished.")), run && writesMade(run)]]
       : [
-          t("Your decision came too late"),
+          tooLate(intent),
           call && h("p", h("code", reveal(call.name)), " · ", verdictOf(run, call)),
         ];
   return notice("bad", title, [about, viewRun(intent)], dismissal(intent));
+}
+
+function unsure(intent) {
+  const advice = t(
+    "It may have been carried out, but its run is gone. Check what was done before you ask again.",
+  );
+  const about = [intent.question && h("p.quoted", intent.question), h("p", advice)];
+  return notice("bad", t("Your request could not be confirmed"), about, dismissal(intent));
 }
 
 function notCarriedOut(intent) {

@@ -76,18 +76,11 @@ export function openingOf(run, call) {
   return { kind: call.held, since, why: (pending ?? call).why, id: pending?.id ?? null };
 }
 
-/** How an opening was settled, as `{choice, by}`, or undefined if nobody settled it. */
-export function settlementOf(run, call, { kind, since }) {
-  if (kind === "check") {
-    const late = stepsOf(run, "late", call).at(-1);
-    return late && { choice: late.outcome === "ok" ? "happened" : "not_happened", by: late.by };
-  }
-  const decided = stepsOf(run, "decided", call).find(({ n }) => n > since);
-  return decided && { choice: choiceOf(decided), by: decided.by };
-}
-
-const choiceOf = ({ approved, result, edit }) =>
-  result !== null ? "results" : edit ? "edit" : approved ? "approve" : "deny";
+/** The step that settled an opening, or undefined if nobody settled it. */
+export const settlementOf = (run, call, { kind, since }) =>
+  kind === "check"
+    ? stepsOf(run, "late", call).at(-1)
+    : stepsOf(run, "decided", call).find(({ n }) => n > since);
 
 /** The question that a run waits on, as `{call, opening}`, or undefined. */
 export function questionOf(run) {

@@ -281,6 +281,10 @@ export default {
   "Waiting for the earlier turn…": "正在等待上一轮结束…",
   "What you asked for is not confirmed yet. Keep this tab open, and it will be sent again.":
     "你的操作尚未得到确认。请保持此标签页打开，系统会自动重试。",
+  "Your answer came too late": "你的回答来晚了",
+  "Your request could not be confirmed": "无法确认你的请求的结果",
+  "It may have been carried out, but its run is gone. Check what was done before you ask again.":
+    "请求可能已经执行，但运行记录已不存在。请先核实已执行的操作，再重新提问。",
   "Your decision came too late": "你的决定来晚了",
   "Your decision was not recorded": "你的决定未被记录",
   "Your question was not accepted": "你的问题未被受理",

@@ -16,7 +16,7 @@ import { commands, may } from "./session.js";
 import { Place, SteadyButton, useKept } from "./steady.js";
 import { fold, h, icon, useLayoutEffect, useRef } from "./view.js";
 import { badge, button, isSend, runLink, when, working } from "./widgets.js";
-import { callerOf, decidedBy, nameOf, sentences, verdictOf, whyOf } from "./wording.js";
+import { callerOf, decidedBy, nameOf, sentences, tooLate, verdictOf, whyOf } from "./wording.js";
 
 /** The ids of a run's calls that have a card: those that are open, or were while we looked. */
 export const useCarded = (run) =>
@@ -107,7 +107,7 @@ function answerForm(run, call, opening) {
     schema: call.schema,
     label: t("Send answer"),
     off: !opening.id,
-    send: (value) => decide(run, call, opening, "results", { results: { [opening.id]: value } }),
+    send: (value) => decide(run, call, opening, { results: { [opening.id]: value } }),
   });
 }
 
@@ -115,11 +115,8 @@ function footerOf(run, call, opening) {
   const isOurs = (intent) => intent.run === run.id && intent.call === call.id;
   const sending = unconfirmed().find(isOurs);
   if (!opening) {
-    const late = upsets().some((intent) => isOurs(intent) && intent.upset.why === "late");
-    return h(
-      "p.verdict",
-      sentences(late && t("Your decision came too late"), verdictOf(run, call)),
-    );
+    const late = upsets().find((intent) => isOurs(intent) && intent.upset.why === "late");
+    return h("p.verdict", sentences(late && tooLate(late), verdictOf(run, call)));
   }
   if (sending) return working(sending.trouble ? t("Reconnecting…") : t("Sending your decision…"));
   if (opening.kind === "client")
@@ -171,7 +168,7 @@ function Choices({ run, call, opening }) {
     if (!opening.id) return;
     keepFocus();
     const value = ask ? { [opening.id]: field.current.value.trim() } : [opening.id];
-    decide(run, call, opening, name, { [name]: value });
+    decide(run, call, opening, { [name]: value });
     choose("");
     setText("");
   }
@@ -192,7 +189,7 @@ function Choices({ run, call, opening }) {
       label: t("Approve with changes"),
       meaning: opening.why,
       off: !opening.id,
-      send: (changes) => decide(run, call, opening, "edit", { edit: { [opening.id]: changes } }),
+      send: (changes) => decide(run, call, opening, { edit: { [opening.id]: changes } }),
       cancel: () => show(""),
     });
   const onKeyDown = (event) => {

@@ -1,9 +1,10 @@
 // What a person has asked for: a question, a Stop, a decision or a Resume. Each such intent is
 // saved in the tab first, and is tried until the run itself shows what became of it. The answer to
-// a request is never taken as proof, since it may be lost, or be about another person's decision.
+// a request is never taken as proof, since it may be lost, or be about another decision.
+// A decision is stored with its intent's key as `ref`, and only that shows it to be the one made.
 
-import { ApiError, pause, query, read, readEvents, readText, runPath } from "./api.js";
-import { callOf, isStopping, openingOf, settlementOf } from "./calls.js";
+import { ApiError, now, pause, query, read, readEvents, readText, runPath } from "./api.js";
+import { callOf, hasEndedEarly, isStopping, openingOf, settlementOf } from "./calls.js";
 import { savedFiles, saveFiles } from "./files.js";
 import { parse, stringify } from "./json.js";
 import { t } from "./language.js";
@@ -15,8 +16,8 @@ import { redraw } from "./view.js";
 
 /**
  * Each has a `kind`, a `key` of its own, and the id of its `run` once that is known. `trouble` is
- * why its last try failed. One that ended otherwise than was asked stays, with its `upset`, until
- * the person dismisses it.
+ * why its last try failed, and `sent` is when it first may have reached the server. One that ended
+ * otherwise than was asked stays, with its `upset`, until the person dismisses it.
  */
 let intents = parse(tab.get("outbox") ?? "[]");
 const couriers = new Map(); // by an intent's key, what ends its present try
@@ -24,6 +25,8 @@ const couriers = new Map(); // by an intent's key, what ends its present try
 // is under way has ended, and the run shows sooner that it was heard.
 const HASTY = { patience: 3 };
 const UPLOAD_SECONDS = 60; // as long as the server waits for a body
+const STOP_BYTES = 100_000; // A Stop that had to upload more files than this could not overtake.
+const RESEND_SECONDS = 23 * 3600; // The server remembers the key of a deleted run for a day.
 
 export const randomName = () =>
   [...crypto.getRandomValues(new BigUint64Array(2))].map((part) => part.toString(36)).join("");
@@ -41,16 +44,15 @@ export function ask(thread, question, files) {
 }
 
 /** `decisions` is a body for `/resume`. `opening` is the card as the person saw it. */
-export function decide(run, call, opening, choice, decisions) {
-  add({ kind: "decide", run: run.id, call: call.id, opening, choice, decisions });
+export function decide(run, call, opening, decisions) {
+  add({ kind: "decide", run: run.id, call: call.id, opening, decisions });
 }
 
 /** A chat message for a run's open question. If it is no answer to that, it begins a new turn. */
 export function answer(run, { call, opening }, thread, question) {
   const decisions = { said: { [opening.id]: question } };
-  const choice = "results";
   const message = { thread, question };
-  add({ kind: "decide", run: run.id, call: call.id, opening, choice, decisions, message });
+  add({ kind: "decide", run: run.id, call: call.id, opening, decisions, message });
 }
 
 export function resume(run) {
@@ -64,7 +66,10 @@ export function stop(run) {
 /** Stop a question that the server has not confirmed. It is never sent again after this. */
 export function withdraw(intent) {
   intent.kind = "stop";
-  if (!intent.run) giveBack(intent);
+  if (!intent.sent) {
+    restore(intent);
+    dismiss(intent);
+  }
   save();
   couriers.get(intent.key)?.abort();
 }
@@ -97,11 +102,6 @@ function restore({ thread, question, key }) {
   saveFiles(place, [...savedFiles(key), ...savedFiles(place)]);
 }
 
-function giveBack(intent) {
-  restore(intent);
-  dismiss(intent);
-}
-
 async function deliver(intent) {
   for (let failures = 0; session.me && unconfirmed().includes(intent); failures += 1) {
     const attempt = new AbortController();
@@ -117,8 +117,10 @@ async function deliver(intent) {
         intent.trouble = error.message;
         save();
         await Promise.race([pause(failures < 8 ? 0.25 : 2), overtaken]);
+      } else if (error.type === "deleted") {
+        end(intent, UNSURE);
       } else {
-        if (intent.kind === "ask") restore(intent);
+        if (intent.question) restore(intent);
         end(intent, { why: "refused", message: error.message });
       }
     }
@@ -136,14 +138,16 @@ function end(intent, upset) {
 }
 
 /** Nothing is sent in another's name. With no key, a host's cookie names us, and that can change. */
-async function checkPerson() {
+async function beginSending(intent) {
   if (!tab.get("key")) meet(await read("me"));
   if (!session.me) throw new ApiError(0);
+  intent.sent ??= now();
+  save();
 }
 
 /** Send a request. An error that names a run is about how that run ended, so the server heard. */
-async function post(path, body, options) {
-  await checkPerson();
+async function post(intent, path, body, options) {
+  await beginSending(intent);
   await readText(path, { body, ...options }).catch((error) => {
     if (!error.run) throw error;
   });
@@ -151,10 +155,23 @@ async function post(path, body, options) {
 
 const keyed = ({ key }) => ({ "Idempotency-Key": key });
 
-async function goOn(id, decisions) {
+async function goOn(intent, decisions) {
   // A Stop that was pressed while this was stuck is the later word, so it must arrive first.
-  while (isAsked("stop", id)) await pause(0.1);
-  await post(`${runPath(id)}/resume`, { ...decisions, background: true });
+  while (isAsked("stop", intent.run)) await pause(0.1);
+  await post(intent, `${runPath(intent.run)}/resume`, { ...decisions, background: true });
+}
+
+/** A question's body for `agent`, or undefined if its files did not survive a reload. */
+function bodyOf({ question, thread, key, hasFiles }) {
+  const files = savedFiles(key).map(({ name, data }) => ({ name, data }));
+  if (hasFiles && !files.length) return undefined;
+  return { question, files, thread, stream: true, background: true, resume: false };
+}
+
+/** What a Stop says of the question that it overtakes. Only a whole one may join its thread. */
+function withdrawalOf(intent) {
+  const bytes = savedFiles(intent.key).reduce((sum, { size }) => sum + size, 0);
+  return (bytes <= STOP_BYTES && bodyOf(intent)) || { question: intent.question };
 }
 
 /** The server is silent while a question is queued. Sending it again would only queue it twice. */
@@ -168,14 +185,15 @@ async function awaitTurn(intent, signal) {
   }
 }
 
-const DELETED = { why: "deleted" };
+const UNSURE = { why: "unsure" }; // It may have been carried out, and no run is there to tell.
+const withoutRun = ({ sent }) => (sent ? UNSURE : { why: "deleted" });
+const isTooOld = ({ sent }) => Boolean(sent) && now() - sent > RESEND_SECONDS;
 
 // One try for each kind. It gives nothing if the intent was carried out, and otherwise the upset.
 // Most read the run before they send, since a repeated request continues a run that has stopped.
 const KINDS = {
   async ask(intent, attempt) {
     const { signal } = attempt;
-    const { question, thread } = intent;
     const headers = keyed(intent);
     if (!intent.run) {
       const named = await read("agent/id", { headers, signal });
@@ -183,44 +201,50 @@ const KINDS = {
       save();
     } else {
       if (await readRun(intent.run)) return;
+      if (isTooOld(intent)) return UNSURE;
       await awaitTurn(intent, signal);
     }
-    const files = savedFiles(intent.key).map(({ name, data }) => ({ name, data }));
-    if (intent.hasFiles && !files.length) {
+    const body = bodyOf(intent);
+    if (!body) {
+      if (await readRun(intent.run)) return;
+      // The person is about to ask again, so a try that is still on its way must start nothing.
+      if (intent.sent) await post(intent, "agent/cancel", withdrawalOf(intent), { headers });
       const message = t("The files were lost when the page was reloaded. Attach them again.");
       throw new ApiError(400, { type: "invalid_request", message });
     }
-    const body = { question, files, thread, stream: true, background: true, resume: false };
-    await checkPerson();
+    await beginSending(intent);
     const upload = intent.hasFiles ? UPLOAD_SECONDS : 0;
     const events = readEvents("agent", { body, headers, signal, upload });
     await events.next(); // The first event comes once the run is stored.
     offerStream(intent.run, events, attempt);
-    return (await readRun(intent.run)) ? undefined : DELETED;
+    return (await readRun(intent.run)) ? undefined : UNSURE;
   },
 
   async stop(intent) {
     const { question } = intent;
-    const [path, body] = question ? ["agent", { question }] : [runPath(intent.run), {}];
-    const sending = post(`${path}/cancel`, body, { ...HASTY, headers: keyed(intent) });
+    if (isTooOld(intent) && !(await readRun(intent.run))) return UNSURE;
+    const [path, body] = question ? ["agent", withdrawalOf(intent)] : [runPath(intent.run), {}];
+    const sending = post(intent, `${path}/cancel`, body, { ...HASTY, headers: keyed(intent) });
     const failure = await sending.catch((error) => error);
+    if (failure?.type === "not_found") return UNSURE;
     if (failure && !failure.passing) throw failure;
     const run = await readRun(intent.run, HASTY);
+    if (!run && !failure) return UNSURE;
     if (run?.status === "done") return { why: "finished" };
-    if (run ? isStopping(run) || ["cancelled", "failed"].includes(run.status) : !failure) return;
-    throw failure ?? new ApiError(0);
+    if (!run || !(isStopping(run) || hasEndedEarly(run))) throw failure ?? new ApiError(0);
+    if (question && !run.thread) restore(intent);
   },
 
   async resume(intent) {
     const run = await readRun(intent.run);
-    if (!run) return DELETED;
+    if (!run) return withoutRun(intent);
     if (run.steps.slice(intent.steps).some(({ why }) => why === "resumed")) return;
-    await goOn(run.id, {});
+    await goOn(intent, {});
     await readRun(run.id);
   },
 
   async decide(intent) {
-    const { opening, choice } = intent;
+    const { opening, message, key: ref } = intent;
     const look = async () => {
       const run = await readRun(intent.run);
       const call = run && callOf(run, intent.call);
@@ -229,18 +253,19 @@ const KINDS = {
     const isAsSeen = ({ open }) => open?.since === opening.since && open.why === opening.why;
     let found = await look();
     if (isAsSeen(found)) {
-      const failure = await goOn(intent.run, intent.decisions).catch((error) => error);
+      const failure = await goOn(intent, { ...intent.decisions, ref }).catch((error) => error);
       found = await look();
-      const isNoAnswer = intent.message && failure?.type === "invalid_request";
-      if (isNoAnswer) return ask(intent.message.thread, intent.message.question, []);
-      if (isAsSeen(found)) throw failure ?? new ApiError(0);
+      if (isAsSeen(found)) {
+        const isNoAnswer = message && failure?.type === "invalid_request";
+        if (!isNoAnswer) throw failure ?? new ApiError(0);
+        // A copy of this tab comes to the same key, so the two begin one turn.
+        return add({ kind: "ask", ...message, key: `${ref}-turn` });
+      }
     }
     const { run, call, open } = found;
-    if (!call) return DELETED;
+    if (!call) return withoutRun(intent);
     const settled = settlementOf(run, call, opening);
-    // An edit that changes nothing is stored as an approval.
-    const isSame = (other) => other === choice || (choice === "edit" && other === "approve");
-    if (settled?.by === session.me.id && isSame(settled.choice)) return;
+    if (settled?.ref === ref) return;
     return { why: open && !settled ? "changed" : "late" };
   },
 };

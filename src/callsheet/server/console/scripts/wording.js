@@ -46,6 +46,10 @@ export function decidedBy({ approved, by, reason, result, edit, expired }) {
 export const learnedBy = (late) =>
   late?.by ? t("Checked by {name}", { name: late.by }) : t("Learned later");
 
+/** What a person is told whose decision, or answer to a question, was not the first. */
+export const tooLate = ({ opening }) =>
+  opening.kind === "ask" ? t("Your answer came too late") : t("Your decision came too late");
+
 /** Who settled a call, what came of it, and whether its run then broke off. */
 export function verdictOf(run, call) {
   const late = stepsOf(run, "late", call).at(-1);
@@ -59,6 +63,7 @@ export function verdictOf(run, call) {
   const ending = run.status === "failed" ? t("The run then failed.") : t("The run was stopped.");
   return sentences(
     decided && decidedBy(decided),
+    call.held === "ask" && decided?.result?.slice(0, 200),
     decided?.approved !== false && fateOf(run, call),
     hasEndedEarly(run) && ending,
   );

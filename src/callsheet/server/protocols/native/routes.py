@@ -1,5 +1,6 @@
 """The native API: ask, and list, read, watch, decide, cancel and delete runs."""
 
+import dataclasses
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
@@ -22,6 +23,7 @@ from callsheet.run import (
     Handle,
     Match,
     Run,
+    Runs,
     Words,
     is_a_child,
     read_question,
@@ -59,22 +61,10 @@ async def ask(visit: Visit) -> ASGIApp:
     runner = visit.service.runner
     supplied = visit.supplied(runner, *_question(body), body.user)
 
-    def start(match: Match, id: str | None) -> Awaitable[Handle]:
-        return runner.start(
-            match,
-            thread=body.thread,
-            id=id,
-            caller=visit.caller,
-            output=body.schema,
-            tool_choice=body.tool_choice,
-            streamed=bool(body.background),
-            events=bool(body.stream),
-            resume=body.resume is not False,
-        )
-
     async def begin() -> Handle:
         match = Match.of(supplied) if body.thread else await runner.match(supplied)
-        return await retries.start_or_join(visit, runner.store, match, partial(start, match))
+        start = partial(_start, visit, runner, body, match)
+        return await retries.start_or_join(visit, runner.store, match, start)
 
     handle = await visit.admit(begin, tied=not body.background)
     return await _deliver(visit, handle, body)
@@ -87,11 +77,13 @@ async def name_run(visit: Visit) -> ASGIApp:
 
 async def withdraw(visit: Visit) -> ASGIApp:
     """Cancel the run that an Idempotency-Key names, even if its request is yet to arrive."""
-    body, id = await visit.read(shapes.Withdraw), _keyed_id(visit)
+    body, id = await visit.read(Ask), _keyed_id(visit)
     visit.note["run"] = id
     # This skips the pool and the thread, since the request that it cancels may be waiting there.
     runner = visit.service.runner
-    handle = await runner.start(body.question, id=id, caller=visit.caller, cancelled=True)
+    supplied = visit.supplied(runner, *_question(body), body.user)
+    match = Match.of(supplied) if body.thread else await runner.match(supplied)
+    handle = await _start(visit, runner, replace(body, stream=False), match, id, cancelled=True)
     return reply(visit.describe(await visit.stopped(handle)))
 
 
@@ -116,7 +108,7 @@ async def resume(visit: Visit) -> ASGIApp:
     decisions = Decisions.of(
         body.approve, body.deny, results, visit.caller.id, *findings, body.edit
     )
-    return await _go_on(visit, decisions, body)
+    return await _go_on(visit, dataclasses.replace(decisions, ref=body.ref), body)
 
 
 async def complete_call(visit: Visit) -> ASGIApp:
@@ -276,7 +268,7 @@ RUN = "/api/runs/{id:path}"  # A program may give its runs ids with slashes, so 
 OPERATIONS = [
     Operation("POST", "/api/agent", ask, Ask, shapes.Run),
     Operation("GET", "/api/agent/id", name_run, None, shapes.RunId),
-    Operation("POST", "/api/agent/cancel", withdraw, shapes.Withdraw, shapes.Run),
+    Operation("POST", "/api/agent/cancel", withdraw, Ask, shapes.Run),
     Operation("GET", "/api/me", me, None, shapes.Me),
     Operation("GET", "/api/tools", list_tools, None, shapes.Tools),
     Operation("GET", "/api/spending", read_spending, SpendingQuery, SpendingReport),
@@ -295,6 +287,23 @@ OPERATIONS = [
     Operation("GET", RUN, read_run, None, shapes.RunDetail),
     Operation("DELETE", RUN, delete_run),
 ]
+
+
+def _start(
+    visit: Visit, runner: Runs, body: Ask, match: Match, id: str | None, cancelled: bool = False
+) -> Awaitable[Handle]:
+    return runner.start(
+        match,
+        thread=body.thread,
+        id=id,
+        caller=visit.caller,
+        output=body.schema,
+        tool_choice=body.tool_choice,
+        streamed=bool(body.background),
+        events=bool(body.stream),
+        resume=body.resume is not False,
+        cancelled=cancelled,
+    )
 
 
 def _question(body: Ask) -> tuple[str, list[Message]]:

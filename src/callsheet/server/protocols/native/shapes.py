@@ -44,10 +44,6 @@ class Ask(Delivery, kw_only=True):
     resume: Annotated[bool | None, Meta(description="False: a retry revives no run.")] = None
 
 
-class Withdraw(Struct, forbid_unknown_fields=True):
-    question: Annotated[str | list[Json], Meta(description="As in the request that is cancelled.")]
-
-
 class Approve(Delivery, kw_only=True):
     calls: CallIds
 
@@ -74,6 +70,7 @@ class Resume(Delivery, kw_only=True):
     ] = None
     happened: Findings = None
     not_happened: Findings = None
+    ref: Annotated[Name | None, Meta(description="Stored in the steps of these decisions.")] = None
 
 
 class PageQuery(Struct, forbid_unknown_fields=True):

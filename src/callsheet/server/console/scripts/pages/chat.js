@@ -47,7 +47,9 @@ function Conversation({ thread }) {
   const intents = unconfirmed().filter((intent) => intent.thread === thread);
   const [sent, setSent] = useState(0);
   const copies = useRuns(useTurns(list.items.filter(owns), intents), list.items);
-  const runs = [...copies.values()].map(({ data }) => data).filter(Boolean);
+  // A question that was stopped may have found no place in the thread, and is back in its box.
+  const shown = [...copies].filter(([, { data }]) => !data || data.thread === thread);
+  const runs = shown.map(([, { data }]) => data).filter(Boolean);
   const unopened = intents.filter(({ run }) => !copies.get(run)?.data);
   const running = runs.filter(({ status }) => status === "running");
 
@@ -74,7 +76,7 @@ function Conversation({ thread }) {
 
   const turns = h(
     "div.turns",
-    [...copies].map(([id, copy]) => h(Turn, { key: id, copy })),
+    shown.map(([id, copy]) => h(Turn, { key: id, copy })),
     unopened.map((intent) => unconfirmedTurn(intent, running.length > 0)),
   );
   const busy = running.length > 0 || intents.length > 0;
