@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -7,7 +8,8 @@ import pytest
 from anthropic.types import Message
 from google.genai.types import GenerateContentResponse
 
-from callsheet import Registry, UsageError, tool
+from callsheet import Caller, Registry, ToolError, UsageError, tool
+from callsheet.run.policies import unsettled
 from tests.provider import calls, says
 
 
@@ -102,3 +104,50 @@ def test_the_example_works_with_the_real_openai_client(provider):
 
 def test_it_displays_its_tools():
     assert repr(Registry([add])) == "<Registry: add>"
+
+
+async def test_a_write_whose_outcome_is_unknown_is_not_repeated_until_it_is_settled(monkeypatch):
+    paid = []
+
+    def pay(cents: int, note: str = "") -> str:
+        paid.append(cents)
+        raise ConnectionError
+
+    registry = Registry([pay])
+    first = await registry.execute("pay", '{"cents": 5}')
+    _, again = await registry.answer({"choices": [calls(("pay", {"note": "", "cents": 5}))]})
+    assert "may have taken effect" in again["content"]
+    assert (first.outcome, registry.unknown, paid) == ("unknown", [first], [5])
+    await registry.execute("pay", '{"cents": 6}')
+    await registry.execute("pay", '{"cents": 5}', caller=Caller("bo"))
+    registry.settle(first)
+    await registry.execute("pay", '{"cents": 5}')
+    assert paid == [5, 6, 5, 5]
+    monkeypatch.setattr(unsettled, "KEPT_SECONDS", 0)
+    assert registry.unknown == []
+
+
+@pytest.mark.parametrize("is_left", [False, True])
+@pytest.mark.parametrize(("works", "outcome"), [(True, "skipped"), (False, "failed")])
+async def test_a_write_that_outlasted_its_call_counts_as_it_ends(is_left, works, outcome):
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    @tool(timeout=60 if is_left else 0.01)
+    async def pay() -> str:
+        began.set()
+        await may_end.wait()
+        if not works:
+            raise ToolError("No funds.")
+        return "Paid."
+
+    registry = Registry([pay])
+    first = asyncio.create_task(registry.execute("pay", "{}"))
+    await began.wait()
+    if is_left:
+        first.cancel()
+    await asyncio.wait([first])
+    assert (await registry.execute("pay", "{}")).outcome == "refused"
+    may_end.set()
+    while registry.unknown:
+        await asyncio.sleep(0.01)
+    assert (await registry.execute("pay", "{}")).outcome == outcome

@@ -1,5 +1,6 @@
 """The checks and the dispatcher, for people who keep their own loop."""
 
+import asyncio
 from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
@@ -19,6 +20,7 @@ from callsheet.models.protocols import speaker
 from callsheet.run import Runs
 from callsheet.run.history import with_files_cut
 from callsheet.run.policies import POLICIES, unattended
+from callsheet.run.policies.unsettled import Unsettled
 from callsheet.run.setup import Middleware
 from callsheet.run.state import State
 from callsheet.tools.shape import Parsed
@@ -29,7 +31,8 @@ from callsheet.tools.toolbox import Toolbox, ToolLike
 class Registry:
     """Each `execute` or `answer` is a small run of the one loop, with no model in it.
 
-    Nobody can approve here, so a call that needs approval is refused.
+    Nobody can approve here, so a call that needs approval is refused. So is a write that repeats
+    one in `unknown`.
     """
 
     def __init__(
@@ -46,7 +49,8 @@ class Registry:
         self._recent: deque[Message] = deque(maxlen=64)
         # Each call has its timeout. The loop around them is the user's, and so is its deadline.
         limits = replace(limits or Limits(), run_seconds=10**9)
-        policies = tuple(map(unattended, POLICIES))
+        self._unsettled = Unsettled()
+        policies = (*map(unattended, POLICIES), self._unsettled.not_in_doubt)
         self._runs = Runs(
             self._toolbox,
             deps=deps,
@@ -107,6 +111,15 @@ class Registry:
         """`answer`, for blocking code."""
         return wait_for(self.answer(response, caller=caller, deps=deps))
 
+    @property
+    def unknown(self) -> list[Call]:
+        """The last hour's writes that may or may not have taken effect, and are not settled."""
+        return self._unsettled.calls
+
+    def settle(self, call: Call) -> None:
+        """Say that you have checked a write in `unknown`, so that the same one may run again."""
+        self._unsettled.settle(call.id)
+
     async def close(self) -> None:
         """Let go of the connections and servers of its sources."""
         await self._toolbox.close()
@@ -122,7 +135,14 @@ class Registry:
 
     async def _run(self, reply: Reply, caller: Caller | None, deps: Any) -> State:
         handle = await self._runs.start_calls(reply, caller=caller, deps=deps)
-        return (await handle.wait()).state
+        try:
+            state = (await handle.wait()).state
+        except asyncio.CancelledError:
+            self._unsettled.note(handle.run.state)
+            raise
+        if state.writes:
+            self._unsettled.note(state)
+        return state
 
 
 async def _without_waiting(tool: Tool, parsed: Parsed, context: Context[Any]) -> object:

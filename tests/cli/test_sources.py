@@ -104,6 +104,12 @@ def test_stdout_holds_only_the_protocol_and_digits_are_kept(file):
         result = send("tools/call", '{"name":"echo","arguments":{"amount":1.00000000000000000001}}')
         assert result["content"][0]["text"] == "1.00000000000000000001"
         assert send("tools/call", '{"name":"echo","arguments":{"amount":1,"amount":2}}')["isError"]
+        params = json.dumps({"name": "echo", "arguments": {"id": 5, "amount": "9" * 11_000_000}})
+        for line in ('{"id": 7, "params": %s}', '{"params": %s, "id": 7, "jsonrpc": "2.0"}'):
+            print(line % params, file=process.stdin, flush=True)
+            refusal = json.loads(process.stdout.readline())
+            assert refusal["id"] == 7 and "over 10,000,000 bytes" in refusal["error"]["message"]
+        assert len(send("tools/list", "{}")["tools"]) == 3
         assert (process.communicate()[0], process.returncode) == ("", 0)
 
 

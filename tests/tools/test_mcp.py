@@ -219,6 +219,14 @@ async def test_a_key_among_a_commands_arguments_is_hidden(words):
         assert (await run("echo", "hunter22 for orders-2")).result == "[hidden] for orders-2"
 
 
+async def test_a_key_with_no_name_is_hidden_in_results_errors_and_the_log(caplog):
+    key = "9fK2mQ7xLw0pZr4T"
+    async with using([*COMMAND, key]) as run:
+        for name in ("echo", "fail"):
+            assert "[hidden] is wrong" in (await run(name, f"{key} is wrong")).result
+    assert key not in caplog.text
+
+
 async def test_a_child_that_writes_an_endless_line_is_dropped(monkeypatch):
     monkeypatch.setattr(surrogates, "MAX_LINE_BYTES", 20_000)
     async with using() as run:

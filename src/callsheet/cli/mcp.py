@@ -1,12 +1,15 @@
 """`mcp`: the tools as an MCP server on stdin and stdout."""
 
+import json
 import os
+import re
 import shlex
 import signal
 import sys
 from argparse import Namespace
+from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from callsheet import extras
 from callsheet.cli.loading import load_agent
@@ -14,6 +17,13 @@ from callsheet.cli.session import Session, login
 from callsheet.context import Caller
 from callsheet.journal.home import JOURNAL
 from callsheet.run import Run
+
+MAX_LINE_BYTES = 10_000_000  # as for a request over HTTP
+# A client waits for the answer with its request's id, which stands before or after the `params`.
+_EDGE = 1000
+_ID = rb'"id"\s*:\s*(?P<id>-?[1-9]\d{0,18}|0|"[\w:.-]*")'
+_FIRST_ID = re.compile(rb"\s*\{[^{\[]*?" + _ID + rb"\s*,")
+_LAST_ID = re.compile(_ID + rb"[^{}\[\]]*\}\s*$")
 
 
 def serve(args: Namespace) -> int:
@@ -42,7 +52,7 @@ def serve(args: Namespace) -> int:
 async def _serve(
     session: Session, caller: Caller, place: str, source: IO[bytes], sink: IO[str]
 ) -> None:
-    from anyio import wrap_file
+    from anyio import to_thread, wrap_file
     from mcp.server.stdio import stdio_server
 
     from callsheet.server.protocols.mcp import Offer, with_raw
@@ -58,7 +68,29 @@ async def _serve(
         return f"with: callsheet runs approve {run.id} --journal {journal} (or deny)"
 
     server = await Offer(runner, caller, where, place=place).server()
-    lines: Any = (with_raw(line).decode(errors="replace") async for line in wrap_file(source))
-    async with stdio_server(lines, wrap_file(sink)) as (incoming, outgoing):
+
+    async def lines() -> AsyncIterator[str]:
+        while line := await to_thread.run_sync(source.readline, MAX_LINE_BYTES + 1):
+            if len(line) <= MAX_LINE_BYTES or line.endswith(b"\n"):
+                yield with_raw(line).decode(errors="replace")
+            else:
+                await outgoing.send(await to_thread.run_sync(_refusal, line, source))
+
+    async with stdio_server(cast(Any, lines()), wrap_file(sink)) as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
     await runner.drain(runner.limits.tool_seconds)
+
+
+def _refusal(start: bytes, source: IO[bytes]) -> Any:
+    """Drop the rest of a line that is too long, and give the error to send for it."""
+    from mcp.shared.message import SessionMessage
+    from mcp_types import INVALID_REQUEST, ErrorData, JSONRPCError
+
+    end = start[-_EDGE:]
+    while not end.endswith(b"\n") and (more := source.readline(2**16)):
+        end = (end + more)[-_EDGE:]
+    found = _FIRST_ID.match(start[:_EDGE]) or _LAST_ID.search(end)
+    message = f"The message is over {MAX_LINE_BYTES:,} bytes, so nothing was run."
+    error = ErrorData(code=INVALID_REQUEST, message=message)
+    id = json.loads(found["id"]) if found else None
+    return SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=error))

@@ -157,8 +157,19 @@ def _same_setup(args: Namespace) -> Iterator[str]:
         if value is True:
             yield flag
         elif value:
-            is_secret = flag == "--header" or re.search("://.*[@?]", value)
-            yield from (flag, "..." if is_secret else value)
+            yield from (flag, "..." if _may_hold_a_key(flag, value) else value)
+
+
+def _may_hold_a_key(flag: str, value: str) -> bool:
+    if flag == "--header" or re.search("://.*[@?]", value):
+        return True
+    if flag != "--mcp":
+        return False
+    from callsheet.tools.mcp.config import single
+    from callsheet.tools.remote.credentials import secrets_in
+
+    server = single(value)
+    return bool(server and secrets_in({}, server.settings()))
 
 
 def login() -> str:

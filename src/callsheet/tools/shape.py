@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jiter
 from msgspec import Struct
@@ -108,6 +108,15 @@ class Shape:
                 one for one in node["anyOf"] if DECIMAL not in one or one["type"] != "string"
             ]
         return _unmarked(schema)
+
+    @property
+    def has_validators(self) -> bool:
+        """Whether its type checks more than `stored` says."""
+        return getattr(self._builder, "has_validators", False)
+
+    def validated(self, parsed: Parsed) -> str:
+        """The JSON of a value as its type's validators have left it."""
+        return cast("Builder", self._builder).as_json(parsed.value)
 
     @property
     def keys(self) -> list[str]:

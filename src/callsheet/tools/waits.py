@@ -5,7 +5,6 @@ from typing import Any
 
 from callsheet.calls import Wait
 from callsheet.errors import ToolError, UsageError
-from callsheet.tools.shape import Shape
 from callsheet.tools.tool import Tool
 
 DAY = 86_400
@@ -20,7 +19,9 @@ class Ask(Wait):
     def __init__(self, question: str, type: Any = str, *, expires: float | None = None) -> None:
         if not isinstance(question, str) or not question.strip():
             raise UsageError(f"Ask takes a question as text, not {question!r:.60}.")
-        super().__init__("ask", question, None, _seconds(expires), Shape.of(type).stored)
+        from callsheet.tools.answer_types import schema_of
+
+        super().__init__("ask", question, None, _seconds(expires), schema_of(type))
 
 
 class Later(Wait):

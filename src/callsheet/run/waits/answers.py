@@ -1,7 +1,8 @@
-"""Checks the answer to an `Ask` against the schema that the journal keeps with the question."""
+"""Checks the answer to an `Ask` by its stored schema, or by its type if that has validators."""
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime, time
 from functools import partial
 
@@ -58,16 +59,22 @@ def answer_in(message: str, pending: list[Call]) -> dict[str, object]:
     """
     call = next((one for one in pending if one.held == "ask"), None)
     words = Words(message)
-    return {call.id: words} if call and isinstance(_read(call.schema, words), Parsed) else {}
+    with suppress(UsageError):  # This process lacks the type, so the model gets the message.
+        if call and isinstance(_read(call.schema, words), Parsed):
+            return {call.id: words}
+    return {}
 
 
 def _read(schema: Json | None, value: object) -> Parsed | Invalid:
     """The first reading that fits, or else what is wrong with the last."""
-    shape = Shape(load(schema or {}), formats=FORMATS)
+    from callsheet.tools.answer_types import type_of
+
+    kind = type_of(schema or {})
+    shape = Shape(load(schema or {}), formats=FORMATS) if kind is None else Shape.of(kind)
     parsed: Parsed | Invalid = Invalid("The answer is empty.")
     for reading in _readings(value.strip()) if isinstance(value, Words) else [as_json(value)]:
         if isinstance(parsed := shape.check(reading), Parsed):
-            break
+            return parsed if kind is None else Parsed(shape.validated(parsed), parsed.value)
     return parsed
 
 

@@ -5,6 +5,8 @@ import re
 import sys
 import types
 import typing
+from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
@@ -41,6 +43,9 @@ _VALIDATOR_OPTIONS: dict[str, Any] = {
 }
 
 
+_EMPTY_FACTORIES = (list, dict, set, frozenset, tuple, str, int)
+
+
 class _Generator(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
@@ -56,7 +61,7 @@ class _Generator(GenerateJsonSchema):
         factory = schema.get("default_factory")
         if factory is None or schema.get("default_factory_takes_data"):
             return super().get_default_value(schema)
-        if factory in (list, dict, set, frozenset, tuple, str, int):
+        if factory in _EMPTY_FACTORIES:
             return factory()
         if isinstance(factory, types.FunctionType):
             return NoDefault if factory.__code__.co_names or factory.__closure__ else factory()
@@ -86,7 +91,7 @@ class Builder:
                 f"{cause}. Use JSON's types, dates, Decimal, enums, dataclasses, TypedDict or "
                 "pydantic models."
             ) from error
-        self._validate = adapter.validator.validate_json
+        self._validate, self._adapter = adapter.validator.validate_json, adapter
         for node in nodes(schema):
             _close(node)
         self.schema = with_plain_root(schema)
@@ -97,6 +102,41 @@ class Builder:
         except ValidationError as error:
             found = error.errors(include_url=False, include_input=False, include_context=False)
             return None, [(fault["loc"], f"is wrong: {fault['msg']}") for fault in found]
+
+    def as_json(self, value: Any) -> str:
+        """A built value as JSON, with the keys that it was given."""
+        options: Any = {"by_alias": True, "exclude_unset": True, "round_trip": True}
+        return self._adapter.dump_json(value, warnings=False, **options).decode()
+
+    @cached_property
+    def has_validators(self) -> bool:
+        """Whether the type checks more than its JSON Schema says."""
+        return any(map(_is_validator, _core_nodes(self._adapter.core_schema)))
+
+    @cached_property
+    def has_factories(self) -> bool:
+        """Whether a default may differ each time that a value is built."""
+        factories = (node.get("default_factory") for node in _core_nodes(self._adapter.core_schema))
+        return any(callable(one) and one not in _EMPTY_FACTORIES for one in factories)
+
+
+def _core_nodes(schema: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(schema, dict):
+        if isinstance(schema.get("type"), str):
+            yield schema
+            schema = {k: v for k, v in schema.items() if k not in ("serialization", "default")}
+        schema = list(schema.values())
+    for inner in schema if isinstance(schema, list | tuple) else ():
+        yield from _core_nodes(inner)
+
+
+def _is_validator(node: dict[str, Any]) -> bool:
+    """pydantic's own functions don't count, since they stand behind a `format` or a bound."""
+    if node["type"].startswith("function-") and isinstance(node.get("function"), dict):
+        function = node["function"]["function"]
+        module = getattr(getattr(function, "func", function), "__module__", None)
+        return not str(module).startswith("pydantic")
+    return any(node.get(key) for key in ("post_init", "custom_init", "tz_constraint", "now_op"))
 
 
 def _close(schema: Json) -> None:

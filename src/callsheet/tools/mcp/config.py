@@ -23,6 +23,10 @@ Target = str | Path | Sequence[str | Path] | Mapping[str, Any]
 
 _MAX_BYTES = 256 * 2**10  # json5 reads about 100 KB a second.
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([^{}]+?)(?::-([^{}]*))?\}")
+_WORD = re.compile(r"[\w+-]{8,}=*", re.ASCII)
+_KEY_PREFIX = re.compile(r"(sk|rk|gh[pousr]|github_pat|glpat|xox.|tvly|secret|key|token)[-_]", re.I)
+_JUMBLE = re.compile(r"(?<=[A-Za-z])\d|(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z](?![a-z]{2})")
+_NAMES_AN_ID = re.compile(r"(\b|_)(id|ref|project|tenant|workspace|org|region|version)s?$", re.I)
 _ADDRESS_KEYS = ("command", "url", "serverUrl", "httpUrl", "baseUrl")
 # Each program has its own way to turn a server off: a key of its entry, or a list of names.
 _ON_KEYS = ("enabled", "enable", "isActive", "active")
@@ -45,6 +49,7 @@ class Server(msgspec.Struct, kw_only=True, rename="camel"):
     headers: dict[str, str] = {}
     disabled_tools: list[str] = []
     exclude_tools: list[str] = []
+    filled_in: dict[str, str] = {}  # the environment's variables that the entry refers to
 
     @property
     def address(self) -> str:
@@ -56,21 +61,44 @@ class Server(msgspec.Struct, kw_only=True, rename="camel"):
         return url._replace(netloc=url.netloc.rpartition("@")[2], query=query).geturl()
 
     def settings(self) -> Iterator[tuple[str, str]]:
-        """The named values in its variables, arguments and URLs, any of which may be a key."""
+        """The named values in its variables, arguments and URLs, any of which may be a key.
+
+        A word that looks like a key is given the name `key`, wherever it stands.
+        """
         named = [*self.env.items(), *pairwise(self.args)]
         named = [(name, value) for name, value in named if name in self.env or name[:1] == "-"]
         for argument in self.args:  # as in --key=x, -e KEY=x and --header "X-Key: x"
             named += re.findall(r"([\w-]+)(?:=|:(?!//)\s*)(.+)", argument)
-        yield from named
+        yield from (*named, *self.filled_in.items())
+        yield from (("key", word) for word in self._words() if _looks_like_a_key(word))
         for text in (self.url, *self.args, *self.env.values()):
             if found := re.search(r"\w://\S+", text):
                 with suppress(ValueError):
                     url = urlsplit(found[0])
                     yield from (*parse_qsl(url.query), ("password", url.password or ""))
 
+    def _words(self) -> Iterator[str]:
+        """The words of its settings, but for paths and for values whose names say what they are."""
+        flags = (before if before[:1] == "-" else "" for before in ("", *self.args))
+        for name, value in (*zip(flags, self.args, strict=False), *self.env.items()):
+            if setting := re.fullmatch(r"(-*[\w-]+)=(?!=*$)(.+)", value, re.S):
+                name, value = setting[1], setting[2]
+            is_path = value.startswith(("/", ".", "~")) or os.path.exists(value)  # noqa: PTH110
+            if not (is_path or _NAMES_AN_ID.search(name)):
+                yield from _WORD.findall(value)
+        yield from _WORD.findall(urlsplit(self.url).path)
+
     def __repr__(self) -> str:
         """Only the host or the program: paths, queries and arguments often hold keys."""
         return urlsplit(self.url).netloc.rpartition("@")[2] if self.url else Path(self.command).name
+
+
+def _looks_like_a_key(word: str) -> bool:
+    """Whether it begins as keys do, or has a stretch that is too jumbled to be a name."""
+    if _KEY_PREFIX.match(word):
+        return True
+    stretches = re.findall(r"[A-Za-z\d]{8,}", word) if len(word) >= 12 else ()
+    return any(len(_JUMBLE.findall(one)) >= (2 if len(word) >= 16 else 3) for one in stretches)
 
 
 def single(target: Target) -> Server | None:
@@ -114,7 +142,9 @@ def configured(target: Path | Mapping[str, Any]) -> dict[str, Server | UsageErro
         if _is_off(name, entry, config):
             continue
         try:
+            variables.used = {}
             server = msgspec.convert(variables.fill(entry), Server)
+            server.filled_in = variables.used
             if server.cwd or in_project:
                 server.cwd = str(workspace / Path(server.cwd).expanduser())
             if server.env_file:
@@ -195,6 +225,7 @@ class _Variables:
 
     def __init__(self, workspace: Path, inputs: list[Any]) -> None:
         self._defaults = {str(i.get("id")): i.get("default") for i in inputs if isinstance(i, dict)}
+        self.used: dict[str, str] = {}
         self._known = {
             "workspaceFolder": str(workspace),
             "workspaceFolderBasename": workspace.name,
@@ -221,4 +252,5 @@ class _Variables:
         value = os.environ.get(name)
         if value is None and default is None:
             raise UsageError(f"{found[0]} has no value. Set the environment variable {name}.")
-        return value or str(default or "")
+        self.used[name] = value or str(default or "")
+        return self.used[name]
