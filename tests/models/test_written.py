@@ -56,8 +56,8 @@ def test_a_history_written_round_by_round_equals_one_written_at_once(vendor):
 
 @pytest.mark.parametrize("vendor", SPEAKERS)
 async def test_a_run_measures_and_encodes_each_message_once(vendor, monkeypatch):
-    counts = {"encode_for_wire": 0, "_measured": 0}
-    for module, name in ((written, "encode_for_wire"), (history, "_measured")):
+    counts = {"encode_for_wire": 0, "bytes_in": 0}
+    for module, name in ((written, "encode_for_wire"), (history, "bytes_in")):
 
         def counted(*args, name=name, real=getattr(module, name)):  # noqa: B008
             counts[name] += 1
@@ -78,4 +78,4 @@ async def test_a_run_measures_and_encodes_each_message_once(vendor, monkeypatch)
 
     run = await Agent(Reader(f"{vendor}:m"), [page], limits=Limits(rounds=40)).run("Read on.")
     assert run.answer == "End."
-    assert counts == {"encode_for_wire": 61, "_measured": 61}
+    assert counts == {"encode_for_wire": 61, "bytes_in": 61 + 30}  # Calls have arguments too.

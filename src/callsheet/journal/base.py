@@ -178,10 +178,11 @@ class Journal(ABC):
 
     def unlisten(self, run: str, listener: Listener) -> None:
         with _listening:
-            if others := tuple(one for one in self.listeners.get(run, ()) if one != listener):
-                self.listeners[run] = others
-            else:
-                self.listeners.pop(run, None)
+            listeners = self.listeners.get(run, ())
+            if listeners == (listener,):
+                del self.listeners[run]
+            elif listeners:
+                self.listeners[run] = tuple(one for one in listeners if one != listener)
 
     def tell(self, run: str, news: int | Draft) -> None:
         for listener in self.listeners.get(run, ()):

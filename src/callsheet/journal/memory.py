@@ -37,11 +37,11 @@ class Memory(Journal):
         return child
 
     def _opened_book(self) -> MemoryBook:
-        """The ledger. A first turn gets one only when it writes, is exposed or is followed."""
+        """The ledger. A first turn gets one only when someone first reads it."""
         if self._book is None:
             self._book = MemoryBook(self._lock)
             if self._steps:
-                self._book.append(self._steps)
+                self._post(self._book, self._steps)
         return self._book
 
     def _is_done(self) -> bool:
@@ -53,17 +53,17 @@ class Memory(Journal):
         with self._lock:
             if steps[0].n != len(self._steps):
                 raise Conflict
-            if self._book or any(map(ledger.enters, steps)) or any(map(exposes, steps)):
-                self._append_with_book(self._opened_book(), steps, basis)
-            else:
-                self._steps += steps
+            book = self._book
+            if book and basis is not None and book.has_changed(basis, but_for=steps[0].run):
+                raise Stale
+            self._steps += steps
+            if book:
+                self._post(book, steps)
         self.tell(steps[0].run, len(self._steps))
 
-    def _append_with_book(self, book: MemoryBook, steps: Sequence[Step], basis: int | None) -> None:
-        if basis is not None and book.has_changed(basis, but_for=steps[0].run):
-            raise Stale
+    def _post(self, book: MemoryBook, steps: Sequence[Step]) -> None:
+        """Bring the ledger level with these steps, which are the run's latest."""
         book.append(steps)
-        self._steps += steps
         if book.entries:
             book.keep(self._steps)
         if self._is_exposed:

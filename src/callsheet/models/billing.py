@@ -7,7 +7,9 @@ to `waste`, which adds it to the `Bill` of the request under way.
 from collections.abc import Callable
 from contextvars import ContextVar
 from decimal import Decimal
-from typing import Self
+from typing import Any, Self
+
+from msgspec import Struct
 
 from callsheet.jsontext import encode
 from callsheet.messages import Request, Spent, Usage
@@ -21,19 +23,21 @@ pricing: ContextVar[bool] = ContextVar("pricing", default=False)
 estimating: ContextVar[bool] = ContextVar("estimating", default=False)
 
 
-class Bill:
+def _no_price(usage: Usage) -> None:
+    """The price of tokens until a model is asked."""
+
+
+class Bill(Struct, eq=False):
     """The attempts that were wasted inside a `with` block.
 
     If the block raises, they are also added to the enclosing bill. That is how a run learns what
     a request had cost when it was cancelled, since that gives neither a reply nor a `ModelError`.
     """
 
-    __slots__ = ("_token", "model", "price", "wasted")
-
-    def __init__(self) -> None:
-        self.model = ""  # the model that is being asked, as vendor:name
-        self.price: Callable[[Usage], Decimal | None] | None = None  # that model's
-        self.wasted: tuple[Spent, ...] = ()
+    model: str = ""  # the model that is being asked, as vendor:name
+    price: Callable[[Usage], Decimal | None] = _no_price  # that model's
+    wasted: tuple[Spent, ...] = ()
+    _token: Any = None
 
     def __enter__(self) -> Self:
         self._token = _current.set(self)
@@ -56,6 +60,6 @@ def estimate(request: Request, written: object) -> Usage:
 def waste(usage: Usage, cost: Decimal | None) -> None:
     """Book an unusable attempt to the model that is being asked. `cost` is the provider's own."""
     if (usage.total_tokens or cost) and (bill := _current.get()):
-        if cost is None and bill.price:
+        if cost is None:
             cost = bill.price(usage)
         bill.wasted += (Spent(bill.model, usage, cost),)

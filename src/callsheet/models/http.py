@@ -1,6 +1,5 @@
 """One request to a provider and its reply, and the words for what went wrong on the way."""
 
-import asyncio
 import io
 import time
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from urllib.parse import SplitResult
 import aiohttp
 
 from callsheet import pool
+from callsheet.alarms import TimeLimit
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.headers import hide
@@ -18,7 +18,6 @@ from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request, has_files
 from callsheet.models.access import Access, Ticket
 from callsheet.models.attachments import Splice, SplicedBody
-from callsheet.models.billing import waste
 from callsheet.models.credentials import KeyFunction
 from callsheet.models.faults import broken, retold
 from callsheet.models.protocols import protocol_named
@@ -55,14 +54,16 @@ class Endpoint:
             data = splice.into(self._encoded(splice.request, target, sink is not None))
         else:
             data = self._encoded(request, target, sink is not None)
-        ticket = await self._access.current()
+        access = self._access
+        ticket = await access.current() if access.changing else access.ticket
+        assert ticket
         try:
             return await self._post(data, ticket, target, sink)
         except ModelError as error:
-            changing = self._access.changing
+            changing = access.changing
             if not (error.status == 401 and changing and changing.refused(ticket.credential)):
                 raise
-        return await self._post(data, await self._access.current(), target, sink)
+        return await self._post(data, await access.current(), target, sink)
 
     async def _post(
         self, data: bytes | SplicedBody, ticket: Ticket, target: Target, sink: Sink | None
@@ -74,21 +75,22 @@ class Endpoint:
         elif len(data) >= 2**20:
             body = io.BytesIO(data)
         try:
-            with await pool.current() as session:
-                async with asyncio.timeout(self._wait) as limit:
-                    response = await session.post(
-                        ticket.urls[sink is not None],
-                        data=body,
-                        headers=headers,
-                        proxy=self._proxy,
-                        allow_redirects=False,
-                    )
-                    try:
-                        if response.status >= 300:
-                            raise await self._refusal(response)
-                        return await self._read(response, target, sink, limit)
-                    finally:
-                        response.release()  # It closes the socket unless the body was read through.
+            with await pool.current() as session, TimeLimit(self._wait) as limit:
+                response = await session.post(
+                    ticket.urls[sink is not None],
+                    data=body,
+                    headers=headers,
+                    proxy=self._proxy,
+                    allow_redirects=False,
+                )
+                try:
+                    if response.status >= 300:
+                        raise await self._refusal(response)
+                    reader = self._protocol.reader(sink, target)
+                    return await receive(response.content, reader, limit, self._stall)
+                finally:
+                    if response.connection:  # The body was not read through, so the socket closes.
+                        response.release()
         except ModelError as error:
             failure = error
         except TimeoutError:
@@ -106,20 +108,6 @@ class Endpoint:
         except RecursionError:
             failure = broken("The reply is nested too deeply.")
         raise retold(failure, hide(str(failure), ticket.secrets))
-
-    async def _read(
-        self,
-        response: aiohttp.ClientResponse,
-        target: Target,
-        sink: Sink | None,
-        limit: asyncio.Timeout,
-    ) -> Reply:
-        reader = self._protocol.reader(sink, target)
-        try:
-            return await receive(response.content, reader, limit, self._stall)
-        except (Exception, asyncio.CancelledError):
-            waste(reader.usage(), reader.cost())
-            raise
 
     def _encoded(self, request: Request, target: Target, stream: bool) -> bytes:
         body = target.with_reasoning(self._protocol.body(request, target, stream))

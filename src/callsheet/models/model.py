@@ -4,10 +4,12 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
+
+from msgspec import field
 
 from callsheet.errors import ModelError, UsageError
 from callsheet.events import Delta, ResetEvent, Sink
@@ -37,14 +39,9 @@ CALLING = ("auto", "native", "react")
 class _Attempts(Bill):
     """What the failed attempts at one reply have cost, and whether the user saw any of them."""
 
-    __slots__ = ("faults", "shown", "sink")
-    price: Callable[[Usage], Decimal | None]
-
-    def __init__(self, sink: Sink | None) -> None:
-        super().__init__()
-        self.sink: Any = sink
-        self.shown: list[Delta] = []  # of the attempt under way
-        self.faults: tuple[str, ...] = ()
+    sink: Any = None
+    shown: list[Delta] = field(default_factory=list)  # of the attempt under way
+    faults: tuple[str, ...] = ()
 
     def show(self, delta: Delta) -> None:
         self.shown.append(delta)
@@ -232,7 +229,7 @@ class Model:
 
     async def complete(self, request: Request, sink: Sink | None = None) -> Reply:
         """One usable reply, after any retries and fallbacks. It is streamed if there is a sink."""
-        with _Attempts(sink) as attempts:
+        with _Attempts(sink=sink) as attempts:
             try:
                 reply = await self._persist(request, attempts)
             except ModelError as error:
@@ -258,7 +255,8 @@ class Model:
                     if reply.cost is None:
                         # If a reply has tokens and no cost, a gateway is leaving the vendor's
                         # figure out.
-                        self._reports_cost &= not reply.usage.total_tokens
+                        if self._reports_cost and reply.usage.total_tokens:
+                            self._reports_cost = False
                         reply.cost = self.cost_of(reply.usage)
                     if reply.cost is None and estimating.get():
                         written = reply.text, reply.reasoning, [call.raw for call in reply.calls]

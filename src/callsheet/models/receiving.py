@@ -1,15 +1,19 @@
 """From a response's body to a reply, within limits of size, depth and time."""
 
 import asyncio
+import math
 import time
 from codecs import BOM_UTF8
 from contextlib import suppress
+from operator import attrgetter
 
 import aiohttp
 
+from callsheet.alarms import TimeLimit
 from callsheet.errors import ModelError
 from callsheet.jsontext import is_deeper
 from callsheet.messages import Reply
+from callsheet.models.billing import waste
 from callsheet.models.faults import broken
 from callsheet.models.protocols.reader import Reader
 from callsheet.models.protocols.sse import EventSplitter
@@ -19,33 +23,43 @@ STREAM_BYTES = 256 * 2**20  # Each token comes in a few hundred bytes of framing
 DEPTH = 128
 LINGER_SECONDS = 0.25  # to wait for the end of a finished stream, so its socket can be reused
 _BLANK = b" \t\r\n" + BOM_UTF8
+_OPAQUE = attrgetter("opaque")
 
 
 async def receive(
-    content: aiohttp.StreamReader, reader: Reader, limit: asyncio.Timeout, stall: float
+    content: aiohttp.StreamReader, reader: Reader, limit: TimeLimit, stall: float
 ) -> Reply:
     """Read a reply. Its first byte says whether it is a stream, since servers mislabel the content
     type and ignore the request's `stream`.
 
-    Each event of a stream moves `limit` to `stall` seconds later.
+    Each event of a stream moves `limit` to `stall` seconds later. If the reply can't be used, what
+    the provider has billed for it is booked as wasted.
     """
-    start = b""
-    while not start and (chunk := await content.readany()):
-        start = chunk.lstrip(_BLANK)
-    if start[:1] == b"<":
-        raise broken("The server sent a web page, not a model's reply. Check the base URL.")
-    if start[:1] != b"{":
-        reply = await _streamed(start, content, reader, limit, stall)
-    else:
-        body = start if content.at_eof() else await read_up_to(start, content, REPLY_BYTES)
-        if len(body) > REPLY_BYTES:
-            raise ModelError(f"The reply is over {REPLY_BYTES >> 20} MB.")
-        reply = reader.whole(body)
-    # Opaque state is stored and sent back, which very deep nesting would break later.
-    opaque = [reply.opaque, *[call.opaque for call in reply.calls]]
-    if any(opaque) and is_deeper(opaque, DEPTH):
-        raise broken(f"The reply is nested over {DEPTH} levels deep.")
+    try:
+        start = b""
+        while not start and (chunk := await content.readany()):
+            start = chunk.lstrip(_BLANK)
+        if start[:1] == b"{":
+            body = start if content.at_eof() else await read_up_to(start, content, REPLY_BYTES)
+            if len(body) > REPLY_BYTES:
+                raise ModelError(f"The reply is over {REPLY_BYTES >> 20} MB.")
+            reply = reader.whole(body)
+        elif start[:1] == b"<":
+            raise broken("The server sent a web page, not a model's reply. Check the base URL.")
+        else:
+            reply = await _streamed(start, content, reader, limit, stall)
+        # Opaque state is stored and sent back, which very deep nesting would break later.
+        if reply.opaque or any(map(_OPAQUE, reply.calls)):
+            _check_depth([reply.opaque, *map(_OPAQUE, reply.calls)])
+    except (Exception, asyncio.CancelledError):
+        waste(reader.usage(), reader.cost())
+        raise
     return reply
+
+
+def _check_depth(opaque: list[object]) -> None:
+    if is_deeper(opaque, DEPTH):
+        raise broken(f"The reply is nested over {DEPTH} levels deep.")
 
 
 async def read_up_to(start: bytes, content: aiohttp.StreamReader, most: int) -> bytes:
@@ -59,7 +73,7 @@ async def _streamed(
     chunk: bytes,
     content: aiohttp.StreamReader,
     reader: Reader,
-    limit: asyncio.Timeout,
+    limit: TimeLimit,
     stall: float,
 ) -> Reply:
     splitter, feed, clock = EventSplitter(), reader.feed, time.monotonic
@@ -71,16 +85,15 @@ async def _streamed(
                 feed(data)
             if reader.ended:
                 if not content.is_eof():
-                    limit.reschedule(None)
-                    with suppress(TimeoutError):
-                        async with asyncio.timeout(LINGER_SECONDS):
-                            await content.readany()
+                    limit.renew(math.inf)
+                    with suppress(TimeoutError), TimeLimit(LINGER_SECONDS):
+                        await content.readany()
                 return reader.finish()
             # Keep-alive comments don't renew the timeout. Renewing it for every token would
             # cost CPU, so that happens at most 20 times in each `stall`.
-            if events and clock() > renew_at and not limit.expired():
+            if events and clock() > renew_at:
                 renew_at = clock() + stall / 20
-                limit.reschedule(asyncio.get_running_loop().time() + stall * 1.05)
+                limit.renew(stall * 1.05)
             if content.total_bytes > STREAM_BYTES:
                 raise ModelError(f"The model's stream is over {STREAM_BYTES >> 20} MB.")
             chunk = await content.readany()

@@ -8,6 +8,7 @@ from callsheet.errors import ModelError, UsageError
 from callsheet.events import ResetEvent
 from callsheet.messages import Reply
 from callsheet.models.billing import Bill, estimating, pricing
+from callsheet.models.model import Model
 from callsheet.models.pace import on_wait
 from callsheet.models.prices import load_catalogue
 from callsheet.run import money, spans
@@ -47,10 +48,15 @@ async def take_turn(drive: Drive, move: Move) -> None:
         log.add(Noted(move, ANSWER_NOW))
     elif move == "give up" and state.stopped_by:
         log.add(out_of(state.stopped_by))
-    elif any(one.state.opened.priced or one.state.is_metered for one in drive.payers):
+    elif any(map(_needs_costs, drive.payers)):
         await ask_at_a_price(drive)
     else:
         await ask(drive)
+
+
+def _needs_costs(drive: Drive) -> bool:
+    state = drive.log.state
+    return state.opened.priced or state.is_metered
 
 
 async def ask_at_a_price(drive: Drive) -> None:
@@ -79,7 +85,9 @@ async def ask(drive: Drive) -> None:
         for note in list(drive.past.updates(log.state)):
             await look_back(drive)
             log.add(note)
-    frame = await next_frame(drive)
+    frame = fitted(drive)
+    if drive.setup.summarizer:
+        frame = await with_summary(drive, frame, drive.setup.summarizer)
     await log.commit()
     sink = drive.say if drive.setup.streamed else None
     drive.asked, drive.clock.excused, began = True, 0.0, time.monotonic()
@@ -103,17 +111,15 @@ async def ask(drive: Drive) -> None:
         log.add(replace(drive.ending(), wasted=bill.wasted))
 
 
-async def next_frame(drive: Drive) -> Frame:
-    """The next request, trimmed to fit, with a summary of what it leaves out if one is wanted."""
-    frame = fitted(drive)
-    if (summarizer := drive.setup.summarizer) and frame.size <= drive.framing.room(drive):
-        from callsheet.run.history import summaries
+async def with_summary(drive: Drive, frame: Frame, summarizer: Model) -> Frame:
+    """The request, or if a summary of what it leaves out is due, one that has that summary."""
+    from callsheet.run.history import summaries
 
-        if summaries.is_due(drive):
-            await drive.log.commit()
-            await summaries.summarize(drive, summarizer)
-            frame = fitted(drive)
-    return frame
+    if frame.size > drive.framing.room(drive) or not summaries.is_due(drive):
+        return frame
+    await drive.log.commit()
+    await summaries.summarize(drive, summarizer)
+    return fitted(drive)
 
 
 def fitted(drive: Drive) -> Frame:

@@ -25,37 +25,26 @@ LATE_SECONDS = 3600  # How long a write that timed out may still report.
 
 
 class Attempt:
-    """One running call. Its task starts at once, and rings the clock's bell when `step` is set.
-
-    Whoever waits for it calls `time_it` first. Most reads end before that, and need no timer.
-    """
-
-    step: Result | Held | None = None  # It is `Held` if the tool asked to wait.
-    _own: Result | Held | None = None  # the tool's own ending, even after a timeout
-    _effect: Outcome | None = None  # what a write's function did, once it has begun
-    _doubted = False
-    _value: object = None
-    _wait: Wait | None = None
-    _timer: asyncio.TimerHandle | None = None
+    """One running call. Its task starts at once, and rings the clock's bell when `step` is set."""
 
     def __init__(self, proposal: Proposal) -> None:
         drive, tool = proposal.drive, proposal.tool
+        self.step: Result | Held | None = None  # It is `Held` if the tool asked to wait.
+        self._own: Result | Held | None = None  # the tool's own ending, even after a timeout
+        self._effect: Outcome | None = None  # what a write's function did, once it has begun
+        self._doubted = False
+        self._value: object = None
+        self._wait: Wait | None = None
         self._proposal, self._drive, self._tool = proposal, drive, tool
         self._call = drive.log.state.calls[proposal.call.id]
-        self._began, self._began_on_loop = time.time(), drive.clock.loop.time()
-        self._seconds = self._timeout()
+        self._began, self._seconds = time.time(), self._timeout()
         self._context = drive.context(self._call.id, self._seconds)
         work = spans.around_tool(self._run, drive.log.state, self._call, tool)
         self._task = drive.clock.loop.create_task(work)
-
-    def time_it(self) -> None:
-        if self._timer is None and self.step is None:
-            deadline = self._began_on_loop + self._seconds
-            self._timer = self._drive.clock.loop.call_at(deadline, self._expire)
+        drive.clock.alarms.set(self._expire, time.monotonic() + self._seconds)
 
     def abandon(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+        self._drive.clock.alarms.clear(self._expire)
         self._task.cancel()
 
     async def outlast(self) -> None:
@@ -80,7 +69,7 @@ class Attempt:
         try:
             value = self._value = await self._proceed(0)
             result = self._ending("ok", *render_whole(value, limit))
-            result.files = files_of(value)
+            result.files = () if type(value) is str else files_of(value)
             result.is_text = is_text(value, is_remote=bool(self._tool.address))
         except ToolError as error:
             result = self._ending("failed", *render_whole(str(error) or f"{name} failed.", limit))
@@ -130,10 +119,11 @@ class Attempt:
         elif self._effect == "ok" and outcome != "ok":
             outcome, text = "ok", f"The call took effect, but its result was withheld: {text}"
             whole = ""
-        text, seconds = self._call.preface + text, time.time() - self._began
-        result = Result(self._call.id, outcome, text, images, self._began, seconds, self._doubted)
-        result.whole = whole and self._call.preface + whole
-        result.recalled = self._drive.recalled.pop(self._call.id, None)
+        call, seconds = self._call, time.time() - self._began
+        if call.edit:
+            text, whole = call.preface + text, whole and call.preface + whole
+        result = Result(call.id, outcome, text, images, self._began, seconds, self._doubted)
+        result.whole, result.recalled = whole, self._drive.recalled.pop(call.id, None)
         return mark(self._drive, result, self._value)
 
     def _expire(self) -> None:
@@ -146,8 +136,7 @@ class Attempt:
     def _settle(self, step: Result | Held) -> Result | Held:
         if self.step is None:
             self.step = step
-            if self._timer:
-                self._timer.cancel()
+            self._drive.clock.alarms.clear(self._expire)
             self._drive.clock.bell.set()
         return self.step
 

@@ -1,32 +1,31 @@
 """A run's deadline, and the wish to stop it. Either one interrupts whatever the run waits for."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar
+
+from callsheet import alarms
 
 T = TypeVar("T")
 Stop = Literal["cancel", "left", "suspend"]  # A suspended run stays `running`, for a later start.
 
 
 class Clock:
-    followers: tuple[Callable[[], None], ...] = ()  # one for each child, called when this halts
-
     def __init__(self, seconds: float, stop: Stop | None = None) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.deadline = self.loop.time() + seconds
+        self.alarms = alarms.of_this_loop()
+        self.loop = self.alarms.loop
+        self.deadline = time.monotonic() + seconds
         self.excused = 0.0  # the seconds by which the deadline has moved in this round
         self.stop = stop
         self.bell = asyncio.Event()  # rung when a call ends, and to stop
-        self._alarm = self.loop.call_at(self.deadline, self._expire)
-        self._waiter: asyncio.Task[Any] | None = None  # the task that is in `unless_halted`
+        self.followers: tuple[Callable[[], None], ...] = ()  # one for each child, called at a halt
+        self._waiter: asyncio.Task[Any] | None = None  # the task that is in `unless_interrupted`
+        self.alarms.set(self._expire, self.deadline)
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - self.loop.time()
-
-    @property
-    def halted(self) -> bool:
-        return self.stop is not None or self.loop.time() >= self.deadline
+        return self.deadline - time.monotonic()
 
     def halt(self, stop: Stop) -> None:
         self.stop = self.stop or stop
@@ -38,21 +37,18 @@ class Clock:
         self.excused += seconds
         if self.deadline:
             self.deadline += seconds
-            self._alarm.cancel()
-            self._alarm = self.loop.call_at(self.deadline, self._expire)
+            self.alarms.set(self._expire, self.deadline)
 
     def close(self) -> None:
-        self._alarm.cancel()
+        self.alarms.clear(self._expire)
 
-    async def unless_halted(self, work: Callable[..., Awaitable[T]], *args: Any) -> T | None:
-        """Await the work, or give None as soon as the run is stopped or out of time."""
-        if self.halted:
-            return None
-        task = self._waiter = asyncio.current_task()
+    async def unless_interrupted(self, work: Awaitable[T]) -> T | None:
+        """Await the work, or give None as soon as the run is stopped or its time runs out."""
+        task = self._waiter = asyncio.current_task(self.loop)
         assert task
         earlier = task.cancelling()  # A TaskGroup that failed can leave this above 0.
         try:
-            return await work(*args)
+            return await work
         except asyncio.CancelledError:
             if self._waiter or task.cancelling() > earlier + 1:  # Someone else cancelled the task.
                 raise

@@ -29,14 +29,15 @@ READS_PASS: tuple[HoldReason, ...] = ("client", "later")
 
 async def dispatch(drive: Drive) -> None:
     """Deal with the next group of open calls: some reads, or one call that must be alone."""
-    log, steps = drive.log, len(drive.state.steps)
+    log, state = drive.log, drive.log.state
+    steps = len(state.steps)
     reads: list[Proposal] = []
     is_behind_a_wait = False
-    calls = list(drive.state.open.values())
-    if drive.state.opened.client_tools:
+    calls = list(state.open.values())
+    if has_client_tools := bool(state.opened.client_tools):
         calls.sort(key=lambda call: drive.toolbox.is_client(call.name))
     for call in calls:
-        if call.waiting:
+        if call.holds and call.waiting:
             if call.holds[-1].reason not in READS_PASS:
                 break
             is_behind_a_wait = True
@@ -50,7 +51,7 @@ async def dispatch(drive: Drive) -> None:
             if reads or is_behind_a_wait:
                 break
             return await _run_alone(proposal)
-        elif reads and drive.toolbox.is_client(call.name):
+        elif has_client_tools and reads and drive.toolbox.is_client(call.name):
             break
         elif (obstacle := await consult(proposal)) is None:
             reads.append(proposal)
@@ -60,15 +61,13 @@ async def dispatch(drive: Drive) -> None:
                 break
     if reads:
         await _run_reads(drive, reads)
-    elif len(drive.state.steps) == steps:
+    elif len(log.state.steps) == steps:
         log.add(Ended("waiting"))
     return None
 
 
 def recover(drive: Drive) -> None:
     """Settle the writes that a dead process had started. An idempotent one is left to run again."""
-    if not drive.state.calls:
-        return
     for call in [call for state in drive.state.tree() for call in state.open.values()]:
         if call.in_flight and call.started and (call.is_copy or not call.started.idempotent):
             drive.log.add(drive.state.addressed(mark(drive, _interrupted(call))))
@@ -89,7 +88,11 @@ def _propose(drive: Drive, call: CallState) -> Proposal | Result:
     # After a restart the call meets today's tool, which may have changed.
     known = None if call.edit else drive.checked.get(call.id)
     checked = known or drive.toolbox.again(call.to_check, drive.caller)
-    if call.in_flight and (isinstance(checked, Invalid) or not checked.tool.idempotent):
+    if (
+        call.started
+        and call.in_flight
+        and (isinstance(checked, Invalid) or not checked.tool.idempotent)
+    ):
         return _interrupted(call)
     if isinstance(checked, Invalid):
         return Result(call.id, "invalid", checked.message)
@@ -102,20 +105,19 @@ async def _run_reads(drive: Drive, reads: list[Proposal]) -> None:
     queue = deque(reads)
     running: list[Attempt] = []
     try:
-        while (queue or running) and not clock.stop and not drive.state.cancelling:
+        while (queue or running) and not clock.stop and not log.state.cancelling:
             while queue and len(running) < drive.limits.parallel and not drive.halted:
                 running.append(_attempt(queue.popleft()))
             if not running:
                 return
             await asyncio.sleep(0)  # Each new attempt begins, and a quick one ends.
-            for attempt in running:
-                attempt.time_it()
             await clock.bell.wait()
             clock.bell.clear()
-            ended = [attempt.take() for attempt in running if attempt.step]
-            running = [attempt for attempt in running if not attempt.step]
-            for step in filter(None, ended):
-                log.add(step)
+            for attempt in running[:]:
+                if attempt.step:
+                    running.remove(attempt)
+                    if step := attempt.take():
+                        log.add(step)
             if running or queue:  # The last results are stored with the loop's next step.
                 await log.commit()
     finally:
@@ -160,7 +162,6 @@ async def _run_alone(proposal: Proposal) -> None:
 async def _run_write(proposal: Proposal) -> None:
     log, bell = proposal.drive.log, proposal.drive.clock.bell
     attempt = Attempt(proposal)
-    attempt.time_it()
     while not attempt.step:  # Even a cancelled run waits for a write, up to the write's timeout.
         await bell.wait()
         bell.clear()

@@ -36,20 +36,20 @@ calling: "ContextVar[tuple[Drive, str] | None]" = ContextVar("calling", default=
 class Drive:
     """All that the loop works with: the log, the other turns, the setup and the clock."""
 
-    is_over = False
-
     def __init__(
         self, log: Log, past: Past, setup: Setup, narrator: Narrator | None, stop: Stop | None
     ) -> None:
+        state = log.state
         self.log, self.past, self.setup = log, past, setup
-        self.caller = log.state.caller
-        self.limits = log.state.opened.limits
-        self.clock = Clock(self.limits.run_seconds - log.state.seconds, stop)
+        self.caller = state.caller
+        self.limits = state.opened.limits
+        self.clock = Clock(self.limits.run_seconds - state.seconds, stop)
+        self.is_over = False
         self.toolbox = setup.toolbox  # with those of callsheet's own tools that are on offer now
         self.checked: dict[str, Checked] = {}  # the last reply's calls, so as not to check twice
-        self.wire_ids = past.wire_ids(log.state)
+        self.wire_ids = past.wire_ids(state)
         # Until another run shows up in the conversation, a write needs no reading of the ledger.
-        self.is_alone = log.state.is_alone
+        self.is_alone = state.is_alone
         self.borrowed: list[Call] = []  # the calls of a conversation that looks like this one
         self.framing = Framing()
         self.recalled: dict[str, tuple[str, ...]] = {}  # by call: the runs that `recall` quoted
@@ -96,7 +96,8 @@ class Drive:
     @property
     def halted(self) -> bool:
         """Whether nothing new may start."""
-        return self.log.state.cancelling is not None or self.clock.halted
+        clock = self.clock
+        return bool(self.log.state.cancelling or clock.stop) or time.monotonic() >= clock.deadline
 
     def ending(self) -> Ended:
         """The step that ends a halted run."""
@@ -106,7 +107,8 @@ class Drive:
         return Ended("failed", "timeout", message, retryable=True, stopped_by="run_seconds")
 
     async def unless_halted(self, work: Callable[..., Awaitable[T]], *args: Any) -> T | None:
-        return None if self.log.state.cancelling else await self.clock.unless_halted(work, *args)
+        """Await the work, or give None if the run is halted, or as soon as it is."""
+        return None if self.halted else await self.clock.unless_interrupted(work(*args))
 
     async def read_whole_past(self) -> None:
         """Read every other turn of the conversation, as it is now."""
@@ -127,17 +129,17 @@ class Drive:
         return [Draft(self.state.replies, n, event) for n, event in enumerate(self.said)]
 
     def context(self, call: str, seconds: float) -> Context[Any]:
-        top = self.top
+        top, opened = self.top, self.log.state.opened
         return Context(
             self.setup.deps,
             self.caller,
-            self.log.state.opened.run,
+            opened.run,
             f"{self.log.root.state.opened.run}:{call}",
             time.time() + seconds,
             lambda: top.borrowed + top.past_for_tools().calls(top.state, before=call),
             partial(self._report, call),
             lambda: top.past_for_tools().files(top.state),
-            self.log.state.opened.user,
+            opened.user,
         )
 
     def past_for_tools(self) -> Past:

@@ -21,7 +21,11 @@ OFFERS: tuple[Callable[[Drive], Tool | None], ...] = (run_again.offer, recall.of
 
 
 def offer_tools(drive: Drive) -> None:
-    if own := [tool for offer in OFFERS if (tool := offer(drive))]:
+    own = []
+    for offer in OFFERS:
+        if tool := offer(drive):
+            own.append(tool)
+    if own:
         drive.toolbox = Extended(drive.setup.toolbox, own)
 
 
@@ -30,7 +34,7 @@ def take_in(drive: Drive, reply: Reply, frame: Frame, seconds: float) -> Replied
     drive.checked = checked = _check(drive.toolbox, drive.caller, reply, drive.wire_ids)
     again: list[str] = []
     used: set[str] = set()
-    for call in reply.calls if drive.state.outdated else ():
+    for call in reply.calls if drive.log.state.outdated else ():
         if call.id not in checked or not run_again.is_asked_for(checked[call.id]):
             continue
         if real := run_again.unwrap(drive, call, checked.pop(call.id), used):
@@ -66,8 +70,8 @@ def _check(
 
 
 def _writes(checked: dict[str, Checked]) -> dict[str, Write]:
-    return {
-        id: write_of(one.tool, one.tool.shown(one.parsed))
-        for id, one in checked.items()
-        if is_in_ledger(one.tool)
-    }
+    writes = {}
+    for id, one in checked.items():
+        if is_in_ledger(one.tool):
+            writes[id] = write_of(one.tool, one.tool.shown(one.parsed))
+    return writes

@@ -48,7 +48,6 @@ class Log:
     above: "Drive | None" = None  # for a child: the drive of the run whose call started it
     is_mirrored = False  # whether it is the log of an agent that a tool runs (`MirroredLog`)
     copied: Mapping[str, int] = {}  # by run: how many steps of each mirrored child it holds
-    is_lost = False  # set when the present drive is superseded, so that no child of it goes on
 
     def __init__(
         self, journal: Journal, state: State, stored: int, observers: Sequence[Observer] = ()
@@ -57,6 +56,7 @@ class Log:
         self.state = state
         self.stored = stored  # how many of the state's steps are in the journal
         self.observers = observers  # told of each step that this process stores
+        self.is_lost = False  # set when the present drive is superseded, so that no child goes on
         self._subscribers: tuple[Subscriber, ...] = ()
         self._turn = asyncio.Lock()
 
@@ -107,8 +107,12 @@ class Log:
     async def commit(self, *, sync: bool = False) -> None:
         """Store the driver's steps, after any that others slipped in."""
         if self.stored < len(self.state.steps) or self.is_lost or self._turn.locked():
-            async with self._turn:
-                await self._commit(sync)
+            await self._turn.acquire()
+            try:
+                while self.is_lost or not await self.try_commit(sync=sync):
+                    await self._give_way()
+            finally:
+                self._turn.release()
 
     async def commit_on(
         self, basis: int | None, claims: int, step: Held | Started | Nested
@@ -124,22 +128,22 @@ class Log:
                 return False
             self.add(step)
             try:
-                await self._commit(is_write, basis)
+                while not await self.try_commit(sync=is_write, basis=basis):
+                    await self._give_way()
             except Stale:
                 self._rebase([], without=step)
                 return False
             return step.n < self.stored and self.state.steps[step.n] is step
 
-    async def _commit(self, sync: bool, basis: int | None = None) -> None:
-        while not self.is_lost and not await self.try_commit(sync=sync, basis=basis):
+    async def _give_way(self) -> None:
+        """Take in the steps that others stored first, and raise if they show another driver."""
+        if not self.is_lost:
             theirs = await self._read_on()
             if all(map(_is_guest, theirs)):
-                self._rebase(theirs)
-            else:
-                self._level(theirs)
-                self.is_lost = True
-        if self.is_lost:
-            raise Superseded
+                return self._rebase(theirs)
+            self._level(theirs)
+            self.is_lost = True
+        raise Superseded
 
     def _rebase(self, theirs: list[Step], without: Step | None = None) -> None:
         """Put our unstored steps after those of others. It never awaits, so no child sees a gap."""

@@ -64,16 +64,18 @@ async def advance(drive: Drive, take_turn: Turn = asking.take_turn) -> None:
 
 async def prepare(drive: Drive) -> None:
     """Settle what a dead process left open, and learn what other runs mean for this one."""
-    offer_tools(drive)
-    recover(drive)
+    state = drive.log.state
+    if state.calls:
+        offer_tools(drive)
+        recover(drive)
     await look_back(drive)
-    if (opened := drive.state.opened).lookalikes:
-        drive.borrowed = await borrowed_calls(drive.log.journal, opened)
+    if state.opened.lookalikes:
+        drive.borrowed = await borrowed_calls(drive.log.journal, state.opened)
 
 
 def conclude(drive: Drive, reply: Reply) -> Ended | Noted:
     """End the run with a reply that has no calls, or have the model correct it."""
-    verdict = judge(drive.state, drive.setup.shape, reply)
+    verdict = judge(drive.log.state, drive.setup.shape, reply)
     if not isinstance(verdict, Parsed):
         return verdict
     drive.answer = verdict

@@ -70,7 +70,7 @@ async def start(
     else:
         system, messages = read_question(question)
         may_continue = not detached and after is None and thread is None
-        match = await _match(runs, system, messages, caller, may_continue)
+        match = await _match(runs, system, messages, caller, may_continue) if runs.journal else None
     setup = await runs.setup(output, deps, client_tools, streamed or events, caller)
     needs: list[Literal["deps", "output"]] = []
     if deps is not None and deps is not runs.deps:
@@ -105,8 +105,9 @@ async def start(
         opened.priced = any(model.may_have_price for model in money.models_of(setup))
     if not cancelled and (opened.budget is not None or opened.limits.cost is not None):
         await money.check(State([opened]), runs.journal, money.models_of(setup))
-    context = Context(setup.deps, caller, opened.run, user=opened.user)
-    instructions = await runs.instructions_for(context)
+    if not isinstance(instructions := runs.instructions, str):
+        context = Context(setup.deps, caller, opened.run, user=opened.user)
+        instructions = await runs.instructions_for(context)
     opened.instructions = _joined(instructions, system)
     placement = Placement(runs, opened, after)
     stands_alone = detached or id or thread or after or runs.handover_for(opened)
@@ -164,9 +165,7 @@ async def start_calls(
 
 async def _match(
     runs: "Runs", system: str, messages: list[Message], caller: Caller | None, may_continue: bool
-) -> Match | None:
-    if not runs.journal:
-        return None
+) -> Match:
     owner = caller.owner if caller else Owner(None)
     supplied = Supplied(system, messages, agent=runs.name, owner=owner)
     return await runs.match(supplied) if may_continue else Match.of(supplied)
@@ -196,7 +195,7 @@ def sign(opened: Opened, caller: Caller | None) -> None:
 
 
 def _joined(instructions: str, system: str) -> str:
-    return "\n\n".join(filter(None, (instructions, system)))
+    return f"{instructions}\n\n{system}" if instructions and system else instructions or system
 
 
 async def _join(

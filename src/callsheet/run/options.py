@@ -23,9 +23,12 @@ def check_options(after: object, thread: object, id: object, caller: object) -> 
         raise UsageError("Give after= or thread=, not both.")
     if caller is not None and not isinstance(caller, Caller):
         raise UsageError(f'caller= takes Caller("id", scopes=[...]), not {caller!r:.60}.')
-    for what, name in (("thread=", thread), ("id=", id), ("after=", after)):
-        if name is not None and not (what == "after=" and isinstance(name, Run)):
-            checked_name(what, name)
+    if thread is not None:
+        checked_name("thread=", thread)
+    if id is not None:
+        checked_name("id=", id)
+    if after is not None and not isinstance(after, Run):
+        checked_name("after=", after)
 
 
 def read_choice(choice: str | None, toolbox: Toolbox, caller: Caller | None) -> str:

@@ -45,7 +45,7 @@ def advice(drive: Drive, tool: str, result: str) -> str:
 
 def offer(drive: Drive) -> Tool | None:
     """Once offered, the tool stays for the rest of the run, so the prompt cache stays warm."""
-    if not drive.state.outdated:
+    if not drive.log.state.outdated:
         return None
     return Tool(_declaration, free_name(drive.setup.toolbox, NAME), read_only=True)
 

@@ -28,7 +28,7 @@ from callsheet.run.output import shape_of
 from callsheet.run.parts import Parts
 from callsheet.run.policies.repeats import update_whys
 from callsheet.run.process import plans
-from callsheet.run.process.handle import Handle
+from callsheet.run.process.handle import Handle, under_way
 from callsheet.run.process.misfit import Misfit, misfit, needs_its_tool
 from callsheet.run.process.plans import Handover, Plan
 from callsheet.run.setup import Setup
@@ -48,7 +48,7 @@ class Runs(Parts):
     revoked: Revoked | None = None  # asked whenever a stored run is taken up again
     budget_of: BudgetOf | None = None  # asked whenever a stopped run goes on
     keeps_accounts: bool = False  # whether runs are priced as they go, for the report of spending
-    handles: set[Handle] = field(default_factory=set)
+    identity: object = field(default_factory=object)  # shared by the copies of one agent
 
     start = opening.start  # starts a run of a question
     start_calls = opening.start_calls  # starts a run of calls from outside, with no model
@@ -118,7 +118,7 @@ class Runs(Parts):
             raise UsageError(f"Run {log.state.id} has {log.stored} steps, not {since}.")
         handle = self._follow(log, past, self._watching(log.state.opened), since)
         await asyncio.sleep(0)  # The handle starts to listen, so that it misses no later draft.
-        for other in list(self.handles):
+        for other in under_way(self.identity):
             if other.id == handle.id:
                 other.tell_drafts(handle)
         return handle
@@ -201,7 +201,9 @@ class Runs(Parts):
     async def drain(self, seconds: float) -> None:
         """Let this event loop's runs finish. After `seconds` they stop, to be resumed later."""
         loop = asyncio.get_running_loop()
-        if ours := [handle for handle in list(self.handles) if handle.task.get_loop() is loop]:
+        if ours := [
+            handle for handle in under_way(self.identity) if handle.task.get_loop() is loop
+        ]:
             await asyncio.wait([handle.task for handle in ours], timeout=seconds)
             for handle in ours:
                 handle.suspend()
@@ -209,7 +211,7 @@ class Runs(Parts):
 
     def driven_here(self) -> set[str]:
         """The ids of the runs that this process drives now."""
-        return {handle.id for handle in list(self.handles) if handle.has_driven}
+        return {handle.id for handle in under_way(self.identity) if handle.has_driven}
 
     # The rest is for the modules of this package.
 
@@ -295,10 +297,7 @@ class Runs(Parts):
     def launch(
         self, log: Log, past: Past, setup: Setup, plan: Plan, since: int | None = None
     ) -> Handle:
-        handle = Handle(log, past, setup, plan, since)
-        self.handles.add(handle)
-        handle.task.add_done_callback(lambda _: self.handles.discard(handle))
-        return handle
+        return Handle(log, past, setup, plan, since, self.identity)
 
     def look_at(self, log: Log, past: Past) -> Handle:
         """A handle that gives the run as it stands, even if it is running."""

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
-from typing import Literal, assert_never
+from typing import Literal, assert_never, cast
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.calls import Call
@@ -42,58 +43,69 @@ StepsFor = Callable[["State"], list[Step]]
 STOPS = ("cancel", "left")
 
 
-class State:
-    """What a run's steps add up to. `add` folds in one more step."""
+class State(Struct, eq=False, weakref=True):
+    """What a run's steps add up to. `State(steps)` folds those, and `add` folds in one more."""
 
-    # These are set by `children/folding.py`, so a run with no child pays nothing for them.
+    steps: list[Step]
+    opened: Opened = cast(Opened, None)  # It is the first of the steps.
+    id: str = ""
+    status: Status = "running"
+    ended: Ended | None = None
+    cancelling: str | None = None  # why the driver was asked to stop
+    instructions: str = ""
+    exposed: bool = False  # whether the model may have read a stranger's words
+    stood_still: bool = False  # It has stopped or lost its driver, so other turns may be news.
+
+    usage: Usage = Usage()
+    cost: Decimal = Decimal(0)  # of the attempts whose cost was known at once
+    budget: float | None = None
+    had_last_word: bool = False  # It has paid for the one answer that follows the cost limit.
+
+    # These count against the limits, and begin anew when a failed run is resumed.
+    rounds: int = 0
+    tokens: int = 0
+    corrections: int = 0
+    seconds: float = 0.0
+    stopped_by: str | None = None
+
+    replies: int = 0
+    last_reply: Replied | None = None
+    cut: Cut | None = None  # None until the run itself has left something out
+    proven_cut: Cut | None = None  # the last cut under which the model gave a reply
+    summary: Summarized | None = None
+    has_cut_result: bool = False
+    text: str = ""  # of the last reply
+    reply: Reply | None = None  # the last reply, until the run has moved past it
+    choice: str = "auto"  # for the next reply
+    bound_by: str = "auto"  # the choice that the last reply was made under
+
+    calls: dict[str, CallState] = {}
+    open: dict[str, CallState] = {}  # calls with no result yet, in the model's order
+    writes: dict[str, list[CallState]] = {}  # the calls in the ledger, by digest
+    outdated: dict[str, CallState | None] = {}  # by tool: the skip that may be run again
+    repeats: dict[tuple[str, str], tuple[str, int]] = {}  # a call's result, and how often
+    told: set[tuple[str | None, str | None]] = set()  # updates given: (call, outcome)
+    has_late: bool = False
+
+    # These are set by `children/folding.py`.
     children: "tuple[State, ...]" = ()
-    nested: "dict[str, State]" = {}  # noqa: RUF012 - every descendant of a stored run, by id
-    claims = 0  # how many of its descendants' calls have started or been held
-    is_nested = is_copy = False  # whether it is a child, and one that has its own log too
+    nested: "dict[str, State]" = {}  # every descendant of a stored run, by id
+    claims: int = 0  # how many of its descendants' calls have started or been held
+    is_nested: bool = False  # whether it is a child
+    is_copy: bool = False  # whether it is a child that has its own log too
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        opened = steps[0]
+    def __post_init__(self) -> None:
+        opened, *later = self.steps
         if not isinstance(opened, Opened):
             raise JournalError(f"Run {opened.run} is damaged: it has no `opened` step.")
-        self.opened = opened
-        self.steps: list[Step] = [opened]
-        self.status: Status = "running"
-        self.ended: Ended | None = None
-        self.cancelling: str | None = None  # why the driver was asked to stop
-        self.usage = Usage()
-        self.cost = Decimal(0)  # of the attempts whose cost was known at once
-        self.budget = opened.budget
-        self.had_last_word = False  # It has paid for the one answer that follows the cost limit.
-        self.instructions = opened.instructions
-
-        self.replies = 0
-        self.last_reply: Replied | None = None
-        self.cut: Cut | None = None  # None until the run itself has left something out
-        self.proven_cut: Cut | None = None  # the last cut under which the model gave a reply
-        self.summary: Summarized | None = None
-        self.has_cut_result = False
-        self.text = ""  # of the last reply
-        self.reply: Reply | None = None  # the last reply, until the run has moved past it
-        self.choice = opened.tool_choice  # for the next reply
-        self.bound_by = "auto"  # the choice that the last reply was made under
-
-        self.calls: dict[str, CallState] = {}
-        self.open: dict[str, CallState] = {}  # calls with no result yet, in the model's order
-        self.writes: dict[str, list[CallState]] = {}  # the calls in the ledger, by digest
-        self.outdated: dict[str, CallState | None] = {}  # by tool: the skip that may be run again
-        self.repeats: dict[tuple[str, str], tuple[str, int]] = {}  # a call's result, and how often
-        self.told: set[tuple[str | None, str | None]] = set()  # updates given: (call, outcome)
-        self.has_late = False
-        self.exposed = opened.exposed  # whether the model may have read a stranger's words
-        self.stood_still = False  # It has stopped or lost its driver, so other turns may be news.
-
-        self._renew_budget()
-        for step in steps[1:]:
+        self.steps, self.opened, self.id = [opened], opened, opened.run
+        self.instructions, self.choice = opened.instructions, opened.tool_choice
+        self.budget, self.exposed = opened.budget, opened.exposed
+        for step in later:
             self.add(step)
 
-    @property
-    def id(self) -> str:
-        return self.opened.run
+    def __repr__(self) -> str:
+        return f"<State {self.id} {self.status}>"
 
     @property
     def caller(self) -> Caller | None:
@@ -215,7 +227,8 @@ class State:
             case Result():
                 self._result(step)
             case Ended():
-                self.spend(step)
+                if step.wasted:
+                    self.spend(step)
                 self.ended, self.cancelling, self.stood_still = step, None, True
                 self.cut = self.proven_cut
                 if self.children and step.status in ("failed", "cancelled"):

@@ -93,6 +93,8 @@ class Run(Generic[T]):
             )
         if self.status != "done":
             raise UsageError(f"Run {self.id} is {self.status}. agent.resume(run) continues it.")
+        if self.state.opened.output is None and self._shape is None:
+            return cast(T, self.state.text)
         if isinstance(parsed := self._parsed, Invalid):
             raise UsageError(
                 f"The answer of run {self.id} does not fit the output type as it is now: "
@@ -109,7 +111,7 @@ class Run(Generic[T]):
     def error(self) -> RunFailed | None:
         """Why it failed, if it did."""
         ended = self.state.ended
-        if self.status != "failed" or not ended or not ended.failure:
+        if self.state.status != "failed" or not ended or not ended.failure:
             return None
         message = str(self._fault or ended.message)
         if self.state.has_written:

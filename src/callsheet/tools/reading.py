@@ -62,13 +62,19 @@ class Reader:
         self._postponed: list[tuple[Any, Declared, list[Any]]] = []
         self._seen: dict[tuple[int, int], tuple[Any, Any]] = {}
 
-    async def call(self, fn: Callable[..., Any], awaits: bool, args: list[Any], named: Json) -> Any:
+    async def call(self, fn: Callable[..., Any], args: list[Any], named: Json) -> Any:
+        """Call a sync tool in a thread, and read its result."""
         try:
-            if awaits:
-                return await self.finish(fn(*args, **named))
             return await self.finish(await in_thread(lambda: self.begin(fn(*args, **named))))
         finally:
             self._is_abandoned = True  # If the call was cancelled, its thread reads no further.
+
+    async def read(self, value: Any) -> Any:
+        """Read what an async tool has returned."""
+        try:
+            return await self.finish(value, is_walked=False)
+        finally:
+            self._is_abandoned = True
 
     def begin(self, value: Any) -> Any:
         """The part that is done in the thread of a sync tool. Pass what it gives to `finish`."""
@@ -82,12 +88,11 @@ class Reader:
         """Whether `finish` has anything to do."""
         return bool(self._postponed) or inspect.isawaitable(value)
 
-    async def finish(self, value: Any) -> Any:
+    async def finish(self, value: Any, is_walked: bool = True) -> Any:
         """The part that is done on the event loop."""
         self._may_block = False
-        is_walked = not inspect.isawaitable(value)
         while type(value) is not str and inspect.isawaitable(value):
-            value = await value
+            value, is_walked = await value, False
         if type(value) is str or (is_walked and not self._postponed):
             return value
         with self._unwrapping():

@@ -94,6 +94,8 @@ def files_of(value: object) -> tuple[File, ...]:
 
 def render_whole(value: object, limit: int) -> tuple[str, str, tuple[Image, ...]]:
     """As `render`, with the whole text in the middle if the first was cut, and else nothing."""
+    if type(value) is str and len(value) <= limit:
+        return value, "", ()
     whole, images = render(value, max(limit, MAX_RESULT_CHARS))
     return (whole, "", images) if len(whole) <= limit else (cut(whole, limit), whole, images)
 

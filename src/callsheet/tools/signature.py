@@ -60,10 +60,10 @@ class Signature:
     def bind(self, arguments: Json, ctx: Context[Any]) -> tuple[list[Any], Json]:
         # A model's argument must never replace a value that a partial has bound.
         named = arguments | self.bound
-        positional = [
-            ctx if p.name in self.contexts else named.pop(p.name, p.default)
-            for p in self._positional
-        ]
+        positional = []
+        for one in self._positional:
+            is_context = one.name in self.contexts
+            positional.append(ctx if is_context else named.pop(one.name, one.default))
         for name in self._named_contexts:
             named[name] = ctx
         return positional, named

@@ -29,7 +29,7 @@ async def call_anywhere(
     """Call a user's function: here if it `awaits`, and else in a thread."""
     try:
         value = fn(*args, **kwargs) if awaits else await in_thread(lambda: fn(*args, **kwargs))
-        while inspect.isawaitable(value):
+        while type(value) is not str and inspect.isawaitable(value):
             value = await value
         return value
     except SystemExit as error:

@@ -213,12 +213,19 @@ class Tool(Generic[P, R]):
         Cancelling abandons its thread, or kills its process.
         """
         args, kwargs = self._signature.bind(parsed.value, ctx)
-        reader = Reader(self._returns.declared, is_write=not self.read_only)
         if self.isolated:
             from callsheet.tools.isolated.parent import in_process
 
-            return await in_process(self.fn, args, kwargs, reader, ctx)
-        return await call_anywhere(reader.call, True, [self.fn, self._awaits, args, kwargs], {})
+            return await in_process(self.fn, args, kwargs, self._reader(), ctx)
+        if not self._awaits:
+            return await call_anywhere(self._reader().call, True, [self.fn, args, kwargs], {})
+        value = await call_anywhere(self.fn, True, args, kwargs)
+        if type(value) is str:
+            return value
+        return await call_anywhere(self._reader().read, True, [value], {})
+
+    def _reader(self) -> Reader:
+        return Reader(self._returns.declared, is_write=not self.read_only)
 
 
 @overload

@@ -20,7 +20,6 @@ from callsheet.tools.tool import Tool
 ToolLike = Callable[..., Any] | Tool | Source
 SEARCH_ABOVE = 60
 _MAX_PERSONAL = 256  # catalogues with one caller's own tools that are kept for their next run
-_NO_SCOPES: frozenset[str] = frozenset()
 log = logging.getLogger("callsheet")
 
 
@@ -71,8 +70,12 @@ class _Catalogue:
                 log.warning("Skipped a caller's tool %r: Another tool has the name.", tool.name)
         return _Catalogue(tools, self._search_above)
 
-    def menu(self, caller: Caller | None) -> Menu:
-        held = caller.scopes if caller else _NO_SCOPES
+    @cached_property
+    def public(self) -> Menu:
+        """The menu of a run that has no caller."""
+        return self.menu(frozenset())
+
+    def menu(self, held: frozenset[str]) -> Menu:
         scopes = self._scopes if "*" in held else self._scopes & held
         if (menu := self._menus.get(scopes)) is None:
             entries = [e for e in self._entries if e.tool.scope is None or e.tool.scope in scopes]
@@ -201,7 +204,7 @@ class Toolbox:
         return self._catalogue.unfolded
 
     def _menu(self, caller: Caller | None) -> Menu:
-        return self._catalogue.menu(caller)
+        return self._catalogue.menu(caller.scopes) if caller else self._catalogue.public
 
     @property
     def has_untrusted(self) -> bool:

@@ -32,16 +32,14 @@ def arguments_of(function: Function) -> str:
         return bytes(function.arguments).decode()
 
 
-class _Draft:
+class _Draft(Struct, eq=False):
     """A call whose arguments are still arriving."""
 
-    __slots__ = ("id", "may_be_echo", "name", "opaque", "parts")
-
-    def __init__(self) -> None:
-        self.id = self.name = ""
-        self.parts: list[str] = []
-        self.opaque: Json = {}
-        self.may_be_echo = False  # With no arguments, it may be the last call's name sent again.
+    id: str = ""
+    name: str = ""
+    parts: list[str] = []
+    opaque: Json = {}
+    may_be_echo: bool = False  # With no arguments, it may be the last call's name sent again.
 
     @property
     def closed(self) -> bool:
@@ -66,11 +64,10 @@ class _Draft:
         return call
 
 
-class Calls:
-    def __init__(self) -> None:
-        self._drafts: list[_Draft] = []
-        self._known: dict[int | str, _Draft] = {}  # by index and by id
-        self._latest: _Draft | None = None
+class Calls(Struct):
+    _drafts: list[_Draft] = []
+    _known: dict[int | str, _Draft] = {}  # by index and by id
+    _latest: _Draft | None = None
 
     def __bool__(self) -> bool:
         return bool(self._drafts)
@@ -82,8 +79,10 @@ class Calls:
 
     def finish(self, cut: bool) -> list[ToolCall]:
         """The finished calls. Where they were interleaved, a cut one need not be the last."""
-        last = (self._latest, *self._drafts[-1:])
-        return [draft.call(cut and (draft in last or not draft.closed)) for draft in self._drafts]
+        calls, last = [], (self._latest, *self._drafts[-1:])
+        for draft in self._drafts:
+            calls.append(draft.call(cut and (draft in last or not draft.closed)))
+        return calls
 
     def add(self, fragment: Fragment, whole: bool) -> bool:
         """Say whether the fragment held anything. A `whole` one is a call of its own."""

@@ -86,7 +86,7 @@ class ChatReader(Reader):
         self._details: list[Json] = []
         self._tokens: list[Json] = []
         self._calls = Calls()
-        self._reasons: set[str] = set()
+        self._reasons = ""  # each finish reason that came, after a space
         self._settled = False  # a finish reason came, and no call went on after it
         self._usage: Any = None
         self._streamed = True
@@ -127,8 +127,9 @@ class ChatReader(Reader):
             self._tokens += filter(_is_token, choice.logprobs.content)
         if choice.finish_reason:
             self._settled = True
-            self._reasons.add(choice.finish_reason.lower())
-            self._reasons.add((choice.native_finish_reason or "").lower())
+            for reason in (choice.finish_reason, choice.native_finish_reason):
+                if reason and (word := " " + reason.lower()) not in self._reasons:
+                    self._reasons = (self._reasons + word)[:200]
 
     def _add(self, delta: _Delta, whole: bool) -> None:
         if delta.reasoning_content is not None:
@@ -173,10 +174,9 @@ class ChatReader(Reader):
     def reply(self) -> Reply | None:
         if not (self._settled or self.ended):
             return None
-        reasons = " ".join(sorted(self._reasons))
-        if "malformed_function_call" in reasons:
+        if "malformed_function_call" in self._reasons:
             raise BadCall("The provider could not read the model's call.", "output", retryable=True)
-        finish = "refused" if self._refusal else finish_of(reasons)
+        finish = "refused" if self._refusal else finish_of(self._reasons)
         calls = [] if finish == "refused" else self._calls.finish(cut=finish == "cut")
         # A proxy may add [DONE] to a stream that broke. Half-sent arguments then fail to parse, but
         # a call whose arguments never began would look like a whole call that takes none.
@@ -184,7 +184,9 @@ class ChatReader(Reader):
         for call in calls:
             call.cut |= unproven and not call.raw
         reasoning = "".join(self.thought)
-        echo = {name: reasoning if value is None else value for name, value in self._echo.items()}
+        echo: Json = {}
+        for name, value in self._echo.items():
+            echo[name] = reasoning if value is None else value
         if self._details:
             echo["reasoning_details"] = _merged(self._details) if self._streamed else self._details
         if self._min_confidence is not None and self._tokens:
@@ -194,7 +196,7 @@ class ChatReader(Reader):
             if calls:
                 doubt(calls, self._tokens, self._min_confidence)
         text = "".join(self.said or self._refusal)
-        return Reply(text, calls, reasoning, finish, self.usage(), opaque=echo or None)
+        return Reply(text, calls, reasoning, finish, _usage(self._usage), opaque=echo or None)
 
     def usage(self) -> Usage:
         return _usage(self._usage)

@@ -6,6 +6,9 @@ decoder would refuse the whole chunk for that.
 
 import re
 
+from msgspec import Struct
+
+_SURROGATE = re.compile(rb"\\u[dD]")
 _ESCAPE = re.compile(
     rb'\\ud[89ab]..\\ud[c-f]..|(?P<open>\\ud[89ab]..)(?=")|(?P<low>\\ud[c-f]..)|(?P<lone>\\ud[89ab]..)'
     rb"|\\.",
@@ -13,17 +16,14 @@ _ESCAPE = re.compile(
 )
 
 
-class Halves:
+class Halves(Struct):
     """Carries a first half over to the chunk with its second. Any other half becomes U+FFFD."""
 
-    __slots__ = ("_held", "_replaced")
-
-    def __init__(self) -> None:
-        self._held: list[bytes] = []
-        self._replaced = False
+    _held: list[bytes] = []
+    _replaced: bool = False
 
     def mend(self, data: bytes) -> bytes:
-        return _ESCAPE.sub(self._whole, data) if b"\\ud" in data or b"\\uD" in data else data
+        return _ESCAPE.sub(self._whole, data) if _SURROGATE.search(data) else data
 
     def may_have_changed(self, text: str) -> bool:
         return bool(self._held) or (self._replaced and "\ufffd" in text)

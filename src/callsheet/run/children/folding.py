@@ -42,8 +42,6 @@ def _adopt(root: State, opened: Opened) -> None:
     parent, child = root.nested.get(within.run, root), State([opened])
     child.is_nested = True
     child.is_copy = parent.is_copy or within.kind == "inline"
-    if not root.nested:
-        root.nested = {}  # Until now this was an empty mapping that all states share.
     root.nested[opened.run] = child
     parent.children += (child,)
     parent.calls[within.call].children += (child,)

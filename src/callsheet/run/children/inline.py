@@ -89,7 +89,8 @@ class MirroredLog(Log):
                 return False
             self._ahead = step
             self.add(step)
-            await self._commit(sync=isinstance(unnested(step), Started))
+            while not await self.try_commit(sync=isinstance(unnested(step), Started)):
+                await self._give_way()
         return True
 
     async def _copy(self, steps: list[Step]) -> None:

@@ -7,12 +7,13 @@ or forgotten. A run and its children share the mark, since each reads what the o
 
 from collections.abc import Iterable
 from itertools import islice
+from operator import attrgetter
 
 from callsheet.jsonvalues import data_in, values_in
 from callsheet.messages import Prompt, ToolResult
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
-from callsheet.run.history.past import read_past
+from callsheet.run.history.past import Past, read_past
 from callsheet.run.state import State
 from callsheet.steps import Noted, Opened, Result
 from callsheet.tools.labels import Structured, found_at, targets_in
@@ -21,6 +22,7 @@ from callsheet.tools.tool import Tool
 
 MOST_VOUCHED = 10_000  # values of one result
 WITH_TEXT = ("ok", "failed", "unknown", "skipped")  # the outcomes that can hold a tool's own words
+_NOW, _IS_EXPOSED = attrgetter("now"), attrgetter("exposed")
 
 
 def guard_of(drive: Drive) -> bool | None:
@@ -48,13 +50,13 @@ def mark(drive: Drive, result: Result, value: object = None) -> Result:
         # A child's write was interrupted. Its tool is not at hand, so its agent's level decides.
         result.untrusted = bool(state.maker_of(result.call).opened.guard)
         return result
-    result.answers = call.is_question and result.outcome == "ok"
+    result.answers = bool(call.holds) and call.is_question and result.outcome == "ok"
     if (guard := guard_of(drive)) is False or state.opened.direct:
         return result
     checked = drive.checked.get(call.id)
     tool = checked.tool if checked else drive.toolbox.find(call.name, drive.caller)
-    is_a_childs = tool and tool.child  # A child's own results say whether it read untrusted text.
-    if guard or call.id in drive.exposing or (_distrusts(drive, tool) and not is_a_childs):
+    # A child's own results say whether it read untrusted text.
+    if guard or call.id in drive.exposing or tool is None or (tool.untrusted and not tool.child):
         result.untrusted = _holds_text(call, result)
     if tool and tool.vouches and result.outcome == "ok" and not result.answers:
         text = _data_beside(value) or (result.whole or result.text).removeprefix(call.preface)
@@ -100,20 +102,24 @@ async def look_back(drive: Drive) -> None:
     can also be a result that was stored when the agent had other tools or another `guard`, or by a
     version of callsheet that had no guard.
     """
-    state, past, level = drive.state, drive.past, drive.setup.guard_level
+    state, past, level = drive.log.state, drive.past, drive.setup.guard_level
     if state.exposed or drive.setup.guard is False or state.opened.direct or state.opened.within:
         return
-    others = [*(turn.now for turn in past.turns), *past.later]
-    is_exposed = any(one.exposed for one in others) or _was_sent_results(drive, state)
+    others = _other_turns(past)
+    is_exposed = any(map(_IS_EXPOSED, others)) or _was_sent_results(drive, state)
     if level and not is_exposed:
         if any(one.opened.guard != level for one in (state, *(t.now for t in past.turns[-1:]))):
             past = await read_past(drive.log.journal, state, whole=True)
-            others = [*(turn.now for turn in past.turns), *past.later]
+            others = _other_turns(past)
             # A forgotten turn may have read untrusted text, so it counts as if it had.
             is_exposed = len(past.turns) < state.opened.turn
         is_exposed = is_exposed or any(_has_read(drive, one) for one in (*others, state))
     if is_exposed:
         drive.log.add(Noted("update", untrusted=True))
+
+
+def _other_turns(past: Past) -> list[State]:
+    return [*map(_NOW, past.turns), *past.later]
 
 
 def _was_sent_results(drive: Drive, state: State) -> bool:

@@ -83,7 +83,7 @@ def entries_of(state: State) -> list[Entry]:
     entries: list[Entry] = []
     for n, message in enumerate(state.opened.question):
         entries.append(Entry((turn, n), message, run, asks=not n or type(message) is Prompt))
-    return entries + entries_from(state, 1, len(entries))
+    return entries + entries_from(state, 1, len(entries)) if len(state.steps) > 1 else entries
 
 
 def entries_from(state: State, first: int, n: int) -> list[Entry]:
@@ -264,22 +264,28 @@ def bytes_in(text: str) -> int:
 
 def size_of(entries: Iterable[Entry]) -> int:
     """About what the entries add to a request, in bytes."""
-    return sum([FRAME_SIZE + _measured(e.message, bytes_in, CALL_SIZE, e.pages) for e in entries])
+    return _measured(entries, bytes_in, FRAME_SIZE, CALL_SIZE, sys.maxsize)
 
 
 def chars_of(entries: Iterable[Entry]) -> int:
     """What the entries count as against `Limits.history_chars`. The notices are free."""
-    return sum(
-        [_measured(e.message, len, 0, min(e.pages, COUNTED_PAGES)) for e in entries if e.run]
-    )
+    return _measured([entry for entry in entries if entry.run], len, 0, 0, COUNTED_PAGES)
 
 
-def _measured(message: Message, length: Callable[[str], int], call_size: int, pages: int) -> int:
-    total = length(message.text)
-    if isinstance(message, Reply):
-        for call in message.calls:
-            total += call_size + length(call.arguments)
-        return total
-    for file in message.files:
-        total += PAGE_SIZE * min(file.pages, pages) if file.text is None else length(file.text)
-    return total + IMAGE_SIZE * len(message.images)
+def _measured(
+    entries: Iterable[Entry], length: Callable[[str], int], frame: int, call: int, pages: int
+) -> int:
+    """Each message adds `frame`, and each call `call`. At most `pages` of a PDF count."""
+    total = 0
+    for entry in entries:
+        message = entry.message
+        total += frame + length(message.text)
+        if isinstance(message, Reply):
+            for asked in message.calls:
+                total += call + length(asked.arguments)
+        elif message.files or message.images:
+            total += IMAGE_SIZE * len(message.images)
+            for file in message.files:
+                most = min(file.pages, entry.pages, pages)
+                total += PAGE_SIZE * most if file.text is None else length(file.text)
+    return total

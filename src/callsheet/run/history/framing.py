@@ -7,13 +7,14 @@ only if a reply followed it, so a turn that no cut could save takes nothing from
 import logging
 import math
 import zlib
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.errors import ModelError
-from callsheet.jsontext import encode
-from callsheet.messages import Reply, Request, Spent
+from callsheet.jsontext import Json, encode
+from callsheet.messages import Declarations, Reply, Request, Spent
 from callsheet.models import window as windows
 from callsheet.models.model import Model
 from callsheet.models.window import Count, Overflow
@@ -32,7 +33,25 @@ REJECTIONS = (("provider", 400), ("provider", 422))
 RECALL_SIZE = 500  # bytes of the declaration of `recall`, which the first cut adds to the request
 
 
-class Frame(NamedTuple):
+class Head(Struct):
+    """All of a request that comes ahead of its messages."""
+
+    instructions: str
+    tools: Declarations
+    digest: str
+    size: int
+
+    @classmethod
+    def of(cls, instructions: str, tools: Declarations, output: Json | None) -> Self:
+        # Some vendors are given the answer's schema in the instructions.
+        text = encode((instructions, output))
+        if "size" not in tools.memo:
+            tools.memo["size"] = len(encode(tools.tools))
+        digest = f"{tools.digest[:12]}.{zlib.crc32(text):x}"
+        return cls(instructions, tools, digest, len(text) + tools.memo["size"])
+
+
+class Frame(Struct):
     """A request, and what it was made of. Its lists are valid until the next frame is made."""
 
     request: Request
@@ -50,27 +69,25 @@ class Framing:
     def __init__(self) -> None:
         self._ceiling = math.inf  # a size that this drive's refusals have shown to be the most
         self._refused = 0  # the size of the last request refused by a model that names no window
+        self._head: Head | None = None
         self._shown: Shown | None = None
         self._memo: dict[str, Any] = {}  # the `Request.memo` of all the drive's requests
 
     def frame(self, drive: "Drive") -> Frame:
-        state, past = drive.state, drive.past
-        shown, terms = self._shown, _terms(drive)
+        state, past = drive.log.state, drive.past
+        head, shown, terms = self._head, self._shown, _terms(drive)
         if not (shown and shown.catch_up(state, past, terms)):
             shown = self._shown = Shown(state, past, terms, _model(drive).takes_pdf)
         tools = drive.toolbox.declarations(drive.caller)
         output = drive.setup.shape.schema if drive.setup.shape else None
-        # Some vendors are given the answer's schema in the instructions.
-        head = encode((state.instructions, output))
-        if "size" not in tools.memo:
-            tools.memo["size"] = len(encode(tools.tools))
-        prefix = f"{tools.digest[:12]}.{zlib.crc32(head):x}.{past.left_out}"
+        if not (head and head.tools is tools and head.instructions == state.instructions):
+            head = self._head = Head.of(state.instructions, tools, output)
+        prefix = f"{head.digest}.{past.left_out}"
         if terms or shown.forgotten:
             prefix += _changes(drive, shown.forgotten)
         messages, choice, stale = shown.messages[:], _choice(drive), shown.stale(prefix)
         request = Request(messages, state.instructions, tools, choice, output, stale, self._memo)
-        fixed = len(head) + tools.memo["size"]
-        return Frame(request, prefix, fixed + shown.size, shown.whole, shown.entries, fixed)
+        return Frame(request, prefix, head.size + shown.size, shown.whole, shown.entries, head.size)
 
     def room(self, drive: "Drive") -> float:
         """The size that a request may have."""
@@ -164,7 +181,7 @@ class Framing:
 
 
 def cut_of(drive: "Drive") -> Cut:
-    return drive.state.cut or drive.past.cut
+    return drive.log.state.cut or drive.past.cut
 
 
 def summary_of(drive: "Drive") -> Summarized | None:
@@ -173,7 +190,7 @@ def summary_of(drive: "Drive") -> Summarized | None:
 
 def has_left_out(drive: "Drive") -> bool:
     """Whether the conversation has any text that the model is not shown."""
-    state, past = drive.state, drive.past
+    state, past = drive.log.state, drive.past
     cut = state.cut or past.cut
     if cut is not WHOLE and max(cut.start, cut.stubs, cut.capped) > START:
         return True
@@ -223,7 +240,8 @@ def _last_count(drive: "Drive") -> Count:
 
 
 def _choice(drive: "Drive") -> str:
-    choice = "none" if drive.state.stopped_by else drive.state.choice
+    state = drive.log.state
+    choice = "none" if state.stopped_by else state.choice
     if choice in ("auto", "none", "required"):
         return choice
     wire_name = drive.toolbox.wire_name(choice, drive.caller) or ""

@@ -36,7 +36,9 @@ class Shown:
         own = history.entries_of(state)
         self._own = len(own)
         # These are the entries before the cut.
-        self.whole = self._as_taken(past.entries + own if past.shown else own)
+        self.whole = past.entries + own if past.shown else own
+        if not takes_pdf:
+            self.whole = _with_notes_for_pdfs(self.whole)
         self.entries: list[Entry] = []
         self.messages: list[Message] = []
         self.size = 0
@@ -48,7 +50,9 @@ class Shown:
         """Take in the run's new steps. False if more than that has changed."""
         if (state, past, terms) != self._source or (terms and self.whole[-1].at < terms.cut.start):
             return False
-        added = self._as_taken(history.entries_from(state, self._steps, self._own))
+        added = history.entries_from(state, self._steps, self._own)
+        if not self._takes_pdf:
+            added = _with_notes_for_pdfs(added)
         self._steps = len(state.steps)
         self._own += len(added)
         self.whole += added
@@ -56,12 +60,6 @@ class Shown:
             added = history.shown(added, replace(terms.cut, start=START), terms.recall)
         self._show(added)
         return True
-
-    def _as_taken(self, entries: list[Entry]) -> list[Entry]:
-        """The entries, with each PDF counted as one page if the model gets only a note for it."""
-        if self._takes_pdf:
-            return entries
-        return [replace(e, pages=1) if getattr(e.message, "files", ()) else e for e in entries]
 
     def stale(self, prefix: str) -> int:
         """How many entries there are up to the last reply that was made under another prefix."""
@@ -77,11 +75,16 @@ class Shown:
         return history.chars_of(self.entries[: history.question_index(self.entries)])
 
     def _show(self, entries: list[Entry]) -> None:
-        for count, entry in enumerate(entries, len(self.entries) + 1):
+        for entry in entries:
+            self.messages.append(entry.message)
             if entry.prefix is not None:
-                self._last_under[entry.prefix] = count
+                self._last_under[entry.prefix] = len(self.messages)
             elif entry.call or entry.is_note:
-                self.forgotten += FORGOTTEN in entry.text[:200]
+                self.forgotten += FORGOTTEN in entry.message.text[:200]
         self.entries += entries
-        self.messages += [entry.message for entry in entries]
         self.size += history.size_of(entries)
+
+
+def _with_notes_for_pdfs(entries: list[Entry]) -> list[Entry]:
+    """The entries, with each PDF counted as one page, since the model gets only a note for it."""
+    return [replace(one, pages=1) if one.message.files else one for one in entries]

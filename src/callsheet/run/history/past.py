@@ -141,7 +141,7 @@ class Past:
         return [file for step in steps if type(step) is not Decided for file in files_in(step)]
 
     def wire_ids(self, state: State) -> set[str]:
-        ids = {call.asked.wire_id for call in state.calls.values()}
+        ids = {call.asked.wire_id for call in state.calls.values()} if state.calls else set()
         earlier = [entry.message for entry in self.entries] if self.shown else []
         for message in earlier + state.opened.question:
             if isinstance(message, Reply):

@@ -24,18 +24,31 @@ POLICIES: tuple[Policy, ...] = (
 )
 
 
-# These have nothing to say about a read that needs no approval, so such a call doesn't ask them.
-ABOUT_THE_LEDGER = (
+# These have nothing to say about a plain read, so such a call doesn't ask them.
+NOT_ABOUT_PLAIN_READS = (
     order.after_success,
     repeats.not_a_repeat,
     lookalikes.not_a_copy,
+    approval.run_by_client,
     approval.model_was_sure,
+    guard.vouched_for,
+    approval.approved,
 )
+
+
+def _is_plain_read(proposal: Proposal) -> bool:
+    """Whether the call is a read that needs no approval and was never held, in a run that has no
+    client's tools and has read no untrusted text.
+    """
+    if proposal.in_ledger or proposal.call.holds:
+        return False
+    drive = proposal.drive
+    return not (drive.log.state.opened.client_tools or drive.top.log.state.exposed)
 
 
 @lru_cache(maxsize=8)
 def _for_plain_reads(policies: tuple[Policy, ...]) -> tuple[Policy, ...]:
-    return tuple(policy for policy in policies if policy not in ABOUT_THE_LEDGER)
+    return tuple(policy for policy in policies if policy not in NOT_ABOUT_PLAIN_READS)
 
 
 async def consult(proposal: Proposal) -> Held | Result | None:
@@ -44,7 +57,7 @@ async def consult(proposal: Proposal) -> Held | Result | None:
         return None  # It was let through before, and its child is only going on.
     waits: list[Wait] = []
     policies = proposal.drive.setup.policies
-    for policy in policies if proposal.in_ledger else _for_plain_reads(policies):
+    for policy in _for_plain_reads(policies) if _is_plain_read(proposal) else policies:
         verdict = await policy(proposal)
         if isinstance(verdict, Refuse):
             return mark(proposal.drive, verdict.result(proposal.call))

@@ -9,7 +9,7 @@ REPEATS = 3  # A call that gave the same result this often is not run again.
 
 
 async def within_limits(proposal: Proposal) -> Refuse | None:
-    state, call = proposal.drive.state, proposal.call
+    state, call = proposal.drive.log.state, proposal.call
     if refused := out_of_bounds(state, call):
         return refused
     times = state.repeats.get((call.name, call.json), ("", 0))[1]

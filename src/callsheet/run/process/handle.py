@@ -16,7 +16,6 @@ from callsheet.run.log import Log, Superseded
 from callsheet.run.process.plans import Plan
 from callsheet.run.process.presence import Presence
 from callsheet.run.setup import Setup
-from callsheet.run.tasks import spawn
 from callsheet.run.view import Run
 from callsheet.run.watching.narrator import Narrator
 from callsheet.steps import Result, Started, unnested
@@ -25,11 +24,32 @@ if TYPE_CHECKING:
     from callsheet.run.watching.inbox import Inbox
 
 
+# Each handle whose task has not ended, with its agent. An event loop keeps no task alive by itself.
+_under_way: "dict[Handle, object]" = {}
+
+
+def under_way(agent: object) -> "list[Handle]":
+    """That agent's handles whose tasks have not ended, on every event loop."""
+    for handle in list(_under_way):
+        if handle.task.done():  # It was cancelled before it could begin.
+            _under_way.pop(handle, None)
+    return [handle for handle, owner in list(_under_way.items()) if owner is agent]
+
+
 class Handle:
     def __init__(
-        self, log: Log, past: Past, setup: Setup, plan: Plan, since: int | None = None
+        self,
+        log: Log,
+        past: Past,
+        setup: Setup,
+        plan: Plan,
+        since: int | None = None,
+        agent: object = None,
     ) -> None:
-        """Start the task. With `since`, events from that step on are kept for `async for`."""
+        """Start the task. With `since`, events from that step on are kept for `async for`.
+
+        `agent` is what `under_way` finds the handle by.
+        """
         self.id, self.since = log.state.id, since
         narrator = None
         if since is not None:
@@ -39,7 +59,8 @@ class Handle:
         self._here = Presence(log, past, setup, narrator)
         self._over = False
         self._ended = asyncio.Event()
-        self.task = spawn(self._work(plan))  # gives the run once it has stopped
+        self.task = self._here.loop.create_task(self._work(plan))  # gives the run once it stops
+        _under_way[self] = agent
 
     @property
     def run(self) -> Run[Any]:
@@ -114,26 +135,27 @@ class Handle:
             await self._here.log.commit()
 
     async def _work(self, plan: Plan) -> Run[Any]:
-        try:
-            return await self._pursue(plan)
-        finally:
-            self._ended.set()  # This wakes `wait` sooner than the task's callbacks would.
-
-    async def _pursue(self, plan: Plan) -> Run[Any]:
         here = self._here
         journal = here.log.journal
-        journal.listen(self.id, here.hear)
         try:
+            journal.listen(self.id, here.hear)
             await plan(here)
+            if here.log.state.status in ("running", "waiting"):
+                await self._leave_unfinished()
+            return here.run
         finally:
             journal.unlisten(self.id, here.hear)
+            _under_way.pop(self, None)
+            self._ended.set()  # This wakes `wait` sooner than the task's callbacks would.
+
+    async def _leave_unfinished(self) -> None:
+        here = self._here
         if here.stop == "suspend" and here.log.state.status == "running":
             raise Suspended(f"Run {self.id} was suspended, as its agent closed. It can be resumed.")
         if here.last_drive and here.log.state.status == "waiting" and here.setup.on_waiting:
             from callsheet.run.waits.on_waiting import tell
 
             await tell(here.setup.on_waiting, here.run)
-        return here.run
 
 
 def _log_fault(task: asyncio.Task[Any]) -> None:

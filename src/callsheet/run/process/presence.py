@@ -35,7 +35,7 @@ class Presence:
         self.stop: Stop | None = None
         self.last_drive: Drive | None = None  # None if it never drove, or was superseded
         self._past = past
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self._driving = False
 
     @property
@@ -91,7 +91,7 @@ class Presence:
         self._past = await read_past(self.log.journal, self.log.state)
         if self.narrator:
             self.narrator.restart()
-        self._loop.call_soon(self._notice, self.log.stored)  # A wish to cancel may have come.
+        self.loop.call_soon(self._notice, self.log.stored)  # A wish to cancel may have come.
 
     def hear(self, news: int | Draft) -> None:
         """Take the journal's news: a new count of steps, or a draft. Any thread may call this."""
@@ -103,7 +103,7 @@ class Presence:
 
     def _call_soon(self, callback: Callable[[Any], object], argument: object) -> None:
         with suppress(RuntimeError):  # Our event loop has closed.
-            self._loop.call_soon_threadsafe(callback, argument)
+            self.loop.call_soon_threadsafe(callback, argument)
 
     def _relay(self, draft: Draft) -> None:
         self.follower.relay(draft)

@@ -69,7 +69,7 @@ class Narrator(Voice):
 
     def __init__(self, told: Sequence[Step], sink: Callable[[Event], None]) -> None:
         super().__init__(sink)
-        self._state = State(told)
+        self._state = State(list(told))
         self._voices: dict[str, Voice] = {}
 
     def voice(self, run: str) -> Voice:
