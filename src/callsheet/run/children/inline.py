@@ -24,8 +24,13 @@ T = TypeVar("T")
 
 
 def adopt(above: Drive, call: str, opened: Opened) -> bool:
-    """Make a new run a child of that call, unless its steps must not be copied there."""
-    if above.is_over or call not in above.state.open:  # The tool left a task behind.
+    """Make a new run a child of that call, and say whether it became one.
+
+    It doesn't if the call has ended, or if the run is another tenant's, whose steps must not be
+    copied to this one's.
+    """
+    # The tool has returned, and a task that it left behind started this run.
+    if above.is_over or call not in above.state.open:
         return False
     if opened.caller and opened.tenant != above.state.opened.tenant:
         return False
