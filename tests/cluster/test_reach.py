@@ -6,14 +6,12 @@ import pytest
 
 from callsheet.server.keys import add_key
 from tests.cluster.harness import Cluster
-from tests.cluster.plans import follow_plan, outcomes, plan
+from tests.cluster.plans import begin, follow_plan, outcomes, plan
 from tests.provider import Provider
 from tests.tools.test_mcp_login import SignedIn
 
 SHOP = """
 import os
-from pathlib import Path
-
 from mcp.client.oauth import BearerAuth
 
 from callsheet import Agent, Context, File, Model, Price, mcp, tool
@@ -23,7 +21,8 @@ def reverse(ctx: Context) -> File:
     return File.from_bytes(ctx.files[0].data[::-1], "application/zip", name="倒.zip")
 
 def login(ctx):
-    return BearerAuth(f"token-of-{{ctx.caller.id}}") if ctx.caller.id in ("ann", "bob") else None
+    name = ctx.caller.id
+    return BearerAuth(f"token-of-{{name}}") if name in ("ann", "bob", "gil") else None
 
 price = Price(input=100_000, output=100_000)  # A reply of the provider's 15 tokens costs $1.50.
 model = Model("openai-chat:test", base_url=os.environ["DESK_MODEL_URL"], price=price)
@@ -85,6 +84,17 @@ def test_a_worker_calls_with_the_token_of_the_runs_caller(shop, issuer):
     assert issuer.sent("tools/call") == ["Bearer token-of-ann", "Bearer token-of-bob"]
     assert outcomes(holder(shop, "eve").ask(plan(("only_ann", {}))).json()) == ["invalid"]
     assert "token-of" not in shop.output
+
+
+def test_a_run_whose_login_was_revoked_in_the_queue_fails_and_can_be_resumed(shop, issuer):
+    issuer.users["token-of-gil"] = "gil"
+    owner = holder(shop, "gil")
+    with shop.workers[0].frozen():
+        id = begin(owner, ("whoami", {}))
+        del issuer.users["token-of-gil"]
+    assert "Sign in again" in owner.await_status(id, "failed")["error"]["message"]
+    issuer.users["token-of-gil"] = "gil"
+    assert owner.post(f"/api/runs/{id}/resume", json={}).json()["status"] == "waiting"
 
 
 def test_a_worker_holds_a_run_to_its_keys_budget(shop):

@@ -12,6 +12,9 @@ import pytest
 from mcp.client.oauth import BearerAuth, ClientCredentialsAuth, InMemoryOAuthStore, OAuthApp
 
 from callsheet import Agent, Caller, Registry, UsageError, create_app, mcp
+from callsheet.server.chores.recovery import Recovery
+from callsheet.server.service import Service as ServedAgent
+from callsheet.server.settings import Settings
 from callsheet.testing import Script, call
 from tests.provider import Raw
 from tests.tools.service import Service
@@ -162,6 +165,23 @@ async def test_a_caller_who_has_not_signed_in_is_told_and_costs_others_nothing(s
         with pytest.raises(UsageError, match="has to sign in"):
             await agent.run("Hello.", caller=BOB)
         assert (await agent.run("Hello.", caller=ANN)).status == "done"
+
+
+@pytest.mark.parametrize(("is_writing", "status"), [(False, "failed"), (True, "cancelled")])
+async def test_a_restarted_server_ends_a_run_whose_caller_has_signed_out(
+    server, tmp_path, is_writing, status
+):
+    def agent(auth, journal):
+        source = mcp(server.mcp, auth=auth, approval="none")
+        return Agent(Script(call("whoami"), "Ann."), [source], journal=tmp_path / journal)
+
+    async with agent(own_token, "whole.db") as first:
+        run = await first.run("Who am I?", caller=ANN)
+    async with agent(lambda ctx: None, "crashed.db") as second:
+        await second.runner.store.append(run.steps[: 3 if is_writing else 1])
+        await Recovery(ServedAgent(second, lambda request: None, Settings()))._sweep()
+        run = await second.get(run.id)
+    assert (run.status, [one.outcome for one in run.calls]) == (status, ["unknown"] * is_writing)
 
 
 async def test_a_machines_token_is_renewed_and_its_call_is_made_once(server):

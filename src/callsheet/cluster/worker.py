@@ -24,7 +24,7 @@ from callsheet.cluster.handover import Sweep
 from callsheet.cluster.temporal import log
 from callsheet.cluster.workflow import DRIVE, HEARTBEAT, RunWorkflow
 from callsheet.errors import JournalError, RunNotFound, Suspended, UsageError
-from callsheet.run import Handle, Misfit, Run, Runs
+from callsheet.run import Handle, Misfit, Run, Runs, end_if_login_is_lost
 
 LOOK_SECONDS = 0.5
 OFFERS = 6  # How often a run is offered to others, before a worker with other tools takes it.
@@ -115,7 +115,9 @@ class Worker:
                     return True
                 if locked or not self._is_writing(run):
                     runner = self._others.get(run.opened.agent, self._runner)
-                    return await _misfit(runner, run, insist) or await self._drive(runner, run)
+                    if fault := await _misfit(runner, run, insist):
+                        return (insist and await end_if_login_is_lost(runner, run)) or fault
+                    return await self._drive(runner, run)
                 await asyncio.sleep(LOOK_SECONDS)
             return False
         except RunNotFound:

@@ -10,6 +10,7 @@ from callsheet.run.log import not_found
 from callsheet.run.loop import failures
 from callsheet.run.policies.guard import lacks_targets
 from callsheet.run.process.handle import Handle
+from callsheet.run.process.lost_logins import end_if_login_is_lost
 from callsheet.run.process.misfit import Misfit, misfit
 from callsheet.run.question import Question, read_question
 from callsheet.run.runs import Runs, is_a_child
@@ -37,6 +38,7 @@ __all__ = [
     "Words",
     "answer_in",
     "as_of",
+    "end_if_login_is_lost",
     "failures",
     "heed_revocation",
     "is_a_child",

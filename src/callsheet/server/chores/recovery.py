@@ -3,7 +3,8 @@
 import asyncio
 from contextlib import suppress
 
-from callsheet.errors import JournalError, RunNotFound
+from callsheet.errors import JournalError, RunNotFound, UsageError
+from callsheet.run import end_if_login_is_lost
 from callsheet.server.chores.sweeping import keep_sweeping
 from callsheet.server.problems import Problem, log
 from callsheet.server.service import Service, check_tools
@@ -47,7 +48,12 @@ class Recovery:
         if run.status != "running":
             return
         runner = service.runner_named(run.opened.agent)
-        await check_tools(runner, run)
+        try:
+            await check_tools(runner, run)
+        except UsageError:
+            if await end_if_login_is_lost(runner, run):
+                return
+            raise
         handle = await service.admit(None, lambda: runner.recover(run))
         log.info("run continued", extra={"fields": {"run": id}})
 
