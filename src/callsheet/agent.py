@@ -91,7 +91,8 @@ class Agent(Generic[T]):
         middleware: Async functions of `call`, `ctx` and `proceed`, which wrap every call that runs.
         name: Only an agent of this name continues its runs. It is also the name that the service
             and `as_tool` show.
-        on_waiting: A function that gets the `Run` once for each new wait.
+        on_waiting: A function that gets the `Run` for each new wait. With a journal, it is called
+            again if it fails or its process dies.
         summarize: Whether to sum up the turns that no longer fit, or the model that should.
         guard: Whether to hold calls that a stranger's words may have aimed. By default it applies
             after an `untrusted` tool's result. True trusts no result, and False turns it off.
@@ -326,11 +327,15 @@ class Agent(Generic[T]):
         thread: str | None = None,
         *,
         tenant: str | None = None,
+        user: str | None = None,
         unknown: bool = False,
         before: str | None = None,
         limit: int = 50,
     ) -> list[Summary]:
-        """A page of runs, newest first. For the next page pass the last one's `cursor`."""
+        """A page of runs, newest first. For the next page pass the last one's `cursor`.
+
+        `user` is the end user whose `thread` is meant, if requests to the service named one.
+        """
         if limit < 1:
             raise UsageError(f"limit must be at least 1, not {limit}.")
         caller, tenant = _owner_of(caller, tenant)
@@ -339,6 +344,7 @@ class Agent(Generic[T]):
             caller=caller,
             tenant=tenant,
             thread=thread,
+            user=user,
             unknown=unknown,
             before=before,
             limit=limit,
@@ -411,6 +417,8 @@ class Agent(Generic[T]):
             await runner.journal.close()
 
     async def __aenter__(self) -> Self:
+        if self.runner.on_waiting:
+            await self.runner.tell_missed()
         return self
 
     async def __aexit__(self, *error: object) -> None:

@@ -188,6 +188,7 @@ class Held(Stamp):
     schema: Json | None = None  # of a question's answer, or of the arguments for an edit
     began: float | None = None  # when the tool began, if the tool itself asked to wait
     doubts: tuple[Doubt, ...] = ()
+    tells: bool = False  # whether the agent has an `on_waiting` function, which must hear of it
 
 
 class Edit(Struct, frozen=True):

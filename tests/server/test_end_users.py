@@ -3,7 +3,7 @@
 import pytest
 from starlette.testclient import TestClient
 
-from callsheet import Agent, Caller, Context, ToolError, create_app, tool
+from callsheet import Agent, Caller, Context, ToolError, ask_user, create_app, tool
 from callsheet.testing import Script, call
 
 SAID = {"role": "user", "content": "Go."}
@@ -79,3 +79,44 @@ def test_a_sub_agents_edited_call_runs_for_the_end_user_after_a_restart(tmp_path
     edit = {run["pending"][0]["id"]: {"cents": 4}}
     assert desk("Done.", "Paid.").resume_sync(run["id"], edit=edit).status == "done"
     assert paid == [("ann", 4)]
+
+
+def _ask_natively(client, user, words, **more):
+    return client.post("/api/agent", json={"question": words, "thread": "1", "user": user}, **more)
+
+
+def _ask_by_header(client, user, words):
+    headers = {"X-OpenWebUI-User-Id": user} if user else {}
+    return _ask_natively(client, None, words, headers=headers)
+
+
+def _ask_for_a_response(client, user, words):
+    return client.post("/v1/responses", json={"input": words, "conversation": "1", "user": user})
+
+
+@pytest.mark.parametrize("ask", [_ask_natively, _ask_by_header, _ask_for_a_response])
+def test_each_end_user_has_their_own_thread_of_a_name(journal_url, ask):
+    users, model = ["ann", "bob", None], Script(*["Noted."] * 6)
+    with served(Agent(model, journal=journal_url)) as client:
+        for user in users * 2:
+            assert ask(client, user, f"I am {user}.").status_code == 200
+        for user, request in zip(users, model.requests[3:], strict=True):
+            said = f"I am {user}."
+            assert [message.text for message in request.messages] == [said, "Noted.", said]
+            whose = {"user": user or ""}
+            [thread] = client.get("/api/threads", params=whose).json()["threads"]
+            assert (thread["thread"], thread["question"]) == ("1", said)
+            runs = client.get("/api/runs", params=whose | {"thread": "1"}).json()["runs"]
+            assert [(run["thread"], run["question"]) for run in runs] == [("1", said)] * 2
+        assert client.get("/api/runs?user=ann").status_code == 400
+
+
+def test_an_end_user_neither_answers_anothers_question_nor_gets_their_keyed_run():
+    model = Script(call("ask_user", question="Your PIN?"), "Hello.", "Yours is 1234.")
+    client = served(Agent(model, [ask_user], journal=":memory:"))
+    asked = _ask_for_a_response(client, "ann", "Go.").json()["callsheet"]
+    _ask_for_a_response(client, "bob", "0000")
+    assert client.get(f"/api/runs/{asked['id']}").json()["status"] == "waiting"
+    key = {"Idempotency-Key": "1"}
+    replies = [_ask_natively(client, user, "My PIN?", headers=key) for user in ("cy", "di")]
+    assert [reply.status_code for reply in replies] == [200, 422]

@@ -152,6 +152,7 @@ def _runs(command: Callable[..., Parser]) -> None:
     listing.add_argument("--caller")
     listing.add_argument("--tenant", help="only this tenant's runs, or its --caller's")
     listing.add_argument("--thread")
+    listing.add_argument("--user", help="the end user whose --thread it is")
     listing.switch("--unknown", "only runs with a write whose outcome is unknown")
     listing.add_argument("--limit", type=_above_zero(int), default=50, metavar="N")
     listing.add_argument("--before", metavar="CURSOR", help="the next page")

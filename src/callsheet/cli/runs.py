@@ -31,7 +31,8 @@ from callsheet.steps import (
 
 def list_runs(args: Namespace) -> int:
     with _reading(args) as session:
-        filters = {name: getattr(args, name) for name in ("tenant", "unknown", "before", "limit")}
+        names = "tenant", "user", "unknown", "before", "limit"
+        filters = {name: getattr(args, name) for name in names}
         page = session.run(session.agent.runs(args.status, args.caller, args.thread, **filters))
     if args.json:
         print_json(page)

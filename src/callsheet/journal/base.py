@@ -217,6 +217,7 @@ class Store(Journal):
         caller: str | None = None,
         tenant: str | None = None,
         thread: str | None = None,
+        user: str | None = None,
         unknown: bool = False,
         for_person: bool = False,
         before: str | None = None,
@@ -224,14 +225,15 @@ class Store(Journal):
     ) -> list[Summary]:
         """A page of runs, newest first. A filter that is None or false is not applied.
 
-        `for_person` passes the runs that wait for someone to approve a call.
+        `for_person` passes the runs that wait for someone to approve a call. `thread` and `user`
+        together name one thread, so a `thread` alone is one with no end user.
         """
 
     @abstractmethod
     async def threads(
-        self, owner: Owner, *, before: str | None = None, limit: int = 50
+        self, owner: Owner, *, user: str | None = None, before: str | None = None, limit: int = 50
     ) -> "list[Thread]":
-        """A page of a caller's threads, the one with the newest turn first."""
+        """A page of a caller's threads for one end user or none, by their newest turns."""
 
     @abstractmethod
     async def keyed(self, key: str) -> list[Candidate]:
@@ -300,14 +302,26 @@ class Store(Journal):
     async def settle_delivery(self, delivery: "Delivery", again: float | None = None) -> None:
         """Drop the delivery, or have it come due at the time `again`."""
 
+    @abstractmethod
+    async def untold(self, agent: str, by: float) -> "list[Delivery]":
+        """Some waits that the agent's `on_waiting` has yet to hear of, and that are due by then."""
+
+    @abstractmethod
+    async def untold_of(self, run: str) -> "list[Delivery]":
+        """All such waits of one run, due or not."""
+
+    @abstractmethod
+    async def settle_untold(self, wait: "Delivery", again: float | None = None) -> None:
+        """Drop the wait from those lists, or have it come due at the time `again`."""
+
     async def has_no_driver(self, run: str) -> bool:
         if free := await self.lock(run):
             await self.unlock(run)
         return free
 
     @abstractmethod
-    async def latest(self, owner: Owner, thread: str) -> str | None:
-        """The id of the last turn in that owner's thread."""
+    async def latest(self, owner: Owner, thread: str, user: str | None = None) -> str | None:
+        """The id of the last turn in the thread of that owner and end user."""
 
     @abstractmethod
     async def last_call(self, owner: Owner, conversation: str) -> LastCall: ...

@@ -14,7 +14,7 @@ from callsheet.files import File
 from callsheet.jsontext import encode
 from callsheet.messages import Declaration, Declarations
 from callsheet.owner import Owner
-from callsheet.steps import VERSION, Opened, Step, with_files
+from callsheet.steps import VERSION, Opened, Step, key_of, with_files
 
 KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Step))
 DECLARED = "(see declarations)"
@@ -52,6 +52,20 @@ def decode_owner(stored: bytes | None) -> Owner:
         return Owner(None)
     tenant, _, id = stored.rpartition(b"\xff")
     return Owner(decode_name(id), decode_name(tenant) or None)
+
+
+def encode_thread(name: str | None, user: str | None) -> bytes | None:
+    """The column `thread`. Each end user has their own names, so it begins with a mark of theirs.
+
+    That mark's first byte is in no UTF-8 text, so no name alone can be mistaken for such a pair.
+    """
+    if name is None or not user:
+        return encode_name(name)
+    return b"\xff" + key_of(user).encode() + b"\xff" + encode_name(name)
+
+
+def decode_thread(stored: bytes) -> str:
+    return decode_name(stored.rpartition(b"\xff")[2])
 
 
 def lock_number(run: str) -> int:

@@ -41,9 +41,8 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             values.forget(db, conversation, [row[0] for row in rows])
         files.forget(db, [seq for seq, _ in rows])
         _spend_ids(db, [seq for seq, *_ in chosen])
-        for table in ("callsheet_steps", "callsheet_keys", "callsheet_requests"):
-            db.each(f"DELETE FROM {table} WHERE run = ?", [(seq,) for seq, _ in rows])
-        db.each("DELETE FROM callsheet_deliveries WHERE run = ?", [(seq,) for seq, _ in rows])
+        for table in ("steps", "keys", "requests", "deliveries", "untold"):
+            db.each(f"DELETE FROM callsheet_{table} WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each(  # The new id is not UTF-8, so no run can have it.
             "UPDATE callsheet_runs SET id = ?, status = 'forgotten', caller = NULL, thread = NULL,"
             " tenant = NULL, tally = NULL, declarations = '', steps = 0, unknown = 0,"

@@ -128,6 +128,15 @@ MIGRATIONS = {
         attempts INTEGER NOT NULL,
         PRIMARY KEY (run, n)
     ) {clustered};
+    CREATE TABLE callsheet_untold (
+        run BIGINT NOT NULL,
+        n INTEGER NOT NULL,
+        agent {bytes} NOT NULL,
+        due DOUBLE PRECISION NOT NULL,
+        attempts INTEGER NOT NULL,
+        PRIMARY KEY (run, n)
+    ) {clustered};
+    CREATE INDEX callsheet_untold_by_agent ON callsheet_untold (agent, due);
     CREATE TABLE callsheet_spending (
         caller {bytes} NOT NULL,
         day TEXT NOT NULL,

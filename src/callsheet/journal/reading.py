@@ -14,8 +14,10 @@ from callsheet.journal.codec import (
     decode_name,
     decode_owner,
     decode_step,
+    decode_thread,
     encode_name,
     encode_owner,
+    encode_thread,
 )
 from callsheet.journal.connection import Connection, Row, marks, pages
 from callsheet.journal.writes import changed_ancestors
@@ -101,12 +103,12 @@ def counts(db: Connection, runs: Sequence[str]) -> Iterator[tuple[str, int]]:
         yield from ((decode_name(run), count) for run, count in rows)
 
 
-def latest(db: Connection, owner: Owner, thread: str) -> str | None:
+def latest(db: Connection, owner: Owner, thread: str, user: str | None) -> str | None:
     caller = [] if owner.id is None else [encode_owner(owner)]
     rows = db.query(
         "SELECT id FROM callsheet_runs WHERE thread = ?"
         f" AND COALESCE(caller, '') = {marks(caller) or repr('')} ORDER BY turn DESC LIMIT 1",
-        encode_name(thread),
+        encode_thread(thread, user),
         *caller,
     )
     return decode_name(rows[0][0]) if rows else None
@@ -122,14 +124,18 @@ def newest(
     caller: str | None = None,
     tenant: str | None = None,
     thread: str | None = None,
+    user: str | None = None,
     status: str | None = None,
     unknown: bool = False,
     for_person: bool = False,
     idle_since: float | None = None,
 ) -> list[Row]:
     """Columns of the newest runs that pass every filter."""
-    if wrong := [name for name in (id, caller, tenant, thread) if not isinstance(name, str | None)]:
-        raise UsageError(f"An id, a caller, a tenant or a thread is text, not {wrong[0]!r:.60}.")
+    names = id, caller, tenant, thread, user
+    if wrong := [name for name in names if not isinstance(name, str | None)]:
+        raise UsageError(f"An id, caller, tenant, thread or user is text, not {wrong[0]!r:.60}.")
+    if user is not None and thread is None:
+        raise UsageError("`user` says whose thread is meant, so give `thread` too.")
     whose = "_caller" if caller is not None else "_tenant" if tenant is not None else ""
     # SQLite keeps no statistics and Postgres's come late, so each is led to the filter that passes
     # the fewest runs: one by a hint, and the other by an expression that no index has.
@@ -145,7 +151,7 @@ def newest(
         "id = ?": encode_name(id),
         "caller = ?": encode_owner(Owner(caller, tenant)),
         "tenant = ?": encode_name(tenant) if whose == "_tenant" else None,
-        "thread = ?": encode_name(thread),
+        "thread = ?": encode_thread(thread, user),
         "status = ?" if rarest == "_status" else "status || '' = ?": status,
         "updated < ?": idle_since,
     }
@@ -175,7 +181,7 @@ def summary(row: Row) -> Summary:
         agent=tally.agent,
         caller=owner.id,
         tenant=owner.tenant,
-        thread=decode_name(thread),
+        thread=None if thread is None else decode_thread(thread),
         opened=tally.opened,
         updated=updated,
         calls=tally.calls,

@@ -7,6 +7,8 @@ from msgspec import Struct
 from callsheet.messages import Cost
 from callsheet.steps import Status
 
+PAUSES = (1, 4, 15, 60, 300, 1800, 3600)  # between a delivery's attempts; the last one repeats
+
 
 class Expiry(NamedTuple):
     """A run that waits for something whose time has run out."""
@@ -17,12 +19,17 @@ class Expiry(NamedTuple):
 
 
 class Delivery(NamedTuple):
-    """Step `n` of a run, of which a webhook has yet to hear."""
+    """Step `n` of a run, of which a webhook or an `on_waiting` function has yet to hear."""
 
     number: int  # the run's
     n: int
     attempts: int  # including the one that it was taken for
     run: str
+
+    @property
+    def pause(self) -> float:
+        """The seconds until the next attempt, should this one fail."""
+        return PAUSES[min(self.attempts, len(PAUSES)) - 1]
 
 
 class Alike(NamedTuple):

@@ -23,6 +23,7 @@ from callsheet.journal import (
     reading,
     spending,
     threads,
+    untold,
     writes,
     writing,
 )
@@ -163,6 +164,7 @@ class SqlStore(Store, Generic[C]):
         caller: str | None = None,
         tenant: str | None = None,
         thread: str | None = None,
+        user: str | None = None,
         unknown: bool = False,
         for_person: bool = False,
         before: str | None = None,
@@ -179,15 +181,17 @@ class SqlStore(Store, Generic[C]):
             caller=caller,
             tenant=tenant,
             thread=thread,
+            user=user,
             unknown=unknown,
             for_person=for_person,
         )
         return await self._ask(lambda db: [reading.summary(row) for row in page(db)])
 
     async def threads(
-        self, owner: Owner, *, before: str | None = None, limit: int = 50
+        self, owner: Owner, *, user: str | None = None, before: str | None = None, limit: int = 50
     ) -> list[Thread]:
-        page = partial(threads.rows, owner=owner, below=reading.position(before), limit=limit)
+        below = reading.position(before)
+        page = partial(threads.rows, owner=owner, user=user, below=below, limit=limit)
         return await self._ask(lambda db: [threads.line(row) for row in page(db)])
 
     async def keyed(self, key: str) -> list[Candidate]:
@@ -224,8 +228,8 @@ class SqlStore(Store, Generic[C]):
         self.servers.discard(server)
         await self.unlock(keys.server_lock(server))
 
-    async def latest(self, owner: Owner, thread: str) -> str | None:
-        return await self._ask(lambda db: reading.latest(db, owner, thread))
+    async def latest(self, owner: Owner, thread: str, user: str | None = None) -> str | None:
+        return await self._ask(lambda db: reading.latest(db, owner, thread, user))
 
     async def tool_stats(
         self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000
@@ -298,6 +302,15 @@ class SqlStore(Store, Generic[C]):
 
     async def settle_delivery(self, delivery: Delivery, again: float | None = None) -> None:
         await self.writer.do(lambda db: due.settle(db, delivery, again))
+
+    async def untold(self, agent: str, by: float) -> list[Delivery]:
+        return await self._ask(lambda db: untold.due(db, agent, by))
+
+    async def untold_of(self, run: str) -> list[Delivery]:
+        return await self._ask(lambda db: untold.of_run(db, run))
+
+    async def settle_untold(self, wait: Delivery, again: float | None = None) -> None:
+        await self.writer.do(lambda db: untold.settle(db, wait, again))
 
     async def ping(self) -> None:
         await self.writer.do(lambda db: db.query("SELECT MAX(number) FROM callsheet_migrations"))

@@ -10,13 +10,14 @@ from msgspec.structs import astuple
 from callsheet.calls import HoldReason
 from callsheet.errors import JournalError, UsageError
 from callsheet.files import File
-from callsheet.journal import copies, due, files, ledger
+from callsheet.journal import copies, due, files, ledger, untold
 from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import (
     decode,
     encode_name,
     encode_owner,
     encode_step,
+    encode_thread,
     encode_without_files,
 )
 from callsheet.journal.connection import Connection, Row, marks
@@ -106,6 +107,7 @@ class Tally(Struct, omit_defaults=True):
 
     waits: dict[str, tuple[HoldReason, float | None]] = {}  # by call: the kind, and when it expires
     untold: list[str] = []  # the calls that were held since the run last waited, but a client's
+    tells: bool = False  # as in the last of those holds
 
     @property
     def held(self) -> tuple[HoldReason, ...]:
@@ -147,7 +149,8 @@ class Tally(Struct, omit_defaults=True):
                     return is_news
             case Held():
                 self.waits[step.call] = step.reason, step.expires
-                self.untold += [] if step.reason == "client" else [step.call]
+                if step.reason != "client":
+                    self.untold, self.tells = [*self.untold, step.call], step.tells
             case Late() if step.outcome != "unknown" or step.by is not None:
                 self.unchecked = [call for call in self.unchecked if call != step.call]
             # A child's waits and unknown calls are the run's, but a copy waits in its own log.
@@ -212,6 +215,8 @@ def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
         for step, body in zip(one.steps, one.bodies, strict=True):
             if tally.add(step):
                 news.append((row.seq, step.n))
+                if tally.tells and isinstance(step, Ended):
+                    untold.add(db, row.seq, step.n, tally.agent)
             row.status = status_after(step, row.status)
             for spent in spending(step):
                 tally.usage += spent.usage
@@ -323,7 +328,8 @@ def _open(db: Connection, openings: Collection[Opened]) -> None:
         [
             (
                 encode_owner(step.owner),
-                *map(encode_name, (step.run, step.tenant, step.thread)),
+                *map(encode_name, (step.run, step.tenant)),
+                step.thread and encode_thread(step.thread, step.user),
                 *(step.turn, step.kept, step.unheard, step.declarations.digest),
                 *_place(db, step),
             )

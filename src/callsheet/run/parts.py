@@ -88,6 +88,13 @@ class Parts:
             guard=self.guard,
         )
 
+    async def tell_missed(self) -> None:
+        """Call `on_waiting` for the waits that a crash or an error kept it from hearing of."""
+        if self.on_waiting and self.journal:
+            from callsheet.run.waits.on_waiting import tell_missed
+
+            await tell_missed(self.on_waiting, self.journal, self.name)
+
     async def instructions_for(self, context: Context[Any]) -> str:
         if isinstance(write := self.instructions, str):
             return write

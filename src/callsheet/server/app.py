@@ -24,6 +24,7 @@ from callsheet.server.chores.expiry import ExpirySweep
 from callsheet.server.chores.recovery import Recovery
 from callsheet.server.chores.retention import keep_forgetting
 from callsheet.server.chores.revocation import RevocationSweep
+from callsheet.server.chores.sweeping import keep_sweeping
 from callsheet.server.keys import Keys
 from callsheet.server.protocols.ag_ui import routes as ag_ui
 from callsheet.server.protocols.ai_sdk import routes as ai_sdk
@@ -109,6 +110,9 @@ class App:
             service.draining = None
             sweeps = Recovery(service), ExpirySweep(service)
             sweepers = [asyncio.create_task(sweep.keep_sweeping()) for sweep in sweeps]
+            if service.runner.on_waiting:
+                telling = keep_sweeping(service, service.runner.tell_missed, 1)
+                sweepers.append(asyncio.create_task(telling))
             if keys := service.keys:
                 sweepers.append(asyncio.create_task(RevocationSweep(service, keys).keep_sweeping()))
             if days := service.settings.keep_days:

@@ -65,6 +65,10 @@ class Visit:
             return None
         return keyed_id(hashlib.sha256(encode([*self.caller.owner.names, self.key])).hexdigest())
 
+    def end_user(self, named: str | None) -> str | None:
+        """The end user whom the request's body or query has `named`, or else its header."""
+        return named or self.headers.get("x-openwebui-user-id")
+
     def supplied(
         self,
         runner: Runs,
@@ -80,7 +84,7 @@ class Visit:
             messages,
             agent=runner.name,
             owner=self.caller.owner,
-            user=user or headers.get("x-openwebui-user-id"),
+            user=self.end_user(user),
             chat=chat or headers.get("x-openwebui-chat-id"),
         )
 

@@ -66,7 +66,7 @@ class Placement:
     async def _last_turn(self, waits: bool) -> str | None:
         """The thread's latest run, once it has stopped."""
         runs, opened = self._runs, self._opened
-        while id := await runs.store.latest(opened.owner, opened.thread or ""):
+        while id := await runs.store.latest(opened.owner, opened.thread or "", opened.user):
             state = State(await runs.store.read(id) or [opened])
             if self._answered is None:
                 self._answered = state.opened.turn + (state.status != "running")

@@ -73,6 +73,7 @@ class Proposal:
             approver=tool.approver,
             schema=tool.parameters,
             doubts=tuple(doubt for wait in waits for doubt in wait.doubts),
+            tells=self.drive.setup.on_waiting is not None,
         )
 
     def suspended(self, wait: Wait, began: float) -> Held:
@@ -86,6 +87,7 @@ class Proposal:
             expires=_deadline(wait.expires),
             schema=wait.schema,
             began=began,
+            tells=self.drive.setup.on_waiting is not None,
         )
 
 

@@ -140,22 +140,22 @@ class Handle:
         try:
             journal.listen(self.id, here.hear)
             await plan(here)
-            if here.log.state.status in ("running", "waiting"):
-                await self._leave_unfinished()
+            if here.log.state.status == "running" or here.setup.on_waiting:
+                await self._take_leave()
             return here.run
         finally:
             journal.unlisten(self.id, here.hear)
             _under_way.pop(self, None)
             self._ended.set()  # This wakes `wait` sooner than the task's callbacks would.
 
-    async def _leave_unfinished(self) -> None:
+    async def _take_leave(self) -> None:
         here = self._here
         if here.stop == "suspend" and here.log.state.status == "running":
             raise Suspended(f"Run {self.id} was suspended, as its agent closed. It can be resumed.")
-        if here.last_drive and here.log.state.status == "waiting" and here.setup.on_waiting:
+        if here.setup.on_waiting:
             from callsheet.run.waits.on_waiting import tell
 
-            await tell(here.setup.on_waiting, here.run)
+            await tell(here.setup.on_waiting, here.run, self.has_driven)
 
 
 def _log_fault(task: asyncio.Task[Any]) -> None:

@@ -35,7 +35,6 @@ SECRET_FILE = HOME / "webhook-secret"
 LOOK_SECONDS = 0.5
 RENEW_SECONDS = 3600
 POST_SECONDS = 10
-PAUSES = (1, 4, 15, 60, 300, 1800, 3600)  # between attempts; the last one repeats
 AT_ONCE = 32
 
 
@@ -96,7 +95,7 @@ class Webhook:
             steps = (await store.read(delivery.run))[: delivery.n + 1]
             if steps and (fault := await self._post(session, State(steps))):
                 if time.time() < steps[-1].at + KEEP_SECONDS:
-                    again = time.time() + PAUSES[min(delivery.attempts, len(PAUSES)) - 1]
+                    again = time.time() + delivery.pause
                 fields = {"run": delivery.run, "why": fault, "attempts": delivery.attempts}
                 log.warning(
                     "webhook failed" if again else "webhook given up", extra={"fields": fields}

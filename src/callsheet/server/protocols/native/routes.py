@@ -142,14 +142,16 @@ async def list_runs(visit: Visit) -> ASGIApp:
     if any(within) and query.tenant not in (None, within.tenant):
         return reply(shapes.Runs([], None))  # Another tenant looks like one that has no runs.
     query.caller, query.tenant = within.caller or query.caller, within.tenant or query.tenant
+    query.user = visit.end_user(query.user) if query.thread else query.user
     found = await visit.service.runner.store.runs(**asdict(replace(query, limit=query.limit + 1)))
     return reply(shapes.Runs(*_page(found, query.limit)))
 
 
 async def list_threads(visit: Visit) -> ASGIApp:
     """List the caller's own threads, the one with the newest turn first."""
-    query, store = visit.query(shapes.PageQuery), visit.service.runner.store
-    found = await store.threads(visit.caller.owner, before=query.before, limit=query.limit + 1)
+    query, store = visit.query(shapes.ThreadsQuery), visit.service.runner.store
+    owner, user = visit.caller.owner, visit.end_user(query.user)
+    found = await store.threads(owner, user=user, before=query.before, limit=query.limit + 1)
     return reply(shapes.Threads(*_page(found, query.limit)))
 
 
@@ -272,7 +274,7 @@ OPERATIONS = [
     Operation("GET", "/api/me", me, None, shapes.Me),
     Operation("GET", "/api/tools", list_tools, None, shapes.Tools),
     Operation("GET", "/api/spending", read_spending, SpendingQuery, SpendingReport),
-    Operation("GET", "/api/threads", list_threads, shapes.PageQuery, shapes.Threads),
+    Operation("GET", "/api/threads", list_threads, shapes.ThreadsQuery, shapes.Threads),
     Operation("GET", "/api/runs", list_runs, RunsQuery, shapes.Runs),
     Operation(
         "POST", "/api/calls/{key:path}/result", complete_call, shapes.Completion, shapes.Receipt

@@ -91,9 +91,14 @@ class Receipt(Struct):
     status: Status
 
 
+class ThreadsQuery(PageQuery):
+    user: Annotated[Name | None, Meta(description="The end user whose threads they are.")] = None
+
+
 class RunsQuery(PageQuery):
     status: Status | None = None
     thread: Name | None = None
+    user: Annotated[Name | None, Meta(description="The end user whose `thread` it is.")] = None
     caller: Name | None = None
     tenant: Annotated[Name | None, Meta(description="The default is your own.")] = None
     unknown: Annotated[bool, Meta(description="Only runs with an unchecked unknown call.")] = False

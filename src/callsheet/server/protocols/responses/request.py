@@ -98,7 +98,8 @@ class ResponseRequest(Struct):
         if self.previous_response_id:
             return await stored.find(visit, self.previous_response_id)
         runner = visit.service.runner
-        id = await runner.store.latest(visit.caller.owner, thread) if thread else None
+        user = visit.end_user(self.user or self.safety_identifier)
+        id = await runner.store.latest(visit.caller.owner, thread, user) if thread else None
         return stored.Stored(await runner.get(id), 0) if id else None
 
     def _client_tools(self) -> tuple[Declaration, ...]:
