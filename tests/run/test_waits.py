@@ -332,6 +332,29 @@ async def test_another_tool_of_the_run_may_report_a_job(shop, apart, again):
     assert [one.result for one in run.calls] == ["made", "running"] and run.answer == "Done."
 
 
+@pytest.mark.parametrize(
+    ("deed", "result", "status"),
+    [
+        (lambda agent: agent.cancel("r"), "running", "cancelled"),
+        (lambda agent: agent.resume("r"), "running", "done"),
+        (lambda agent: agent.run("?", thread="t", id="r"), "running", "done"),
+        (lambda agent: agent.run("More", thread="t"), "its own thread", "done"),
+    ],
+    ids=["cancel", "resume", "the same id", "its thread"],
+)
+async def test_a_tool_never_waits_for_its_own_run(shop, deed, result, status):
+    @tool(timeout=5)
+    async def meddle() -> str:
+        try:
+            return (await deed(agent)).status
+        except UsageError as error:
+            return str(error)
+
+    agent = shop.agent(call("meddle"), "Done.", more=[meddle])
+    run = await agent.run("?", thread="t", id="r")
+    assert (run.status, run.calls[0].outcome) == (status, "ok") and result in run.calls[0].result
+
+
 async def test_a_job_that_reported_is_known_though_its_tool_raised(shop):
     async def broken(ctx: Context) -> Later:
         await agent.complete(ctx.key, "made")

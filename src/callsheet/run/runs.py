@@ -31,6 +31,7 @@ from callsheet.run.process import plans
 from callsheet.run.process.handle import Handle, under_way
 from callsheet.run.process.misfit import Misfit, misfit, needs_its_tool
 from callsheet.run.process.plans import Handover, Plan
+from callsheet.run.process.reentry import is_called_from
 from callsheet.run.setup import Setup
 from callsheet.run.state import State, StepsFor
 from callsheet.run.tasks import spawn
@@ -131,6 +132,8 @@ class Runs(Parts):
 
         log, past = await self.load(run)
         await log.amend(steps)
+        if is_called_from(log.state.id):
+            return self.look_at(log, past)
         in_cluster = self.handover_for(log.state.opened) is not None
         return self._follow(log, past, partial(plans.finish_cancelling, in_cluster=in_cluster))
 
@@ -264,6 +267,8 @@ class Runs(Parts):
             if stopped and self.journal:
                 spawn(self.abandon(log.state.id))
             raise
+        if is_called_from(log.state.id):
+            return self.look_at(log, past)
         return self.launch(log, past, setup, self._driving(log.state.opened), since)
 
     async def open(

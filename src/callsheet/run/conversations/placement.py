@@ -9,6 +9,7 @@ from callsheet.journal.base import Journal
 from callsheet.journal.memory import Memory
 from callsheet.run.history.past import Past
 from callsheet.run.log import not_found
+from callsheet.run.process.reentry import is_called_from
 from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.steps import Decided, Opened
@@ -75,6 +76,11 @@ class Placement:
             if not waits:
                 opened.thread = None
                 return id
+            if is_called_from(id):
+                raise UsageError(
+                    f"A tool of run {id} can't add a turn to its own thread, which takes one turn "
+                    "at a time. Leave thread= out, or name another."
+                )
             # What a person has approved is carried out, even if nobody has taken it up yet.
             is_decided = isinstance(state.steps[-1], Decided) and not state.opened.needs
             is_ours = state.opened.agent == runs.name
