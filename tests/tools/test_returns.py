@@ -326,6 +326,23 @@ async def test_a_type_that_cannot_be_resolved_is_warned_of_and_tried_again(caplo
     assert (await Registry([account]).execute("account", "{}")).result == '[{"login": "ann"}]'
 
 
+@pytest.mark.parametrize(
+    ("hint", "value", "shown"),
+    [
+        ("Lost", ROW, LEFT_OUT),
+        ("shop.Lost[int] | None", WHOLE, LEFT_OUT),
+        ("List[Lost]", [ROW, "Nobody."], [LEFT_OUT, "Nobody."]),
+        ("tuple[Lost, Public]", (ROW, ROW), [LEFT_OUT, ANN]),
+        ("a list of rows", [ROW], [LEFT_OUT]),
+        (TypedDict("Order", {"note": "Lost"}), {"note": "Soon."}, {"note": "Soon."}),  # noqa: F821
+        ("pd.DataFrame", pandas.DataFrame([ANN]), [ANN]),
+        ("Dict[str, str]", ANN, ANN),
+    ],
+)
+async def test_a_type_that_is_never_found_is_known_only_by_its_name(hint, value, shown):
+    assert await sent(hint, value) == shown
+
+
 async def test_a_type_that_is_imported_only_for_type_checkers_limits_too(tmp_path, monkeypatch):
     (tmp_path / "shop_tools.py").write_text(FOR_TYPE_CHECKERS)
     monkeypatch.syspath_prepend(tmp_path)
@@ -338,7 +355,7 @@ def test_a_field_that_cannot_be_resolved_is_warned_of(caplog):
     class Order:
         buyer: "Missing"  # noqa: F821
 
-    @tool
+    @tool(vouches=["buyer.name"])
     def order() -> Order: ...
 
     assert "Order.buyer" in caplog.text

@@ -4,16 +4,22 @@ import inspect
 import sys
 import types
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, get_args, get_origin
 
 from callsheet.tools.functions import local_names
 
 
-def hint_of(annotation: Any, owner: Any, may_import: bool = False) -> Any:
+def hint_of(
+    annotation: Any,
+    owner: Any,
+    may_import: bool = False,
+    stand_in: Callable[[str], Any] | None = None,
+) -> Any:
     """The type that an annotation of a function or class means. It raises if that is unknown.
 
     With `may_import`, it makes the imports under `if TYPE_CHECKING:` that the annotation needs.
+    `stand_in` gives what takes the place of a name that is not found.
     """
     if annotation is inspect.Parameter.empty:
         return Any
@@ -28,13 +34,16 @@ def hint_of(annotation: Any, owner: Any, may_import: bool = False) -> Any:
         try:
             return typing.get_type_hints(holder, names, known, include_extras=True)["it"]
         except NameError as error:
-            if not may_import or not error.name or error.name in known:
+            if not error.name or error.name in known:
                 raise
-            from callsheet.tools.typing_imports import imported_for_typing
+            if may_import:
+                from callsheet.tools.typing_imports import imported_for_typing
 
-            if not (found := imported_for_typing(names.get("__name__", ""), error.name)):
-                raise
-            known |= found
+                known |= imported_for_typing(names.get("__name__", ""), error.name)
+            if error.name not in known:
+                if stand_in is None:
+                    raise
+                known[error.name] = stand_in(error.name)
 
 
 def _locals(owner: Any) -> dict[str, Any]:

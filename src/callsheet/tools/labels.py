@@ -122,7 +122,12 @@ def _fields(places: Sequence[Declared]) -> Fields[Declared]:
     for place in _reachable(places, lambda place: filter(None, [place.items])):
         # A `str` may hold JSON, and a class that declares no fields may have some all the same.
         is_open = any(kind not in (int, float, bool, type(None)) for kind in place.classes)
-        if place.anything or place.values or (is_open and not place.in_record):
+        if (
+            place.anything
+            or place.is_unresolved
+            or place.values
+            or (is_open and not place.in_record)
+        ):
             return None
         for record in place.records:
             for name, field in record.fields.items():

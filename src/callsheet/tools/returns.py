@@ -39,6 +39,10 @@ class Declared(Struct, eq=False):
         """Whether text or a number fits here."""
         return self.anything or bool(self.literals or set(self.classes) - {types.NoneType})
 
+    @property
+    def is_unresolved(self) -> bool:
+        return any(isinstance(kind, _Unfound) for kind in self.classes)
+
 
 class Record(Struct, eq=False):
     """A model, dataclass, TypedDict or the like."""
@@ -51,6 +55,29 @@ class Record(Struct, eq=False):
 ANYTHING = Declared(anything=True)
 
 
+class _Unfound(type):
+    """The kind of class that stands in for a type that was not found. Only its name is known.
+
+    So a value fits it if its class has that name, and the fields of any other stay hidden.
+    """
+
+    def __instancecheck__(cls, value: Any) -> bool:
+        return type(value).__name__ == cls.__name__
+
+    def __getattr__(cls, name: str) -> Any:  # as in `pandas.DataFrame`
+        if name.startswith(("_", "model_", "get_secret_value")):  # Others probe classes for these.
+            raise AttributeError(name)
+        return _stand_in(name)
+
+    def __getitem__(cls, arguments: Any) -> Any:
+        return cls
+
+
+@lru_cache(maxsize=256)
+def _stand_in(name: str) -> Any:
+    return getattr(typing, name, None) or _Unfound(name, (), {"__module__": "(not found)"})
+
+
 class ReturnType:
     def __init__(self, tool: str, function: Any, first_of_pair: bool = False) -> None:
         """With `first_of_pair`, the function returns two values, and the result is the first."""
@@ -59,10 +86,10 @@ class ReturnType:
         if self._problem:
             log.warning(
                 "Tool %r: its return type can't be resolved (%s). Each call looks again, also in "
-                "the imports under `if TYPE_CHECKING`. Until it is found, the model is sent every "
-                "field of that value, so define or import the type before the tool.",
+                "the imports under `if TYPE_CHECKING`. Until it is found, a dict or an object of "
+                "another class is left out, so define or import the type before the tool.",
                 tool,
-                self._problem,
+                "; ".join(sorted(self._problem)),
             )
 
     @property
@@ -70,9 +97,10 @@ class ReturnType:
         # The type may be defined further down in the tool's module. Importing it waits until now
         # too, since that could have closed a circle of imports while the module was loading.
         if self._problem:
-            declared, problem = _resolve(self._function, may_import=True)
-            if not problem or self._declared.anything:
-                self._declared, self._problem = declared, problem
+            declared, missing = _resolve(self._function, may_import=True)
+            # The names of the function that the tool was defined in are out of reach by now.
+            if not missing or missing < self._problem:
+                self._declared, self._problem = declared, missing
         if self._first_of_pair:
             return next(iter(self._declared.positions), ANYTHING)
         return self._declared
@@ -90,24 +118,32 @@ def computed_fields(model: Any) -> dict[str, Declared]:
     return found
 
 
-def _resolve(function: Any, may_import: bool = False) -> tuple[Declared, str]:
-    """What a function declares, and why a part of that could not be read."""
+def _resolve(function: Any, may_import: bool = False) -> tuple[Declared, set[str]]:
+    """What a function declares, and why parts of that could not be read."""
     if not inspect.isroutine(function):
-        return ANYTHING, ""
+        return ANYTHING, set()
     resolver = _Resolver(may_import)
     try:
         if (annotation := _annotations(function).get("return", Any)) is Any:
-            return ANYTHING, ""
-        hint = hint_of(annotation, function, may_import)
-        return resolver.declared([hint], False), resolver.problem
+            return ANYTHING, set()
+        hint = resolver.hint(annotation, function, "")
+        return resolver.declared([hint], False), resolver.problems
     except Exception as error:
-        return ANYTHING, str(error)
+        return Declared(classes=(_stand_in("?"),)), {str(error)}
 
 
 class _Resolver:
     def __init__(self, may_import: bool) -> None:
-        self.problem, self._may_import = "", may_import
+        self.problems: set[str] = set()
+        self._may_import = may_import
         self._known: list[tuple[list[Any], Declared]] = []  # A type may contain itself.
+
+    def hint(self, annotation: Any, owner: Any, where: str) -> Any:
+        def stand_in(name: str) -> Any:
+            self.problems.add(f"{where}name {name!r} is not defined")
+            return _stand_in(name)
+
+        return hint_of(annotation, owner, self._may_import, stand_in)
 
     def declared(self, hints: list[Any], in_record: bool) -> Declared:
         for known, declared in self._known:
@@ -159,11 +195,13 @@ class _Resolver:
         written |= {name: (info.annotation, kind) for name, info in infos.items()}
         fields = {}
         for name in names:
+            annotation, owner = written.get(name, (Any, kind))
+            where = f"{kind.__name__}.{name}: "
             try:
-                annotation, owner = written.get(name, (Any, kind))
-                hint = _filled(hint_of(annotation, owner, self._may_import), variables)
+                hint = _filled(self.hint(annotation, owner, where), variables)
             except Exception as error:
-                hint, self.problem = Any, f"{kind.__name__}.{name}: {error}"
+                hint = _stand_in("?")
+                self.problems.add(f"{where}{error}")
             fields[name] = self.declared([hint], True)
         aliases = {name: info.validation_alias for name, info in infos.items()}
         return Record(kind, fields, {k: v for k, v in aliases.items() if isinstance(v, str)})

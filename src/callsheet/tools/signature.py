@@ -18,6 +18,7 @@ from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsonrepair import Unreadable, read
 from callsheet.jsontext import Json
+from callsheet.subschemas import nodes
 from callsheet.tools.annotations import hint_of, parts_of
 from callsheet.tools.checks.plain import plain_builder
 from callsheet.tools.functions import innermost
@@ -31,6 +32,11 @@ if TYPE_CHECKING:
 # name as a forward reference, where the default would raise.
 _LAZILY: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+# In JSON: text under the name of a credential, a URL with a password, or the start of a key.
+_SECRET = (
+    r"(?i)((api|access|secret|private|app|licen[cs]e)[-_]?key|token|secret|passw(or)?d|pwd"
+    r'|authorization|credentials?|cookie)": "|://[^/@"]*:[^/@"]+@|"(sk-|bearer )'
+)
 
 
 class Signature:
@@ -89,6 +95,7 @@ class Signature:
             if description := _note(hint) or described.get(name) or described.get(key):
                 schema.setdefault("description", description)
             schema.update(_declared_default(self.given[name].default))
+        _drop_secret_defaults(builder.schema)
         return Shape(builder.schema, builder, strict)
 
     def _field(self, parameter: Parameter) -> tuple[str, Any]:
@@ -169,6 +176,15 @@ def _typed_builder(hints: dict[str, Any]) -> "Builder":
             except UsageError as error:
                 raise UsageError(f"parameter {name!r}: {error}") from error.__cause__
         raise
+
+
+def _drop_secret_defaults(schema: Json) -> None:
+    """Keep a default such as `api_key=KEY` from the model. The function still gets it."""
+    for node in nodes(schema):
+        for name, inner in node.get("properties", {}).items():
+            default = isinstance(inner, dict) and inner.get("default")
+            if default and re.search(_SECRET, json.dumps({name: default})):
+                del inner["default"]
 
 
 def _declared_default(default: Any) -> Json:
