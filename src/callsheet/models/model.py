@@ -317,20 +317,21 @@ class Model:
         return await (self._route or self._open()).send(request, sink)
 
     def _open(self) -> Route:
-        wire: Wire
+        settings = self.calling, self._pace, bool(self._min_confidence)
         if self._local:
-            wire = self._local.send
-        else:
-            from callsheet.models.http import Endpoint
+            from callsheet.models.local.route import LocalRoute
 
-            given = self._base_url, self._api_key, self._headers, self._extra
-            wire = Endpoint(self._target, *given, self.wait_seconds, self.stall_seconds).send
+            self._route = LocalRoute(self._target, self._local, *settings)
+            return self._route
+        from callsheet.models.http import Endpoint
+
+        given = self._base_url, self._api_key, self._headers, self._extra
+        wire: Wire = Endpoint(self._target, *given, self.wait_seconds, self.stall_seconds).send
         if self._fees.hosted_uses and self._target.vendor.protocol == "openai-chat":
             from callsheet.models.hosted import with_a_use_in_each_reply
 
             wire = with_a_use_in_each_reply(wire)
-        must_weigh = bool(self._min_confidence)
-        self._route = Route(self._target, wire, self.calling, self._pace, must_weigh)
+        self._route = Route(self._target, wire, *settings)
         return self._route
 
     def check(self) -> None:

@@ -15,6 +15,7 @@ from callsheet.models.extra import with_extra
 from callsheet.models.faults import NoToolSupport
 from callsheet.models.grammar import GrammarRequest
 from callsheet.models.local.files import resolve
+from callsheet.models.local.markup import Markup
 from callsheet.models.pace import off_the_clock
 from callsheet.models.protocols.base import Target
 from callsheet.models.protocols.chat import PROTOCOL
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 MIN_CONFIDENCE = 0.5  # Even odds. docs/local-model.md has what other values let through.
 PREPARE_SECONDS = 6 * 3600
 _DEFAULTS = {"temperature": 0, "max_tokens": 2048}
+_RIVALS = 5  # how many of the likeliest tokens to list at each place, for a call's confidence
 _OPENER = "<tool_call>"  # of Granite, Qwen, GLM and Hermes
 # A model with such a template opens its reply with markup, for which a grammar leaves no room.
 _THINKS = re.compile(r"think|<\|channel", re.IGNORECASE)
@@ -38,6 +40,7 @@ class Embedded:
     def __init__(self, name: str, extra: Json) -> None:
         self._name, self._extra = name, extra
         self._source = ""
+        self.markup = Markup(())  # It has the model's control tokens once a request has been sent.
 
     async def prepare(self) -> "Engine":
         """Download, convert and load the model, as far as that is still to do."""
@@ -54,7 +57,7 @@ class Embedded:
         if any(getattr(message, "images", ()) for message in request.messages):
             raise ModelError("A local model reads text only. Use a hosted model for images.")
         engine = await self.prepare()
-        facts = await engine.facts()
+        self.markup, facts = engine.markup, await engine.facts()
         if request.tools.tools and not facts["chat_template_caps"]["supports_tools"]:
             raise NoToolSupport("The model's chat template has no place for tools.")
         body = self._body(request, target, engine)
@@ -69,8 +72,6 @@ class Embedded:
             if reply is None:
                 async with engine.request(_PATH, body) as response:
                     reply = PROTOCOL.reader(sink, target).whole(await response.read())
-        for call in reply.calls:
-            call.raw = engine.markup.restore(call.raw)
         return reply
 
     def _body(self, request: Request, target: Target, engine: "Engine") -> Json:
@@ -87,7 +88,7 @@ class Embedded:
             key: engine.markup.defuse(body[key]) for key in ("messages", "tools") if key in body
         }
         if body.pop("logprobs", False):
-            body["n_probs"] = 1  # The same, but llama.cpp allows it in a stream with tools.
+            body["n_probs"] = _RIVALS  # llama.cpp allows only this name in a stream with tools.
         return with_extra(target.with_reasoning(body), self._extra)
 
 

@@ -22,8 +22,7 @@ class Markup:
     def __init__(self, tokens: Iterable[str]) -> None:
         tokens = [token for token in tokens if len(token) > 1]
         self._whole = re.compile(_ahead(tokens) + ".", re.DOTALL)
-        split = [token[0] + _SPACE + token[1:] for token in tokens]
-        self._split = re.compile(f"{_ahead(split)}(.){_SPACE}", re.DOTALL)
+        self._split = re.compile(f"(?<={_any_first(tokens)}){_SPACE}")
 
     def defuse(self, value: Any) -> Any:
         """The JSON value, with no control token in any of its strings."""
@@ -37,8 +36,8 @@ class Markup:
         return value
 
     def restore(self, text: str) -> str:
-        """Take our spaces out of what the model copied."""
-        return self._split.sub(r"\1", text)
+        """Take our spaces out of what the model copied, even if it copied only a token's start."""
+        return self._split.sub("", text)
 
 
 def _ahead(tokens: list[str]) -> str:
@@ -47,10 +46,13 @@ def _ahead(tokens: list[str]) -> str:
     It is a lookahead, since tokens can overlap. It tests the first character first, since there can
     be thousands of tokens.
     """
-    if not tokens:
-        return "(?!)"
+    return f"(?={_any_first(tokens)})(?={'|'.join(map(re.escape, tokens))})"
+
+
+def _any_first(tokens: list[str]) -> str:
+    """A pattern for the first character of any of the tokens."""
     firsts = re.escape("".join({token[0] for token in tokens}))
-    return f"(?=[{firsts}])(?={'|'.join(map(re.escape, tokens))})"
+    return f"[{firsts}]" if firsts else "(?!)"
 
 
 def special_tokens(path: Path) -> list[str]:
