@@ -63,6 +63,28 @@ def test_each_call_answers_for_itself(second):
     assert weigh(script, PAY, f'{{"to": "{second}"}}', PAY) == [None, 0.5, None]
 
 
+@pytest.mark.parametrize(
+    ("written", "rival", "is_layout"),
+    [
+        (' {"', ' "{', True),
+        (' {"', ' "{\\"', True),
+        ('":', '":"', True),
+        ("}\n", "}", True),
+        (' {"', " {}", False),
+        ('",', '"}', False),
+        (",", '",', False),
+        (" [", ' "[', False),
+        ("Ann", " Ann", False),
+        ("}", None, False),
+    ],
+)
+def test_a_rival_that_differs_only_in_layout_is_no_doubt(written, rival, is_layout):
+    listed = [{"token": text, "logprob": math.log(0.4)} for text in (written, rival)]
+    call = ToolCall("", "pay", written)
+    doubt([call], [listed[0] | {"top_logprobs": listed}], 1)
+    assert call.confidence == pytest.approx(0.8 if is_layout else 0.4)
+
+
 def test_a_call_at_or_over_the_minimum_is_not_marked():
     assert weigh(tagged(value="Ann~"), PAY, minimum=0.49) == [None]
     assert weigh(tagged(value="Ann~"), PAY, minimum=0.51) == [0.5]

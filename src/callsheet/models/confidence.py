@@ -2,7 +2,8 @@
 
 That is the product over the call's tokens: the choice to call at all, the tool, each value, and
 each choice to add an argument or stop. Prose, reasoning and the arguments' names are left out. A
-model that hesitates over which name comes first is in no doubt about the call.
+model that hesitates over which name comes first is in no doubt about the call. Nor is one that
+hesitates over the layout of its JSON, so tokens that differ only in layout count as one.
 
 Under ReAct the model chooses in its thought, and its action only repeats that choice, with no
 doubt at all. So the part of the thought that chooses the tool is counted too.
@@ -21,6 +22,9 @@ _OPENER_CHARS = 40
 _ACTION = re.compile(r"Action\W{0,2}[:：]")
 _PLAN = re.compile(r"(?<=Thought: )(?:I need\b|我需要)")  # as in ReAct's examples
 _KEY = re.compile(r'"([\w.-]+)"\s*:|<parameter=([\w.-]+)>')
+# Layout is space, an escape, the quote of a string that follows, and a quote before the arguments.
+# Granite often wants to write them all as one string, which llama.cpp's grammar doesn't let it do.
+_LAYOUT = re.compile(r'\\n|[\s\\]|(?<=[{[,:\\])"$|"(?=\{)')
 
 
 def doubt(calls: list[ToolCall], tokens: list[Json], minimum: float) -> None:
@@ -36,9 +40,22 @@ def doubt(calls: list[ToolCall], tokens: list[Json], minimum: float) -> None:
         chosen = {
             n for part in (span, *_choice_in_thought(call, text, span[0])) for n in under(*part)
         }
-        logprob = sum(min(tokens[n]["logprob"], 0) for n in sorted(chosen - keys))
-        if (confidence := math.exp(logprob)) < minimum:
+        confidence = math.prod(_probability(tokens[n]) for n in sorted(chosen - keys))
+        if confidence < minimum:
             call.confidence = confidence
+
+
+def _probability(token: Json) -> float:
+    """That of the token in any layout, if it is punctuation and the server lists its rivals."""
+    forms, rivals = {token["token"]: token["logprob"]}, token.get("top_logprobs")
+    bare = _LAYOUT.sub("", token["token"])
+    if bare and not any(map(str.isalnum, bare)) and isinstance(rivals, list):
+        for rival in rivals:
+            match rival:
+                case {"token": str(text), "logprob": float(logprob)}:
+                    if _LAYOUT.sub("", text) == bare:
+                        forms.setdefault(text, logprob)
+    return min(sum(math.exp(min(logprob, 0)) for logprob in forms.values()), 1)
 
 
 def _spans(calls: list[ToolCall], text: str) -> list[tuple[int, int]]:
