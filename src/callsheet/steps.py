@@ -64,7 +64,7 @@ def digest_of(name: str, shown: str) -> str:
 
 def key_of(*texts: str) -> str:
     """A digest by which the journal finds a run."""
-    joined = "".join(f"{len(text)} {text}" for text in texts)
+    joined = "".join([f"{len(text)} {text}" for text in texts])
     return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:24]
 
 
@@ -356,7 +356,7 @@ Step = OwnStep | Nested
 
 
 def unnested(step: Step) -> OwnStep:
-    return step.step if type(step) is Nested else cast(OwnStep, step)
+    return step.step if type(step) is Nested else step  # type: ignore[return-value]
 
 
 def status_after(step: Step, before: Status) -> Status:
@@ -405,9 +405,10 @@ def quoted_by(step: Step) -> tuple[str, ...]:
 
 
 def files_in(step: Step) -> tuple[File, ...]:
-    step = unnested(step)
+    if type(step) is Nested:
+        return files_in(step.step)
     if type(step) is Opened:
-        return tuple(f for one in step.question if not isinstance(one, Reply) for f in one.files)
+        return tuple([file for one in step.question for file in one.files])
     return getattr(step, "files", ())
 
 

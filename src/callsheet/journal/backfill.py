@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from callsheet.journal.codec import decode, decode_name, decode_owner, decode_step
 from callsheet.journal.connection import Connection, Row, marks, pages
 from callsheet.journal.memory_book import book_of
+from callsheet.journal.tally import Tally
 from callsheet.journal.writes import SqlBook, named
-from callsheet.journal.writing import Tally
 from callsheet.jsontext import encode
 from callsheet.steps import Step
 

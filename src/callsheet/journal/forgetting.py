@@ -12,8 +12,8 @@ from callsheet.ids import is_keyed
 from callsheet.journal import copies, files
 from callsheet.journal.codec import decode, decode_name, encode_name
 from callsheet.journal.connection import Connection, marks
+from callsheet.journal.tally import Tally
 from callsheet.journal.writes import CONVERSATION
-from callsheet.journal.writing import Tally
 
 SPENT_SECONDS = 86_400  # The console's outbox.js stops sending a question again before this.
 
@@ -41,7 +41,9 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
             values.forget(db, conversation, [row[0] for row in rows])
         files.forget(db, [seq for seq, _ in rows])
         _spend_ids(db, [seq for seq, *_ in chosen])
-        for table in ("steps", "keys", "requests", "deliveries", "untold"):
+        keys = [(key, seq) for seq, _, t in chosen + children for key in decode(t, Tally).keys]
+        db.each("DELETE FROM callsheet_keys WHERE key = ? AND run = ?", keys)
+        for table in ("steps", "requests", "deliveries", "untold"):
             db.each(f"DELETE FROM callsheet_{table} WHERE run = ?", [(seq,) for seq, _ in rows])
         db.each(  # The new id is not UTF-8, so no run can have it.
             "UPDATE callsheet_runs SET id = ?, status = 'forgotten', caller = NULL, thread = NULL,"

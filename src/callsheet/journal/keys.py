@@ -17,7 +17,7 @@ from callsheet.journal.connection import Connection, Row
 from callsheet.journal.records import Alike
 from callsheet.journal.writes import CONVERSATION, find, named
 from callsheet.owner import Owner
-from callsheet.steps import Mark, Opened, Replied, Step, answer_key
+from callsheet.steps import Mark
 
 LEASE = 4.0
 CANDIDATES = 8  # the newest runs that one key leads to
@@ -27,15 +27,6 @@ ALIKE = 32  # the newest requests that a new one is compared with
 def server_lock(server: str) -> str:
     """The name of the lock that a server holds while its marks count."""
     return f"\0server {server}"
-
-
-def keys_of(step: Step, question: str) -> set[str]:
-    """The keys that a step gives its run. `question` is the first of the run's keys, if any."""
-    if isinstance(step, Opened) and step.fingerprint:
-        return {step.fingerprint.question, step.fingerprint.history}
-    if isinstance(step, Replied) and question and not step.reply.calls:
-        return {answer_key(question, step.reply.text)}
-    return set()
 
 
 _CANDIDATE = f"""

@@ -73,7 +73,6 @@ MIGRATIONS = {
         run BIGINT NOT NULL,
         PRIMARY KEY (key, run)
     ) {clustered};
-    CREATE INDEX callsheet_keys_by_run ON callsheet_keys (run);
     CREATE TABLE callsheet_requests (
         run BIGINT PRIMARY KEY,
         key TEXT NOT NULL,

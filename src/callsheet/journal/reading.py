@@ -20,8 +20,8 @@ from callsheet.journal.codec import (
     encode_thread,
 )
 from callsheet.journal.connection import Connection, Row, marks, pages
+from callsheet.journal.tally import Tally
 from callsheet.journal.writes import changed_ancestors
-from callsheet.journal.writing import Tally
 from callsheet.messages import Declaration, Declarations
 from callsheet.owner import Owner
 from callsheet.steps import Opened, Step

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from datetime import date
 from decimal import Decimal
 from functools import partial
-from operator import attrgetter
 from typing import Any, Generic, get_args
 from weakref import WeakSet
 
@@ -92,8 +91,7 @@ class SqlStore(Store, Generic[C]):
     ) -> None:
         if steps:
             one = writing.Append.of(steps, sync, basis)
-            is_small = not (sync or one.files) and sum(map(len, one.bodies)) < SMALL
-            await self._write(self._commit, one, is_small)
+            await self._write(self._commit, one, is_small=one.size < SMALL and not sync)
 
     async def give(self, run: str) -> None:
         await self._write(writes.give, run, is_small=True)
@@ -130,20 +128,21 @@ class SqlStore(Store, Generic[C]):
 
     def _commit(self, db: C, items: list[writing.Append | keys.Release]) -> list[Exception | None]:
         """A server's releases come between its appends, so they share the transaction."""
-        appends = [one for one in items if type(one) is writing.Append]
-        with db.transaction(sync=any(map(attrgetter("sync"), appends))):
-            refusals = writing.append(db, appends) if appends else []
-            if has_releases := len(appends) < len(items):
-                keys.release(db, [one for one in items if type(one) is keys.Release])
-            counts = [
-                (one.steps[0].run, one.steps[-1].n + 1)
-                for one, refusal in zip(appends, refusals, strict=True)
-                if not refusal
-            ]
+        appends, releases, sync = [], [], False
+        for one in items:
+            if isinstance(one, keys.Release):
+                releases.append(one)
+            else:
+                appends.append(one)
+                sync |= one.sync
+        with db.transaction(sync=sync):
+            refusals, counts = writing.append(db, appends) if appends else ([], [])
+            if releases:
+                keys.release(db, releases)
             self.announce(db, counts)
         for run, count in counts:
             self.tell(run, count)
-        if has_releases:
+        if releases:
             each = iter(refusals)
             return [next(each) if type(one) is writing.Append else None for one in items]
         return refusals

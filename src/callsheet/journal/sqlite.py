@@ -8,6 +8,8 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
+from msgspec import Struct
+
 from callsheet.errors import JournalError
 from callsheet.journal import reading
 from callsheet.journal.base import Listener
@@ -21,7 +23,8 @@ from callsheet.journal.sql import SqlStore, Work
 
 BUSY = 10.0  # seconds to wait for another process
 POLL = 0.05
-TURNS = 64
+TURNS = 256
+CHECKPOINT_PAGES = 4000  # 16 MB. With SQLite's own 1,000, checkpoints cost a run 5% more.
 GATE = 0  # the byte of the lock file that a writer holds
 
 _creating = threading.Lock()
@@ -39,10 +42,32 @@ class Gate:
         self.patience = BUSY
 
     def __enter__(self) -> None:
-        self.locks.wait_for(GATE, self.patience)
+        if not self.locks.take(GATE):
+            self.locks.wait_for(GATE, self.patience)
 
     def __exit__(self, *error: object) -> None:
         self.locks.release(GATE)
+
+
+class Transaction(Struct):
+    """Holds the gate and SQLite's write lock, and commits unless its block raises."""
+
+    raw: sqlite3.Connection
+    gate: "Gate | nullcontext[None]"
+
+    def __enter__(self) -> None:
+        self.gate.__enter__()
+        try:
+            self.raw.execute("BEGIN IMMEDIATE")
+        except BaseException:
+            self.gate.__exit__(None, None, None)
+            raise
+
+    def __exit__(self, *error: Any) -> None:
+        try:
+            self.raw.__exit__(*error)
+        finally:
+            self.gate.__exit__(*error)
 
 
 class SqliteConnection(Connection):
@@ -65,14 +90,11 @@ class SqliteConnection(Connection):
         if rows:
             self.raw.executemany(sql, rows)
 
-    @contextmanager
-    def transaction(self, *, sync: bool = True, alone: bool = False) -> Iterator[None]:
+    def transaction(self, *, sync: bool = True, alone: bool = False) -> Transaction:
         if sync != self.sync:
             self.raw.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self.sync = sync
-        with self.gate, self.raw:
-            self.raw.execute("BEGIN IMMEDIATE")
-            yield
+        return Transaction(self.raw, self.gate)
 
     def hurry(self, hurried: bool) -> None:
         """In a hurry, a lock that is taken is an error at once, and nothing checkpoints."""
@@ -81,7 +103,7 @@ class SqliteConnection(Connection):
             if isinstance(self.gate, Gate):
                 self.gate.patience = seconds
             self.raw.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
-            self.raw.execute(f"PRAGMA wal_autocheckpoint = {0 if hurried else 1000}")
+            self.raw.execute(f"PRAGMA wal_autocheckpoint = {0 if hurried else CHECKPOINT_PAGES}")
             self.hurried = hurried
 
     @contextmanager
@@ -134,6 +156,7 @@ class SqliteStore(SqlStore[SqliteConnection]):
                 with db.gate:
                     db.query("PRAGMA journal_mode = WAL")
             db.query("PRAGMA secure_delete = ON")
+            db.query(f"PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}")
             migrate(db, self.name)
         except Exception as error:
             db.close()

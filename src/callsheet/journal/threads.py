@@ -3,7 +3,7 @@
 from callsheet.journal.codec import decode, decode_thread, encode_owner, encode_thread
 from callsheet.journal.connection import Connection, Row
 from callsheet.journal.records import Thread
-from callsheet.journal.writing import Tally
+from callsheet.journal.tally import Tally
 from callsheet.owner import Owner
 
 

@@ -1,13 +1,13 @@
 """The SQL that changes a journal. A run's row is derived from its steps, in their transaction."""
 
-from collections.abc import Collection, Sequence
-from itertools import chain
-from typing import NamedTuple, Self
+import math
+from collections.abc import Collection, Iterable, Sequence
+from functools import lru_cache
+from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from callsheet.calls import HoldReason
 from callsheet.errors import JournalError, UsageError
 from callsheet.files import File
 from callsheet.journal import copies, due, files, ledger, untold
@@ -21,143 +21,74 @@ from callsheet.journal.codec import (
     encode_without_files,
 )
 from callsheet.journal.connection import Connection, Row, marks
-from callsheet.journal.keys import keys_of
 from callsheet.journal.spending import Entry, book
+from callsheet.journal.tally import Tally
 from callsheet.journal.writes import CONVERSATION, SqlBook, find, named, no_such_run
 from callsheet.jsontext import encode
-from callsheet.messages import Prompt, Usage
 from callsheet.steps import (
-    Decided,
     Ended,
-    Held,
-    Late,
     Nested,
     Opened,
-    Replied,
-    Result,
     Status,
     Step,
-    Within,
     exposes,
     files_in,
     spending,
     status_after,
-    unnested,
 )
 
 NAME_BYTES = 2048
 CALLER_BYTES = 512  # With a thread's name, it must fit in one entry of a Postgres index.
 STEP_BYTES = 256 * 2**20
-QUESTION_CHARS = 200
 
 
-class Append(NamedTuple):
+class Append(Struct):
     """Steps that were checked and encoded beforehand, so that they can't fail their group."""
 
     run: bytes
     steps: Sequence[Step]
-    bodies: list[bytes]
     sync: bool
     basis: int | None
-    files: list[File]
-    enters: bool  # whether a step gives the run an entry in the ledger
-    exposes: bool  # whether a step brings the run under the guard
+    bodies: list[bytes] = []
+    files: list[File] = []
+    size: float = 0  # of the bodies, in bytes; with files it counts as endless
+    enters: bool = False  # whether a step gives the run an entry in the ledger
+    exposes: bool = False  # whether a step brings the run under the guard
 
     @classmethod
     def of(cls, steps: Sequence[Step], sync: bool, basis: int | None) -> Self:
         first = steps[0]
+        one = cls(encode_name(first.run), tuple(steps), sync, basis)
         for n, step in enumerate(steps, first.n):
-            if step.n != n or step.run != first.run or isinstance(step, Opened) != (n == 0):
+            if step.n != n or step.run != first.run or (type(step) is Opened) != (n == 0):
                 raise UsageError("Append neighbouring steps of one run, whose step 0 is `opened`.")
-        if isinstance(first, Opened):
-            for what, name, most in (
-                ("run's id", encode_name(first.run), NAME_BYTES),
-                ("thread's name", encode_name(first.thread), NAME_BYTES),
-                (
-                    "tenant and caller's id" if first.tenant else "caller's id",
-                    encode_owner(first.owner),
-                    CALLER_BYTES,
-                ),
-            ):
-                if name and len(name) > most:
-                    raise UsageError(f"A {what} may have up to {most} bytes. Shorten it.")
-        carried = [*chain.from_iterable(map(files_in, steps))]
-        bodies = list(map(encode_step if carried else encode_without_files, steps))
-        if max(map(len, bodies)) > STEP_BYTES:
-            raise JournalError(f"A step is over the journal's limit of {STEP_BYTES >> 20} MB.")
-        effects = any(map(ledger.enters, steps)), any(map(exposes, steps))
-        return cls(encode_name(first.run), tuple(steps), bodies, sync, basis, carried, *effects)
+            if type(step) is Opened:
+                _check_names(step)
+            if carried := files_in(step):
+                one.files += carried
+                one.size = math.inf
+            body = encode_step(step) if carried else encode_without_files(step)
+            if len(body) > STEP_BYTES:
+                raise JournalError(f"A step is over the journal's limit of {STEP_BYTES >> 20} MB.")
+            one.bodies.append(body)
+            one.size += len(body)
+            one.enters |= ledger.enters(step)
+            one.exposes |= exposes(step)
+        return one
 
 
-class Tally(Struct, omit_defaults=True):
-    """What a run's steps add up to, for its line in a list."""
+def _check_names(opened: Opened) -> None:
+    _check_name("run's id", encode_name(opened.run), NAME_BYTES)
+    if opened.thread:
+        _check_name("thread's name", encode_name(opened.thread), NAME_BYTES)
+    if opened.caller:
+        what = "tenant and caller's id" if opened.tenant else "caller's id"
+        _check_name(what, encode_owner(opened.owner) or b"", CALLER_BYTES)
 
-    question: str = ""
-    agent: str = ""
-    opened: float = 0.0
-    calls: int = 0
-    usage: Usage = Usage()
-    unchecked: list[str] = []  # the ids of calls whose outcome is still unknown
-    for_client: bool = False  # whether every call that it last waited for is a client's own
-    in_ledger: bool = False  # whether the ledger may have entries of its calls
-    priced: bool = False  # as in `Opened`, so that even an unknown cost is booked
-    exposed: bool = False  # whether its steps leave facts for the guard
-    key: str = ""  # of its question
-    inline: tuple[str, ...] = ()  # its children that keep a log of their own, by id
 
-    waits: dict[str, tuple[HoldReason, float | None]] = {}  # by call: the kind, and when it expires
-    untold: list[str] = []  # the calls that were held since the run last waited, but a client's
-    tells: bool = False  # as in the last of those holds
-
-    @property
-    def held(self) -> tuple[HoldReason, ...]:
-        return tuple(dict.fromkeys(reason for reason, _ in self.waits.values()))
-
-    @property
-    def for_person(self) -> bool:
-        """Whether it waits for a person's approval. A run of 0.2 has only `for_client` to go by."""
-        return (
-            bool(set(self.held) - {"client", "later", "ask"}) if self.waits else not self.for_client
-        )
-
-    @property
-    def expires(self) -> float | None:
-        return min((at for _, at in self.waits.values() if at is not None), default=None)
-
-    def add(self, step: Step) -> bool:
-        """Count the step's calls and waits. Gives whether someone should be told of the step."""
-        if self.waits and isinstance(inner := unnested(step), Decided | Result):
-            self.waits.pop(inner.call, None)
-        match step:
-            case Replied():
-                self.calls += len(step.reply.calls)
-            case Result():
-                if step.outcome == "unknown":
-                    self.unchecked.append(step.call)
-                    return True
-            case Nested(Opened(within=Within(kind="inline")) as child):
-                self.inline += (child.run,)
-            case Opened():
-                prompts = (one.text for one in reversed(step.question) if isinstance(one, Prompt))
-                self.question = next(prompts, "")[:QUESTION_CHARS]
-                self.agent, self.opened, self.priced = step.agent, step.at, step.priced
-                self.key = step.fingerprint.question if step.fingerprint else ""
-            case Ended():
-                if step.status == "waiting" and self.waits:
-                    is_news = any(call in self.waits for call in self.untold)
-                    self.for_client, self.untold = self.held == ("client",), []
-                    return is_news
-            case Held():
-                self.waits[step.call] = step.reason, step.expires
-                if step.reason != "client":
-                    self.untold, self.tells = [*self.untold, step.call], step.tells
-            case Late() if step.outcome != "unknown" or step.by is not None:
-                self.unchecked = [call for call in self.unchecked if call != step.call]
-            # A child's waits and unknown calls are the run's, but a copy waits in its own log.
-            case Nested(Result() | Late()) | Nested(Held(), copy=False):
-                self.exposed = self.exposed or exposes(step.step)
-                return self.add(step.step)
-        return False
+def _check_name(what: str, name: bytes, most: int) -> None:
+    if len(name) > most:
+        raise UsageError(f"A {what} may have up to {most} bytes. Shorten it.")
 
 
 class RunRow(Struct):
@@ -167,118 +98,156 @@ class RunRow(Struct):
     conversation: int
     steps: int
     status: Status
-    tally: Tally
     caller: bytes | None
-
-    @property
-    def standing(self) -> tuple[Status, int, float | None]:
-        """The columns `status`, `for_person` and `expires`."""
-        if self.status != "waiting":
-            return self.status, 0, None
-        return self.status, int(self.tally.for_person), self.tally.expires
+    tally: Tally
+    updated: float | None = None  # the time of its last step, if this transaction added that
+    moved: bool = False  # whether `status`, `for_person` or `expires` may have changed
 
 
-def append(db: Connection, appends: Sequence[Append]) -> list[Exception | None]:
-    """Within a transaction, add each one's steps, or give the reason why not."""
-    rows = _take_rows(db, appends)
-    db.exclude(
-        {
-            row.conversation
-            for one in appends
-            if (row := rows.get(one.run)) and (_posts(one, row) or one.exposes or row.tally.exposed)
-        }
-    )
-    exposed: list[tuple[Append, RunRow, bool]] = []
-    refusals: list[Exception | None] = []
-    bodies: list[Row] = []
-    tallies: list[Row] = []
-    statuses: list[Row] = []
-    carried: list[tuple[int, File]] = []
+class Batch(Struct):
+    """The rows that one transaction adds, gathered so that each table takes one statement."""
+
+    steps: list[Row] = []
     keys: list[Row] = []
     requests: list[Row] = []
-    news: list[Row] = []
+    news: list[Row] = []  # the steps that a webhook is told of
+    files: list[tuple[int, File]] = []
     billed: list[Entry] = []
-    for one in appends:
-        row = rows.get(one.run)
-        if row is None or row.steps != one.steps[0].n:
-            refusals.append(_refusal(one.steps[0], row))
-            continue
-        if _posts(one, row) and not _post(db, one, row):
-            refusals.append(Stale("The conversation's ledger has changed since it was read."))
-            continue
-        before, tally = row.standing, row.tally
+    # The appends of exposed runs, each with whether its conversation's facts are up to date.
+    exposed: list[tuple[Append, RunRow, bool]] = []
+
+    def add(self, db: Connection, one: Append, row: RunRow) -> None:
+        """Take an append's rows, and bring its run's own row level with it."""
+        seq, tally, first = row.seq, row.tally, one.steps[0]
         if one.exposes or tally.exposed:
-            inherits = isinstance(one.steps[0], Opened) and one.steps[0].exposed
-            exposed.append((one, row, tally.exposed or inherits))
+            inherits = type(first) is Opened and first.exposed
+            self.exposed.append((one, row, tally.exposed or inherits))
+        if type(first) is Opened and first.mark:
+            self.requests.append((seq, *astuple(first.mark)))
         tally.in_ledger |= one.enters
         tally.exposed |= one.exposes
+        status, known_keys = row.status, len(tally.keys)
         for step, body in zip(one.steps, one.bodies, strict=True):
             if tally.add(step):
-                news.append((row.seq, step.n))
-                if tally.tells and isinstance(step, Ended):
-                    untold.add(db, row.seq, step.n, tally.agent)
+                self.news.append((seq, step.n))
+                if tally.tells and type(step) is Ended:
+                    untold.add(db, seq, step.n, tally.agent)
             row.status = status_after(step, row.status)
             for spent in spending(step):
                 tally.usage += spent.usage
                 is_due = spent.model and (tally.priced or spent.cost is not None)
-                if is_due and not (isinstance(step, Nested) and step.booked):
-                    billed.append((row.caller, step.at, spent))
-            bodies.append((row.seq, step.n, copies.checked(db, step, body)))
-            for key in keys_of(step, tally.key) if tally.key else ():
-                keys.append((key, row.seq))
-            if isinstance(step, Opened) and step.mark:
-                requests.append((row.seq, *astuple(step.mark)))
+                if is_due and not (type(step) is Nested and step.booked):
+                    self.billed.append((row.caller, step.at, spent))
+            self.steps.append((seq, step.n, copies.checked(db, step, body)))
+        for key in tally.keys[known_keys:]:
+            self.keys.append((key, seq))
         for file in one.files:
-            carried.append((row.seq, file))
-        row.steps = step.n + 1  # The group may hold more for this run.
-        tallies.append((row.steps, step.at, len(tally.unchecked), encode(tally), row.seq))
-        # These columns are set only when they change, since setting one rewrites its indexes.
-        if row.standing != before:
-            statuses.append((*row.standing, row.seq))
-        refusals.append(None)
-    db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", bodies)
-    for one, row, is_level in exposed:
-        _post_facts(db, one, row, is_level)
-    if carried:
-        files.store(db, carried)
-    if keys:
-        db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", keys)
-    if requests:
-        db.each("INSERT INTO callsheet_requests VALUES (?, ?, ?, ?, 0)", requests)
-    db.each(
-        "UPDATE callsheet_runs SET steps = ?, updated = ?, unknown = ?, tally = ? WHERE seq = ?",
-        tallies,
-    )
-    db.each(
-        "UPDATE callsheet_runs SET status = ?, for_person = ?, expires = ? WHERE seq = ?", statuses
-    )
-    if news:
-        due.queue(db, news)
-    if billed:
-        book(db, billed)
+            self.files.append((seq, file))
+        row.steps, row.updated = step.n + 1, step.at
+        row.moved |= row.status != status or status == "waiting"
+
+    def store(self, db: Connection, rows: Iterable[RunRow]) -> None:
+        db.each("INSERT INTO callsheet_steps VALUES (?, ?, ?)", self.steps)
+        for one, row, is_level in self.exposed:
+            _post_facts(db, one, row, is_level)
+        if self.files:
+            files.store(db, self.files)
+        if self.keys:
+            db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", self.keys)
+        if self.requests:
+            db.each("INSERT INTO callsheet_requests VALUES (?, ?, ?, ?, 0)", self.requests)
+        _update(db, rows)
+        if self.news:
+            due.queue(db, self.news)
+        if self.billed:
+            book(db, self.billed)
+
+
+def append(
+    db: Connection, appends: Sequence[Append]
+) -> tuple[list[Exception | None], list[tuple[str, int]]]:
+    """Within a transaction, add each one's steps.
+
+    It gives the reason why each was refused, or None, and then each run's new count of steps.
+    """
+    rows, batch = _take_rows(db, appends), Batch()
+    if db.for_update:  # Otherwise the transaction has the whole database to itself.
+        db.exclude(_conversations_changed(appends, rows))
+    refusals: list[Exception | None] = []
+    counts = []
+    for one in appends:
+        row, first = rows.get(one.run), one.steps[0]
+        if row is None or row.steps != first.n:
+            refusals.append(_refusal(first, row))
+        elif _posts(one, row) and not _post(db, one, row):
+            refusals.append(Stale("The conversation's ledger has changed since it was read."))
+        else:
+            batch.add(db, one, row)
+            refusals.append(None)
+            counts.append((first.run, row.steps))
+    batch.store(db, rows.values())
     if any(refusals):
         unopened = [(row.seq,) for row in rows.values() if not row.steps]
         db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
-    return refusals
+    return refusals, counts
+
+
+_UPDATE = "UPDATE callsheet_runs SET steps = ?, updated = ?, unknown = ?, tally = ?"
+
+
+def _update(db: Connection, rows: Iterable[RunRow]) -> None:
+    """Store the rows that got steps. Setting a column rewrites its indexes, so some are spared."""
+    still: list[Row] = []
+    moved: list[Row] = []
+    for row in rows:
+        if row.updated is None:
+            continue
+        tally = row.tally
+        sums = row.steps, row.updated, len(tally.unchecked), encode(tally)
+        if not row.moved:
+            still.append((*sums, row.seq))
+        elif row.status == "waiting":
+            moved.append((*sums, row.status, int(tally.for_person), tally.expires, row.seq))
+        else:
+            moved.append((*sums, row.status, 0, None, row.seq))
+    if still:
+        db.each(_UPDATE + " WHERE seq = ?", still)
+    if moved:
+        db.each(_UPDATE + ", status = ?, for_person = ?, expires = ? WHERE seq = ?", moved)
 
 
 def _take_rows(db: Connection, appends: Sequence[Append]) -> dict[bytes, RunRow]:
     """The rows of the appends' runs, which nobody else can change until the transaction ends."""
+    ids = []
     openings: dict[bytes, Opened] = {}
     for one in appends:
-        if isinstance(one.steps[0], Opened):
-            openings.setdefault(one.run, one.steps[0])
+        ids.append(one.run)
+        if type(first := one.steps[0]) is Opened:
+            openings.setdefault(one.run, first)
     if openings:
         _open(db, openings.values())
-    ids = [one.run for one in appends]
-    found = db.query(  # Every process takes its rows in the same order, which avoids deadlocks.
-        f"SELECT id, seq, {CONVERSATION}, steps, status, tally, caller FROM callsheet_runs"
-        f" WHERE id IN ({marks(ids)}) ORDER BY id {db.for_update}",
-        *ids,
+    rows = {}
+    for id, *columns, tally in db.query(_select(len(ids), db.for_update), *ids):
+        columns.append(decode(tally, Tally) if tally else Tally())
+        rows[id] = RunRow(*columns)
+    return rows
+
+
+@lru_cache(maxsize=64)
+def _select(count: int, for_update: str) -> str:
+    # Every process takes its rows in the same order, which avoids deadlocks.
+    return (
+        f"SELECT id, seq, {CONVERSATION}, steps, status, caller, tally FROM callsheet_runs"
+        f" WHERE id IN ({marks(range(count))}) ORDER BY id {for_update}"
     )
+
+
+def _conversations_changed(appends: Sequence[Append], rows: dict[bytes, RunRow]) -> set[int]:
+    """The conversations whose ledger or facts the appends may change, or rest on."""
     return {
-        id: RunRow(seq, within, steps, status, decode(tally, Tally) if tally else Tally(), caller)
-        for id, seq, within, steps, status, tally, caller in found
+        row.conversation
+        for one in appends
+        if (row := rows.get(one.run)) and (_posts(one, row) or one.exposes or row.tally.exposed)
     }
 
 

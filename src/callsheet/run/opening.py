@@ -12,7 +12,7 @@ from callsheet.errors import IdTaken, KeySpent, UsageError
 from callsheet.ids import is_keyed, random_hex
 from callsheet.journal.base import LastCall
 from callsheet.journal.memory import Memory
-from callsheet.messages import NO_TOOLS, Declaration, Message, Reply
+from callsheet.messages import NO_TOOLS, Declaration, Message, Prompt, Reply
 from callsheet.owner import Owner
 from callsheet.run import money
 from callsheet.run.conversations.matching import Found, Match
@@ -168,7 +168,8 @@ async def _match(
 ) -> Match:
     owner = caller.owner if caller else Owner(None)
     supplied = Supplied(system, messages, agent=runs.name, owner=owner)
-    return await runs.match(supplied) if may_continue else Match.of(supplied)
+    has_history = len(messages) > 1 or not isinstance(messages[0], Prompt)
+    return await runs.match(supplied) if may_continue and has_history else Match.of(supplied)
 
 
 async def _parent(runs: "Runs", last: Found) -> str:

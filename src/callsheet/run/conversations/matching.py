@@ -63,6 +63,11 @@ class Match(Struct):
         opened.reach = turns if last and supplied.is_anonymous else None
         # Pressing Continue is no new request, so it can't ask for a write again.
         opened.unheard = int(last is not None and (last.fit == Fit.START or not self.question))
+        if last or self.rivals or self.repeat_of or self.retry_of:
+            self._name_others(opened)
+
+    def _name_others(self, opened: Opened) -> None:
+        last = self.last
         unanswered = [one.state.id for one in self.rivals if one.fit == Fit.START]
         if last and (opened.unheard or last.state.status != "done"):
             unanswered = list(last.state.opened.repeat_of)

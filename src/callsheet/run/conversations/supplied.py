@@ -7,6 +7,7 @@ join answers, so those are compared without white space. `matching.py` does the 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from itertools import accumulate
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -18,6 +19,8 @@ from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.steps import Fingerprint, Held, Noted, Opened, Replied, answer_key, key_of, unnested
 from callsheet.tools.results import render
+
+_URL, _DIGEST = attrgetter("url"), attrgetter("digest")
 
 
 class Fit(IntEnum):
@@ -52,8 +55,8 @@ def parts_of(messages: Sequence[Message]) -> list[Part]:
     parts: list[Part] = []
     for place, message in enumerate(messages):
         if isinstance(message, Prompt):
-            words = [message.text.strip(), *(image.url for image in message.images)]
-            words += (file.digest for file in message.files)
+            words = [message.text.strip(), *map(_URL, message.images)]
+            words += map(_DIGEST, message.files)
             parts.append(Part(place, "\0".join(words)))
             continue
         if not parts:
@@ -107,14 +110,14 @@ class Supplied:
         return answer_key(self.question_key(at), "\n".join(self.parts[at].replies))
 
     def fingerprint(self, turns: int = 0, continues: bool = False) -> Fingerprint:
-        last = self.parts[-1]
+        last, question = self.parts[-1], self.question_key(-1)
         return Fingerprint(
             audience=self.audience,
             system=key_of(self.system),
-            question=self.question_key(-1),
-            history=self.history_key(-1),
+            question=question,
+            history=self.history_key(-1) if len(self.parts) > 1 else question,
             rest=last.digest() if last.replies or last.results else "",
-            chars=len(last.said),
+            chars=len(last.said) if last.replies else 0,
             results=len(last.results),
             turns=turns,
             continues=continues,
