@@ -71,8 +71,8 @@ class TimeLimit:
 
     __slots__ = ("_alarms", "_earlier", "_has_expired", "_task")
 
-    def __init__(self, seconds: float) -> None:
-        self._alarms = of_this_loop()
+    def __init__(self, seconds: float, alarms: Alarms | None = None) -> None:
+        self._alarms = alarms or of_this_loop()
         task = asyncio.current_task(self._alarms.loop)
         assert task, "A time limit needs a task to cancel."
         self._task, self._earlier, self._has_expired = task, task.cancelling(), False

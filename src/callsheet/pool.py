@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator
 
 import aiohttp
 
+from callsheet import alarms
+
 CONNECT_SECONDS = 15
 
 # asyncio allocates 256 KB for every read of a socket. glibc maps and unmaps so large a block each
@@ -31,6 +33,7 @@ def new_session() -> aiohttp.ClientSession:
 class Pool:
     def __init__(self) -> None:
         self.session = new_session()
+        self.alarms = alarms.of_this_loop()  # for the time limits of its requests
         self.busy = 0  # requests under way
         self.life = self._live()
 

@@ -208,7 +208,7 @@ async def test_no_list_walks_past_the_other_runs_before_there_are_statistics(sto
             yield (tenant, rare), str(reading.newest(spy, "id", 50, tenant=tenant, **rare))
         for caller in (None, "ann"):
             yield caller, str(reading.newest(spy, "id", 50, caller=caller, for_person=True))
-        yield "threads", str(threads.rows(spy, Owner("ann"), reading.LAST, 50))
+        yield "threads", str(threads.rows(spy, Owner("ann"), None, reading.LAST, 50))
 
     for filters, plan in await store.reader.do(lambda db: list(plans(db))):
         visited = re.findall(r"(?:actual time=\S+ rows=|Removed by Filter: )(\d+)", plan)

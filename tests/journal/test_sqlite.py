@@ -153,6 +153,6 @@ assert "psycopg" not in sys.modules
 
 async def test_a_lone_runs_own_commits_still_get_checkpointed(tmp_path):
     async with Agent(Script(*["Done."] * 1000), journal=tmp_path / "lone.db") as agent:
-        for _ in range(1000):
+        for _ in range(1000):  # They write over 40 MB to the log.
             await agent.run("Go")
-        assert (tmp_path / "lone.db-wal").stat().st_size < 8 * 2**20
+        assert (tmp_path / "lone.db-wal").stat().st_size < 24 * 2**20

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from urllib.parse import SplitResult
 
 from msgspec import Struct
+from multidict import CIMultiDict
 from yarl import URL
 
 from callsheet import extras
@@ -28,7 +29,7 @@ class Ticket(Struct, frozen=True):
 
     credential: Credential
     urls: list[URL]  # for a whole reply, and for a stream
-    headers: dict[str, str]
+    headers: CIMultiDict[str]  # in aiohttp's own type, which spares it a copy for each request
     secrets: list[str]  # what no error may show
 
 
@@ -105,10 +106,11 @@ class Access:
         else:
             signature = protocol.headers(target, key or None)
         headers = {"Content-Type": "application/json"} | signature | credential.headers
+        named = {name.title(): value for name, value in (*headers.items(), *self._headers.items())}
         return Ticket(
             credential,
             [_url(base, protocol.path(target, stream)) for stream in (False, True)],
-            {name.title(): value for name, value in (*headers.items(), *self._headers.items())},
+            CIMultiDict(named),
             spellings(filter(None, (key, self.proxy, base.query, *self._headers.values()))),
         )
 

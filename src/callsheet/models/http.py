@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from urllib.parse import SplitResult
@@ -47,16 +47,23 @@ class Endpoint:
         self._origin, self._proxy = self._access.origin, self._access.proxy
         self._extra = extra
 
-    async def send(self, request: Request, target: Target, sink: Sink | None) -> Reply:
+    def send(self, request: Request, target: Target, sink: Sink | None) -> Awaitable[Reply]:
         data: bytes | SplicedBody
         if has_files(request.messages):
             splice = Splice(request)
             data = splice.into(self._encoded(splice.request, target, sink is not None))
         else:
             data = self._encoded(request, target, sink is not None)
+        if self._access.changing is None and (ticket := self._access.ticket):
+            return self._post(data, ticket, target, sink)
+        return self._post_renewing(data, target, sink)
+
+    async def _post_renewing(
+        self, data: bytes | SplicedBody, target: Target, sink: Sink | None
+    ) -> Reply:
+        """Post with a credential that may change, and once more if a refused one can be renewed."""
         access = self._access
-        ticket = await access.current() if access.changing else access.ticket
-        assert ticket
+        ticket = await access.current()
         try:
             return await self._post(data, ticket, target, sink)
         except ModelError as error:
@@ -69,13 +76,14 @@ class Endpoint:
         self, data: bytes | SplicedBody, ticket: Ticket, target: Target, sink: Sink | None
     ) -> Reply:
         body: object = data
-        headers = ticket.headers
+        headers: Mapping[str, str] = ticket.headers
         if isinstance(data, SplicedBody):  # Without a length it is chunked, which some refuse.
             headers = {**headers, "Content-Length": str(len(data))}
         elif len(data) >= 2**20:
             body = io.BytesIO(data)
         try:
-            with await pool.current() as session, TimeLimit(self._wait) as limit:
+            ours = await pool.current()
+            with ours as session, TimeLimit(self._wait, ours.alarms) as limit:
                 response = await session.post(
                     ticket.urls[sink is not None],
                     data=body,

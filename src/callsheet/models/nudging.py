@@ -6,7 +6,7 @@ the same request then gets the same empty reply, and that a new user message is 
 
 from msgspec.structs import replace
 
-from callsheet.messages import Message, Prompt, Reply, Request, ToolResult, has_nudges
+from callsheet.messages import Message, Prompt, Reply, Request, ToolResult
 
 NUDGE = Prompt("[Please continue. If the work is done, answer in the language of the question.]")
 
@@ -24,8 +24,6 @@ def with_earlier_nudges(request: Request) -> Request:
 
     Anthropic refuses a reply's thinking if the messages before it are not the ones that it saw.
     """
-    if not has_nudges(request.messages):
-        return request
     messages: list[Message] = []
     stale = request.stale
     for n, message in enumerate(request.messages):

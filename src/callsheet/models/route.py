@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json, encode
-from callsheet.messages import Reply, Request, has_files
+from callsheet.messages import Reply, Request, has_files, has_nudges
 from callsheet.models.attachments import as_taken
 from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
@@ -45,7 +45,8 @@ class Route:
     ) -> None:
         """With `must_weigh`, a call that comes with no probabilities counts as doubted."""
         self._must_weigh = must_weigh
-        self._target, self._wire, self._calling, self._pace = target, wire, calling, pace
+        self._target, self._calling = target, calling
+        self._wire = partial(_paced, pace, wire) if pace else wire
         self._reacts = calling == "react"
         self._loosened: dict[tuple[str, bytes], Loosening] = {}  # by `_schemas_of` a request
         self._send = self._layered(target, partial(self._post, target))
@@ -54,7 +55,8 @@ class Route:
         """One attempt. A server that refuses a feature or a schema is asked again without it."""
         if request.stale and re.search(KEEPS_THINKING, self._target.name):
             request = replace(request, stale=0)
-        request = with_earlier_nudges(request)
+        if has_nudges(request.messages):
+            request = with_earlier_nudges(request)
         if has_files(request.messages):
             messages = as_taken(request.messages, self._target.vendor.takes_pdf)
             request = replace(request, messages=messages)
@@ -113,14 +115,12 @@ class Route:
             send = reacting(send, local=target.vendor.name == "local")
         return send
 
-    async def _post(self, target: Target, request: Request, sink: Sink | None) -> Reply:
+    def _post(self, target: Target, request: Request, sink: Sink | None) -> Awaitable[Reply]:
         if request.tool_choice != "auto":
             request = with_choice_for(target.vendor, request)
-        if self._pace is not None:
-            await self._pace.wait()
         if target.vendor.streams_only:
             sink = sink or nobody
-        return await self._wire(request, target, sink)
+        return self._wire(request, target, sink)
 
     async def _weighed(
         self, target: Target, request: Request, sink: Sink | None, minimum: float
@@ -146,6 +146,13 @@ class Route:
             for call in reply.calls:
                 call.confidence = 0.0
         return reply
+
+
+async def _paced(
+    pace: Pace, wire: Wire, request: Request, target: Target, sink: Sink | None
+) -> Reply:
+    await pace.wait()
+    return await wire(request, target, sink)
 
 
 def _typed(target: Target, send: Send, request: Request, sink: Sink | None) -> Awaitable[Reply]:

@@ -23,7 +23,8 @@ class ReplyStream:
     def say(self, text: str | None) -> None:
         if text:
             self.said.append(text)
-            self.sink(TextEvent(text))
+            if self.sink is not nobody:
+                self.sink(TextEvent(text))
 
     def think(self, text: str | None) -> None:
         if text:

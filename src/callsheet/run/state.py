@@ -41,6 +41,7 @@ Move = Literal["dispatch", "judge", "finish", "give up", "rounds", "tokens", "co
 StepsFor = Callable[["State"], list[Step]]
 
 STOPS = ("cancel", "left")
+NO_USAGE = Usage()
 
 
 class State(Struct, eq=False, weakref=True):
@@ -56,7 +57,7 @@ class State(Struct, eq=False, weakref=True):
     exposed: bool = False  # whether the model may have read a stranger's words
     stood_still: bool = False  # It has stopped or lost its driver, so other turns may be news.
 
-    usage: Usage = Usage()
+    usage: Usage = NO_USAGE
     cost: Decimal = Decimal(0)  # of the attempts whose cost was known at once
     budget: float | None = None
     had_last_word: bool = False  # It has paid for the one answer that follows the cost limit.
@@ -280,8 +281,9 @@ class State(Struct, eq=False, weakref=True):
 
     def spend(self, step: Step) -> None:
         for spent in spending(step):
-            self.usage += spent.usage
-            self.tokens += spent.usage.total_tokens
+            usage = spent.usage
+            self.usage = usage if self.usage is NO_USAGE else self.usage + usage
+            self.tokens += usage.input_tokens + usage.output_tokens
             if spent.cost:
                 self.cost += spent.cost
             if self.stopped_by == "cost" and isinstance(step, Replied | Ended):

@@ -82,6 +82,9 @@ class Run(Generic[T]):
     @property
     def answer(self) -> T:
         """The text or typed object. A run that is not done raises, and says what to do."""
+        state = self.state
+        if state.status == "done" and state.opened.output is None and self._shape is None:
+            return cast(T, state.text)
         if error := self.error:
             raise error
         if self.status == "waiting":
@@ -93,8 +96,6 @@ class Run(Generic[T]):
             )
         if self.status != "done":
             raise UsageError(f"Run {self.id} is {self.status}. agent.resume(run) continues it.")
-        if self.state.opened.output is None and self._shape is None:
-            return cast(T, self.state.text)
         if isinstance(parsed := self._parsed, Invalid):
             raise UsageError(
                 f"The answer of run {self.id} does not fit the output type as it is now: "

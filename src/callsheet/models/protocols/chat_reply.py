@@ -5,7 +5,7 @@ import re
 from decimal import Decimal
 from typing import Any
 
-from msgspec import Struct, ValidationError, convert
+from msgspec import DecodeError, Raw, Struct
 from msgspec.json import Decoder
 
 from callsheet.events import Sink, SketchEvent
@@ -66,13 +66,14 @@ class _Usage(Struct, gc=False):
 
 class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
-    usage: Any = None  # decoded apart, so that a malformed count can't spoil the reply
+    usage: Raw = Raw()  # decoded apart, so that a malformed count can't spoil the reply
     error: Any = None
     message: Any = None  # Some servers don't wrap their errors.
     detail: Any = None
 
 
 _decode_chunk = Decoder(_Chunk, strict=False).decode
+_decode_usage = Decoder(_Usage, strict=False).decode
 _KEEP_ALIVE = re.compile(rb"|ping|keep-alive|null|\d{4}-\d\d-\d\d[ T][\d:.+Z]+", re.IGNORECASE)
 _NO_DETAILS, _NO_USAGE = _Details(), Usage()
 
@@ -88,7 +89,7 @@ class ChatReader(Reader):
         self._calls = Calls()
         self._reasons = ""  # each finish reason that came, after a space
         self._settled = False  # a finish reason came, and no call went on after it
-        self._usage: Any = None
+        self._usage = b""  # the JSON of the latest counts
         self._streamed = True
         self._sketched = 0  # how many pieces of an answer that is given as a call were passed on
 
@@ -105,8 +106,8 @@ class ChatReader(Reader):
 
     def take_event(self, data: bytes) -> None:
         chunk, whole = _decode_chunk(data), not self._streamed
-        if chunk.usage is not None:
-            self._usage = chunk.usage
+        if len(chunk.usage) > len("null"):
+            self._usage = bytes(chunk.usage)
         failed = chunk.error and not _is_blank(chunk.error)
         if failed or (not chunk.choices and (chunk.message or chunk.detail)):
             raise read_error(None, data)
@@ -202,7 +203,7 @@ class ChatReader(Reader):
         return _usage(self._usage)
 
     def cost(self) -> Decimal | None:
-        return billed_by_provider(self._usage)
+        return billed_by_provider(json.loads(self._usage)) if b'"cost' in self._usage else None
 
 
 def _is_blank(error: Any) -> bool:
@@ -236,10 +237,10 @@ def _text_field(block: Json) -> str:
     return "summary" if block.get("type") == "reasoning.summary" else "text"
 
 
-def _usage(counts: Any) -> Usage:
+def _usage(counts: bytes) -> Usage:
     try:
-        usage = convert(counts or {}, _Usage, strict=False)
-    except ValidationError:
+        usage = _decode_usage(counts)
+    except DecodeError:
         return _NO_USAGE
     prompt, completion = usage.prompt_tokens or 0, usage.completion_tokens or 0
     cache = usage.prompt_tokens_details or _NO_DETAILS

@@ -31,7 +31,7 @@ class Written(ABC):
     def of(cls, request: Request, target: Target) -> Self:
         """The request's history. It builds on that of the last request with the same `memo`."""
         messages, written = list(request.messages), request.memo.pop("written", None)
-        if not (isinstance(written, cls) and written._leads_to(messages, target, request.stale)):
+        if not (type(written) is cls and written._leads_to(messages, target, request.stale)):
             written = cls(target, request.stale)
         done = len(written.messages)
         items = written.render(messages[done:], request.stale - done)
