@@ -324,6 +324,7 @@ class Ended(Stamp):
     stopped_by: str | None = None
     retries: tuple[str, ...] = ()  # the faults before the one that ended it
     wasted: tuple[Spent, ...] = ()  # what the request that failed was billed for
+    answer: str = ""  # a typed answer's JSON, if its type's default factories added to the model's
 
 
 OwnStep = (

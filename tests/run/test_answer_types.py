@@ -1,14 +1,20 @@
 """What a type adds to its schema: validators for an `Ask`, and default factories for an answer."""
 
 import dataclasses
+import json
 import sys
+from datetime import datetime
 from typing import Annotated
+from uuid import UUID, uuid4
 
 import pytest
 from pydantic import (
     AfterValidator,
     AwareDatetime,
     BaseModel,
+    Field,
+    RootModel,
+    SecretStr,
     field_validator,
 )
 
@@ -85,3 +91,38 @@ async def test_a_process_that_lacks_the_type_takes_no_answer(tmp_path, monkeypat
 async def test_a_schema_names_no_type(tmp_path):
     run, _ = await asked(answer_types.schema_of(Address), tmp_path / "runs.db")
     assert "$comment" not in run.pending[0].schema
+
+
+@dataclasses.dataclass
+class Line:
+    cents: int
+    id: UUID = dataclasses.field(default_factory=uuid4)
+
+
+class Stamp(BaseModel):
+    at: datetime = Field(default_factory=datetime.now)
+
+
+class Invoice(BaseModel):
+    lines: list[Line]
+    by_shop: dict[int, Line] = {}
+    number: UUID = Field(default_factory=uuid4, alias="no")
+    stamp: Stamp = Field(default_factory=Stamp)
+    key: SecretStr = Field(default_factory=lambda: SecretStr("hunter22"))
+
+
+INVOICE = {"lines": [{"cents": 1}, {"cents": 2}], "by_shop": {"7": {"cents": 3}}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "given"),
+    [(Invoice, INVOICE), (list[Invoice], [INVOICE]), (RootModel[Line], {"cents": 1})],
+)
+async def test_a_default_factory_runs_once_for_a_stored_answer(tmp_path, kind, given):
+    def agent(*replies):
+        return Agent(Script(*replies), output=kind, journal=tmp_path / "runs.db")
+
+    first = await agent(json.dumps(given)).run("?", id="a")
+    assert "hunter22" not in str(first.steps)
+    for later in (await agent().run("?", id="a"), await agent().get("a")):
+        assert (later.answer, later.as_dict()["answer"]) == (first.answer, given)

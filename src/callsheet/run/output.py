@@ -1,5 +1,7 @@
 """Decides whether a reply with no calls is the answer, and what to tell the model if it is not."""
 
+from msgspec.structs import replace
+
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.messages import Reply
@@ -49,8 +51,17 @@ def judge(state: State, shape: Shape | None, reply: Reply) -> Ended | Noted | Pa
         if isinstance(answer, Invalid):
             problem = f"That answer is not valid: {answer.message} Reply with only the right JSON."
             return _correct(state, problem, "The model gave no valid answer", answer.message)
-        return answer
+        return Ended("done", answer=pinned) if (pinned := shape.pinned(answer)) else answer
     return Ended("done", stopped_by=state.stopped_by)
+
+
+def stored_answer(state: State, shape: Shape) -> Parsed | Invalid:
+    """A finished run's typed answer, with the values that default factories made for it then."""
+    answer = shape.check(state.text)
+    if isinstance(answer, Parsed) and state.ended and state.ended.answer:
+        pinned = shape.check(state.ended.answer)
+        return replace(answer, value=pinned.value) if isinstance(pinned, Parsed) else answer
+    return answer
 
 
 def _correct(state: State, problem: str, summary: str, detail: str = "") -> Ended | Noted:

@@ -20,7 +20,7 @@ from callsheet.models import prices
 from callsheet.models.protocols import speaker
 from callsheet.run.history import messages_of
 from callsheet.run.history.past import Past
-from callsheet.run.output import shape_of
+from callsheet.run.output import shape_of, stored_answer
 from callsheet.run.state import State
 from callsheet.steps import Late, Nested, Opened, Result, Status, Step, files_in, unnested
 from callsheet.tools.shape import Invalid, Parsed, Shape
@@ -221,7 +221,7 @@ class Run(Generic[T]):
     def _parsed(self) -> Parsed | Invalid | None:
         if self._answer or not (shape := self._shape or shape_of(self.state.opened.output)):
             return self._answer
-        return shape.check(self.text)
+        return stored_answer(self.state, shape)
 
     def __reduce__(self) -> tuple[Any, ...]:
         lineage = [list(state.steps) for state in self._past.states(self.state)]

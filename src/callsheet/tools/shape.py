@@ -118,6 +118,18 @@ class Shape:
         """The JSON of a value as its type's validators have left it."""
         return cast("Builder", self._builder).as_json(parsed.value)
 
+    def pinned(self, parsed: Parsed) -> str:
+        """A text that builds the same value again, or nothing if `parsed.json` does.
+
+        A default such as `uuid4` would otherwise be made anew at each reading.
+        """
+        if not getattr(self._builder, "has_factories", False):
+            return ""
+        from callsheet.tools.checks.factories import with_made_values
+
+        text = write(with_made_values(read(parsed.json)[1], parsed.value))
+        return text if isinstance(self.check(text), Parsed) else ""
+
     @property
     def keys(self) -> list[str]:
         """The top-level keys that the schema names."""
