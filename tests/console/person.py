@@ -45,6 +45,12 @@ async def come_back(page):
     await page.evaluate("dispatchEvent(new Event('focus'))")
 
 
+async def let_seconds_pass(page, seconds):
+    """The page takes the time from the Date header, so this is a server that is so far ahead."""
+    ahead = "(ms) => { const parse = Date.parse; Date.parse = (text) => parse(text) + ms; }"
+    await page.evaluate(ahead, seconds * 1000)
+
+
 async def rest_on(locator):
     """Put the pointer on a button that is ready, and give the point where it rests."""
     await expect(locator).to_be_enabled()

@@ -36,8 +36,10 @@ class Relay:
         """The request reaches the server only after `mend`, even if the browser has given it up."""
         self._faults[pattern] = "delay"
 
-    def mend(self):
-        self._faults.clear()
+    def mend(self, pattern=None):
+        """End one fault, or all."""
+        for one in [pattern] if pattern else list(self._faults):
+            del self._faults[one]
 
     def cut(self):
         """Break every connection that is open."""

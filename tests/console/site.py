@@ -64,12 +64,19 @@ class Gate(threading.Event):
 
 class Site:
     def __init__(self, journal, nests=False):
-        """With `nests`, the agent has code mode and a sub-agent, which shares its model."""
+        """With `nests`, the agent has code mode and two other agents, which share its model."""
         self.model, self.effects, self.gates = Halting(), [], defaultdict(Gate)
         self.agent = Agent(self.model, self._tools(), journal=journal, code=nests)
         if nests:
             billing = Agent(self.model, self._tools(), name="billing")
             self.agent.runner.toolbox.add(billing.as_tool())
+            stock = Agent(self.model, self._tools(), name="stock", journal=journal)
+
+            async def ask_stock(question: str) -> str:
+                """Run an agent from within a tool."""
+                return (await stock.run(question)).status
+
+            self.agent.runner.toolbox.add(tool(ask_stock))
         keyed, host = create_app(self.agent, by_key, keepalive_seconds=0.5), FastAPI()
         host.mount("/in/house", create_app(self.agent, by_cookie))
         self._servers = [self._serve(keyed), self._serve(host)]

@@ -1,8 +1,8 @@
 import pytest
 from playwright.async_api import expect
 
-from callsheet.testing import call
-from tests.console.person import ask, button, happens, in_browser, sign_in
+from callsheet.testing import call, fail
+from tests.console.person import ask, button, happens, in_browser, let_seconds_pass, sign_in
 from tests.console.site import Site
 
 pytestmark = in_browser
@@ -71,6 +71,40 @@ async def test_a_stop_that_comes_too_late_lists_a_scripts_writes(site, page):
     site.gates["tool"].set()
     writes = page.get_by_role("alert").locator(".writes li")
     await expect(writes).to_have_text(["refundcents: 60"])
+
+
+async def test_a_childs_model_that_hangs_is_named_in_the_chat_and_the_timeline(site, page):
+    site.script(call("billing", question="Pay."), call("refund", cents=60))
+    site.script(("", site.gates["never"], ""))
+    await sign_in(page)
+    await ask(page, "Refund it.")
+    await happens(lambda: len(site.model.requests) == 3)
+    await let_seconds_pass(page, 12)
+    await expect(page.locator(".working")).to_contain_text("The model has said nothing for")
+    await page.goto(f"/#/runs/{site.owner.runs()[0]['id']}")
+    request = page.locator(".step", has_text="Model, round 2")
+    await expect(request).to_contain_text("Waiting for its reply…")
+    await button(page, "Stop").click()
+    await expect(page.locator(".nested", has_text="Model, round 2")).to_contain_text("No reply")
+    await expect(page.locator(".writes li")).to_have_text(["refundcents: 60"])
+
+
+async def test_a_childs_failure_has_its_cause_and_none_of_the_providers_words(site, page):
+    run = site.ask("Pay.", call("billing", question="Pay."), PAY, fail(402, "Hush."), "Sorry.")
+    await sign_in(page, run["url"], "clerk-key")
+    await button(page, "Approve").click()
+    verdict = "Approved by ann · It ran. · Agent billing then failed."
+    await expect(page.locator(".verdict")).to_have_text(verdict)
+    await expect(page.locator(".nested").last).to_contain_text("out of credit")
+    await expect(page.locator(".answer")).to_have_text("Sorry.")
+    assert "Hush." not in str(site.ann.run(run["id"]))
+
+
+async def test_an_agent_that_a_tool_ran_waits_in_its_own_run(site, page):
+    run = site.ask("Pay.", call("ask_stock", question="Pay it."), PAY, "It waits.")
+    await sign_in(page, f"/#/runs/{run['id']}")
+    await expect(page.locator(".nested", has_text="Held")).to_contain_text("needs approval")
+    await expect(page.locator(".decision")).to_have_count(0)
 
 
 async def test_a_failed_script_shows_its_error(site, page):

@@ -68,6 +68,16 @@ async def test_an_approval_that_was_sent_is_not_said_to_be_unrecorded(site, page
     assert site.effects == [(1, 5)]
 
 
+async def test_a_delete_whose_answer_was_lost_is_not_said_to_have_failed(site, page):
+    run = site.ask("Hello.", "Hi.")
+    await sign_in(page, f"/#/runs/{run['id']}")
+    site.relay.lose_answer("DELETE")
+    page.once("dialog", lambda dialog: dialog.accept())
+    await button(page, "Delete").click()
+    await expect(page.get_by_text("No runs yet")).to_be_visible()
+    await expect(page.get_by_role("alert")).to_be_empty()
+
+
 async def test_an_approval_that_was_never_sent_is_said_to_be_unrecorded(site, page):
     run = site.ask("Pay.", call("pay", account=1, amount=5))
     await sign_in(page, "/#/approvals", "manager-key")

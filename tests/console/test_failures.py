@@ -5,7 +5,7 @@ from playwright.async_api import expect
 from callsheet.errors import ModelError
 from callsheet.models.faults import broken
 from callsheet.testing import call, fail
-from tests.console.person import ask, button, in_browser, link, sign_in
+from tests.console.person import ask, button, in_browser, let_seconds_pass, link, sign_in
 
 pytestmark = in_browser
 WORDS = "The provider's own words."
@@ -40,11 +40,7 @@ async def test_a_model_that_hangs_is_named_in_the_chat_and_the_timeline(site, pa
     await sign_in(page)
     await ask(page, "Refund it.")
     await expect(page.locator(".call .good")).to_be_visible()
-    # The page takes the time from the Date header, so this is a server ten seconds on.
-    await page.evaluate("""() => {
-        const parse = Date.parse;
-        Date.parse = (text) => parse(text) + 12_000;
-    }""")
+    await let_seconds_pass(page, 12)
     await expect(page.locator(".working")).to_contain_text("The model has said nothing for")
     await page.goto(f"/#/runs/{site.owner.runs()[0]['id']}")
     request = page.locator(".step", has_text="Model, round 2")

@@ -5,6 +5,7 @@ from playwright.async_api import expect
 
 from callsheet.testing import call
 from tests.console.person import (
+    ask,
     button,
     click_when_settled,
     come_back,
@@ -50,6 +51,37 @@ async def test_a_decided_call_keeps_its_place_beside_another_of_its_run(site, pa
     await come_back(page)
     await expect(button(page, "Approve")).to_be_enabled()
     assert site.relay.count("POST .*/resume") == 1 and (2, 90_000) not in site.effects
+
+
+async def test_a_call_that_another_decides_keeps_its_place(site, page):
+    run = site.ask("Pay both.", [SMALL, LARGE])
+    await page.set_viewport_size({"width": 1280, "height": 1200})
+    await sign_in(page, f"/#/runs/{run['id']}", "manager-key")
+    point = await rest_on(button(page, "Approve").first)
+    site.owner.post(f"/api/runs/{run['id']}/approve", json={"calls": [run["pending"][0]["id"]]})
+    await come_back(page)
+    await expect(page.locator(".verdict")).to_contain_text("Approved by owner")
+    await click_when_settled(page, point)
+    await expect(button(page, "Approve")).to_be_enabled()
+    assert nothing_was_decided(site)
+
+
+async def test_a_click_meant_for_stop_does_not_send_the_draft(site, page):
+    site.script(("One", site.gates["text"], "."), "Two.")
+    await sign_in(page)
+    await ask(page, "First.")
+    await expect(page.locator(".prose")).to_have_text("One")
+    await page.get_by_label("Question").fill("Half a thought")
+    # The page itself clicks, in the moment when Send takes the place of Stop.
+    await page.evaluate("""() => new MutationObserver((_, observer) => {
+        const send = document.querySelector("[aria-label=Send]");
+        if (send) observer.disconnect(), send.click();
+    }).observe(document.body, { childList: true, subtree: true })""")
+    site.gates["text"].set()
+    await expect(button(page, "Send")).to_be_enabled()
+    await expect(page.get_by_label("Question")).to_have_value("Half a thought")
+    await button(page, "Send").click()
+    await expect(page.locator(".prose").last).to_have_text("Two.")
 
 
 async def test_a_new_card_comes_below_and_its_buttons_do_not_act_at_once(site, page):

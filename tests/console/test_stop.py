@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from playwright.async_api import expect
 
 from callsheet.testing import call
@@ -89,6 +90,38 @@ async def test_an_answer_that_stop_overtook_does_not_become_a_new_question(site,
     await expect(page.get_by_role("alert")).to_contain_text("Your answer came too late")
     await button(page, "Open chat").click()
     await expect(page.get_by_label("Question")).to_have_value("7")
+    assert len(site.owner.runs()) == 1 and not site.effects
+
+
+@pytest.mark.parametrize("said", ["7", "No number."])
+async def test_the_chat_offers_stop_while_an_answer_is_stuck(site, page, said):
+    site.ask("Find it.", call("question", kind="number"), REFUND, "Refunded.", thread="t")
+    await sign_in(page, "/#/chat/t", "ann-key")
+    await expect(page.locator(".reply")).to_contain_text("Which order?")
+    site.relay.refuse("POST")
+    await ask(page, said)
+    await happens(lambda: site.relay.count("POST .*/resume"))
+    await button(page, "Stop").click()
+    await happens(lambda: site.relay.count("POST .*/cancel"))
+    site.relay.mend()
+    await expect(page.get_by_label("Question")).to_have_value(said)
+    assert [run["status"] for run in site.owner.runs()] == ["cancelled"] and not site.effects
+
+
+async def test_a_stuck_stop_keeps_a_message_that_is_no_answer_from_beginning_a_turn(site, page):
+    site.ask("Find it.", call("question", kind="number"), REFUND, "Refunded.", thread="t")
+    await sign_in(page, "/#/chat/t", "ann-key")
+    await expect(page.locator(".reply")).to_contain_text("Which order?")
+    site.relay.refuse("POST .*/cancel")
+    site.relay.delay("POST .*/resume")
+    await ask(page, "Just refund it.")
+    await happens(lambda: site.relay.count("POST .*/resume"))
+    await button(page, "Stop").click()
+    async with page.expect_response("**/resume"):
+        site.relay.mend("POST .*/resume")
+    await asyncio.sleep(0.7)
+    site.relay.mend()
+    await expect(page.get_by_label("Question")).to_have_value("Just refund it.")
     assert len(site.owner.runs()) == 1 and not site.effects
 
 

@@ -111,12 +111,22 @@ export function writesOf(run) {
   };
 }
 
-/** When the request to the model that was under way before step `n` began, or null if none was. */
-export function askedAt(run, n = run.steps.length) {
-  const steps = run.steps
-    .slice(0, n)
-    .filter(({ kind, why }) => kind !== "late" && why !== "cancel");
+/**
+ * When the request to the model began that is under way after these steps of one run, or null if
+ * there is none. A script and a direct call ask no model.
+ */
+export function askedAt(ownSteps) {
+  const steps = ownSteps.filter(({ kind, why }) => kind !== "late" && why !== "cancel");
+  const { direct, within } = steps[0];
   const calls = steps.flatMap(({ reply }) => reply?.calls ?? []);
   const answered = steps.filter(({ kind }) => kind === "result");
-  return run.steps[0].direct || answered.length < calls.length ? null : steps.at(-1).at;
+  const hasModel = !direct && within?.kind !== "script";
+  return hasModel && answered.length >= calls.length ? steps.at(-1).at : null;
+}
+
+/** When the newest request to a model began that the run or a child waits for, or null. */
+export function lastAskedAt(run) {
+  const children = run.children.filter(({ status }) => status === "running");
+  const times = [run.steps, ...children.map((child) => stepsOfChild(run, child))].map(askedAt);
+  return times.some(Boolean) ? Math.max(...times) : null;
 }

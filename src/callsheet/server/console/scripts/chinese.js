@@ -5,7 +5,7 @@ export default {
   "Agent": "智能体",
   "Agent {name}": "智能体 {name}",
   "Approvals": "审批",
-  "Called by": "调用方",
+  "Called by": "调用链",
   "Chat": "对话",
   "Code": "代码",
   "Runs": "运行记录",
@@ -281,6 +281,7 @@ export default {
   "Waiting for the earlier turn…": "正在等待上一轮结束…",
   "What you asked for is not confirmed yet. Keep this tab open, and it will be sent again.":
     "你的操作尚未得到确认。请保持此标签页打开，系统会自动重试。",
+  "{name} then failed.": "{name} 随后失败。",
   "Your answer came too late": "你的回答来晚了",
   "Your request could not be confirmed": "无法确认你的请求的结果",
   "It may have been carried out, but its run is gone. Check what was done before you ask again.":

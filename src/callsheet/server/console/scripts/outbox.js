@@ -34,6 +34,7 @@ export const randomName = () =>
 export const unconfirmed = () => intents.filter(({ upset }) => !upset);
 export const isAsked = (kind, id) =>
   unconfirmed().some((intent) => intent.kind === kind && intent.run === id);
+export const isAnswering = ({ id }) => unconfirmed().some(({ run, message }) => message && run === id);
 export const upsets = () => intents.filter(({ upset }) => upset);
 
 /** `files` are as `savedFiles` gives them. */
@@ -138,16 +139,16 @@ function end(intent, upset) {
 }
 
 /** Nothing is sent in another's name. With no key, a host's cookie names us, and that can change. */
-async function beginSending(intent) {
-  if (!tab.get("key")) meet(await read("me"));
+async function beginSending(intent, patience) {
+  if (!tab.get("key")) meet(await read("me", { patience }));
   if (!session.me) throw new ApiError(0);
   intent.sent ??= now();
   save();
 }
 
 /** Send a request. An error that names a run is about how that run ended, so the server heard. */
-async function post(intent, path, body, options) {
-  await beginSending(intent);
+async function post(intent, path, body, options = {}) {
+  await beginSending(intent, options.patience);
   await readText(path, { body, ...options }).catch((error) => {
     if (!error.run) throw error;
   });
@@ -155,9 +156,13 @@ async function post(intent, path, body, options) {
 
 const keyed = ({ key }) => ({ "Idempotency-Key": key });
 
+/** A Stop that was pressed while the intent was stuck is the later word, so it must arrive first. */
+async function yieldToStop({ run }) {
+  while (isAsked("stop", run)) await pause(0.1);
+}
+
 async function goOn(intent, decisions) {
-  // A Stop that was pressed while this was stuck is the later word, so it must arrive first.
-  while (isAsked("stop", intent.run)) await pause(0.1);
+  await yieldToStop(intent);
   await post(intent, `${runPath(intent.run)}/resume`, { ...decisions, background: true });
 }
 
@@ -254,6 +259,7 @@ const KINDS = {
     let found = await look();
     if (isAsSeen(found)) {
       const failure = await goOn(intent, { ...intent.decisions, ref }).catch((error) => error);
+      await yieldToStop(intent);
       found = await look();
       if (isAsSeen(found)) {
         const isNoAnswer = message && failure?.type === "invalid_request";

@@ -66,6 +66,17 @@ export function SteadyButton({ style, meaning, off, action, children }) {
   return button(`${style}.steady`, children, () => !off && isSettled() && action(), attributes);
 }
 
+/** Whether `value` is true, or was until a moment ago. */
+export function useLingering(value) {
+  const [lingers, setLingers] = useState(value);
+  useLayoutEffect(() => {
+    if (value) return setLingers(true);
+    const timer = setTimeout(() => setLingers(false), SETTLE_MS);
+    return () => clearTimeout(timer);
+  }, [value]);
+  return value || lingers;
+}
+
 /** Where a node is in the page's layout. A person's own scrolling doesn't change that. */
 function positionOf(node) {
   let [left, top] = [0, 0];

@@ -70,6 +70,8 @@ function hear(live, event, since) {
     if (live.replies.at(-1)?.since !== since) live.replies.push({ since, text: "", reasoning: "" });
     live.replies.at(-1)[type] += event.text;
     live.heardAt = now();
+  } else if (type === "child") {
+    live.heardAt = now();
   } else if (type === "progress") {
     const count = event.total && `${event.done ?? 0}/${event.total}`;
     live.progress[event.call_id] = [event.message, count].filter(Boolean).join(" ");

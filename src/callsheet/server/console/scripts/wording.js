@@ -1,6 +1,6 @@
 // The sentences that say what happened to a run or a call, and what to do about it.
 
-import { hasEndedEarly, stateOf, stepsOf } from "./calls.js";
+import { hasEndedEarly, makerOf, stateOf, stepsOf } from "./calls.js";
 import { membersOf } from "./json.js";
 import { t } from "./language.js";
 
@@ -60,11 +60,13 @@ export function verdictOf(run, call) {
     const note = late.by && late.text.replace(/^It (happened|did not happen)\.\s*/, "");
     return sentences(learnedBy(late), found, note);
   }
+  const maker = makerOf(run, call);
   const ending = run.status === "failed" ? t("The run then failed.") : t("The run was stopped.");
   return sentences(
     decided && decidedBy(decided),
     call.held === "ask" && decided?.result?.slice(0, 200),
     decided?.approved !== false && fateOf(run, call),
+    maker?.status === "failed" && t("{name} then failed.", { name: nameOf(maker) }),
     hasEndedEarly(run) && ending,
   );
 }

@@ -4,10 +4,11 @@ import { now } from "../api.js";
 import { AttachButton, Attached, savedFiles, saveFiles } from "../files.js";
 import { questionOf } from "../calls.js";
 import { t } from "../language.js";
-import { answer, ask, isAsked, randomName, stop, unconfirmed, withdraw } from "../outbox.js";
+import { answer, ask, isAnswering, isAsked, randomName, stop, unconfirmed, withdraw } from "../outbox.js";
 import { isBeingStopped } from "../outcomes.js";
 import { useDraft } from "../saved.js";
 import { owns, session } from "../session.js";
+import { useLingering } from "../steady.js";
 import { useCopy, useList, useRuns } from "../store.js";
 import { h, icon, useRef, useState } from "../view.js";
 import { button, chatLink, empty, isSend, missing } from "../widgets.js";
@@ -51,7 +52,7 @@ function Conversation({ thread }) {
   const shown = [...copies].filter(([, { data }]) => !data || data.thread === thread);
   const runs = shown.map(([, { data }]) => data).filter(Boolean);
   const unopened = intents.filter(({ run }) => !copies.get(run)?.data);
-  const running = runs.filter(({ status }) => status === "running");
+  const running = runs.filter((run) => run.status === "running" || isAnswering(run));
 
   function send(question, files) {
     const last = runs.at(-1);
@@ -122,6 +123,7 @@ function Composer({ thread, send, halt, busy, stopping }) {
   const place = `question ${thread}`;
   const [text, setText] = useDraft(place);
   const box = useRef();
+  const wasBusy = useLingering(Boolean(busy)); // Send takes the place of Stop, under the pointer.
 
   function submit() {
     box.current.focus();
@@ -160,8 +162,9 @@ function Composer({ thread, send, halt, busy, stopping }) {
         key: "stop",
         "aria-disabled": stopping || null,
       })
-    : button(".primary.square", icon("arrow-up"), submit, {
+    : button(".primary.square", icon("arrow-up"), () => wasBusy || submit(), {
         key: "send",
+        "aria-disabled": wasBusy || null,
         "aria-label": t("Send"),
         title: t("Send"),
       });

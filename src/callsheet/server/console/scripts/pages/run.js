@@ -11,7 +11,7 @@ import { dollars, duration, moment, number, t } from "../language.js";
 import { stop } from "../outbox.js";
 import { answerOf, endNotice, isBeingStopped } from "../outcomes.js";
 import { commands, may, owns } from "../session.js";
-import { useRun } from "../store.js";
+import { readRun, useRun } from "../store.js";
 import { useStream } from "../stream.js";
 import { fold, h, icon } from "../view.js";
 import { badge, button, chatLink, facts, iconButton, labelled, missing } from "../widgets.js";
@@ -119,6 +119,9 @@ async function download(id) {
 
 async function remove(id) {
   if (!confirm(t("Delete this run for good?"))) return;
-  await readText(runPath(id), { method: "DELETE" });
+  // The answer may have been lost, or someone else may have been quicker.
+  await readText(runPath(id), { method: "DELETE" }).catch(async (error) => {
+    if (await readRun(id)) throw error;
+  });
   location.hash = returnLink("runs");
 }

@@ -33,15 +33,13 @@ export function clockOf(run) {
     );
   const end = Math.max(steps.at(-1).at, run.status === "running" ? now() : 0);
   const total = Math.max(worked(end), 1e-6);
-  return { end, total, share: (time) => Math.min(Math.max(worked(time) / total, 0), 1) };
+  return { total, share: (time) => Math.min(Math.max(worked(time) / total, 0), 1) };
 }
 
 export function Timeline({ run }) {
   useNow(run.status === "running");
   const clock = clockOf(run);
-  const rows = rowsOf(run, run.steps);
-  const round = run.steps.filter(({ kind }) => kind === "replied").length + 1;
-  if (run.status === "running") rows.push(unansweredRow(run, round, { at: clock.end }));
+  const rows = rowsOf(run, run.steps, run.status);
   return h(
     "div.card.timeline",
     axis(clock),
@@ -49,17 +47,17 @@ export function Timeline({ run }) {
   );
 }
 
-/** The rows of the run's own steps, or of those of one of its children. */
-function rowsOf(run, steps) {
+/** The rows of the run's own steps, or of those of one of its children, which has `status`. */
+function rowsOf(run, steps, status) {
   const { direct, within } = steps[0];
   const hasModel = !direct && within?.kind !== "script";
   let round = 0;
-  return steps.flatMap((step) => {
+  const rows = steps.flatMap((step) => {
     if (step.kind === "noted") return [noteRow(step)];
     if (step.kind === "trimmed") return [trimRow(step)];
     if (step.kind === "summarized") return [summaryRow(step)];
     if (step.kind === "ended" && ["failed", "cancelled"].includes(step.status))
-      return [!within && unansweredRow(run, round + 1, step), endRow(step, hasModel || direct)];
+      return [unansweredRow(steps, round + 1, step), endRow(step, hasModel || direct)];
     if (step.kind !== "replied") return [];
     const made = step.reply.calls.map(({ id }) => callOf(run, id));
     const below = made.flatMap((call) => [
@@ -69,6 +67,8 @@ function rowsOf(run, steps) {
     ]);
     return hasModel ? [modelRow(step, (round += 1)), ...below] : below;
   });
+  const isGoing = status === "running" && run.status === "running";
+  return [...rows, isGoing && unansweredRow(steps, round + 1, { n: Infinity, at: now() })];
 }
 
 /** A child's heading and its rows, one level further in than the call that started it. */
@@ -90,7 +90,7 @@ function childRows(run, child) {
     details: () => h("div.call-details", labelled(isScript ? t("Code") : t("Question"), verbatim(text, reveal))),
     open: isScript,
   };
-  const rows = [heading, ...rowsOf(run, steps)].filter(Boolean);
+  const rows = [heading, ...rowsOf(run, steps, child.status)].filter(Boolean);
   return rows.map((row) => ({ ...row, depth: (row.depth ?? 0) + 1 }));
 }
 
@@ -167,7 +167,8 @@ function waitRows(run, call) {
   return holds.map((held) => {
     const decided = stepsOf(run, "decided", call).find(({ n }) => n > held.n);
     // The server keeps the reason for a call's latest wait up to date.
-    const why = whyOf(held === holds.at(-1) && isWaiting(run, call) ? openingOf(run, call) : held);
+    const isOpen = held === holds.at(-1) && isWaiting(run, call);
+    const why = whyOf((isOpen && openingOf(run, call)) || held);
     const name = decided ? decidedBy(decided) : t("Held");
     const about = decided ? t("after {time}", { time: duration(decided.at - held.at) }) : why;
     const details = () =>
@@ -261,15 +262,16 @@ function summaryRow({ n, at, text, until, tried, seconds }) {
 }
 
 /** A request with no reply is no step. It has been under way from the step before until `end`. */
-function unansweredRow(run, round, end) {
-  const began = askedAt(run, end.n);
-  const wasAnswered = ["limit", "output"].includes(end.failure) || run.steps[end.n - 1]?.reply;
+function unansweredRow(steps, round, end) {
+  const before = steps.filter(({ n }) => n < end.n);
+  const began = askedAt(before);
+  const wasAnswered = ["limit", "output"].includes(end.failure) || before.at(-1).reply;
   // A run that is stopped or out of time between two moves ends at once, and asks nothing.
   const wasCutOff = end.status === "cancelled" || end.failure === "timeout";
   if (began === null || wasAnswered || (wasCutOff && end.at - began < 0.05)) return null;
   const [retries, cost] = [end.retries ?? [], costOf(end.wasted ?? [])];
   return {
-    key: `request ${end.n}`,
+    key: `request ${steps[0].n} ${end.n}`,
     ...lookOf(end.status ?? "running"),
     name: t("Model, round {round}", { round }),
     about: end.status ? t("No reply") : t("Waiting for its reply…"),

@@ -1,6 +1,14 @@
 // One question and its answer in the chat: the run's steps, and after them what is still streaming.
 
-import { argumentsOf, askedAt, callOf, callsBelow, openingOf, secondsOf, stateOf } from "../calls.js";
+import {
+  argumentsOf,
+  callOf,
+  callsBelow,
+  lastAskedAt,
+  openingOf,
+  secondsOf,
+  stateOf,
+} from "../calls.js";
 import { deleted, placedCard, Question, useCarded } from "../decision.js";
 import { argumentLine, inPieces, reveal } from "../exact.js";
 import { askedFiles, downloads } from "../files.js";
@@ -103,7 +111,7 @@ function callLine(run, call, progress) {
 }
 
 function Progress({ run, live }) {
-  const asked = askedAt(run);
+  const asked = lastAskedAt(run);
   const seconds = Math.floor(useNow(true) - Math.max(asked, live.heardAt));
   if (isBeingStopped(run)) return working(t("Stopping…"));
   if (live.lost) return working(t("Reconnecting…"));
