@@ -366,10 +366,11 @@ async def test_an_answer_is_given_when_the_program_gets_it(stored, door):
     assert outcomes(await stored.turn(PAY, "Done.", thread="t")) == ["ok" if given else "skipped"]
 
 
-async def test_an_outdated_skip_gives_the_old_result_and_then_warns_of_it(plain):
-    skipped = (await plain.turn(PAY, ON, PAY, "Done.")).calls[2]
+async def test_an_outdated_skip_warns_of_the_old_result_and_ends_with_the_latest(plain):
+    first, _, latest, skipped = (await plain.turn(PAY, ON, OFF, PAY, "Done.")).calls
     assert 'run_again with {"tool": "pay"}' in skipped.result
-    assert skipped.result.index("Receipt") < skipped.result.index("out of date")
+    assert f"may be out of date: {first.result}" in skipped.result
+    assert skipped.result.endswith(f"\n{latest.result}\n[pay was not run after that.]")
 
 
 async def test_the_answer_of_any_ancestor_that_skipped_a_write_counts(desk):

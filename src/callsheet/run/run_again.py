@@ -7,6 +7,7 @@ offers this tool. A model that is only stuck sends the same call again, and neve
 from callsheet.messages import ToolCall
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
+from callsheet.steps import Late, Result
 from callsheet.tools.extended import free_name
 from callsheet.tools.menu import Checked
 from callsheet.tools.shape import Invalid
@@ -27,20 +28,25 @@ def is_outdated(drive: Drive, earlier: CallState) -> bool:
     return any(n > earlier.result.n for n in first.values())
 
 
-def advice(drive: Drive, tool: str, result: str) -> str:
+def advice(drive: Drive, tool: str, old: Late | Result) -> str:
     """The text of an outdated skip.
 
-    The warning comes after the result, since a small model takes what it read last for the present
-    state. It doesn't urge the call: told that this was its next step, a stuck model asked to pay
-    twice.
+    It ends with the result of the run's latest write, since a small model takes what it read last
+    for the present state. It doesn't urge the call: told that this was its next step, a stuck model
+    paid twice. The result of a child's write is not quoted, as this model may never have seen it.
     """
     name = free_name(drive.setup.toolbox, NAME)
-    return (
-        f"The same call was made earlier, and at that time gave: {result}\n"
-        f"{tool} was not run this time, and that old result may be out of date. If the user asked "
-        f'for it a second time, call {name} with {{"tool": "{tool}"}} now. '
-        "Otherwise answer the user."
+    notice = (
+        f"{tool} was not run again. Its old result may be out of date: {old.text} "
+        f'If the user asked for it a second time, call {name} with {{"tool": "{tool}"}}.'
     )
+    for call in reversed(drive.state.calls.values()):
+        if call.started and call.outcome == "ok" and call.latest and call.started.n > old.n:
+            return (
+                f"[{notice} Otherwise go on from the latest result, of {call.name}:]\n"
+                f"{call.latest.text}\n[{tool} was not run after that.]"
+            )
+    return f"[{notice} Otherwise answer the user.]"
 
 
 def offer(drive: Drive) -> Tool | None:

@@ -135,7 +135,7 @@ async def _skip(proposal: Proposal, last: Same) -> Refuse | None:
     hint(proposal.tool)
     outdated = last.own and earlier is not None and run_again.is_outdated(drive, earlier)
     if outdated and earlier and earlier.latest:
-        text = run_again.advice(drive, proposal.call.name, earlier.latest.text)
+        text = run_again.advice(drive, proposal.call.name, earlier.latest)
     elif last.state == "started":
         text = f"[The same call is under way, and its outcome is not known yet. {NOT_REPEATED}]"
     elif earlier and earlier.latest:
