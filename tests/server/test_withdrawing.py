@@ -33,7 +33,7 @@ def test_a_request_that_comes_after_its_withdrawal_starts_nothing(server, ann, t
 
 def test_a_withdrawn_request_is_stored_whole_and_can_be_resumed(server, ann, script):
     script(says("Hello."), says("Read."))
-    first = ann.ask("Hi.", thread="t").json()
+    first = ann.ask("Hi.", thread="t", user="bo").json()
     body = {"thread": "t", "user": "bo", "files": [{"name": "a.txt", "data": "aGk="}]}
     run = ann.run(withdraw(ann, **body)["id"])
     assert (run["thread"], run["parent"], run["steps"][0]["user"]) == ("t", first["id"], "bo")

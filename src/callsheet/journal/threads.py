@@ -7,9 +7,7 @@ from callsheet.journal.tally import Tally
 from callsheet.owner import Owner
 
 
-def rows(
-    db: Connection, owner: Owner, below: int, limit: int, user: str | None = None
-) -> list[Row]:
+def rows(db: Connection, owner: Owner, user: str | None, below: int, limit: int) -> list[Row]:
     """Each thread's last run, with its first one's tally and the status of any that is not over."""
     mark = encode_thread("", user) or b""  # All of this end user's names begin so.
     turns = (
