@@ -3,7 +3,6 @@
 As JSON they are the journal's format (docs/journal-format.md), so a field is never renamed.
 """
 
-import hashlib
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, cast
 
@@ -56,22 +55,6 @@ class Write(Struct, frozen=True):
 
     digest: str  # of the tool's name and its arguments as shown
     address: str | None = None  # a digest of its source's address; None matches any address
-
-
-def digest_of(name: str, shown: str) -> str:
-    return hashlib.sha256(f"{name}\n{shown}".encode(errors="surrogatepass")).hexdigest()[:32]
-
-
-def key_of(*texts: str) -> str:
-    """A digest by which the journal finds a run."""
-    joined = "".join([f"{len(text)} {text}" for text in texts])
-    return hashlib.sha256(joined.encode(errors="surrogatepass")).hexdigest()[:24]
-
-
-def answer_key(question: str, text: str) -> str:
-    """The key of a question's key and its answer. Only the last line counts, since a stream puts
-    the earlier replies ahead of the answer."""
-    return key_of(question, "".join(text.rstrip().rpartition("\n")[2].split()))
 
 
 class Fingerprint(Struct, frozen=True, omit_defaults=True):

@@ -9,12 +9,13 @@ from typing import Any, cast, get_args, overload
 
 import msgspec
 
+from callsheet.digests import key_of
 from callsheet.errors import JournalError
 from callsheet.files import File
 from callsheet.jsontext import encode
 from callsheet.messages import Declaration, Declarations
 from callsheet.owner import Owner
-from callsheet.steps import VERSION, Opened, Step, key_of, with_files
+from callsheet.steps import VERSION, Opened, Step, with_files
 
 KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Step))
 DECLARED = "(see declarations)"

@@ -11,22 +11,12 @@ from typing import TYPE_CHECKING, cast
 
 from msgspec.structs import replace
 
+from callsheet.digests import digest_of
 from callsheet.journal import ledger
 from callsheet.journal.ledger import OPEN, Entry, Place
 from callsheet.jsonrepair import read, write
 from callsheet.messages import ToolCall
-from callsheet.steps import (
-    Ended,
-    Held,
-    Noted,
-    Opened,
-    Replied,
-    Status,
-    Step,
-    Write,
-    digest_of,
-    status_after,
-)
+from callsheet.steps import Ended, Held, Noted, Opened, Replied, Status, Step, Write, status_after
 
 if TYPE_CHECKING:
     from callsheet.journal.provenance import MemoryFacts

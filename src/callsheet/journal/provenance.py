@@ -14,9 +14,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from callsheet import spelling
+from callsheet.digests import key_of
 from callsheet.jsonvalues import data_in, values_in
 from callsheet.messages import Prompt
-from callsheet.steps import Opened, Replied, Result, Step, key_of, unnested
+from callsheet.steps import Opened, Replied, Result, Step, unnested
 
 LONGEST_VALUE = 4096  # characters. A longer one leaves no fact, so no result can vouch for it.
 MOST_PHRASES = 2000  # from each end of a message. The middle of a longer one is not indexed.

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from callsheet.calls import HoldReason
+from callsheet.digests import answer_key
 from callsheet.messages import Prompt, Usage
 from callsheet.steps import (
     Decided,
@@ -15,7 +16,6 @@ from callsheet.steps import (
     Result,
     Step,
     Within,
-    answer_key,
     exposes,
     unnested,
 )

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from callsheet.context import Caller
+from callsheet.digests import digest_of
 from callsheet.journal.base import Stale
 from callsheet.messages import Reply, ToolCall
 from callsheet.run.log import Log
 from callsheet.run.process.handle import Handle
 from callsheet.run.state import State
 from callsheet.run.waits.decisions import expiries
-from callsheet.steps import Noted, Step, digest_of
+from callsheet.steps import Noted, Step
 from callsheet.tools.tool import Tool
 
 if TYPE_CHECKING:

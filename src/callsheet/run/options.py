@@ -1,12 +1,13 @@
 """Checks the options of a run, before anything is stored."""
 
 from callsheet.context import Caller
+from callsheet.digests import key_of
 from callsheet.errors import IdTaken, UsageError
 from callsheet.messages import Message
 from callsheet.run.output import same_output
 from callsheet.run.question import same_question
 from callsheet.run.view import Run
-from callsheet.steps import Opened, key_of
+from callsheet.steps import Opened
 from callsheet.tools.toolbox import Toolbox
 
 NAME_CHARS = 512

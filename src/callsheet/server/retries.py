@@ -8,12 +8,13 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 
+from callsheet.digests import key_of
 from callsheet.errors import IdTaken
 from callsheet.journal.base import Store
 from callsheet.journal.records import Alike
 from callsheet.run import Handle, Match
 from callsheet.server.request import Visit
-from callsheet.steps import Mark, key_of
+from callsheet.steps import Mark
 
 HEADER = "x-stainless-retry-count"
 COUNTED_SECONDS = 660  # The official SDKs give up on an attempt after 600 s, and try again.

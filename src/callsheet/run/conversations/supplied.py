@@ -11,13 +11,14 @@ from operator import attrgetter
 
 from msgspec import Struct
 
+from callsheet.digests import answer_key, key_of
 from callsheet.jsonrepair import Unreadable, read
 from callsheet.jsontext import decode_exact, encode_for_wire
 from callsheet.messages import Message, Prompt, Reply, ToolResult
 from callsheet.owner import Owner
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
-from callsheet.steps import Fingerprint, Held, Noted, Opened, Replied, answer_key, key_of, unnested
+from callsheet.steps import Fingerprint, Held, Noted, Opened, Replied, unnested
 from callsheet.tools.results import render
 
 _URL, _DIGEST = attrgetter("url"), attrgetter("digest")

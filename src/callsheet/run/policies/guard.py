@@ -5,9 +5,9 @@ doubts, and `journal/provenance.py` what is vouched for. docs/guard.md has the r
 """
 
 from callsheet.calls import Wait
+from callsheet.digests import key_of
 from callsheet.run.guard.exposure import guard_of
 from callsheet.run.policies.proposal import Proposal
-from callsheet.steps import key_of
 from callsheet.tools.tool import Tool
 
 NO_TARGET = "It comes after untrusted text, and {} whom or what it reaches."

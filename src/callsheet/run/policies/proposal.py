@@ -6,9 +6,10 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from msgspec import Struct
 
 from callsheet.calls import HoldReason, Outcome, Wait
+from callsheet.digests import digest_of
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
-from callsheet.steps import Held, Ref, Result, Write, digest_of
+from callsheet.steps import Held, Ref, Result, Write
 from callsheet.tools.menu import Checked
 from callsheet.tools.tool import Tool
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 
+from callsheet.digests import digest_of
 from callsheet.errors import ToolError
 from callsheet.messages import Reply, ToolCall
 from callsheet.run.call_state import CallState
@@ -19,7 +20,7 @@ from callsheet.run.drive import Drive
 from callsheet.run.intake import take_in_scripted
 from callsheet.run.scripts.sandbox import AWAIT, Asked, Failed, Finished, Progress, Sandbox
 from callsheet.run.scripts.signatures import Function
-from callsheet.steps import SCRIPT, Ended, Nested, Replied, digest_of
+from callsheet.steps import SCRIPT, Ended, Nested, Replied
 from callsheet.tools.results import MAX_RESULT_CHARS
 
 DIVERGED = (
