@@ -71,8 +71,9 @@ def main():
     for flag, names in CHOICES.items():
         options = {"choices": names, "default": list(names), "help": ", ".join(names)}
         parser.add_argument(f"--{flag}", nargs="+", metavar="NAME", **options)
-    parser.set_defaults(parts=USUAL_PARTS)
-    parser.add_argument("--quick", action="store_true", help="3 turns for each figure, not 9")
+    parser.set_defaults(parts=USUAL_PARTS, features=None)
+    quick = "3 turns for each figure, not 9, and a smaller crowd"
+    parser.add_argument("--quick", action="store_true", help=quick)
     args = parser.parse_args()
     turns = 3 if args.quick else 9
 
@@ -84,11 +85,16 @@ def main():
             print_table(peers.compare(url, args.contenders, args.workloads, turns))
         if "interfaces" in args.parts:
             columns = {name: (name, "openai-chat") for name in args.interfaces}
-            print_table(matrix.tabulate(url, args.features, columns, turns))
+            features = args.features or matrix.FEATURES
+            print_table(matrix.tabulate(url, features, columns, turns, args.quick))
+            if reasons := matrix.why_not_offered(features, columns):
+                print("\nn/a means that the interface doesn't offer the feature:\n")
+                print(*(f"- {reason}" for reason in reasons), sep="\n")
         if "protocols" in args.parts:
             ways = [(way, name) for name in args.protocols for way in ("run", "stream")]
             columns = {f"{name}, {way}": (way, name) for way, name in ways}
-            print_table(matrix.tabulate(url, args.features, columns, turns))
+            features = args.features or matrix.ON_THE_WIRE
+            print_table(matrix.tabulate(url, features, columns, turns, args.quick))
         if "streams" in args.parts:
             print_table(streams.tabulate(url, turns))
     if "code" in args.parts:

@@ -5,15 +5,19 @@ the right call could have made, and everything depends on the job's number, so n
 """
 
 import asyncio
+import base64
 import itertools
+import random
 import re
 import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-QUESTION = re.compile(rb"Job ((?:\d+ ){6})(\w+) (\w+)\.")
+QUESTION = re.compile(rb"Job ((?:\d+ ){8})(\w+) (\w+)\.")
 RECEIPT = re.compile(rb"receipt-\d+-\d+-\d+")
 ROW = "one row of a table, 32 letters.\n"
+TOKENS = 90  # The model reports this many for a request, unless the job has a window.
+KILOBYTE = random.Random(0).randbytes(1000)
 _numbers = itertools.count(1)
 
 
@@ -59,6 +63,10 @@ async def order(key: str, lines: list[Line]) -> str:
     return read_sync(key, "." * sum(line.count for line in lines))
 
 
+def address(number):
+    return f"user-{number}@work.example"
+
+
 def spare_tool(number):
     async def spare(name: str, most: int = 10) -> str:
         raise AssertionError("The script never calls this.")
@@ -72,11 +80,13 @@ class Job(NamedTuple):
     number: int = 0
     rounds: int = 1  # replies with calls, before the one with the answer
     width: int = 1  # calls in each
-    size: int = 20  # characters of a call's note, or lines of its order
+    size: int = 20  # characters of a call's note, lines of an order or result, or turns to recall
     words: int = 1  # of the answer, or lines of a typed one
     wait: int = 0  # milliseconds that the model takes for a reply
+    window: int = 0  # tokens. If it is set, the model refuses a larger request.
+    pdf: int = 0  # kilobytes of a PDF that comes with the question
     tool: str = "read"
-    form: str = "text"  # or "typed"
+    form: str = "text"  # or "typed", "script" (which makes the calls), or "summed" (of a summary)
 
     @classmethod
     def asked_in(cls, match):
@@ -93,10 +103,41 @@ class Job(NamedTuple):
         key = f"{self.number}-{call}"
         if self.tool == "order":
             return {"key": key, "lines": self.lines(self.size)}
+        if self.tool in ("lazy_rows", "typed_rows"):
+            return {"key": key, "count": self.size}
+        if self.tool == "send":
+            return {"key": key, "note": "n" * self.size, "to": address(self.number + call)}
+        if self.tool == "helper":
+            return {"question": f"Errand {key}."}
         return {"key": key, "note": "n" * self.size}
 
     def receipt(self, call):
         return f"receipt-{self.number}-{call}-{self.size}"
+
+    @property
+    def awaited(self):
+        """The receipts of the calls that make the run wait."""
+        waits = self.tool in ("pay", "ask", "export")
+        return [self.receipt(call) for call in range(self.rounds)] if waits else []
+
+    @property
+    def document(self):
+        return b"%%PDF-%d\n" % self.number + KILOBYTE * self.pdf
+
+    @property
+    def encoded_document(self):
+        return base64.b64encode(self.document).decode()
+
+    @property
+    def file_part(self):
+        """The PDF as a part of a Chat Completions message."""
+        data = f"data:application/pdf;base64,{self.encoded_document}"
+        return {"type": "file", "file": {"filename": "job.pdf", "file_data": data}}
+
+    @property
+    def message(self):
+        text = {"type": "text", "text": self.question}
+        return {"role": "user", "content": [text, self.file_part] if self.pdf else self.question}
 
     @staticmethod
     def lines(count):
@@ -112,6 +153,11 @@ class Job(NamedTuple):
             right, answer = (self.number, self.words), (answer["job"], len(answer["lines"]))
         if answer != right:
             raise AssertionError(f"{self.question} got the wrong answer: {answer!r:.300}")
+
+    def check_cost(self, dollars):
+        """Each round is one request, as is the answer, and a million tokens cost a dollar."""
+        if dollars * 10**6 != TOKENS * (self.rounds + 1):
+            raise AssertionError(f"{self.question} got the wrong cost: {dollars}")
 
 
 async def cpu_for_each(work, clock, seconds, at_once=1):

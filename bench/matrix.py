@@ -12,21 +12,55 @@ import aiohttp
 from bench import interfaces
 from bench.cases import FEATURES, Setup
 from bench.interfaces import library, service
-from bench.jobs import Job, cpu_for_each
+from bench.jobs import cpu_for_each
 
-CELL_SECONDS = 0.6  # A cell takes no further turn after this long.
+TURN_SECONDS = 0.07  # A cell that has taken this long for each turn it may have takes no more.
 LONGEST_TURN = 1.0  # seconds for which a quick case is repeated
-INTERFACES = {  # name: (how, the features that it doesn't have)
-    "run": (partial(library, interfaces.run), ()),
-    "stream": (partial(library, interfaces.stream), ()),
-    "run_sync": (partial(library, interfaces.run_sync), ("crowd",)),
-    "Registry": (interfaces.registry, ("journal", "typed", "thread")),
-    "CLI": (interfaces.cli, ("crowd",)),
-    "HTTP": (partial(service, interfaces.native), ("turns",)),
-    "Chat": (partial(service, interfaces.chat_completions), ()),
-    "MCP": (partial(service, interfaces.mcp), ("react", "words", "typed", "turns", "thread")),
+SLOW = 0.25  # A case that takes this many seconds is timed once.
+QUICK_SIZES = {"crowd": 100}  # 5,000 runs at once take as long as all the other rows together.
+INTERFACES = {
+    "run": partial(library, interfaces.run),
+    "stream": partial(library, interfaces.stream),
+    "run_sync": partial(library, interfaces.run_sync),
+    "Registry": interfaces.registry,
+    "CLI": interfaces.cli,
+    "HTTP": partial(service, interfaces.native),
+    "Chat": partial(service, interfaces.chat_completions),
+    "MCP": partial(service, interfaces.mcp),
 }
+THREADS = "thread history recall summarize ledger"
+NOT_OFFERED = [  # an interface, the features that it doesn't have, and why
+    ("stream", "later", "has no form of `complete`"),
+    ("run_sync", "crowd", "makes one run at a time"),
+    (
+        "Registry",
+        f"journal typed {THREADS} guard approval ask later code cost budget",
+        "leaves the loop to you, and stores nothing",
+    ),
+    ("CLI", "budget crowd", "makes one run at a time, for a caller with no budget"),
+    ("HTTP", "turns", "keeps a thread in its journal"),
+    (
+        "MCP",
+        f"react words typed pdf turns {THREADS} guard code cost budget",
+        "has no model and no conversation",
+    ),
+]
 PROTOCOLS = ("openai-responses", "anthropic", "gemini")  # The interfaces speak `openai-chat`.
+# The other features run the same code whichever protocol the model speaks.
+ON_THE_WIRE = ("runs", "rounds", "calls", "text", "records", "words", "typed", "pdf", "turns")
+
+
+def is_offered(feature, interface):
+    return not any(name == interface and feature in lacks.split() for name, lacks, _ in NOT_OFFERED)
+
+
+def why_not_offered(features, names):
+    """A sentence for each of the interfaces that has `n/a` in its column."""
+    return [
+        f"`{name}` {why}."
+        for name, lacks, why in NOT_OFFERED
+        if name in names and set(lacks.split()) & set(features)
+    ]
 
 
 async def bytes_sent(url):
@@ -34,47 +68,55 @@ async def bytes_sent(url):
         return await response.json()
 
 
-def sizes_of(feature):
+def sizes_of(feature, quick):
     usual = FEATURES[feature][1]
+    usual = QUICK_SIZES.get(feature, usual) if quick else usual
     return (usual,) if usual == 1 else (usual, usual * 10)
 
 
-async def cell(url, feature, interface, protocol, turns):
-    """For each size: the CPU milliseconds of the whole case, and the bytes sent to the model."""
-    how, lacks = INTERFACES[interface]
-    if feature in lacks:
-        return None
-
-    async def work(case, talk):
-        await talk([case.job.anew() for _ in range(case.turns)])
-
+async def cell(url, cases, interface, protocol, turns):
+    """For each case: its CPU milliseconds, and the bytes sent to the model."""
     async with AsyncExitStack() as stack:
-        samplers, sent = [], []
-        for case in map(FEATURES[feature][2], sizes_of(feature)):
-            folder = stack.enter_context(tempfile.TemporaryDirectory())
-            talk, clock = await stack.enter_async_context(how(Setup(case, url, folder, protocol)))
-            await talk([Job(tool=case.job.tool, form=case.job.form).anew()])  # Warms it up.
-            samplers.append(
-                partial(cpu_for_each, partial(work, case, talk), clock, at_once=case.at_once)
-            )
-        for sample in samplers:  # The largest size comes last, and its time is what counts here.
+        repeated, samples, sent = {}, [], []
+        for n, case in enumerate(cases):
+            setup = Setup(case, url, stack.enter_context(tempfile.TemporaryDirectory()), protocol)
+            talk, clock = await stack.enter_async_context(INTERFACES[interface](setup))
+            if interface != "CLI":  # Its process is a new one each time.
+                await talk(case.warm_up())
+            work = partial(lambda talk, case: talk(case.conversation()), talk, case)
+            sample = partial(cpu_for_each, work, clock, at_once=case.at_once)
             before, began = await bytes_sent(url), time.monotonic()
-            await sample(seconds=0)
-            seconds = min(max(time.monotonic() - began, 0.02), LONGEST_TURN)
+            first = await sample(seconds=0)
+            took = time.monotonic() - began
             sent.append(await bytes_sent(url) - before)
-        # Both sizes get as long, or the median would hide the collector's rare passes for one.
-        until, samples = time.monotonic() + CELL_SECONDS, []
-        while not samples or (len(samples) < turns and time.monotonic() < until):
-            samples.append([await sample(seconds=seconds) for sample in samplers])
-    return list(map(median, zip(*samples, strict=True))), sent
+            samples.append([] if took < SLOW else [first])
+            if took < SLOW:
+                repeated[n] = sample
+        # Each size gets as long as the last and largest one took. Otherwise the median would hide
+        # the collector's rare passes for the smaller one.
+        seconds = min(max(took, 0.02), LONGEST_TURN * turns / 9)
+        until = time.monotonic() + TURN_SECONDS * turns
+        for _ in range(turns):
+            for n, sample in repeated.items():
+                samples[n].append(await sample(seconds=seconds))
+            if time.monotonic() > until:
+                break
+    return list(map(median, samples)), sent
 
 
-def tabulate(url, features, columns, turns):
+def tabulate(url, features, columns, turns, quick):
     """The rows of a table. `columns` maps a heading to an interface and a protocol."""
     yield ["CPU ms", "bytes sent", *columns]
     for feature in features:
-        cells = [asyncio.run(cell(url, feature, *column, turns)) for column in columns.values()]
+        counted, _, case_for = FEATURES[feature]
+        sizes = sizes_of(feature, quick)
+        cells = [
+            asyncio.run(cell(url, map(case_for, sizes), interface, protocol, turns))
+            if is_offered(feature, interface)
+            else None
+            for interface, protocol in columns.values()
+        ]
         sent = next((one[1] for one in cells if one and one[1][0]), ())
-        counts = " → ".join(f"{size:,}" for size in sizes_of(feature))
+        counts = " → ".join(f"{size:,}" for size in sizes)
         growth = f"×{sent[1] / sent[0]:.0f}" if len(sent) == 2 else ""
-        yield [f"{counts} {FEATURES[feature][0]}", growth, *(one and one[0] for one in cells)]
+        yield [f"{counts} {counted}", growth, *(one and one[0] for one in cells)]

@@ -1,6 +1,7 @@
 """The scripted model: four protocols and ReAct, whole or streamed, in a process of its own.
 
-It answers only if the request holds the receipt of every call so far, in order.
+It answers only if the request holds the receipt of every call so far, in order, and meets the job's
+other terms: it fits the window, and has the PDF, the summary or the recalled answer.
 """
 
 import asyncio
@@ -13,9 +14,17 @@ from contextlib import contextmanager
 from aiohttp import web
 from msgspec.json import encode
 
-from bench.jobs import QUESTION, RECEIPT, Job
+from bench.jobs import QUESTION, RECEIPT, TOKENS, Job
 
 SEARCH = "the tool for this job"
+SUMMARY = "The gist is that every job was done."
+ERRAND = re.compile(rb"Errand (\d+-\d+)\.")
+SCRIPT = """\
+receipts = []
+for n in range({0.rounds}):
+    result = await {0.tool}(key=f"{0.number}-{{n}}", note="n" * {0.size})
+    receipts.append(result.split()[0])
+receipts"""
 
 
 def dumps(value):
@@ -29,23 +38,74 @@ def pieces(text):
 
 def next_turn(body):
     """The job, and the reply's text and calls. A call is (id, name, arguments)."""
-    asked = QUESTION.match(body, body.rindex(b"Job "))
-    job, receipts = Job.asked_in(asked), RECEIPT.findall(body, asked.end())
+    if b"Sum up the conversation" in body:
+        return Job(), SUMMARY, []
+    if b"Job " not in body:
+        return Job(), *run_errand(body)
+    # What `recall` finds quotes earlier questions, so a job that recalls is not the last one named.
+    end = body.find(b" recall text.")
+    asked = QUESTION.match(body, body.rindex(b"Job ", 0, end if end > 0 else None))
+    job = Job.asked_in(asked)
+    check_terms(job, body)
+    return job, *(recall if job.tool == "recall" else work_on)(job, body, asked.end())
+
+
+def refuse(job, why):
+    raise web.HTTPBadRequest(text=f"{job.question} {why}")
+
+
+def check_terms(job, body):
+    if job.window and tokens_in(body) > job.window:
+        refuse(job, f"was not fitted: it has {len(body)} bytes.")
+    if job.pdf and job.encoded_document.encode() not in body:
+        refuse(job, "came without its PDF.")
+    if job.form == "summed" and SUMMARY.encode() not in body:
+        refuse(job, "came without a summary.")
+    if job.tool == "typed_rows" and b"undeclared" in body:
+        refuse(job, "has a field that the tool's return type doesn't declare.")
+
+
+def tokens_in(body):
+    return len(body) // 4
+
+
+def run_errand(body):
+    """A sub-agent reads what its question names, and answers with the receipt."""
+    if receipt := RECEIPT.search(body):
+        return receipt[0].decode(), []
+    return "", [("call_0", "read", {"key": ERRAND.search(body)[1].decode(), "note": "n" * 20})]
+
+
+def recall(job, body, start):
+    """Look for the answer that was given `size` turns ago, which the request no longer holds."""
+    wanted, id = f"Done:{job.number - job.size}", f"call_{job.number}"
+    found = body.find(f"{wanted} more".encode())
+    if found > start:
+        return job.text, []
+    if found >= 0 or id.encode() in body:
+        refuse(job, f"did not get {wanted} by recalling it.")
+    return "", [(id, "recall", {"query": wanted})]
+
+
+def work_on(job, body, start):
+    receipts = RECEIPT.findall(body, start)
     done = len(receipts)
     if receipts != [job.receipt(n).encode() for n in range(done)] or done % job.width:
-        raise web.HTTPBadRequest(text=f"{job.question} has the wrong results: {receipts[-3:]}")
+        refuse(job, f"has the wrong results: {receipts[-3:]}")
     if done == job.rounds * job.width:
         report = {"job": job.number, "lines": job.lines(job.words)}
-        return job, dumps(report) if job.form == "typed" else job.text, []
+        return dumps(report) if job.form == "typed" else job.text, []
+    if job.form == "script":
+        return "", [(f"call_{job.number}", "run_code", {"code": SCRIPT.format(job)})]
     calls = [
         (f"call_{job.number}_{n}", job.tool, job.arguments(n))
         for n in range(done, done + job.width)
     ]
     if b"search_tools" not in body:
-        return job, "", calls
+        return "", calls
     if SEARCH.encode() not in body:
-        return job, "", [("call_0", "search_tools", {"query": f"{SEARCH}: {job.tool} rows"})]
-    return job, "", [(id, "call_tool", {"name": n, "arguments": a}) for id, n, a in calls]
+        return "", [("call_0", "search_tools", {"query": f"{SEARCH}: {job.tool} rows"})]
+    return "", [(id, "call_tool", {"name": n, "arguments": a}) for id, n, a in calls]
 
 
 def as_react(text, calls):
@@ -53,9 +113,9 @@ def as_react(text, calls):
     return "\n".join(["Thought: I know what to do.", *(actions or [f"Final Answer: {text}"])])
 
 
-def chat(text, calls, streamed):
+def chat(text, calls, streamed, tokens):
     head = {"id": "chatcmpl-1", "created": 1, "model": "scripted", "object": "chat.completion"}
-    usage = {"prompt_tokens": 90, "completion_tokens": 10, "total_tokens": 100}
+    usage = {"prompt_tokens": tokens, "completion_tokens": 10, "total_tokens": tokens + 10}
     end = {"index": 0, "finish_reason": "tool_calls" if calls else "stop"}
 
     def entry(id, name, arguments):
@@ -74,12 +134,12 @@ def chat(text, calls, streamed):
     return [*chunks, head | {"choices": [end | {"delta": {}}], "usage": usage}]
 
 
-def responses(text, calls, streamed):
+def responses(text, calls, streamed, tokens):
     output = [
         {"type": "function_call", "call_id": id, "name": name, "arguments": dumps(arguments)}
         for id, name, arguments in calls
     ] or [{"type": "message", "content": [{"type": "output_text", "text": text}]}]
-    whole = {"status": "completed", "output": output, "usage": {"input_tokens": 90}}
+    whole = {"status": "completed", "output": output, "usage": {"input_tokens": tokens}}
     if not streamed:
         return whole
     kind = "function_call_arguments" if calls else "output_text"
@@ -91,12 +151,12 @@ def responses(text, calls, streamed):
     return [*deltas, {"type": "response.completed", "response": whole}]
 
 
-def anthropic(text, calls, streamed):
+def anthropic(text, calls, streamed, tokens):
     blocks = [
         {"type": "tool_use", "id": id, "name": name, "input": arguments}
         for id, name, arguments in calls
     ] or [{"type": "text", "text": text}]
-    end, usage = {"stop_reason": "tool_use" if calls else "end_turn"}, {"input_tokens": 90}
+    end, usage = {"stop_reason": "tool_use" if calls else "end_turn"}, {"input_tokens": tokens}
     if not streamed:
         return end | {"content": blocks, "usage": usage}
     events = [{"type": "message_start", "message": {"content": [], "usage": usage}}]
@@ -110,10 +170,10 @@ def anthropic(text, calls, streamed):
     return [*events, {"type": "message_delta", "delta": end}, {"type": "message_stop"}]
 
 
-def gemini(text, calls, streamed):
+def gemini(text, calls, streamed, tokens):
     def chunk(parts, **end):
         candidate = {"content": {"role": "model", "parts": parts}, **end}
-        return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": 90}}
+        return {"candidates": [candidate], "usageMetadata": {"promptTokenCount": tokens}}
 
     parts = [{"functionCall": {"id": id, "name": name, "args": args}} for id, name, args in calls]
     if not streamed:
@@ -136,7 +196,7 @@ class Server:
         await asyncio.sleep(job.wait / 1000)
         streamed = "alt" in request.query or re.search(rb'"stream": ?true', body)
         protocol = PROTOCOLS.get(request.url.name, gemini)
-        reply = protocol(text, calls, streamed)
+        reply = protocol(text, calls, streamed, tokens_in(body) if job.window else TOKENS)
         if not streamed:
             return web.Response(body=encode(reply), content_type="application/json")
         events = [*map(encode, reply), *[b"[DONE]"] * (protocol is chat)]

@@ -50,10 +50,10 @@ PROTOCOLS = {  # name: (the request for a question, the text of an event)
 }
 
 
-async def ask(request, text_of, post, jobs):
+async def ask(request, text_of, send, jobs):
     [job] = jobs
     path, body = request(job.question)
-    job.check("".join(map(text_of, await post(path, every_event=True, **body))))
+    job.check("".join(map(text_of, await send(path, every_event=True, **body))))
 
 
 async def measure(url, words, turns):
