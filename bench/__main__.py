@@ -12,6 +12,7 @@ from statistics import median
 
 from bench import matrix, peers, scripts, streams
 from bench.model import scripted_model
+from bench.tables import print_table
 
 OPEN_FILES = 16_384  # A server with 5,000 runs has two sockets for each.
 USUAL_PARTS = ("peers", "interfaces", "protocols", "streams", "code", "help")
@@ -28,27 +29,6 @@ CHOICES = {
     "interfaces": matrix.INTERFACES,
     "protocols": matrix.PROTOCOLS,
 }
-
-
-def shown(value):
-    match value:
-        case None:
-            return "n/a"
-        case float():
-            return f"{value:,.{0 if value >= 10 else 1 if value >= 1 else 2}f}"
-        case [only]:
-            return shown(only)
-        case [usual, large]:
-            return f"{shown(usual)} → {shown(large)} (×{shown(large / usual)})"
-    return value
-
-
-def print_table(rows):
-    print()
-    for n, row in enumerate(rows):
-        print(f"| {' | '.join(map(shown, row))} |", flush=True)
-        if n == 0:
-            print("|---" + "|--:" * (len(row) - 1) + "|")
 
 
 def time_help(turns):

@@ -36,7 +36,7 @@ async def chat(path, turns):
     app = create_app(Agent(Script(*answers), journal=path), auth=lambda request: Caller("ann"))
     client = httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://bench")
     history, seconds = [], []
-    print(" turn   body kB   CPU ms   journal kB   bytes a turn")
+    print("\n| Turn | Request | CPU a turn | Journal |\n|---|--:|--:|--:|")
     async with app.lifespan(), client:
         empty = stored_bytes(path)
         for turn in range(1, turns + 1):
@@ -47,8 +47,8 @@ async def chat(path, turns):
             history.append(response.json()["choices"][0]["message"])
             if turn in (20, 200, 2000, turns):
                 ms, grown = statistics.median(seconds[-MEASURED:]) * 1e3, stored_bytes(path) - empty
-                sizes = f"{grown / 1e3:12.0f} {grown / turn:14.0f}"
-                print(f"{turn:5} {len(body) / 1e3:9.0f} {ms:8.1f} {sizes}")
+                cells = f"{len(body) / 1e3:,.0f} kB | {ms:.1f} ms | {grown / 1e3:,.0f} kB"
+                print(f"| {turn:,} | {cells} |")
         run = await app.service.runner.get(response.headers["x-run-id"])
         assert run.opened.turn == turns - 1, "The chat did not stay one conversation."
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+from bench.tables import print_table
 from callsheet import Agent
 
 AGENT = "bench.cluster:agent"
@@ -125,33 +126,37 @@ async def measure(postgres, temporal, folder):
         finally:
             cluster.stop()
 
-    print("One run at a time, with a tool that returns at once:")
-    for name, workers in (("one server on Postgres", 0), ("cluster", 2)):
+    rows = [["One run at a time", "Median", "95% within"]]
+    for name, workers in (("One server on Postgres", 0), ("Cluster", 2)):
         with running(1, workers) as cluster:
             await load(cluster.servers, 4, 0, seconds=2)
             times, _ = await load(cluster.servers, 1, 0)
         median, tail = statistics.median(times), statistics.quantiles(times, n=20)[-1]
-        print(f"  {name}: median {median * 1000:.0f} ms, 95% within {tail * 1000:.0f} ms")
+        rows.append([name, f"{median * 1000:.0f} ms", f"{tail * 1000:.0f} ms"])
+    print_table(rows)
 
-    print("Runs a second:")
+    rows = [["Under load", "Runs a second", "CPU ms a run", "Load average"]]
     for workers, pool, clients, tool_seconds in LOADS:
         with running(2 if workers else 1, workers, pool) as cluster:
             await load(cluster.servers, 4, 0, seconds=1)
             before = cpu(cluster, postgres)
             times, rate = await load(cluster.servers, clients, tool_seconds)
             spent = each(len(times), before, cpu(cluster, postgres), 1000)
-        name = f"workers {workers}, --pool {pool}" if workers else "one server on Postgres"
-        print(f"  {name}, {clients} clients, a tool that waits {tool_seconds} s: {rate:.1f}")
-        print(f"    CPU ms a run: {spent}; load average {os.getloadavg()[0]:.1f}")
+        name = f"Workers: {workers}, `--pool {pool}`" if workers else "One server, no Temporal"
+        name += f"; {clients} clients, and the tool waits {tool_seconds} s"
+        rows.append([name, rate, spent, os.getloadavg()[0]])
+    print_table(rows)
 
-    print("One run's cost, one at a time:")
+    rows = [["One run", "Costs"]]
     for tool_seconds in (0, 10):
         await asyncio.sleep(1)
         before = counts(cluster)
         with running(1, 1) as cluster:
             times, _ = await load(cluster.servers, 1, tool_seconds)
         await asyncio.sleep(2)
-        print(f"  a tool that waits {tool_seconds} s: {each(len(times), before, counts(cluster))}")
+        spent = each(len(times), before, counts(cluster))
+        rows.append([f"The tool waits {tool_seconds} s", spent])
+    print_table(rows)
     await model.cleanup()
 
 

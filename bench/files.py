@@ -95,7 +95,7 @@ def main(journal=None):
         Path(folder, "tiny.pdf").write_bytes(b"%PDF-")
         Path(folder, "large.pdf").write_bytes(b"%PDF-" + os.urandom(SIZE - 5))
         given = url, journal or f"{folder}/runs.db", folder
-        print("| Case | Times the file's size |\n|---|---|")
+        print("| With a 20 MB PDF | Peak memory, as times its size |\n|---|---|")
         cases = {"ask": "A question and two more turns", "again": "Later turns, in a new process"}
         for case, label in cases.items():
             times = subprocess.check_output([sys.executable, __file__, case, *given])

@@ -7,11 +7,10 @@ whole turn with the guard and without.
 import asyncio
 import json
 import logging
-import sys
-import tempfile
-from pathlib import Path
 
 from bench.journal import timed
+from bench.stores import empty_journals
+from bench.tables import print_columns, print_table, shown
 from callsheet import Agent, Limits, tool
 from callsheet.run.guard.doubts import reached_by
 from callsheet.testing import Script, call
@@ -72,28 +71,21 @@ async def reading(size):
     return await timed(read_call)
 
 
-def table(*rows):
-    head, *body = (f"| {' | '.join(row)} |" for row in rows)
-    print(head, "|---" * len(rows[0]) + "|", *body, "", sep="\n")
-
-
-async def main(where):
-    journals = {"journal": where, "no journal": None}
-    table(
-        ["CPU / wall, ms", *(f"Turn {turn:,}" for turn in TURNS)],
-        *[[f"Looking up two values, {kind}", *await checks(one)] for kind, one in journals.items()],
-    )
-    table(
-        ["CPU / wall, ms", *(f"{size:,} bytes" for size in BYTES)],
-        ["Reading a call", *[await reading(size) for size in BYTES]],
-    )
-    rows = [["CPU / wall, ms", "Guard off", "Guard on"]]
-    for kind, one in journals.items():
-        rows.append([f"A turn, {kind}", await whole_turn(one, False), await whole_turn(one, None)])
-    table(*rows)
+async def main(journals):
+    columns = {}
+    for kind, journal in (journals | {"No journal": None}).items():
+        turns = [await whole_turn(journal, guard) for guard in (False, None)]
+        figures = {
+            "Looking up two values in turn 10, and in turn 1,000": await checks(journal),
+            "A scripted turn with a read and a write, without the guard and with it": turns,
+        }
+        columns[kind] = {name: ", ".join(map(shown, pair)) for name, pair in figures.items()}
+    print_columns("CPU ms", columns)
+    links = ["Finding the links in a call", *[await reading(size) for size in BYTES]]
+    print_table([["CPU ms", *(f"{size // 1000} kB" for size in BYTES)], links])
 
 
 if __name__ == "__main__":
     logging.disable()
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(sys.argv[1] if sys.argv[1:] else str(Path(folder, "runs.db"))))
+    with empty_journals(__doc__) as journals:
+        asyncio.run(main(journals))

@@ -1,4 +1,6 @@
-"""What a long conversation costs, and how much of it is cached: python -m bench.history [JOURNAL]
+"""What a long conversation costs, and how much of it is cached.
+
+    python -m bench.history [EMPTY_POSTGRES_URL]
 
 The model is a stand-in with a window of 32,000 tokens, which it reveals only by refusing. It counts
 four bytes as a token. Every third turn calls a tool. Times are this process's CPU.
@@ -6,11 +8,10 @@ four bytes as a token. Every third turn calls a tool. Times are this process's C
 
 import asyncio
 import os
-import sys
-import tempfile
 import time
-from pathlib import Path
 
+from bench.stores import empty_journals
+from bench.tables import print_columns
 from callsheet import Agent, Model, tool
 from callsheet.journal import reading
 from callsheet.jsontext import encode_for_wire
@@ -70,27 +71,37 @@ async def measure(journal):
         return new, (time.process_time() - model.seconds - began) * 1000, rows[0] - before
 
     reading._whole = counted
-    print(f"\n{'With a' if journal else 'With no'} journal")
+    figures, turn_costs, steps_read, recall_costs = {}, [], [], []
     for n in range(1, 3001):
         question = FACT if n == 1 else f"{'Say' if n % 3 else 'Look up'} {n}: " + "why " * 100
         run, *cost = await turn(question)
         costs.append(cost)
         if n == 300:
             full = model.tokens[model.tokens.index(max(model.tokens)) :]
-            print(f"  300 turns: {model.refused} refusal, no failure;", end=" ")
-            print(f"at least {min(full) / WINDOW:.0%} of the window in use;", end=" ")
-            print(f"{model.repeated / model.sent:.1%} of bytes repeat the request before")
+            figures = {
+                "The first 300 turns": f"{model.refused} refusal, no failure",
+                "Least of the window in use, once it has filled": f"{min(full) / WINDOW:.0%}",
+                "Bytes that repeat the start of the request before": (
+                    f"{model.repeated / model.sent:.0%}"
+                ),
+            }
         if n in (300, 3000):
             cpu, read = (sum(column) / 150 for column in zip(*costs[-150:], strict=True))
             found, recall_cpu, _ = await turn("Recall my code.")
             assert FACT in found.calls[0].result
-            print(f"  turn {n}, mean of 150: {cpu:.2f} ms, {read:.0f} steps read;", end=" ")
-            print(f"a turn with recall: {recall_cpu:.0f} ms")
+            turn_costs.append(f"{cpu:.1f} ms")
+            steps_read.append(f"{read:.0f}")
+            recall_costs.append(f"{recall_cpu:.0f} ms")
     reading._whole = whole
     await agent.close()
+    return figures | {
+        "A turn, near turn 300 and near turn 3,000": ", ".join(turn_costs),
+        "Steps that it reads from the journal": ", ".join(steps_read) if journal else None,
+        "A turn with one `recall`": ", ".join(recall_costs),
+    }
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        for where in (sys.argv[1] if sys.argv[1:] else Path(folder, "runs.db"), None):
-            asyncio.run(measure(where))
+    with empty_journals(__doc__) as journals:
+        places = journals | {"no journal": None}
+        print_columns("", {f"With {k}": asyncio.run(measure(one)) for k, one in places.items()})

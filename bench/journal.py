@@ -1,23 +1,21 @@
-"""What a journal costs as it grows: python bench/journal.py [EMPTY_POSTGRES_URL]
+"""What a journal costs as it grows: python -m bench.journal [EMPTY_POSTGRES_URL]
 
-Each figure is a median in milliseconds: this process's CPU, then the time on the clock.
+Each figure is a median, in milliseconds of this process's CPU.
 """
 
 import asyncio
 import itertools
 import statistics
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 from msgspec.structs import replace
 
+from bench.stores import empty_journals
+from bench.tables import print_columns
 from callsheet import Agent, Limits, tool
 from callsheet.journal.stores import open_store
 from callsheet.testing import Script, call
-
-numbers = itertools.count()
 
 
 @tool(read_only=True)
@@ -26,16 +24,15 @@ def get_weather(city: str) -> str:
 
 
 async def timed(work, times=200):
-    cpu, wall = [], []
+    seconds = []
     for _ in range(times):
-        began = time.process_time(), time.perf_counter()
+        began = time.process_time()
         await work()
-        cpu.append(time.process_time() - began[0])
-        wall.append(time.perf_counter() - began[1])
-    return f"{statistics.median(cpu) * 1000:.2f} / {statistics.median(wall) * 1000:.2f}"
+        seconds.append(time.process_time() - began)
+    return statistics.median(seconds) * 1000
 
 
-def another(steps):
+def another(steps, numbers):
     """A copy of a run, for one of ten callers. Only the oldest runs wait or have a thread."""
     number = next(numbers)
     opened, *middle, ended = [replace(step, run=f"{number:025}") for step in steps]
@@ -56,23 +53,24 @@ async def drive(store, steps):
     await store.unlock(run)
 
 
-async def at_size(where, store, steps, size):
+async def at_size(where, store, steps, numbers, size):
     while (stored := next(numbers)) < size:
         more = min(1000, size - stored)
-        await asyncio.gather(*(store.append(another(steps)) for _ in range(more)))
+        await asyncio.gather(*(store.append(another(steps, numbers)) for _ in range(more)))
 
     async def start():
         fresh = open_store(where)
         await fresh.lineage(f"{7:025}")
         await fresh.close()
 
+    def crowd():
+        return asyncio.gather(*(drive(store, another(steps, numbers)) for _ in range(500)))
+
     agent = Agent(journal=store)
     await store.ping()
     return {
-        "Journal one run": await timed(lambda: drive(store, another(steps))),
-        "Journal 500 runs at once": await timed(
-            lambda: asyncio.gather(*(drive(store, another(steps)) for _ in range(500))), 3
-        ),
+        "Journal one run": await timed(lambda: drive(store, another(steps, numbers))),
+        "Journal 500 runs at once, each": await timed(crowd, 3) / 500,
         "Get a run": await timed(lambda: agent.get(f"{7:025}")),
         "Connect, get a run and close": await timed(start, 20),
         "List 50 runs": await timed(agent.runs),
@@ -80,7 +78,7 @@ async def at_size(where, store, steps, size):
         "List a caller's waiting runs": await timed(lambda: agent.runs("waiting", "caller 7")),
         "List a caller's thread": await timed(lambda: agent.runs(None, "caller 7", "chat")),
         "List unknown outcomes": await timed(lambda: agent.runs("done", unknown=True)),
-        "Tool figures over 1,000 runs": await timed(store.tool_stats, 5),
+        "Tool figures over the last 1,000 runs": await timed(store.tool_stats, 5),
     }
 
 
@@ -97,22 +95,24 @@ async def turns(store, history_chars):
     return figures[1], figures[-1]
 
 
-async def main(where):
+async def main(journals):
     agent = Agent(Script(call("get_weather", city="Beijing"), "21 degrees."), [get_weather])
     steps = (await agent.run("How warm is it in Beijing?")).steps
-    store = open_store(where)
-    if await store.runs():
-        sys.exit("This fills the journal with 100,000 runs. Give an empty database.")
-    small, large = [await at_size(where, store, steps, size) for size in (1000, 100_000)]
-    print("| CPU / wall, ms | 1,000 runs | 100,000 runs |\n|---|---|---|")
-    for name in small:
-        print(f"| {name} | {small[name]} | {large[name]} |")
-    print("\n| CPU / wall, ms | Turn 40 | Turn 500 |\n|---|---|---|")
-    for name, chars in [("The model sees up to 20 turns", 4000), ("It sees them all", 200_000)]:
-        print(f"| {name} | {' | '.join(await turns(store, chars))} |")
-    await store.close()
+    by_size, by_turn = {}, {}
+    for kind, where in journals.items():
+        store, numbers = open_store(where), itertools.count()
+        if await store.runs():
+            sys.exit("This fills the journal with 100,000 runs. Give an empty database.")
+        for size in (1000, 100_000):
+            by_size[f"{kind}, {size:,}"] = await at_size(where, store, steps, numbers, size)
+        for name, chars in [("The model sees up to 20 turns", 4000), ("It sees them all", 200_000)]:
+            for turn, figure in zip((40, 500), await turns(store, chars), strict=True):
+                by_turn.setdefault(f"{kind}, turn {turn}", {})[name] = figure
+        await store.close()
+    print_columns("Stored runs", by_size)
+    print_columns("A whole turn of a thread", by_turn)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(sys.argv[1] if sys.argv[1:] else Path(folder, "runs.db")))
+    with empty_journals(__doc__) as journals:
+        asyncio.run(main(journals))

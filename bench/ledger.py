@@ -7,13 +7,14 @@ from before the ledger takes to upgrade.
 import asyncio
 import logging
 import sqlite3
-import sys
 import tempfile
 import time
 from contextlib import closing
 from pathlib import Path
 
 from bench.journal import timed
+from bench.stores import empty_journals
+from bench.tables import print_columns
 from callsheet import Agent, Limits
 from callsheet.journal.stores import open_store
 from callsheet.steps import Started, Write
@@ -39,7 +40,7 @@ async def checks(journal):
     model.replies.extend([[call("pay", cents=1), call("pay", cents=2)], "Paid."])
     run = await agent.run("Pay both")
     usual, oldest = writes_of(run)
-    table = {"The same write in every turn": [], "A write from turn 1": []}
+    by_turn = {}
     for turn in range(2, max(TURNS) + 1):
         model.requests.clear()
         model.replies.extend([call("pay", cents=1), "Paid."])
@@ -48,14 +49,14 @@ async def checks(journal):
         if turn in TURNS:
             model.replies.append("Hello.")
             asker = run = await agent.run("Hello", after=run)
-            for figures, write in zip(table.values(), (usual, oldest), strict=True):
+            for name, write in ("that every turn makes", usual), ("that only turn 1 made", oldest):
 
                 def check(asker=asker, write=write):
                     return asker.journal.standing(asker.id, write)
 
                 assert (await check()).last.heard
-                figures.append(await timed(check))
-    return table
+                by_turn.setdefault(turn, {})[name] = await timed(check)
+    return by_turn
 
 
 def make_old_journal(path):
@@ -84,22 +85,23 @@ def make_old_journal(path):
             db.executemany("INSERT INTO callsheet_steps VALUES (?, ?, ?)", rows)
 
 
-async def main(where, folder):
+async def main(journals, folder):
     make_old_journal(old := Path(folder, "old.db"))
-    released.load(where, old)
-    store = open_store(where)
-    began = time.process_time(), time.perf_counter()
-    await store.ping()
-    cpu, wall = time.process_time() - began[0], time.perf_counter() - began[1]
-    print(f"Upgrading {RUNS:,} runs took {cpu:.0f} s of CPU, and {wall:.0f} s on the clock.\n")
-    print(f"| CPU / wall, ms | {' | '.join(f'Turn {turn:,}' for turn in TURNS)} |\n|---|---|---|")
-    for kind, journal in [("journal", store), ("no journal", None)]:
-        for name, figures in (await checks(journal)).items():
-            print(f"| {name}, {kind} | {' | '.join(figures)} |")
-    await store.close()
+    upgrades, by_turn = {}, {}
+    for kind, where in journals.items():
+        released.load(where, old)
+        store = open_store(where)
+        began = time.process_time(), time.perf_counter()
+        await store.ping()
+        cpu, wall = time.process_time() - began[0], time.perf_counter() - began[1]
+        upgrades[kind] = {"Seconds on the clock": wall, "Seconds of the program's CPU": cpu}
+        by_turn |= {f"{kind}, turn {turn:,}": one for turn, one in (await checks(store)).items()}
+        await store.close()
+    print_columns("Checking a write", by_turn)
+    print_columns(f"Upgrading {RUNS:,} runs", upgrades)
 
 
 if __name__ == "__main__":
     logging.disable()
-    with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(main(sys.argv[1] if sys.argv[1:] else str(Path(folder, "runs.db")), folder))
+    with empty_journals(__doc__) as journals, tempfile.TemporaryDirectory() as folder:
+        asyncio.run(main(journals, folder))

@@ -202,10 +202,9 @@ def throughput(scale):
     medians = {
         k: [statistics.median(one) for one in zip(*v, strict=True)] for k, v in figures.items()
     }
-    for name, (rate, ms) in medians.items():
-        print(f"throughput  {name:10} {rate:6.0f} runs/s  {ms:5.2f} ms of CPU a run")
     (rate, ms), (peer_rate, peer_ms) = medians.values()
-    print(f"throughput  {rate / peer_rate:.1f} times the runs, for {ms / peer_ms:.2f} of the CPU")
+    print(f"| Runs a second | {rate:,.0f} ({rate / peer_rate:.1f} times) | {peer_rate:,.0f} |")
+    print(f"| CPU a run | {ms:.2f} ms | {peer_ms:.2f} ms |")
 
 
 def streams(scale):
@@ -224,7 +223,8 @@ def streams(scale):
         for reader, writer in connections:
             await reader.readuntil(b"event: done")
             writer.close()
-        print(f"streams     {count} open in mid-answer: {memory / MB:.0f} MB, and all finished")
+        name = f"{count:,} streams open in mid-answer, with `--pool {count}`"
+        print(f"| {name} | {memory / MB:.0f} MB | |")
 
     with serving("callsheet", seconds=20, pool=count) as served:
         run(measure(*served))
@@ -254,10 +254,10 @@ def overload(scale):
 
     with serving("callsheet", seconds=seconds, pool=pool, queue=pool) as (port, _):
         run(measure(port))
-    print(f"overload    {rate:.0f} a second for {duration:g} s, at a capacity of {rate / 10:.0f}")
-    for status, taken in times.items():
-        cuts = statistics.quantiles(taken, n=100)
-        print(f"overload    {len(taken)} x {status}: p50 {cuts[49]:.1f}, p99 {cuts[98]:.1f} ms")
+    name = f"{rate:.0f} requests a second for {duration:g} s, at a capacity of {rate / 10:.0f}"
+    cuts = statistics.quantiles(times[503], n=100)
+    refused = f"{len(times[503]):,} got 503 (median {cuts[49]:.1f} ms, p99 {cuts[98]:.0f} ms)"
+    print(f"| {name} | {refused}, and all {len(times[200]):,} admitted runs finished | |")
 
 
 def soak(scale):
@@ -266,7 +266,7 @@ def soak(scale):
         for _ in range(10):
             run(load(port, step))
             sizes.append(f"{process.memory_info().rss / MB:.1f}")
-    print(f"soak        MB after each {step} runs: {' '.join(sizes)}")
+    print(f"| Memory after {step:,} and {10 * step:,} runs | {sizes[0]} and {sizes[-1]} MB | |")
 
 
 def run(work):
@@ -293,6 +293,7 @@ def main():
         role, port, options = args.be
         servers = {"model": be_model, "callsheet": be_callsheet, "agno": be_agno}
         return servers[role](int(port), json.loads(options))
+    print("\n| | callsheet | Agno |\n|---|---|---|")
     for name in args.names or benchmarks:
         benchmarks[name](0.2 if args.quick else 1)
     return None

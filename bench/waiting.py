@@ -93,7 +93,8 @@ def measure(folder, size):
 
 
 if __name__ == "__main__":
-    print("| Waiting runs | Memory, MB | One approval, ms | Idle, ms a second |\n|---|---|---|---|")
+    columns = "The server's memory, MB | CPU for one approval, ms | CPU when idle, ms a second"
+    print(f"| Waiting runs | {columns} |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for size in (100, 100_000):
             measure(folder, size)
