@@ -3,6 +3,7 @@
 import io
 import json
 import sqlite3
+from typing import Annotated
 
 import httpx2
 import numpy
@@ -22,6 +23,7 @@ from sqlalchemy.orm import (
     relationship,
 )
 
+from callsheet.tools.records import hidden_fields
 from callsheet.tools.results import render
 from tests.tools.rows import Base
 
@@ -224,3 +226,14 @@ DAY, NOON = "2026-03-02", "2026-03-02T12:00:00"
 )
 def test_dates_and_times_arrive_as_such(value, shown):
     assert read([value]) == [shown]
+
+
+def test_a_field_is_hidden_once_its_class_has_been_completed():
+    class Account(pydantic.BaseModel):
+        name: str
+        pin: "Pin"
+
+    assert not hidden_fields(Account)
+    Pin = Annotated[str, pydantic.Field(repr=False)]
+    Account.model_rebuild()
+    assert render(Account(name="Ann", pin="1234"), 100)[0] == '{"name": "Ann"}'

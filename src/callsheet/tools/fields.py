@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from callsheet.tools.records import hidden_fields, is_django, mapped_state
+from callsheet.tools.records import hidden_fields, is_django, mapped_state, per_class
 
 ABSENT = object()
 # By package and class, so that none is imported.
@@ -26,6 +26,7 @@ _SINGLE_VALUES = {
 }
 
 
+@per_class
 def field_names(kind: Any) -> list[str]:
     """The names of a record's fields, or none if the class is no record."""
     if dataclasses.is_dataclass(kind):
@@ -56,8 +57,11 @@ def held_fields(record: Any, names: Iterable[str]) -> dict[str, Any]:
     if mapped_state(record):
         return {}
     hidden = hidden_fields(type(record))
-    held = {name: getattr(record, name, ABSENT) for name in names if name not in hidden}
-    return {name: value for name, value in held.items() if value is not ABSENT}
+    return {
+        name: value
+        for name in names
+        if name not in hidden and (value := getattr(record, name, ABSENT)) is not ABSENT
+    }
 
 
 def with_fields(record: Any, changes: dict[str, Any]) -> Any:

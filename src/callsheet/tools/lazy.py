@@ -10,12 +10,12 @@ _ROWS_AT_ONCE = 2000
 
 
 def is_lazy(value: Any) -> bool:
-    if isinstance(value, Iterator | AsyncIterator):
+    if isinstance(value, (Iterator, AsyncIterator)):
         return True
     if is_django(value, "QuerySet", "RawQuerySet", "BaseManager", "Page"):
         return True
     # Any other iterable shows its repr, which may hide something, unless it has none of its own.
-    if not isinstance(value, Iterable | AsyncIterable) or not is_opaque(value):
+    if not is_opaque(value) or not isinstance(value, Iterable | AsyncIterable):
         return False
     return not has_fields(value)
 

@@ -5,12 +5,14 @@ import inspect
 from typing import Any
 
 from callsheet.tools.fields import ABSENT
-from callsheet.tools.records import NOT_LOADED, has_own_repr, hidden_fields, is_unloaded
+from callsheet.tools.records import NOT_LOADED, has_own_repr, hidden_fields, is_unloaded, per_class
 from callsheet.tools.returns import Record
 
 
 def best_match(value: Any, records: list[Record], may_query: bool) -> tuple[Record, dict[str, Any]]:
     """The record of a union that a value is meant as, and what the value has of its fields."""
+    if len(records) == 1:
+        return records[0], _take(value, records[0], may_query)
     for kind in type(value).__mro__:
         if own := next((record for record in records if record.kind is kind), None):
             return own, _take(value, own, may_query)
@@ -39,7 +41,7 @@ def _take(value: Any, record: Record, may_query: bool) -> dict[str, Any]:
 
 
 def _member(value: Any, name: str, may_query: bool) -> Any:
-    if callable(getattr(type(value), "keys", None)):
+    if _has_keys(type(value)):
         return value[name] if name in value.keys() else ABSENT  # noqa: SIM118 (as for sqlite3.Row)
     if not may_query and is_unloaded(value, name):
         return NOT_LOADED
@@ -48,6 +50,11 @@ def _member(value: Any, name: str, may_query: bool) -> Any:
     except Exception:  # For example, the row's session has been closed.
         return NOT_LOADED
     return ABSENT if inspect.isroutine(item) else item
+
+
+@per_class
+def _has_keys(kind: type) -> bool:
+    return callable(getattr(kind, "keys", None))
 
 
 def as_record(record: Record, fields: dict[str, Any]) -> Any:

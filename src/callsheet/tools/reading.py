@@ -113,11 +113,12 @@ class Reader:
             raise error from error.__cause__
 
     def _walk(self, value: Any, declared: Declared) -> Any:
-        if (type(value) in _PLAIN and not declared.in_record) or _is_flat(value, declared):
+        if type(value) in _PLAIN and not (declared.is_secret and declared.in_record):
+            return value
+        if _is_flat(value, declared):
             return value
         if isinstance(value, SIMPLE) or value is None:
-            is_secret = any(hasattr(kind, "get_secret_value") for kind in declared.classes)
-            return "**********" if is_secret and value is not None else value
+            return "**********" if declared.is_secret and value is not None else value
         if type(value).__module__.startswith("callsheet."):  # An Image, or a marker for the run.
             return value
         key = id(value), id(declared)

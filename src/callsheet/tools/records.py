@@ -10,11 +10,15 @@ from collections import deque
 from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
 from itertools import islice, zip_longest
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
+T = TypeVar("T")
+
 _FIELD_TABLES = ("__dataclass_fields__", "__pydantic_fields__", "__pydantic_computed_fields__")
+_MOST_CLASSES = 256
+_NESTED = (dict, list, tuple, deque)
 NOT_LOADED = "(not loaded)"
 log = logging.getLogger("callsheet")
 
@@ -32,17 +36,46 @@ class Amended:
         self.model, self.computed = model, computed
 
 
+def per_class(find: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Keep what a function finds out about a class, since every row of a result asks again.
+
+    Nothing is kept of a pydantic class with unresolved annotations, which may yet hide a field.
+    """
+    known: dict[type, T] = {}
+
+    def recall(kind: Any) -> T:
+        try:
+            return known[kind]
+        except KeyError:
+            pass
+        found = find(kind)
+        if getattr(kind, "__pydantic_complete__", True):
+            if len(known) >= _MOST_CLASSES:  # Some programs make a class for each query.
+                known.clear()
+            known[kind] = found
+        return found
+
+    return recall
+
+
 def data_of(value: Any, most: int) -> Any:
     """What an object holds, up to `most` cells, or the object itself if only its repr may show."""
-    for kind in type(value).__mro__:
-        package = kind.__module__.partition(".")[0]
-        if convert := _CONVERTERS.get((package, kind.__name__)):
-            return convert(value, most)
-        if "__repr__" in vars(kind) and package not in _PACKAGES:
-            break  # A subclass with a repr of its own may hide what its base would show.
+    if convert := _converter(type(value)):
+        return convert(value, most)
     state = mapped_state(value)
     data = _mapped_row(value, state) if state else _fields(value)
     return value if data is None else data
+
+
+@per_class
+def _converter(kind: type) -> Callable[[Any, int], Any] | None:
+    for base in kind.__mro__:
+        package = base.__module__.partition(".")[0]
+        if convert := _CONVERTERS.get((package, base.__name__)):
+            return convert
+        if "__repr__" in vars(base) and package not in _PACKAGES:
+            break  # A subclass with a repr of its own may hide what its base would show.
+    return None
 
 
 def _array(array: Any, most: int) -> Any:
@@ -100,7 +133,6 @@ _CONVERTERS: dict[tuple[str, str], Callable[[Any, int], Any]] = {
     ("pandas", "ExtensionArray"): lambda array, most: list(array[:most]),
     ("pandas", "Period"): lambda period, most: str(period),
     ("pandas", "Interval"): lambda interval, most: str(interval),
-    ("pandas", "NaTType"): lambda missing, most: None,
     ("pandas", "NAType"): lambda missing, most: None,
     ("polars", "DataFrame"): lambda table, most: _top(table, most).to_dicts(),
     ("polars", "Series"): lambda series, most: _top(series, most).to_list(),
@@ -124,8 +156,12 @@ def rows_of(value: Any, most: int) -> Any:
 
 
 def is_django(value: object, *names: str) -> bool:
-    kinds = type(value).__mro__
-    return any(kind.__name__ in names and kind.__module__.startswith("django.") for kind in kinds)
+    return not _django_bases(type(value)).isdisjoint(names)
+
+
+@per_class
+def _django_bases(kind: type) -> frozenset[str]:
+    return frozenset(one.__name__ for one in kind.__mro__ if one.__module__.startswith("django."))
 
 
 def mapped_state(value: Any) -> Any:
@@ -163,52 +199,72 @@ def _fields(value: Any, unloaded: Container[str] = ()) -> Any:
     kind: Any = type(value)
     if isinstance(value, msgspec.Struct) and kind.__repr__ is msgspec.Struct.__repr__:
         return msgspec.structs.asdict(value)
-    if not _is_record(value) or has_own_repr(kind):
+    if not _is_record(kind) or has_own_repr(kind):
         return None
-    if dataclasses.is_dataclass(kind):
-        names = (field.name for field in dataclasses.fields(kind) if field.repr)
+    if (names := _shown_by_dataclass(kind)) is not None:
         return {name: NOT_LOADED if name in unloaded else getattr(value, name) for name in names}
     return _as_shown(value.model_dump(warnings=False, by_alias=False), value)
 
 
+@per_class
+def _shown_by_dataclass(kind: type) -> tuple[str, ...] | None:
+    if not dataclasses.is_dataclass(kind):
+        return None
+    return tuple(field.name for field in dataclasses.fields(kind) if field.repr)
+
+
 def _as_shown(dumped: Any, source: Any) -> Any:
     """A model's dump, which honours its serializers, less what reprs at any depth would hide."""
-    if _is_record(source) and has_own_repr(type(source)):
+    if not isinstance(dumped, _NESTED):
+        return dumped
+    if has_own_repr(type(source)):
         return repr_of(source) if isinstance(dumped, dict | list) else dumped
     if getattr(type(source), "__pydantic_root_model__", False):
         return _as_shown(dumped, source.root)
     if isinstance(dumped, dict):
         if isinstance(source, Mapping):
             return {key: _as_shown(item, source.get(key)) for key, item in dumped.items()}
-        if _is_overridden(type(source), "__repr_args__"):  # It may leave out a field, or mask it.
+        if _has_own_repr_args(type(source)):  # They may leave out a field, or mask it.
             dumped = {
                 name: dumped[name] if value is getattr(source, name) else value
                 for name, value in source.__repr_args__()
                 if name in dumped
             }
         hidden = hidden_fields(type(source))
-        names = (name for name in dumped if name not in hidden)
-        return {name: _as_shown(dumped[name], getattr(source, name, None)) for name in names}
-    if isinstance(dumped, list | tuple | deque) and isinstance(source, list | tuple | deque):
+        return {
+            name: _as_shown(item, getattr(source, name, None))
+            for name, item in dumped.items()
+            if name not in hidden
+        }
+    if isinstance(source, list | tuple | deque):
         return [_as_shown(*pair) for pair in zip_longest(dumped, islice(source, len(dumped)))]
     return dumped
 
 
-def hidden_fields(kind: type) -> set[str]:
+@per_class
+def hidden_fields(kind: type) -> frozenset[str]:
     fields = (pair for table in _FIELD_TABLES for pair in getattr(kind, table, {}).items())
     hidden = {name for name, field in fields if not field.repr or getattr(field, "exclude", False)}
-    return hidden | {one.name for one in getattr(kind, "__attrs_attrs__", ()) if not one.repr}
+    hidden |= {one.name for one in getattr(kind, "__attrs_attrs__", ()) if not one.repr}
+    return frozenset(hidden)
 
 
-def _is_record(value: object) -> bool:
-    return any(hasattr(type(value), table) for table in _FIELD_TABLES)
+@per_class
+def _is_record(kind: type) -> bool:
+    return any(hasattr(kind, table) for table in _FIELD_TABLES)
 
 
+@per_class
 def has_own_repr(kind: type) -> bool:
     """Whether someone wrote the record's repr, which may then be there to hide something."""
-    if not any(hasattr(kind, table) for table in _FIELD_TABLES):
+    if not _is_record(kind):
         return False
     return _is_overridden(kind, "__repr__") or _is_overridden(kind, "__repr_str__")
+
+
+@per_class
+def _has_own_repr_args(kind: type) -> bool:
+    return _is_overridden(kind, "__repr_args__")
 
 
 def _is_overridden(kind: type, name: str) -> bool:

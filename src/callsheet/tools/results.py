@@ -35,6 +35,8 @@ SIMPLE: tuple[type, ...] = (
     datetime.time,
     datetime.timedelta,
 )
+_SINGLE = (*SIMPLE, Image, File)
+_LARGE = 2**63
 TEXTUAL = tuple(kind for kind in SIMPLE if kind not in (int, float, enum.Enum))
 
 
@@ -135,6 +137,8 @@ class _Flattening:
         self._budget -= 1
         if value is None or type(value) in (str, bool):
             return value
+        if type(value) is int and -_LARGE < value < _LARGE:
+            return value
         if id(value) in self._within or len(self._within) > MAX_DEPTH:
             return "…"
         self._within.append(id(value))
@@ -146,22 +150,10 @@ class _Flattening:
             self._within.pop()
 
     def _convert(self, value: Any) -> Any:
-        if isinstance(value, enum.Enum):
-            return self.plain(value.value)
-        if isinstance(value, int):
-            return int(str(int(value)))  # Python refuses to print one of over 4,300 digits.
-        if isinstance(value, float):
-            return float(value) if math.isfinite(value) else str(value)
-        if isinstance(value, str | Decimal | UUID | PurePath | datetime.timedelta):
-            return str(value)
-        if isinstance(value, datetime.date | datetime.time) and value == value:  # NaT is unequal.
-            return value.isoformat()
-        if isinstance(value, bytes | bytearray | memoryview):
-            return _bytes(bytes(value))
-        if isinstance(value, Image):
-            return "[An image. Return it alone, or in a list, for it to be seen.]"
-        if isinstance(value, File):
-            return f'[The file "{value.name}". Return it alone, or in a list, for it to be read.]'
+        if type(value) is dict:
+            return self._object(value.items())
+        if isinstance(value, _SINGLE):
+            return self._single(value)
         if (data := data_of(value, max(self._budget, 0) + 1)) is not value:
             return self.plain(data)
         if isinstance(value, Pairs):
@@ -174,6 +166,23 @@ class _Flattening:
         if isinstance(value, list | tuple | Iterator) or _is_builtin_collection(value):
             return [self.plain(item) for item in self._some(value)]
         return repr_of(value)
+
+    def _single(self, value: Any) -> Any:
+        if isinstance(value, enum.Enum):
+            return self.plain(value.value)
+        if isinstance(value, int):
+            return int(str(int(value)))  # Python refuses to print one of over 4,300 digits.
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else str(value)
+        if isinstance(value, (str, Decimal, UUID, PurePath, datetime.timedelta)):
+            return str(value)
+        if isinstance(value, (datetime.date, datetime.time)):
+            return value.isoformat() if value == value else None  # Only pandas's NaT is unequal.
+        if isinstance(value, bytes | bytearray | memoryview):
+            return _bytes(bytes(value))
+        if isinstance(value, Image):
+            return "[An image. Return it alone, or in a list, for it to be seen.]"
+        return f'[The file "{value.name}". Return it alone, or in a list, for it to be read.]'
 
     def _some(self, items: Any) -> Iterator[Any]:
         for item in islice(items, max(self._budget, 0) + 1):

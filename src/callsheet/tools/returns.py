@@ -28,6 +28,7 @@ class Declared(Struct, eq=False):
     anything: bool = False
     in_record: bool = False  # This place is a field of a declared record, or lies within one.
     classes: tuple[type, ...] = ()  # types that declare no fields, such as `str` or `DataFrame`
+    is_secret: bool = False  # One of those classes is like pydantic's `SecretStr`.
     literals: tuple[Any, ...] = ()
     records: list["Record"] = []
     items: "Declared | None" = None  # of a list, tuple, set or iterator
@@ -178,6 +179,7 @@ class _Resolver:
                     declared.positions = [self.declared([one], in_record) for one in arguments]
             else:
                 items.append(arguments[0] if arguments else Any)
+        declared.is_secret = any(hasattr(kind, "get_secret_value") for kind in declared.classes)
         declared.items = self.declared(items, in_record) if items else None
         declared.values = self.declared(values, in_record) if values else None
         return declared
