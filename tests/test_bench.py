@@ -5,13 +5,47 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench import scripts, streams
+import pytest
+
+from bench import matrix, scripts, streams
+from bench.cases import FEATURES
 from bench.model import scripted_model
+from callsheet import RunFailed
 
 
-def test_every_protocol_streams_the_right_answer():
+@pytest.fixture(scope="module")
+def url():
     with scripted_model() as url:
-        assert len(asyncio.run(streams.measure(url, words=5, turns=1))) == 5
+        yield url
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_every_feature_of_the_matrix_gets_its_answer(url, feature):
+    _, usual, case_for = FEATURES[feature]
+    case = case_for(min(usual, 20))
+    _, [sent] = asyncio.run(matrix.cell(url, [case], "run", "openai-chat", turns=1))
+    assert sent
+
+
+@pytest.mark.parametrize("interface", matrix.INTERFACES)
+def test_every_interface_gets_past_a_wait_or_a_sub_agent(url, interface):
+    feature = "approval" if matrix.is_offered("approval", interface) else "children"
+    [ms], _ = asyncio.run(matrix.cell(url, [FEATURES[feature][2](2)], interface, "anthropic", 1))
+    assert ms > 0
+
+
+@pytest.mark.parametrize(
+    ("feature", "without"),
+    [("summarize", {"summarize": False}), ("declared", {"result_chars": 99})],
+)
+def test_a_row_fails_without_its_feature(url, feature, without):
+    case = FEATURES[feature][2](20)._replace(**without)
+    with pytest.raises(RunFailed):
+        asyncio.run(matrix.cell(url, [case], "run", "openai-chat", turns=1))
+
+
+def test_every_protocol_streams_the_right_answer(url):
+    assert len(asyncio.run(streams.measure(url, words=5, turns=1))) == 5
 
 
 def test_a_script_adds_up_records_in_two_requests_and_a_twentieth_of_the_bytes():
