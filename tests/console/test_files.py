@@ -21,6 +21,15 @@ def test_only_the_consoles_files_are_served(site, name):
     assert site.ann.get(f"/console/{name}").status_code == 404
 
 
+def test_a_browser_keeps_only_the_files_of_this_very_version(site):
+    page = site.ann.get("/")
+    script = re.search(r'src="(console/v-\w+/scripts/main.js)"', page.text)[1]
+    assert page.headers["cache-control"] == "no-cache"
+    assert "immutable" in site.ann.get(f"/{script}").headers["cache-control"]
+    other = site.ann.get(f"/console/v-{'0' * 16}/scripts/main.js")
+    assert (other.status_code, other.headers["cache-control"]) == (200, "no-cache")
+
+
 def test_every_text_has_a_chinese_one_with_the_same_places():
     table = dict(re.findall(r'"(.+)":\s+"(.+)",', (SCRIPTS / "chinese.js").read_text("utf-8")))
     code = "".join(path.read_text("utf-8") for path in SCRIPTS.rglob("*.js"))

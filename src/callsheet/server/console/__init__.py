@@ -1,6 +1,7 @@
 """The console: static files that use the public API. They hold no data, so they need no key."""
 
 import hashlib
+import re
 from functools import cache
 from pathlib import Path
 
@@ -25,8 +26,11 @@ HEADERS = {
     "content-security-policy": POLICY,
     "x-content-type-options": "nosniff",
     "referrer-policy": "no-referrer",
-    "cache-control": "no-cache",  # Ask each time, so that an upgrade never mixes two versions.
 }
+# The page names its scripts and styles under a digest of all the files. So a browser asks only for
+# the page again, and an upgrade never mixes two versions.
+VERSIONED = re.compile(r"(?:v-([0-9a-f]{16})/)?(.*)", re.DOTALL)
+KEEP, ASK_AGAIN = "max-age=31536000, immutable", "no-cache"
 
 
 def routes() -> list[BaseRoute]:
@@ -34,18 +38,21 @@ def routes() -> list[BaseRoute]:
 
 
 async def _send(request: Request) -> Response:
-    if not (file := _files().get(request.path_params.get("name", "index.html"))):
+    version, files = _files()
+    wanted, name = VERSIONED.findall(request.path_params.get("name", "index.html"))[0]
+    if name not in files:
         raise HTTPException(404)
-    content, media_type, etag = file
-    headers = HEADERS | {"etag": etag}
+    content, media_type, etag = files[name]
+    # During an upgrade, the page may have come from a server with another version.
+    headers = HEADERS | {"etag": etag, "cache-control": KEEP if wanted == version else ASK_AGAIN}
     if etag in request.headers.get("if-none-match", ""):
         return Response(None, 304, headers)
     return Response(content, 200, headers, media_type)
 
 
 @cache
-def _files() -> dict[str, tuple[bytes, str, str]]:
-    """Every file by its name, so that a request never names a path on disk."""
+def _files() -> tuple[str, dict[str, tuple[bytes, str, str]]]:
+    """The version, and every file by its name, so that a request never names a path on disk."""
     folder = Path(__file__).parent
     paths = sorted(path for path in folder.rglob("*") if path.suffix in TYPES)
     contents = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
@@ -55,8 +62,14 @@ def _files() -> dict[str, tuple[bytes, str, str]]:
         for name in contents
         if name.endswith(".js")
     )
-    contents["index.html"] = contents["index.html"].replace(b"<!-- preloads -->", preloads.encode())
-    return {
-        name: (content, TYPES[Path(name).suffix], f'"{hashlib.sha256(content).hexdigest()[:16]}"')
+    page = contents["index.html"].replace(b"<!-- preloads -->", preloads.encode())
+    version = _digest(b"\0".join([page, *contents.values()]))
+    contents["index.html"] = page.replace(b'"console/', f'"console/v-{version}/'.encode())
+    return version, {
+        name: (content, TYPES[Path(name).suffix], f'"{_digest(content)}"')
         for name, content in contents.items()
     }
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
