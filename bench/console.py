@@ -4,6 +4,7 @@ Two served journals are opened in turn in Chromium. Each figure is a median in m
 """
 
 import asyncio
+import itertools
 import os
 import re
 import shutil
@@ -37,8 +38,9 @@ window.opened = new Promise((resolve) => new MutationObserver(() => {{
 async def fill(path, size):
     agent = Agent(Script(call("get_weather", city="Beijing"), "21 degrees."), [get_weather])
     steps, store = (await agent.run("How warm is it in Beijing?")).steps, open_store(path)
+    numbers = itertools.count()
     for _ in range(size // 100):
-        await asyncio.gather(*(store.append(another(steps)) for _ in range(100)))
+        await asyncio.gather(*(store.append(another(steps, numbers)) for _ in range(100)))
     await store.close()
 
 
