@@ -96,6 +96,16 @@ async def test_a_given_window_is_never_exceeded():
         Model("ollama:small", context_tokens=0)
 
 
+async def test_tools_are_declared_once_beside_recall_for_each_set_of_scopes():
+    model = Script(*[call("page", n=1), call("page", n=2), "Read."] * 3)
+    agent = Agent(model, [page, tool(lambda: "", name="audit", scope="audit")])
+    for scopes in ([], [], ["audit"]):
+        await agent.run("Read them.", caller=Caller("ann", scopes))
+    first, *others = (model.requests[n].tools for n in (1, 2, 4, 5))
+    assert list(first.by_name) == ["page", "recall"] and all(one is first for one in others)
+    assert list(model.requests[-1].tools.by_name) == ["page", "audit", "recall"]
+
+
 async def test_a_short_run_is_offered_no_recall():
     model = Script(call("page", n=1, size=50), "Read.")
     run = await Agent(model, [page]).run("Read it.")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from callsheet import Caller, Context, Tool, UsageError, tool
 from callsheet.messages import TOOL_NAME, Declaration, ToolCall
-from callsheet.tools.client import WithClientTools
+from callsheet.tools.client import WithClientTools, with_client_tools
 from callsheet.tools.names import wire_names
 from callsheet.tools.shape import Invalid
 from callsheet.tools.source import Source
@@ -184,6 +184,17 @@ def test_client_tools_are_declared_and_checked_beside_ours():
     assert check(box, "ui_ask", '{"n": true}')[0].error
     large = WithClientTools(Toolbox([purge], search_above=0), client("ask"))
     assert names(large) == ["search_tools", "call_tool", "ask"]
+
+
+def test_a_clients_tools_are_compiled_once_for_the_same_tools_of_ours():
+    base = Toolbox([purge, refund])
+    box = with_client_tools(base, None, client("ask"))
+    assert with_client_tools(base, Caller("bo"), client("ask")) is box
+    assert names(with_client_tools(base, None, client("tell"))) == ["purge", "tell"]
+    assert names(with_client_tools(Toolbox(), None, client("ask"))) == ["ask"]
+    assert with_client_tools(base, CLERK, client("ask")).find("refund", CLERK)
+    base.add(raw("ask"))
+    assert not with_client_tools(base, None, client("ask")).is_client("ask")
 
 
 @pytest.mark.parametrize("name", ["refund", "a.b", "a_b", "call_tool", "remote"])

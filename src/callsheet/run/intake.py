@@ -26,7 +26,12 @@ def offer_tools(drive: Drive) -> None:
         if tool := offer(drive):
             own.append(tool)
     if own:
-        drive.toolbox = Extended(drive.setup.toolbox, own)
+        # Declaring tools is slow, so this is made once for all the runs that have the same ones.
+        base, key = drive.setup.toolbox, tuple(own)
+        memo = base.declarations(drive.caller).memo
+        if key not in memo:
+            memo[key] = Extended(base, own)
+        drive.toolbox = memo[key]
 
 
 def take_in(drive: Drive, reply: Reply, frame: Frame, seconds: float) -> Replied:

@@ -4,6 +4,8 @@ After on, off, on, the third call is skipped as a repeat, though the user meant 
 offers this tool. A model that is only stuck sends the same call again, and never gets the write.
 """
 
+from functools import cache
+
 from callsheet.messages import ToolCall
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
@@ -53,7 +55,12 @@ def offer(drive: Drive) -> Tool | None:
     """Once offered, the tool stays for the rest of the run, so the prompt cache stays warm."""
     if not drive.log.state.outdated:
         return None
-    return Tool(_declaration, free_name(drive.setup.toolbox, NAME), read_only=True)
+    return _tool(free_name(drive.setup.toolbox, NAME))
+
+
+@cache
+def _tool(name: str) -> Tool:
+    return Tool(_declaration, name, read_only=True)
 
 
 def _declaration(tool: str) -> None:

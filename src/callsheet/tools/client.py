@@ -4,14 +4,37 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
+from callsheet.context import Caller
 from callsheet.errors import UsageError
+from callsheet.jsontext import encode
 from callsheet.messages import Declaration
 from callsheet.tools.extended import Extended, taken_names
+from callsheet.tools.menu import Menu
 from callsheet.tools.tool import Options, Tool
 from callsheet.tools.toolbox import Toolbox
 
 MAX_CLIENT_TOOLS = 512
 MAX_CLIENT_SECONDS = 1  # of CPU
+_KEPT_SETS = 32
+_KEPT_BYTES = 200_000  # of one set's declarations
+_kept: dict[tuple[Menu, bytes], Toolbox] = {}  # The one that was used last comes last.
+
+
+def with_client_tools(
+    base: Toolbox, caller: Caller | None, declared: Sequence[Declaration]
+) -> Toolbox:
+    """The toolbox with a client's tools.
+
+    A client sends the same ones with every request, so the last few sets stay compiled.
+    """
+    text = encode(declared)
+    key = base._menu(caller), text
+    made = _kept.pop(key, None) or WithClientTools(base, declared)
+    if len(text) <= _KEPT_BYTES:
+        _kept[key] = made
+        for oldest in list(_kept)[:-_KEPT_SETS]:
+            _kept.pop(oldest, None)
+    return made
 
 
 class WithClientTools(Extended):
