@@ -52,6 +52,7 @@ FEATURES = {  # name: (what is counted, its usual number, the case for a number)
     "calls": ("calls in a reply", 16, lambda n: Case(Job(width=n))),
     "sync": ("sync calls in a reply", 16, lambda n: Case(Job(width=n, tool="read_sync"))),
     "tools": ("tools", 100, lambda n: Case(tools=n)),
+    "client": ("tools of the client's own", 20, lambda n: Case(Job(client_tools=n))),
     "text": ("KB of text as an argument", 100, lambda n: Case(Job(size=n * 1000))),
     "records": ("KB of records as one", 100, lambda n: Case(Job(size=n * 32, tool="order"))),
     "lazy": ("rows from a generator", 500, lambda n: large_result(n, "lazy_rows")),

@@ -213,7 +213,8 @@ async def chat_completions(request, jobs):
 
     async def say(message):
         messages.append(message)
-        completion = await request("/v1/chat/completions", model="callsheet", messages=messages)
+        tools = {"tools": jobs[0].declarations} if jobs[0].client_tools else {}
+        completion = await request("/v1/chat/completions", messages=messages, **tools)
         messages.append(completion["choices"][0]["message"])
         return completion["callsheet"], messages[-1]["content"]
 

@@ -13,7 +13,7 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-QUESTION = re.compile(rb"Job ((?:\d+ ){8})(\w+) (\w+)\.")
+QUESTION = re.compile(rb"Job ((?:\d+ ){9})(\w+) (\w+)\.")
 RECEIPT = re.compile(rb"receipt-\d+-\d+-\d+")
 ROW = "one row of a table, 32 letters.\n"
 TOKENS = 90  # The model reports this many for a request, unless the job has a window.
@@ -85,6 +85,7 @@ class Job(NamedTuple):
     wait: int = 0  # milliseconds that the model takes for a reply
     window: int = 0  # tokens. If it is set, the model refuses a larger request.
     pdf: int = 0  # kilobytes of a PDF that comes with the question
+    client_tools: int = 0  # how many tools of its own the client sends with the question
     tool: str = "read"
     form: str = "text"  # or "typed", "script" (which makes the calls), or "summed" (of a summary)
 
@@ -133,6 +134,16 @@ class Job(NamedTuple):
         """The PDF as a part of a Chat Completions message."""
         data = f"data:application/pdf;base64,{self.encoded_document}"
         return {"type": "file", "file": {"filename": "job.pdf", "file_data": data}}
+
+    @property
+    def declarations(self):
+        """The client's own tools, as Chat Completions has them."""
+        fields = {"path": {"type": "string"}, "lines": {"type": "integer", "minimum": 1}}
+        parameters = {"type": "object", "properties": fields, "required": ["path"]}
+        names = (f"open_window_{n}" for n in range(self.client_tools))
+        return [
+            {"type": "function", "function": {"name": n, "parameters": parameters}} for n in names
+        ]
 
     @property
     def message(self):

@@ -29,6 +29,7 @@ INTERFACES = {
     "MCP": partial(service, interfaces.mcp),
 }
 THREADS = "thread history recall summarize ledger"
+CHAT_ONLY = ("client",)
 NOT_OFFERED = [  # an interface, the features that it doesn't have, and why
     ("stream", "later", "has no form of `complete`"),
     ("run_sync", "crowd", "makes one run at a time"),
@@ -51,16 +52,21 @@ ON_THE_WIRE = ("runs", "rounds", "calls", "text", "records", "words", "typed", "
 
 
 def is_offered(feature, interface):
+    if feature in CHAT_ONLY:
+        return interface == "Chat"
     return not any(name == interface and feature in lacks.split() for name, lacks, _ in NOT_OFFERED)
 
 
 def why_not_offered(features, names):
     """A sentence for each of the interfaces that has `n/a` in its column."""
-    return [
+    reasons = [
         f"`{name}` {why}."
         for name, lacks, why in NOT_OFFERED
         if name in names and set(lacks.split()) & set(features)
     ]
+    if set(CHAT_ONLY) & set(features) and set(names) != {"Chat"}:
+        reasons.append("Only a chat client brings tools of its own.")
+    return reasons
 
 
 async def bytes_sent(url):

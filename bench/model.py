@@ -59,6 +59,8 @@ def check_terms(job, body):
         refuse(job, f"was not fitted: it has {len(body)} bytes.")
     if job.pdf and job.encoded_document.encode() not in body:
         refuse(job, "came without its PDF.")
+    if job.client_tools and body.count(b'"open_window_') != job.client_tools:
+        refuse(job, "came without the client's tools.")
     if job.form == "summed" and SUMMARY.encode() not in body:
         refuse(job, "came without a summary.")
     if job.tool == "typed_rows" and b"undeclared" in body:

@@ -23,7 +23,8 @@ def url():
 def test_every_feature_of_the_matrix_gets_its_answer(url, feature):
     _, usual, case_for = FEATURES[feature]
     case = case_for(min(usual, 20))
-    _, [sent] = asyncio.run(matrix.cell(url, [case], "run", "openai-chat", turns=1))
+    interface = next(name for name in matrix.INTERFACES if matrix.is_offered(feature, name))
+    _, [sent] = asyncio.run(matrix.cell(url, [case], interface, "openai-chat", turns=1))
     assert sent
 
 
