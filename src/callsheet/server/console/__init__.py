@@ -1,5 +1,6 @@
 """The console: static files that use the public API. They hold no data, so they need no key."""
 
+import gzip
 import hashlib
 import re
 from functools import cache
@@ -54,8 +55,13 @@ async def _send(request: Request) -> Response:
 def _files() -> tuple[str, dict[str, tuple[bytes, str, str]]]:
     """The version, and every file by its name, so that a request never names a path on disk."""
     folder = Path(__file__).parent
-    paths = sorted(path for path in folder.rglob("*") if path.suffix in TYPES)
-    contents = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    contents = {}
+    for path in sorted(folder.rglob("*")):
+        name = path.relative_to(folder).as_posix()
+        if path.suffix in TYPES:
+            contents[name] = path.read_bytes()
+        elif path.suffix == ".gz":  # A large vendored file is packed, to keep the install small.
+            contents[name.removesuffix(".gz")] = gzip.decompress(path.read_bytes())
     # Without these, a browser learns of each module only from the one that imports it.
     preloads = "".join(
         f'<link rel="modulepreload" href="console/{name}">'
