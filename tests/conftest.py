@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,11 @@ pytest_plugins = ["tests.postgres"]
 os.environ["NO_GCE_CHECK"] = os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 
+# Many container images set this. Each of some hundred child processes would then compile anew
+# everything that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -19,6 +26,23 @@ settings.load_profile("seeded")
 def provider():
     with Provider() as server:
         yield server
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One worker more than there are cores, since a worker often waits for a timer or a server."""
+    return (os.cpu_count() or 1) + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The SDKs that tests import are a great many lasting objects, which the collector can skip."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

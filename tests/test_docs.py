@@ -3,8 +3,6 @@
 import inspect
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +10,7 @@ import pytest
 import callsheet
 import callsheet.testing
 from callsheet.tools.tool import Options
+from tests import forks
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
@@ -40,9 +39,8 @@ with asyncio.Runner() as runner:
     "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda p: p.name
 )
 def test_the_examples_run(page, tmp_path):
-    command = [sys.executable, "-c", RUNNER, page, BLOCK.pattern]
     env = {name: value for name, value in os.environ.items() if not name.startswith("CALLSHEET_")}
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    done = forks.run(["-c", RUNNER, page, BLOCK.pattern], cwd=tmp_path, env=env)
     assert done.returncode == 0, done.stderr
 
 

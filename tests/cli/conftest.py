@@ -1,8 +1,8 @@
 import os
-import subprocess
-import sys
 
 import pytest
+
+from tests import forks
 
 
 @pytest.fixture
@@ -11,14 +11,13 @@ def cli(tmp_path, provider):
     env = {name: value for name, value in os.environ.items() if not name.startswith("CALLSHEET_")}
     model = {"CALLSHEET_MODEL": "openai-chat:test", "CALLSHEET_BASE_URL": provider.url}
 
-    def run(*words, typed="", variables=model, stdin=None):
-        done = subprocess.run(
-            [sys.executable, "-m", "callsheet", *map(str, words)],
+    def run(*words, typed="", variables=model):
+        done = forks.run(
+            ["-m", "callsheet", *words],
             cwd=tmp_path,
             env=env | variables,
-            capture_output=True,
-            text=True,
-            **({"input": typed} if stdin is None else {"stdin": stdin}),
+            input=typed,
+            imported=forks.MCP if "--mcp" in words else forks.AGENT,
         )
         assert "Traceback" not in done.stderr
         return done

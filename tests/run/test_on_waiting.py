@@ -1,8 +1,6 @@
 """`on_waiting` hears of every wait, though its process dies or the function fails."""
 
 import asyncio
-import subprocess
-import sys
 
 import pytest
 from starlette.testclient import TestClient
@@ -11,6 +9,7 @@ from callsheet import Agent, Caller, create_app, tool
 from callsheet.journal import records
 from callsheet.run.waits import on_waiting
 from callsheet.testing import Script, call
+from tests import forks
 from tests.server.harness import ROOT, until
 
 DYING = """
@@ -33,7 +32,7 @@ def desk(journal, tell, name="desk", first=None):
 @pytest.fixture
 def crashed(journal_url):
     """A journal with a run that waits, whose process died before anyone was told."""
-    assert subprocess.run([sys.executable, "-c", DYING, journal_url], cwd=ROOT).returncode == 9
+    assert forks.run(["-c", DYING, journal_url], cwd=ROOT).returncode == 9
     return journal_url
 
 

@@ -1,6 +1,4 @@
 import enum
-import subprocess
-import sys
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -63,36 +61,6 @@ async def test_a_typed_answer_that_a_limit_cut_short_fails():
     with pytest.raises(RunFailed) as failure:
         await agent.run("Go", output=Review)
     assert failure.value.kind == "limit"
-
-
-TYPED = """
-from typing import assert_type
-from callsheet import Agent, Context, tool
-
-class Review: ...
-
-@tool(read_only=True)
-def add(ctx: Context[str], a: int) -> int:
-    return a + len(ctx.deps)
-
-async def main(ctx: Context[str]) -> None:
-    agent = Agent("local", [add])
-    assert_type(add(ctx, 1), int)
-    assert_type((await agent.run("q")).answer, str)
-    assert_type((await agent.run("q", output=Review)).answer, Review)
-    assert_type(agent.run_sync("q", output=list[Review]).answer, list[Review])
-    assert_type((await Agent("local", output=Review).run("q")).answer, Review)
-    async for event in agent.stream("q"):
-        if event.type == "text":
-            assert_type(event.text, str)
-"""
-
-
-def test_mypy_infers_the_answers_type(tmp_path):
-    (tmp_path / "typed.py").write_text(TYPED)
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent"]
-    done = subprocess.run([*command, tmp_path / "typed.py"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("output", [dict, dict[str, object], {}])

@@ -5,8 +5,6 @@ import os
 import re
 import signal
 import socket
-import subprocess
-import sys
 import time
 import uuid
 from contextlib import contextmanager, suppress
@@ -15,6 +13,7 @@ from pathlib import Path
 import httpx2
 
 from callsheet.server.keys import add_key, remove_key
+from tests import forks
 
 ROOT = Path(__file__).parents[2]
 OPTIONS = {"port": 0, "keepalive_seconds": 1, "body_bytes": 200_000}
@@ -80,15 +79,15 @@ class Server:
     def start(self, env=None, **options):
         ours = {"PYTHONPATH": str(ROOT), "DESK_MODEL_URL": self.provider.url}
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CALLSHEET_")}
-        command = [sys.executable, "-m", self.module, json.dumps(OPTIONS | options)]
-        with (self.folder / "output").open("wb") as output:
-            self.process = subprocess.Popen(
-                command,
+        with (self.folder / "output").open("wb") as output, Path(os.devnull).open("rb") as nothing:
+            self.process = forks.start(
+                ["-m", self.module, json.dumps(OPTIONS | options)],
                 cwd=self.folder,
                 env=inherited | ours | {"CALLSHEET_API_KEY": KEY} | (env or {}),
+                stdin=nothing,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                imported=forks.SERVER,
             )
         self.url = until(self._announced, 60)[1]
         assert self.client().get("/readyz").status_code == 200

@@ -3,7 +3,6 @@
 import json
 import logging
 import os
-import subprocess
 import sys
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
@@ -16,6 +15,7 @@ from callsheet.server.chores.recovery import Recovery
 from callsheet.server.service import Service as ServedAgent
 from callsheet.server.settings import Settings
 from callsheet.testing import Script, call
+from tests import forks
 from tests.provider import Raw
 from tests.tools.service import Service
 
@@ -218,12 +218,11 @@ def test_the_command_line_signs_in_once(server, tmp_path):
     (tmp_path / "browser.py").write_text(visit)
 
     def tools(*flags):
-        return subprocess.run(
-            [sys.executable, "-m", "callsheet", "tools", "--mcp", server.mcp, *flags],
+        return forks.run(
+            ["-m", "callsheet", "tools", "--mcp", server.mcp, *flags],
             env={**os.environ, "BROWSER": f"{sys.executable} browser.py %s"},
             cwd=tmp_path,
-            capture_output=True,
-            text=True,
+            imported=forks.MCP,
         )
 
     assert "pass --login" in tools().stderr
