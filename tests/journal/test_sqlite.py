@@ -87,17 +87,26 @@ async def test_another_programs_lock_stalls_no_loop_and_no_reader(store, journal
     await store.append(finished("b"))
 
 
-@pytest.mark.parametrize("auto_vacuum", [False, True])
+def lay_out(path, setting):
+    """Make an empty database with this pragma, or with bytes reserved at the end of each page."""
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(f"PRAGMA {setting}; VACUUM")
+    if setting == "reserved":  # Python's sqlite3 has no way to ask for that.
+        page = bytearray(Path(path).read_bytes())
+        page[20], page[105:107] = 8, (len(page) - 8).to_bytes(2)
+        Path(path).write_bytes(page)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["page_size = 512", "page_size = 4096", "page_size = 65536", "auto_vacuum = 1", "reserved"],
+)
 async def test_forget_leaves_no_trace_in_any_file(
-    tmp_path, journal_url, store, other, monkeypatch, auto_vacuum
+    tmp_path, journal_url, store, other, monkeypatch, setting
 ):
     monkeypatch.setattr(sqlite_traces, "PART_BYTES", 2**20)  # So that the file has several.
     chance = random.Random(1)
-    if auto_vacuum:
-        await store.ping()
-        await store.close()
-        with closing(sqlite3.connect(journal_url)) as db:
-            db.executescript("PRAGMA auto_vacuum = FULL; VACUUM")
+    lay_out(journal_url, setting)
 
     async def run(n):
         word = f"<{'secret' if n % 3 else 'public'}>"
@@ -125,6 +134,52 @@ async def test_forget_says_when_a_reader_keeps_the_text_in_the_file(store, journ
             await store.forget(id="a")
     assert await store.forget(id="a") == 0
     assert Path(f"{journal_url}-wal").stat().st_size == 0
+
+
+def make_with_small_pages(path):
+    """A database with old rows in its gaps, and pages of another size than a journal's."""
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("PRAGMA page_size = 512; PRAGMA secure_delete = OFF")
+        db.execute("CREATE TABLE notes (text)")
+        db.executemany("INSERT INTO notes VALUES (?)", [(f"note {n}",) for n in range(5000)])
+        db.executescript("DELETE FROM notes WHERE rowid % 2; PRAGMA journal_mode = WAL")
+
+
+@pytest.mark.parametrize("by_a_link", [False, True])
+async def test_forget_writes_to_no_file_that_has_taken_the_journals_name(tmp_path, by_a_link):
+    name, new = tmp_path / "runs.db", tmp_path / "new.db"
+    make_with_small_pages(new)
+    before = new.read_bytes()
+    if by_a_link:
+        name.symlink_to("old.db")
+    store = open_store(str(name))
+    await store.append(finished("<secret>"))
+    await store.runs()
+    if by_a_link:
+        name.unlink()
+        name.symlink_to("new.db")
+        Path(f"{new}-wal").touch()
+        assert await store.forget(id="<secret>") == 1
+        assert b"<secret>" not in subprocess.check_output(["cat", tmp_path / "old.db"])
+    else:
+        new.rename(name)
+        with pytest.raises(JournalError, match="moved or replaced"):
+            await store.forget(id="<secret>")
+    assert subprocess.check_output(["cat", name]) == before
+    await store.close()
+
+
+async def test_forgetting_in_many_journals_keeps_open_only_those_in_use(tmp_path, store):
+    await store.forget(id="a")
+    for n in range(5):
+        await (one := open_store(str(tmp_path / f"{n}.sqlite"))).forget(id="a")
+        await one.close()
+    kept = {Path(file.path) for file in psutil.Process().open_files()}
+    assert kept & set(tmp_path.glob("*.sqlite")) == {tmp_path / "4.sqlite"}
+    # The last process to let go of a journal deletes its log, so ours must still hold its lock.
+    program = "import sqlite3, sys; db = sqlite3.connect(sys.argv[1]); db.execute('VACUUM')"
+    subprocess.run([sys.executable, "-c", program + "; db.close()", store.path], check=True)
+    assert Path(f"{store.path}-wal").exists()
 
 
 async def test_stores_that_nobody_closes_do_not_pile_up(journal_url):

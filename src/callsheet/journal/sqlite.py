@@ -1,6 +1,7 @@
 """The journal as one SQLite file in WAL mode, which the processes of one machine may share."""
 
 import math
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
@@ -27,7 +28,9 @@ TURNS = 256
 CHECKPOINT_PAGES = 4000  # 16 MB. With SQLite's own 1,000, checkpoints cost a run 5% more.
 GATE = 0  # the byte of the lock file that a writer holds
 
-_creating = threading.Lock()
+# Closing a journal's file drops the locks of every connection that this process has to it. So
+# whoever closes one outside SQLite holds this, as does a new connection until it has made its log.
+opening = threading.Lock()
 
 
 class Gate:
@@ -79,6 +82,7 @@ class SqliteConnection(Connection):
             path, timeout=BUSY, isolation_level=None, check_same_thread=False
         )
         self.gate: Gate | nullcontext[None] = nullcontext()
+        self.file: tuple[Path, os.stat_result] | None = None  # Its path may later lead to another.
         self.sync: bool | None = None
         self.hurried = False
         self.seen: int | None = None  # the data version at the last poll
@@ -145,11 +149,14 @@ class SqliteStore(SqlStore[SqliteConnection]):
         path = self.path.resolve()  # Every name of the file must lead to the same lock file.
         _create(path)
         # SQLite would take a file of one byte for an empty one, and overwrite it.
-        if not path.is_file() or path.stat().st_size == 1:
+        if not path.is_file() or (status := path.stat()).st_size == 1:
             raise self._foreign()
         db = SqliteConnection(path)
+        db.file = path, status
         try:
-            if db.query("SELECT 1 FROM sqlite_master LIMIT 1") and not applied(db, self.name):
+            with opening:
+                has_tables = db.query("SELECT 1 FROM sqlite_master LIMIT 1")
+            if has_tables and not applied(db, self.name):
                 raise self._foreign()
             db.gate = Gate(LockFile.at(f"{path}-lock"))
             if db.query("PRAGMA journal_mode") != [("wal",)]:
@@ -250,6 +257,5 @@ class SqliteStore(SqlStore[SqliteConnection]):
 def _create(path: Path) -> None:
     """Make what is missing, for its owner alone. SQLite gives its other files the same mode."""
     make_folder(path.parent)
-    # Closing the new file would drop the locks of a thread that had opened it meanwhile.
-    with _creating, suppress(FileExistsError):
+    with opening, suppress(FileExistsError):
         path.touch(0o600, exist_ok=False)
