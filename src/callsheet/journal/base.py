@@ -248,8 +248,8 @@ class Store(Journal):
         """Those of these runs that exist."""
 
     @abstractmethod
-    async def waiting_beside(self, owner: Owner, parent: str | None, name: str | None) -> list[str]:
-        """The waiting runs at a later turn than `parent`, or else all in the named conversation."""
+    async def open_beside(self, owner: Owner, parent: str | None, name: str | None) -> list[str]:
+        """The running or waiting runs at a later turn than `parent`, or else in the named chat."""
 
     @abstractmethod
     async def running_in(self, owner: Owner, name: str) -> str | None:

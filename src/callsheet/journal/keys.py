@@ -53,11 +53,12 @@ def _candidates(rows: Sequence[Row]) -> list[Candidate]:
     return [Candidate(seq, decode_name(id), number, bool(flag)) for seq, id, number, flag in rows]
 
 
-def waiting_beside(db: Connection, owner: Owner, parent: str | None, name: str | None) -> list[str]:
-    """The waiting runs at a later turn than `parent`, or else all in the named conversation."""
+def open_beside(db: Connection, owner: Owner, parent: str | None, name: str | None) -> list[str]:
+    """The running or waiting runs at a later turn than `parent`, or else in the named chat."""
     number, conversation = (parent and find(db, parent)) or (0, named(owner, name or ""))
     rows = db.query(
-        "SELECT id FROM callsheet_runs WHERE conversation = ? AND status || '' = 'waiting'"
+        "SELECT id FROM callsheet_runs WHERE conversation = ?"
+        " AND status || '' IN ('running', 'waiting')"
         " AND turn > COALESCE((SELECT turn FROM callsheet_runs WHERE seq = ?), -1)",
         conversation,
         number,

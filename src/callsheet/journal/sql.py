@@ -202,8 +202,8 @@ class SqlStore(Store, Generic[C]):
     async def named(self, runs: Sequence[str]) -> list[Candidate]:
         return [one for run in runs for one in await self._ask(partial(keys.candidate, run=run))]
 
-    async def waiting_beside(self, owner: Owner, parent: str | None, name: str | None) -> list[str]:
-        return await self._ask(lambda db: keys.waiting_beside(db, owner, parent, name))
+    async def open_beside(self, owner: Owner, parent: str | None, name: str | None) -> list[str]:
+        return await self._ask(lambda db: keys.open_beside(db, owner, parent, name))
 
     async def running_in(self, owner: Owner, name: str) -> str | None:
         return await self._ask(lambda db: keys.running_in(db, owner, name))

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+import threading
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +32,12 @@ def use_chat(node):
 @pytest.fixture
 def ag_ui(node):
     return partial(JavaScript, node, "ag-ui")
+
+
+@pytest.fixture
+def gate():
+    yield (gate := threading.Event())
+    gate.set()
 
 
 @pytest.fixture

@@ -2,8 +2,6 @@
 
 import threading
 
-import pytest
-
 from tests.provider import Raw, calls, says
 from tests.server.front_ends.clients import data_of
 from tests.server.front_ends.test_example import stalled
@@ -13,12 +11,6 @@ from tests.server.test_chat import SHIP, WHERE
 from tests.server.test_tenants import member  # noqa: F401
 
 IN_BACKGROUND = {"background": True, "user": "li"}
-
-
-@pytest.fixture
-def gate():
-    yield (gate := threading.Event())
-    gate.set()
 
 
 def test_a_reload_rebuilds_the_message(server, script, use_chat, ann, gate):
