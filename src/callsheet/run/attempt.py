@@ -40,8 +40,9 @@ class Attempt:
         self._began, self._seconds = time.time(), self._timeout()
         self._context = drive.context(self._call.id, self._seconds)
         work = spans.around_tool(self._run, drive.log.state, self._call, tool)
-        self._task = drive.clock.loop.create_task(work)
+        # The alarm comes first, since an eager task may end, and clear it, as it is made.
         drive.clock.alarms.set(self._expire, time.monotonic() + self._seconds)
+        self._task = drive.clock.loop.create_task(work)
 
     def abandon(self) -> None:
         self._drive.clock.alarms.clear(self._expire)

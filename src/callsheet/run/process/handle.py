@@ -30,10 +30,15 @@ _under_way: "dict[Handle, object]" = {}
 
 def under_way(agent: object) -> "list[Handle]":
     """That agent's handles whose tasks have not ended, on every event loop."""
-    for handle in list(_under_way):
+    found = []
+    for handle, owner in list(_under_way.items()):
+        if not hasattr(handle, "task"):  # Its task is only just being made.
+            continue
         if handle.task.done():  # It was cancelled before it could begin.
             _under_way.pop(handle, None)
-    return [handle for handle, owner in list(_under_way.items()) if owner is agent]
+        elif owner is agent:
+            found.append(handle)
+    return found
 
 
 class Handle:
@@ -59,8 +64,8 @@ class Handle:
         self._here = Presence(log, past, setup, narrator)
         self._over = False
         self._ended = asyncio.Event()
+        _under_way[self] = agent  # This comes first, since an eager task may end as it is made.
         self.task = self._here.loop.create_task(self._work(plan))  # gives the run once it stops
-        _under_way[self] = agent
 
     @property
     def run(self) -> Run[Any]:
