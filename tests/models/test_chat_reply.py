@@ -190,6 +190,14 @@ def test_usage_includes_reasoning_that_only_the_total_counts():
     assert whole({"content": "a"}, usage=usage).usage == Usage(10, 9, 4, 7)
 
 
+@pytest.mark.parametrize("cost", [b'"\xff"', b"9" * 5000], ids=["not UTF-8", "endless"])
+def test_a_cost_that_cannot_be_read_spoils_no_reply(cost):
+    reader = PROTOCOL.reader(None)
+    choice = b'{"message": {"content": "a"}, "finish_reason": "stop"}'
+    reply = reader.whole(b'{"choices": [%s], "usage": {"cost": %s}}' % (choice, cost))
+    assert (reply.text, reader.cost()) == ("a", None)
+
+
 FIELDS = "choices delta message content tool_calls function name arguments index id error usage"
 FIELDS += " finish_reason reasoning_details text type thinking logprobs code function_call"
 VALUES = st.recursive(

@@ -203,7 +203,12 @@ class ChatReader(Reader):
         return _usage(self._usage)
 
     def cost(self) -> Decimal | None:
-        return billed_by_provider(json.loads(self._usage)) if b'"cost' in self._usage else None
+        if b'"cost' not in self._usage:
+            return None
+        try:
+            return billed_by_provider(json.loads(self._usage))
+        except (ValueError, RecursionError):  # A malformed figure doesn't spoil the reply either.
+            return None
 
 
 def _is_blank(error: Any) -> bool:
