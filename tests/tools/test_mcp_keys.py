@@ -26,6 +26,8 @@ PLACES = [
     """HEADERS='{{"X-Shop": "{}"}}' server""",
     "npx mcp-remote https://example.com/s/{}/mcp",
     "https://example.com/s/{}/mcp",
+    "DSN=https://{}@errors.example.com/1 server",
+    "server --database mysql://db.example.com/shop?licence={}",
 ]
 
 
@@ -48,6 +50,14 @@ def test_a_key_is_known_by_its_look(key):
         "server --project-id 3f2b8c1e-77aa-4c0d-9e51-0a1b2c3d4e5f",
         "server --workspace=3f2b8c1e-77aa-4c0d-9e51-0a1b2c3d4e5f",
         "TEAM_ID=3f2b8c1e-77aa-4c0d-9e51-0a1b2c3d4e5f server",
+        "server --projectId ab12cd34ef56gh78",
+        "S3_BUCKET=k8s-prod-i18n-s3bucket NOTION_PAGE=1429989fe8ac4effbc8f57f56486db54 server",
+        "server --commit 9fceb02d0ae598e95dc970b74767f19372d61af8",
+        "JIRA_URL=https://acme2b4u7x9k.example.com/browse server",
+        "server postgresql://ann@d1a2b3c4d5e6f7.example.com:5432/b2b2c_sales2024q1",
+        "uvx token-counter key_accounts",
+        "docker run -e TOKEN_LIMIT -e KEY_VAULT_NAME server",
+        r"server 'C:\Users\ann\proj1a2b3c4d5e'",
     ],
 )
 def test_packages_paths_and_named_ids_are_no_keys(command):

@@ -24,9 +24,20 @@ Target = str | Path | Sequence[str | Path] | Mapping[str, Any]
 _MAX_BYTES = 256 * 2**10  # json5 reads about 100 KB a second.
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([^{}]+?)(?::-([^{}]*))?\}")
 _WORD = re.compile(r"[\w+-]{8,}=*", re.ASCII)
-_KEY_PREFIX = re.compile(r"(sk|rk|gh[pousr]|github_pat|glpat|xox.|tvly|secret|key|token)[-_]", re.I)
+# A name such as `token_prices` begins as some keys do, so those need a digit too.
+_KEY_PREFIX = re.compile(
+    r"(sk|rk|gh[pousr]|github_pat|glpat|xox.|tvly)[-_]|(secret|key|token)[-_].*\d", re.I
+)
 _JUMBLE = re.compile(r"(?<=[A-Za-z])\d|(?<=\d)[A-Za-z]|(?<=[a-z])[A-Z](?![a-z]{2})")
-_NAMES_AN_ID = re.compile(r"(\b|_)(id|ref|project|tenant|workspace|org|region|version)s?$", re.I)
+_NAMES_NO_KEY = re.compile(
+    r"(\b|_|(?-i:(?<=[a-z])(?=[A-Z])))"  # The name's last word counts, also in camelCase.
+    r"(id|ref|name|project|tenant|workspace|org|team|region|version|host|model|repo|branch|commit"
+    r"|db|database|schema|table|collection|index|bucket|channel|page|sheet|folder|dir|file)s?$",
+    re.I,
+)
+_PATH = re.compile(r"[/.~]|[A-Za-z]:[\\/]")
+_HOST = re.compile(r"(\w://([^/@\s]*@)?)[\w.:-]+")
+_DATABASE = re.compile(r"(\b(?!https?:|wss?:)[\w+]+://[^/\s]*)/[^?;\s]*")
 _ADDRESS_KEYS = ("command", "url", "serverUrl", "httpUrl", "baseUrl")
 # Each program has its own way to turn a server off: a key of its entry, or a list of names.
 _ON_KEYS = ("enabled", "enable", "isActive", "active")
@@ -78,14 +89,18 @@ class Server(msgspec.Struct, kw_only=True, rename="camel"):
                     yield from (*parse_qsl(url.query), ("password", url.password or ""))
 
     def _words(self) -> Iterator[str]:
-        """The words of its settings, but for paths and for values whose names say what they are."""
+        """The words of its settings that may be keys.
+
+        Honest results are full of the others: paths, the hosts and databases of URLs, and values
+        whose names say what they are.
+        """
         flags = (before if before[:1] == "-" else "" for before in ("", *self.args))
         for name, value in (*zip(flags, self.args, strict=False), *self.env.items()):
             if setting := re.fullmatch(r"(-*[\w-]+)=(?!=*$)(.+)", value, re.S):
                 name, value = setting[1], setting[2]
-            is_path = value.startswith(("/", ".", "~")) or os.path.exists(value)  # noqa: PTH110
-            if not (is_path or _NAMES_AN_ID.search(name)):
-                yield from _WORD.findall(value)
+            is_path = _PATH.match(value) or os.path.exists(value)  # noqa: PTH110
+            if "://" in value or not (is_path or _NAMES_NO_KEY.search(name)):
+                yield from _WORD.findall(_HOST.sub(r"\1", _DATABASE.sub(r"\1", value)))
         yield from _WORD.findall(urlsplit(self.url).path)
 
     def __repr__(self) -> str:
