@@ -4,6 +4,7 @@ import dataclasses
 import importlib
 import json
 from collections.abc import AsyncIterator, Iterator, Sequence
+from datetime import UTC
 from fractions import Fraction
 from ipaddress import ip_address
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ from pydantic import (
     AnyUrl,
     BaseModel,
     Field,
+    Json,
     RootModel,
     SecretStr,
     computed_field,
@@ -147,6 +149,10 @@ class Masked(BaseModel):
         return card[-1]
 
 
+class Stored(BaseModel):
+    settings: Json
+
+
 class Telling:
     def __repr__(self):
         return "Telling(login='ann', hash='HASH')"
@@ -242,6 +248,10 @@ async def test_every_kind_of_record_limits_every_kind_of_value(hint):
         (str, 7, "7"),
         (str, ("ann",), ["ann"]),
         (list[str], ("ann", "bob"), ["ann", "bob"]),
+        (str, LookupError("No such city."), "LookupError('No such city.')"),
+        (list[int], range(3), [0, 1, 2]),
+        (str, UTC, "datetime.timezone.utc"),
+        (Stored, Stored(settings='{"dark": true}'), {"settings": {"dark": True}}),
         (int, numpy.int64(7), "7"),
         (float, Fraction(1, 3), "Fraction(1, 3)"),
         (str, ip_address("10.0.0.1"), "IPv4Address('10.0.0.1')"),

@@ -15,6 +15,9 @@ ABSENT = object()
 # By package and class, so that none is imported.
 _SINGLE_VALUES = {
     ("bson", "ObjectId"),
+    ("builtins", "range"),
+    ("collections", "UserString"),
+    ("datetime", "tzinfo"),
     ("django", "Promise"),  # text that is yet to be translated
     ("httpx", "URL"),
     ("httpx2", "URL"),
@@ -47,7 +50,9 @@ def has_fields(value: Any) -> bool:
 
 
 def is_single_value(value: Any) -> bool:
-    """Whether it is a number, address or id. The repr of any other object may show its fields."""
+    """Whether it is a number, address, id or the like. Another object's repr may show fields."""
+    if isinstance(value, Exception):  # as from `except ... as error: return error`
+        return type(value).__repr__ is Exception.__repr__
     names = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__}
     return isinstance(value, Number) or not names.isdisjoint(_SINGLE_VALUES)
 

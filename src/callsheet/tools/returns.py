@@ -159,7 +159,7 @@ class _Resolver:
             kind, arguments = get_origin(option) or option, get_args(option)
             if kind is Literal:
                 declared.literals += arguments
-            elif kind in (Any, object) or not isinstance(kind, type):
+            elif not isinstance(kind, type) or _takes_anything(kind):
                 declared.anything = True
             elif kind.__module__.startswith("callsheet."):  # An Image is no record to fill.
                 declared.classes += (kind,)
@@ -243,6 +243,11 @@ def _collection_base(kind: Any) -> Any:
         return None
     bases = getattr(kind, "__orig_bases__", ())
     return next((base for base in bases if get_origin(base) in (list, tuple, set, dict)), None)
+
+
+def _takes_anything(kind: type) -> bool:
+    """A field of pydantic's `Json` holds whatever its text was parsed into."""
+    return kind in (Any, object) or (kind.__module__, kind.__name__) == ("pydantic.types", "Json")
 
 
 def _is_collection(kind: type) -> bool:
