@@ -1,21 +1,32 @@
 // A chat that shows the agent's calls, and asks for approvals. It talks only to server.js.
 import { useChat } from "@ai-sdk/react";
-import { lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
+import { DefaultChatTransport, lastAssistantMessageIsCompleteWithApprovalResponses } from "ai";
 import { useEffect, useState } from "react";
 import { createRoot } from "react-dom/client";
 
 const saved = JSON.parse(sessionStorage.getItem("chat")) ?? { id: crypto.randomUUID(), messages: [] };
+const transport = new DefaultChatTransport({ api: "/api/ai-sdk", body: { background: true } });
+const { mayApprove } = await (await fetch("/me")).json();
 
 function Chat() {
   const [text, setText] = useState(saved.messages.length ? "" : "For order 2, refund 8900 cents.");
-  const { messages, status, error, sendMessage, regenerate, stop, addToolApprovalResponse } = useChat({
+  const { messages, status, error, sendMessage, regenerate, stop, resumeStream, addToolApprovalResponse } = useChat({
     ...saved,
+    transport,
     resume: true, // After a reload, pick up the reply that is being written.
     sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithApprovalResponses,
   });
   useEffect(() => sessionStorage.setItem("chat", JSON.stringify({ id: saved.id, messages })), [messages]);
   useEffect(() => void scrollTo(0, document.body.scrollHeight), [messages, error]);
   const isBusy = status === "submitted" || status === "streaming";
+
+  // Someone else may end a wait, so keep asking whether the last message has gone on.
+  const last = messages.at(-1)?.metadata;
+  useEffect(() => {
+    if (isBusy || last?.status !== "waiting") return;
+    const timer = setInterval(() => resumeStream({ headers: { "last-event-id": last.cursor } }), 2000);
+    return () => clearInterval(timer);
+  }, [isBusy, last?.status, last?.cursor]);
 
   function send(event) {
     event.preventDefault();
@@ -27,7 +38,7 @@ function Chat() {
   // The run outlives a hang-up, so Stop has to say that it is meant.
   function cancel() {
     stop();
-    fetch(`/api/chat/${saved.id}/stream`, { method: "DELETE" });
+    fetch(`/api/ai-sdk/${saved.id}/stream`, { method: "DELETE" });
   }
 
   return (
@@ -60,8 +71,14 @@ function Part({ part, decide }) {
       {state === "approval-requested" ? (
         <div>
           <span>{approval.requestReason}</span>
-          <button className="main" onClick={() => decide({ id: approval.id, approved: true })}>Approve</button>
-          <button onClick={() => decide({ id: approval.id, approved: false })}>Deny</button>
+          {mayApprove ? (
+            <>
+              <button className="main" onClick={() => decide({ id: approval.id, approved: true })}>Approve</button>
+              <button onClick={() => decide({ id: approval.id, approved: false })}>Deny</button>
+            </>
+          ) : (
+            <small>This waits for a manager.</small>
+          )}
         </div>
       ) : (
         <small>{state === "output-denied" ? "Denied." : (errorText ?? shown(output))}</small>

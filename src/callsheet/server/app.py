@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.routing import BaseRoute, Route, Router
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -26,6 +26,7 @@ from callsheet.server.chores.retention import keep_forgetting
 from callsheet.server.chores.revocation import RevocationSweep
 from callsheet.server.chores.sweeping import keep_sweeping
 from callsheet.server.keys import Keys
+from callsheet.server.pages import USER_HEADER
 from callsheet.server.protocols.ag_ui import routes as ag_ui
 from callsheet.server.protocols.ai_sdk import routes as ai_sdk
 from callsheet.server.protocols.chat import routes as chat
@@ -154,11 +155,7 @@ class App:
                 raise
             problem = problems.of_error(error)
             note["error"] = problem.type
-            body = problem.body(note["request_id"])
-            if "/v1/" in getattr(scope.get("route"), "path_format", ""):
-                body["error"] |= {"code": problem.type, "param": None}  # as OpenAI's errors have
-            response = reply(body, problem.status, problem.headers)
-            await response(scope, receive, send_marked)
+            await _error_response(scope, problem)(scope, receive, send_marked)
         finally:
             route = getattr(scope.get("route"), "path_format", "")
             self.service.telemetry.request(note, route, status or 500, time.perf_counter() - began)
@@ -179,6 +176,18 @@ class App:
         except TimeoutError:
             raise problems.busy("The journal does not answer.") from None
         return reply({"status": "ready"})
+
+
+def _error_response(scope: Scope, problem: problems.Problem) -> Response:
+    route = getattr(scope.get("route"), "path_format", "")
+    if route.startswith("/api/ai-sdk") and USER_HEADER in Request(scope).headers:
+        # `useChat` shows the whole body as its error's message.
+        text = str(problem).encode(errors="replace")
+        return PlainTextResponse(text, problem.status, problem.headers)
+    body = problem.body(scope["callsheet"]["request_id"])
+    if "/v1/" in route:
+        body["error"] |= {"code": problem.type, "param": None}  # as OpenAI's errors have
+    return reply(body, problem.status, problem.headers)
 
 
 async def _healthy(request: Request) -> Response:

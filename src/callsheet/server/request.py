@@ -19,6 +19,7 @@ from callsheet.messages import Message
 from callsheet.run import Handle, Run, Runs, Supplied
 from callsheet.server import bodies, problems
 from callsheet.server.marks import Lease
+from callsheet.server.pages import USER_HEADER, signed_in_user
 from callsheet.server.problems import Problem
 from callsheet.server.rights import owns
 from callsheet.server.service import Service
@@ -66,8 +67,9 @@ class Visit:
         return keyed_id(hashlib.sha256(encode([*self.caller.owner.names, self.key])).hexdigest())
 
     def end_user(self, named: str | None) -> str | None:
-        """The end user whom the request's body or query has `named`, or else its header."""
-        return named or self.headers.get("x-openwebui-user-id")
+        """The end user whom the request's body or query has `named`, or else its headers."""
+        user = named or self.headers.get("x-openwebui-user-id")
+        return signed_in_user(self.headers, user) if USER_HEADER in self.headers else user
 
     def supplied(
         self,
@@ -214,9 +216,10 @@ class Endpoint:
 def _check_not_forged(headers: Mapping[str, str]) -> None:
     """Refuse a form that a browser posted from some page.
 
-    Any site can have a browser post one, with the cookies that a host's `auth` trusts.
+    Any site can have a browser post one, with the cookies that a host's `auth` trusts. A back end
+    that passes a page's request on trusts those cookies too, and may leave out the origin.
     """
     is_json = headers.get("content-type", "").lower().startswith("application/json")
     has_key = headers.get("authorization", "").lower().startswith("bearer ")
-    if not is_json and not has_key and "origin" in headers:
+    if not is_json and (USER_HEADER in headers or (not has_key and "origin" in headers)):
         raise Problem(415, "invalid_request", "Send `Content-Type: application/json`.")

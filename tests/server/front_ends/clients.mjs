@@ -32,7 +32,7 @@ async function wire(url, init = {}) {
 }
 
 class UseChat extends ai.AbstractChat {
-  constructor({ id, body, messages = [] }) {
+  constructor({ id, body, headers, messages = [] }) {
     const changed = () => now.stop && this.view().text && this.stop();
     const state = {
       status: "ready",
@@ -42,7 +42,7 @@ class UseChat extends ai.AbstractChat {
       popMessage: () => (state.messages = state.messages.slice(0, -1)),
       replaceMessage: (n, one) => changed((state.messages = state.messages.with(n, structuredClone(one)))),
     };
-    const options = { api: `${BASE}/api/ai-sdk`, fetch: wire, body: { tools: TOOLS, ...body } };
+    const options = { api: `${BASE}/api/ai-sdk`, fetch: wire, headers, body: { tools: TOOLS, ...body } };
     super({
       id,
       state,
@@ -62,6 +62,7 @@ class UseChat extends ai.AbstractChat {
   send = ({ text, files }) => this.sendMessage({ text, files });
   again = () => this.regenerate();
   resume = () => this.resumeStream();
+  poll = () => this.resumeStream({ headers: { "last-event-id": this.lastMessage.metadata.cursor } });
   edit = ({ text }) => this.sendMessage({ text, messageId: this.messages[0].id });
   async decide({ approved }) {
     for (const { state, approval } of this.parts) {

@@ -120,3 +120,23 @@ async def test_approve_reload_and_stop(app, provider, tmp_path):
     with closing(sqlite3.connect(tmp_path / ".callsheet/journal.db")) as db:
         statuses = db.execute("SELECT status FROM callsheet_runs ORDER BY seq").fetchall()
     assert statuses == [("done",), ("cancelled",)]
+
+
+async def test_a_customer_sees_the_refund_once_a_manager_has_approved(app, provider, tmp_path):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("Chromium is not on PATH.")
+    provider.script(calls(("refund", {"order": 2, "cents": 8900})), says("It is refunded."))
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        page = await browser.new_page()
+        expect.set_options(timeout=30_000)
+        await page.goto(f"{app[0]}/?customer")
+        await page.get_by_role("button", name="Send").click()
+        await expect(page.get_by_text("This waits for a manager.")).to_be_visible()
+        await expect(page.get_by_role("button", name="Approve")).to_have_count(0)
+        with closing(sqlite3.connect(tmp_path / ".callsheet/journal.db")) as db:
+            [(run,)] = db.execute("SELECT id FROM callsheet_runs")
+        subprocess.run([*CALLSHEET, "runs", "approve", run], cwd=tmp_path, capture_output=True)
+        await expect(page.locator(".assistant p")).to_have_text(["It is refunded."])
+        await expect(page.locator("section")).to_have_class(["output-available"])
+        await browser.close()

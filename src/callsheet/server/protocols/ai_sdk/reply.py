@@ -2,12 +2,14 @@
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 from msgspec.structs import replace
 
 from callsheet.calls import Call, call_id
 from callsheet.files import File
 from callsheet.jsontext import decode_exact, encode_for_wire
+from callsheet.run import Run
 from callsheet.server.problems import Problem
 from callsheet.server.protocols import client_calls
 from callsheet.server.protocols.history import SERVER_CALL, Issued
@@ -85,7 +87,8 @@ class UIMessageEncoder(Encoder):
             self._input(client_calls.issued_id(ending.run, call), call, {})
         self._finish_step()
         reason = "tool-calls" if calls or ending.outgoing else "stop"
-        about = {"status": ending.run.status, "usage": ending.report["usage"]}
+        run = ending.run
+        about = {"status": run.status, "usage": ending.report["usage"], "cursor": cursor_of(run)}
         self.send("finish", finishReason=reason, messageMetadata=about)
         self.out.append(DONE)
 
@@ -103,6 +106,11 @@ class UIMessageEncoder(Encoder):
     def _finish_step(self) -> None:
         if self._is_in_step:
             self.send("finish-step")
+
+
+def cursor_of(run: Run[Any]) -> str:
+    """Names the run and how far it has come, so that a page can ask whether it has moved since."""
+    return str(Issued("at", run.id, str(len(run.steps))))
 
 
 def _output(text: str) -> object:

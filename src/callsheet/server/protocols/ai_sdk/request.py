@@ -78,6 +78,11 @@ class ChatRequest(Struct, rename="camel"):
             if is_named and self.trigger != "regenerate-message":
                 del self.messages[place + 1 :]
 
+    def keep_only_the_chat(self) -> None:
+        """Drop the instructions and the tools, which a web page may not give."""
+        self.system = self.tools = None
+        self.messages = [message for message in self.messages if message.role != "system"]
+
     @property
     def continued(self) -> UIMessage | None:
         """The message to which the client will add the reply."""
