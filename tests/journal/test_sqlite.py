@@ -15,7 +15,7 @@ from callsheet import Agent
 from callsheet.errors import JournalError, UsageError
 from callsheet.journal import sqlite, sqlite_traces
 from callsheet.journal.stores import open_store
-from callsheet.steps import Ended, Result
+from callsheet.steps import Ended, Held, Result
 from callsheet.testing import Script
 from tests.journal.samples import finished, opened, sql, stamped, until
 
@@ -211,3 +211,33 @@ async def test_a_lone_runs_own_commits_still_get_checkpointed(tmp_path):
         for _ in range(1000):  # They write over 40 MB to the log.
             await agent.run("Go")
         assert (tmp_path / "lone.db-wal").stat().st_size < 24 * 2**20
+
+
+async def test_forget_spares_a_new_run_that_got_the_number_of_one_it_had_chosen(store, other):
+    await store.append(finished("old", caller="ann"))
+    write = store.writer.do
+
+    async def after_another_process(work):
+        store.writer.do = write
+        assert await other.forget(id="old") == 1
+        await other.append(finished("new", caller="bob"))
+        return await write(work)
+
+    store.writer.do = after_another_process
+    assert await store.forget(caller="ann") == 0
+    assert [run.id for run in await store.runs()] == ["new"]
+
+
+async def test_telling_of_a_forgotten_run_settles_nothing_of_the_one_that_got_its_number(store):
+    def waiting(run):
+        return finished(run, Held("c", "approval", "", "{}", tells=True), status="waiting")
+
+    await store.want_deliveries()
+    await store.append(waiting("old"))
+    [wait], [delivery] = await store.untold_of("old"), await store.take_deliveries(1, 60)
+    await store.forget(id="old")
+    await store.append(waiting("new"))
+    await store.settle_untold(wait)
+    await store.settle_delivery(delivery)
+    left = await store.untold_of("new") + await store.take_deliveries(1, 60)
+    assert [one.run for one in left] == ["new", "new"]

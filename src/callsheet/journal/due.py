@@ -7,11 +7,13 @@ as finished runs, or runs that may go on waiting, pile up.
 import time
 from collections.abc import Sequence
 
-from callsheet.journal.codec import decode_name
+from callsheet.journal.codec import decode_name, encode_name
 from callsheet.journal.connection import Connection, Row
 from callsheet.journal.records import Delivery, Expiry
 
 KEEP_SECONDS = 3 * 86_400  # How long deliveries are still queued after a webhook was last served.
+# A run may be forgotten while someone is told of it, and SQLite may then give its number anew.
+OF_STEP = "run = (SELECT seq FROM callsheet_runs WHERE id = ?) AND n = ?"
 
 
 def expired(db: Connection, after: Expiry | None, limit: int) -> list[Expiry]:
@@ -63,9 +65,9 @@ def take(db: Connection, limit: int, seconds: float) -> list[Delivery]:
 
 
 def settle(db: Connection, delivery: Delivery, again: float | None) -> None:
-    key = delivery.number, delivery.n
+    key = encode_name(delivery.run), delivery.n
     with db.transaction(sync=False):
         if again is None:
-            db.query("DELETE FROM callsheet_deliveries WHERE run = ? AND n = ?", *key)
+            db.query(f"DELETE FROM callsheet_deliveries WHERE {OF_STEP}", *key)
         else:
-            db.query("UPDATE callsheet_deliveries SET due = ? WHERE run = ? AND n = ?", again, *key)
+            db.query(f"UPDATE callsheet_deliveries SET due = ? WHERE {OF_STEP}", again, *key)

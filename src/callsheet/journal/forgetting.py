@@ -6,7 +6,7 @@ run of their conversation. The id that an `Idempotency-Key` gave it stays spent 
 request's sender may not have had the answer, and may send it again.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from callsheet.ids import is_keyed
 from callsheet.journal import copies, files
@@ -18,9 +18,12 @@ from callsheet.journal.writes import CONVERSATION
 SPENT_SECONDS = 86_400  # The console's outbox.js stops sending a question again before this.
 
 
-def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_unknown: bool) -> int:
-    """Forget the runs with these numbers, but none that is running by now.
+def forget(
+    db: Connection, runs: Mapping[int, bytes], *, spare_waiting: bool, spare_unknown: bool
+) -> int:
+    """Forget the runs with these numbers and ids, but none that is running by now.
 
+    A number alone is not enough: SQLite gives that of its last row anew once the row is deleted.
     A run that waits can be spared too, and so can one with an unknown call that nobody checked.
     A child that kept its own log in this journal goes with its parent, and is not counted.
     """
@@ -32,7 +35,9 @@ def forget(db: Connection, runs: Sequence[int], *, spare_waiting: bool, spare_un
         f" WHERE status NOT IN ('running', 'forgotten'){settled} AND"
     )
     with db.transaction(alone=True):
-        chosen = db.query(f"{select} seq IN ({marks(runs)})", *runs)
+        sql = f"SELECT seq, id FROM callsheet_runs WHERE seq IN ({marks(list(runs))})"
+        same = [seq for seq, id in db.query(sql, *runs) if runs[seq] == id]
+        chosen = db.query(f"{select} seq IN ({marks(same)})", *same) if same else []
         ids = [id for *_, tally in chosen for id in decode(tally, Tally).inline]
         children = [row for id in ids for row in db.query(f"{select} id = ?", encode_name(id))]
         rows = sorted({(seq, conversation) for seq, conversation, _ in chosen + children})

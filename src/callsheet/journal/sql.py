@@ -264,7 +264,7 @@ class SqlStore(Store, Generic[C]):
             raise UsageError(f"before= takes a datetime, a date or Unix time, not {before!r:.60}.")
         page = partial(
             reading.newest,
-            columns="seq",
+            columns="seq, id",
             limit=200,
             id=id,
             caller=caller,
@@ -277,9 +277,9 @@ class SqlStore(Store, Generic[C]):
         )
         forgotten, below = 0, reading.LAST
         # A page at a time, so that running runs get their turn to append.
-        while runs := [seq for (seq,) in await self._ask(partial(page, below=below))]:
+        while runs := dict(await self._ask(partial(page, below=below))):
             forgotten += await self.writer.do(partial(forget, runs=runs))
-            below = runs[-1]
+            below = min(runs)
         if id is None and before is None:
             await self.writer.do(lambda db: spending.forget(db, caller, tenant))
         await self.scrub()

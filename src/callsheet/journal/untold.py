@@ -8,6 +8,7 @@ import time
 
 from callsheet.journal.codec import decode_name, encode_name
 from callsheet.journal.connection import Connection
+from callsheet.journal.due import OF_STEP
 from callsheet.journal.records import Delivery
 
 _SELECT = (
@@ -36,9 +37,10 @@ def _found(db: Connection, where: str, *values: object) -> list[Delivery]:
 
 
 def settle(db: Connection, wait: Delivery, again: float | None) -> None:
+    key = encode_name(wait.run), wait.n
     with db.transaction(sync=False):
         if again is None:
-            db.query("DELETE FROM callsheet_untold WHERE run = ? AND n = ?", wait.number, wait.n)
+            db.query(f"DELETE FROM callsheet_untold WHERE {OF_STEP}", *key)
         else:
-            sql = "UPDATE callsheet_untold SET due = ?, attempts = ? WHERE run = ? AND n = ?"
-            db.query(sql, again, wait.attempts, wait.number, wait.n)
+            sql = f"UPDATE callsheet_untold SET due = ?, attempts = ? WHERE {OF_STEP}"
+            db.query(sql, again, wait.attempts, *key)
