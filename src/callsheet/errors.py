@@ -1,6 +1,6 @@
 """What callsheet raises, and the one exception that a tool raises on purpose."""
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 if TYPE_CHECKING:
     from callsheet.messages import Spent
@@ -63,6 +63,8 @@ class ModelError(CallsheetError):
         status: int | None = None,
         retry_after: float | None = None,
     ) -> None:
+        if kind not in (kinds := get_args(FailureKind)):  # The journal could not read another back.
+            raise UsageError(f"A ModelError's kind is one of {', '.join(kinds)}, not {kind!r:.60}.")
         super().__init__(message)
         self.kind = kind
         self.retryable = retryable

@@ -5,12 +5,13 @@ import re
 import shlex
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
 import pytest
 from mcp import Client, StdioServerParameters
 
-from tests.provider import calls, says
+from tests.provider import Raw, calls, says
 from tests.server.harness import Client as HttpClient
 from tests.server.test_mcp import ask
 from tests.tools.service import Service
@@ -187,3 +188,24 @@ def test_an_option_belongs_to_the_source_before_it(cli, shop, file, provider):
     declared = {tool["function"]["name"] for tool in provider.requests[0]["tools"]}
     assert declared == {"echo", "order", "drop"}
     assert "after the --mcp" in cli("tools", "--header", "X-Key: secret", *flags).stderr
+
+
+def test_a_killed_job_sends_its_idempotent_write_again(cli, shop, provider, tmp_path):
+    arrived, killed = threading.Event(), threading.Event()
+
+    def answer(request):
+        arrived.set()
+        killed.wait(30)
+        return Raw({"dropped": True})
+
+    shop.answer = answer
+    provider.script(calls(("drop", {"id": 7})), says("Dropped."))
+    words = ["run", *shop.flags, "--approval", "none", "--idempotent", "drop", "Drop 7."]
+    words += ["--id", "job", "--journal", str(tmp_path / "job.db")]
+    with started(*words, "--model", "openai-chat:test", "--base-url", provider.url, cwd=tmp_path):
+        assert arrived.wait(30)
+    killed.set()
+    assert '← {"dropped":true}' in cli(*words).stderr
+    assert [one.method for one in shop.requests] == ["DELETE", "DELETE"]
+    misplaced = cli("tools", "--mcp", "server", "--idempotent", "drop")
+    assert "Put --idempotent after the --openapi" in misplaced.stderr

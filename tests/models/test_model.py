@@ -277,3 +277,8 @@ async def test_a_fallback_does_not_lift_min_confidence(provider):
     provider.script(fails(400), CALL)
     model = provider.model(min_confidence=0.5, fallback=provider.model())
     assert (await model.ask("Hi", tools=TOOLS)).calls[0].confidence == 0
+
+
+def test_an_error_of_a_kind_that_no_journal_could_read_is_refused():
+    with pytest.raises(UsageError, match=r"one of auth, provider, .* not 'rate_limit'"):
+        ModelError("Slow down.", "rate_limit")

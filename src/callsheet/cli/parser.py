@@ -79,6 +79,7 @@ def _tools(parser: Parser) -> None:
     parser.of_sources("--header", "'NAME: VALUE'", "send this header to that source's server")
     parser.switch_of_sources("--login", "sign in to that MCP server in a browser, if it asks")
     parser.of_sources("--api-url", "URL", "the server of that OpenAPI document")
+    parser.of_sources("--idempotent", "PATTERN", "its writes that may be sent again after a crash")
 
 
 def _agent(parser: Parser, *, file: bool = True) -> None:

@@ -79,9 +79,11 @@ def _source(given: defaultdict[str, list[str]]) -> Source:
                 raise UsageError(f"Put {flag} after the --mcp that it is for.")
         from callsheet.tools.openapi import openapi
 
+        options["idempotent"] = given["--idempotent"]
         return openapi(given["--openapi"][0], base_url=[None, *given["--api-url"]][-1], **options)
-    if given["--api-url"]:
-        raise UsageError("Put --api-url after the --openapi that it is for.")
+    for flag in ("--api-url", "--idempotent"):
+        if given[flag]:
+            raise UsageError(f"Put {flag} after the --openapi that it is for.")
     from callsheet.tools.mcp import mcp
 
     if given["--login"]:

@@ -19,10 +19,10 @@ def signed_in_user(headers: Mapping[str, str], named: str | None) -> str:
     Neither name wins, since a back end may set one of them and let a browser set the other.
     """
     try:
-        encoded = headers[USER_HEADER].encode("latin-1")
-        user: str = fitted("header X-Callsheet-User", unquote(encoded, errors="strict"), Name)  # type: ignore[arg-type]
+        user = unquote(headers[USER_HEADER].encode("latin-1"), errors="strict")
     except UnicodeError:
         raise invalid("The header X-Callsheet-User must be percent-encoded UTF-8.") from None
+    fitted("header X-Callsheet-User", user, Name)
     if named and named != user:
         raise Problem(403, "forbidden", "The request names another user than X-Callsheet-User.")
     return user
