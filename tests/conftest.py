@@ -42,6 +42,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(20_000)  # The service runs with the same threshold.
         gc.enable()
 
 
