@@ -110,9 +110,15 @@ class File(Struct, frozen=True, omit_defaults=True, dict=True, weakref=True):
         return found or self.size // _BYTES_A_PAGE + 1
 
     @property
+    def is_garbled(self) -> bool:
+        """Whether it is meant as text but can't be decoded, like a CSV that Excel saved as GBK."""
+        return self.media_type.startswith("text/") and self.text is None
+
+    @property
     def note(self) -> str:
         """What a model that can't read the file is told."""
         about = f'"{self.name}" ({self.media_type}, {self.size:,} bytes)'
+        about += ", whose text must be saved again as UTF-8" * self.is_garbled
         return f"[Here was the file {about}. You can't read its content, so do not guess at it.]"
 
     def without_data(self) -> Self:

@@ -28,3 +28,13 @@ def test_a_missing_file_is_named_and_nothing_is_asked(cli, provider, tmp_path):
     done = cli("run", "tools.py", "Shout.", "--file", "none.pdf")
     assert done.returncode != 0 and "none.pdf can't be read" in done.stderr
     assert provider.requests == []
+
+
+def test_text_in_another_encoding_is_explained_to_the_user_and_the_model(cli, provider, tmp_path):
+    (tmp_path / "tools.py").write_text(TOOLS)
+    (tmp_path / "gbk.csv").write_bytes("订单,金额".encode("gbk"))
+    (tmp_path / "clean.csv").write_bytes("订单,金额".encode())
+    provider.script(says("I can read only one."))
+    done = cli("run", "tools.py", "Sum.", "--file", "gbk.csv", "--file", "clean.csv")
+    assert done.stderr == "The model can't read gbk.csv. Save it as UTF-8.\n"
+    assert json.dumps(provider.requests[0]).count("saved again as UTF-8") == 1

@@ -24,7 +24,7 @@ def run(args: Namespace) -> int:
     with Session(load_agent(args)) as session:
         text = _read_stdin() if words == ["-"] else str(words[0])
         question: list[str | Image | File] = [text, *map(Image.from_file, args.image)]
-        question += map(File.from_file, args.attached)
+        question += map(_attachment, args.attached)
         ended = session.ask(
             question,
             quiet=args.json,
@@ -68,6 +68,13 @@ def _take_turn(session: Session, message: str, args: Namespace) -> Run[Any]:
         return session.resume(last, Decisions.of(results=results, by=caller.id))
     after = None if args.thread else last
     return session.ask(message, after=after, thread=args.thread, caller=caller)
+
+
+def _attachment(path: str) -> File:
+    file = File.from_file(path)
+    if file.is_garbled:  # It is still sent, since a tool may read its bytes.
+        note(f"The model can't read {file.name}. Save it as UTF-8.")
+    return file
 
 
 def _caller(args: Namespace) -> Caller:
