@@ -50,6 +50,10 @@ def even(number):
     return number
 
 
+class Dialled(BaseModel):
+    number: Annotated[int, AfterValidator(lambda number: even(number) and object())]
+
+
 async def asked(kind, journal):
     def question() -> Ask:
         return Ask("?", kind)
@@ -66,6 +70,7 @@ async def asked(kind, journal):
         (tuple[Stay, ...], [{"nights": 8}], [{"nights": 7}], '[{"nights": 7}]'),
         (AwareDatetime, "2027-01-05 10:00", "2027-01-05T10:00:00Z", "2027-01-05T10:00:00Z"),
         (Annotated[int, AfterValidator(even)], 3, 4, "4"),
+        (Dialled, {"number": 3}, {"number": 4}, '{"number": 4}'),  # JSON can't say what it became.
     ],
 )
 async def test_an_answer_passes_the_validators_of_its_type(tmp_path, kind, wrong, right, result):

@@ -115,8 +115,11 @@ class Shape:
         return getattr(self._builder, "has_validators", False)
 
     def validated(self, parsed: Parsed) -> str:
-        """The JSON of a value as its type's validators have left it."""
-        return cast("Builder", self._builder).as_json(parsed.value)
+        """The JSON of a value as its validators left it, or as given if JSON can't say that."""
+        try:
+            return cast("Builder", self._builder).as_json(parsed.value)
+        except ValueError:
+            return parsed.json
 
     def pinned(self, parsed: Parsed) -> str:
         """A text that builds the same value again, or nothing if `parsed.json` does.
