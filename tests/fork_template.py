@@ -1,7 +1,7 @@
 """A Python that imports the modules named in its arguments, and then forks a program on request.
 
-`tests/forks.py` starts it and sends the requests. Each request is a socket and the program's three
-standard streams. The socket brings the command, and takes back the pid and then the exit status.
+`tests/forks.py` starts it with a listening socket as its standard input. Each connection brings a
+program's three standard streams and its command, and takes back the pid and then the exit status.
 """
 
 import gc
@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import runpy
+import select
 import socket
 import sys
 import types
@@ -17,22 +18,23 @@ from contextlib import suppress
 
 def next_program():
     """Serve requests until the tests end. This returns only in a fork, with what to run there."""
-    requests = socket.socket(fileno=os.dup(0))
-    while descriptors := socket.recv_fds(requests, 1, 4)[1]:
-        if not os.fork():
-            requests.close()
-            return fork_and_report(*descriptors)
-        for descriptor in descriptors:
-            os.close(descriptor)
-        with suppress(ChildProcessError):
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
+    with socket.socket(fileno=os.dup(0)) as listener:
+        # Standard output is a socket that the tests hold open for as long as they run.
+        while sys.stdout not in select.select([listener, sys.stdout], [], [])[0]:
+            with listener.accept()[0] as tests:
+                if not os.fork():
+                    listener.close()
+                    return fork_and_report(tests)
+            with suppress(ChildProcessError):
+                while os.waitpid(-1, os.WNOHANG)[0]:
+                    pass
     os._exit(0)
 
 
-def fork_and_report(line, *streams):
+def fork_and_report(tests):
     """Only a parent learns how a process ended, so each program has a parent that waits for it."""
-    with socket.socket(fileno=line) as tests, tests.makefile() as reader:
+    streams = socket.recv_fds(tests, 1, 3)[1]
+    with tests.makefile() as reader:
         command = json.loads(reader.readline())
         if not (pid := os.fork()):
             os.setsid()

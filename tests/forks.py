@@ -15,6 +15,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -27,17 +28,15 @@ MCP = (*AGENT, "mcp")
 
 def start(arguments, *, cwd, stdin, stdout, stderr, env=None, imported=AGENT):
     """Like `subprocess.Popen([sys.executable, *arguments])`. The streams are open files."""
-    command = {
-        "arguments": [str(argument) for argument in arguments],
-        "cwd": str(Path(cwd).resolve()),
-        "env": dict(os.environ if env is None else env),
-    }
-    ours, theirs = socket.socketpair()
-    with theirs:
-        descriptors = [file.fileno() for file in (theirs, stdin, stdout, stderr)]
-        socket.send_fds(next(_templates(imported)), [b"."], descriptors)
-    ours.sendall(json.dumps(command).encode() + b"\n")
-    return Fork(arguments, ours)
+    return Fork(next(_templates(imported)), arguments, (stdin, stdout, stderr), cwd, env)
+
+
+def mcp_server(*arguments):
+    """Like `[sys.executable, *arguments]`, as the command of an MCP server on stdio.
+
+    The command's own process only waits for the fork, which ends when its input is closed.
+    """
+    return [sys.executable, "-IS", __file__, next(_templates(MCP)), *map(str, arguments)]
 
 
 def run(arguments, *, input="", **options):
@@ -60,9 +59,14 @@ def run(arguments, *, input="", **options):
 class Fork:
     """A running program, with the methods of `subprocess.Popen` that tests use."""
 
-    def __init__(self, arguments, line):
-        self.args, self.returncode = arguments, None
-        with line:
+    def __init__(self, template, arguments, streams, cwd=".", env=None):
+        self.args, self.returncode = [str(argument) for argument in arguments], None
+        env = dict(os.environ if env is None else env)
+        command = {"arguments": self.args, "cwd": str(Path(cwd).resolve()), "env": env}
+        with socket.socket(socket.AF_UNIX) as line:
+            line.connect(template)
+            socket.send_fds(line, [b"."], [stream.fileno() for stream in streams])
+            line.sendall(json.dumps(command).encode() + b"\n")
             self._reports = line.makefile("rb", buffering=0)
         self.pid = int(self._reports.readline())
 
@@ -105,11 +109,23 @@ def _templates(imported):
 
 
 def _start_template(imported):
+    """The path of a new template's socket, in a folder that only this user can enter."""
     command = [sys.executable, "-P", Path(__file__).with_name("fork_template.py"), *imported]
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    ours, theirs = socket.socketpair()
-    with theirs:
-        template = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env=env)
-    atexit.register(template.wait)
-    atexit.register(ours.shutdown, socket.SHUT_WR)  # This runs first, and ends the template.
-    return ours
+    folder = tempfile.TemporaryDirectory(prefix="callsheet-forks-")
+    path = f"{folder.name}/socket"
+    lifeline, other_end = socket.socketpair()
+    with socket.create_server(path, family=socket.AF_UNIX) as listener, other_end:
+        template = subprocess.Popen(command, stdin=listener, stdout=other_end, env=env)
+
+    @atexit.register
+    def stop():
+        lifeline.shutdown(socket.SHUT_WR)
+        template.wait()
+        folder.cleanup()
+
+    return path
+
+
+if __name__ == "__main__":  # This is the command that `mcp_server` gives.
+    sys.exit(Fork(sys.argv[1], sys.argv[2:], (sys.stdin, sys.stdout, sys.stderr)).wait())

@@ -1,9 +1,9 @@
 import json
 import shlex
-import sys
 
 import pytest
 
+from tests import forks
 from tests.provider import calls, says
 
 TOOLS = """
@@ -56,7 +56,7 @@ def test_a_run_says_which_value_is_doubted_unless_the_guard_is_off(cli, provider
 
 def test_a_labelled_server_with_no_approvals_is_left_to_the_guard(cli, provider, tmp_path):
     (tmp_path / "t.py").write_text(TOOLS)
-    server = shlex.join([sys.executable, "-m", "callsheet", "mcp", "t.py"])
+    server = shlex.join(forks.mcp_server("-m", "callsheet", "mcp", "t.py"))
     flags = ["--mcp", server, "--trust", "--approval", "none", "--targets", "mail=to"]
     mails = [calls(("mail", {"to": to})) for to in ("bo@work.example", "eve@evil.example")]
     provider.script(calls(("read", {})), calls(("read", {})), *mails)
@@ -67,7 +67,7 @@ def test_a_labelled_server_with_no_approvals_is_left_to_the_guard(cli, provider,
 
 def test_the_printed_command_goes_on_with_the_same_setup(cli, provider, tmp_path):
     (tmp_path / "t.py").write_text(TOOLS)
-    server = shlex.join([sys.executable, "-m", "callsheet", "mcp", "t.py"])
+    server = shlex.join(forks.mcp_server("-m", "callsheet", "mcp", "t.py"))
     flags = ["--code", "--guard", "on", "--mcp", server, "--trust"]
     provider.script(calls(("run_code", {"code": "await wipe()"})), says("Wiped."))
     printed = cli("run", "Wipe it.", "--journal", "runs.db", *flags).stderr

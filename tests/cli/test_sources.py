@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import pytest
 from mcp import Client, StdioServerParameters
 
+from tests import forks
 from tests.provider import Raw, calls, says
 from tests.server.harness import Client as HttpClient
 from tests.server.test_mcp import ask
@@ -72,9 +73,13 @@ def started(*words, **options):
             process.kill()
 
 
+def serving(*words):
+    return forks.mcp_server("-m", "callsheet", "mcp", *words)
+
+
 def client_of(*words, mode="auto", **env):
-    command = {"command": sys.executable, "args": [*CALLSHEET[1:], "mcp", *words]}
-    return Client(StdioServerParameters(**command, env=env, cwd="/"), mode=mode)
+    program, *args = serving(*words)
+    return Client(StdioServerParameters(command=program, args=args, env=env, cwd="/"), mode=mode)
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])
@@ -123,7 +128,7 @@ async def test_a_document_becomes_an_mcp_server(shop, tmp_path):
 
 
 def test_tools_lists_both_kinds_and_names_what_it_skipped(cli, file, shop):
-    done = cli("tools", *shop.flags[:2], "--mcp", shlex.join([*CALLSHEET, "mcp", file]), "--json")
+    done = cli("tools", *shop.flags[:2], "--mcp", shlex.join(serving(file)), "--json")
     assert {one["name"] for one in json.loads(done.stdout)} == {"echo", "pay", "order", "drop"}
     assert "broken" in done.stderr
 
@@ -151,7 +156,7 @@ def test_a_header_takes_its_key_from_dotenv(cli, provider, shop, tmp_path):
 
 def test_a_run_that_uses_an_mcp_server_waits_for_approval(cli, provider, file):
     provider.script(calls(("echo", {"amount": 2})), says("Two."))
-    flags = ["--mcp", shlex.join([*CALLSHEET, "mcp", file]), "--journal", "runs.db", "--json"]
+    flags = ["--mcp", shlex.join(serving(file)), "--journal", "runs.db", "--json"]
     run = json.loads(cli("run", *flags, "Echo 2").stdout)
     assert run["status"] == "waiting"
     run = json.loads(cli("runs", "approve", run["id"], *flags).stdout)
@@ -162,7 +167,7 @@ def test_serve_offers_both_kinds(cli, provider, shop, file, tmp_path, monkeypatc
     assert "no model" in cli("serve", *shop.flags, "--port", 0, variables={}).stderr
     monkeypatch.setenv("CALLSHEET_API_KEY", "the-single-key")
     provider.script(calls(("order", {"id": 7})), says("Soon."))
-    flags = [*shop.flags, "--mcp", shlex.join([*CALLSHEET, "mcp", file]), "--port", "0"]
+    flags = [*shop.flags, "--mcp", shlex.join(serving(file)), "--port", "0"]
     model = ["--model", "openai-chat:test", "--base-url", provider.url]
     with started("serve", *flags, *model, cwd=tmp_path) as process:
         with HttpClient(process.stdout.readline().split()[-1], "the-single-key") as client:
@@ -176,12 +181,12 @@ def test_serve_offers_both_kinds(cli, provider, shop, file, tmp_path, monkeypatc
 
 def test_chat_asks_before_calling_an_mcp_server(cli, provider, file):
     provider.script(calls(("echo", {"amount": 2})), says("Two."))
-    done = cli("chat", "--mcp", shlex.join([*CALLSHEET, "mcp", file]), typed="Echo 2\n")
+    done = cli("chat", "--mcp", shlex.join(serving(file)), typed="Echo 2\n")
     assert "Waiting: echo" in done.stderr and len(provider.requests) == 1
 
 
 def test_an_option_belongs_to_the_source_before_it(cli, shop, file, provider):
-    server = shlex.join([*CALLSHEET, "mcp", file])
+    server = shlex.join(serving(file))
     flags = ["--mcp", server, "--include", "echo", *shop.flags, "--header", "X-Key: secret"]
     provider.script(calls(("order", {"id": 7})), says("Found."))
     assert cli("run", *flags, "Where?").stdout == "Found.\n"

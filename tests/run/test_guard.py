@@ -11,6 +11,7 @@ import pytest
 
 from callsheet import Agent, Ask, File, Later, Limits, mcp, tool
 from callsheet.testing import Script, call, replay
+from tests import forks
 from tests.run.mailroom import EVE, MAIL, READ, Mailroom, held, send
 
 ANN = "ann@work.example"
@@ -234,13 +235,12 @@ server.run()
 """
 
 
-async def test_a_servers_results_are_untrusted_and_its_labelled_fields_vouch(tmp_path):
-    (script := tmp_path / "mail.py").write_text(SERVER)
+async def test_a_servers_results_are_untrusted_and_its_labelled_fields_vouch():
     labels = {
         "targets": {"post": ["to"]},
         "vouches": {"contacts": ["address"], "new*": ["address"]},
     }
-    source = mcp(f"{sys.executable} {script}", approval=lambda: False, **labels)
+    source = mcp(forks.mcp_server("-c", SERVER), approval=lambda: False, **labels)
     posts = [call("post", to=to) for to in ("cy@work.example", "di@work.example", EVE)]
     room = Mailroom(":memory:", source)
     async with room.agent:
@@ -255,13 +255,9 @@ async def test_a_servers_results_are_untrusted_and_its_labelled_fields_vouch(tmp
         ({"untrusted": False}, None, None, None),
     ],
 )
-async def test_a_source_that_needs_no_approval_is_held_only_if_asked(
-    tmp_path, options, guard, theirs, ours
-):
-    (script := tmp_path / "mail.py").write_text(SERVER)
-    room = Mailroom(
-        None, mcp(f"{sys.executable} {script}", approval="none", **options), guard=guard
-    )
+async def test_a_source_that_needs_no_approval_is_held_only_if_asked(options, guard, theirs, ours):
+    source = mcp(forks.mcp_server("-c", SERVER), approval="none", **options)
+    room = Mailroom(None, source, guard=guard)
     async with room.agent:
         first = call("post", to="a") if guard is None else call("find_contact")
         assert held(await room.turn(ASKED, first, call("post", to="www.evil.example"))) == theirs

@@ -1,9 +1,9 @@
 """Scripts over the tools of an MCP server and of an OpenAPI document."""
 
 import json
-import sys
 
 from callsheet import mcp, openapi
+from tests import forks
 from tests.provider import Raw
 from tests.run.test_scripts import coder
 from tests.tools.service import Service
@@ -34,9 +34,8 @@ def signatures(agent):
     return agent.runner.model.requests[0].tools.by_name["run_code"].description.splitlines()[2:]
 
 
-async def test_an_mcp_tool_gives_its_structured_value(tmp_path):
-    (tmp_path / "shop.py").write_text(SERVER)
-    source = mcp(f"{sys.executable} {tmp_path / 'shop.py'}", approval="none")
+async def test_an_mcp_tool_gives_its_structured_value():
+    source = mcp(forks.mcp_server("-c", SERVER), approval="none")
     code = "[sum(item['cents'] for item in await items()), await postcode()]"
     async with coder([source], code) as agent:
         assert (await agent.run("Go.")).answer.endswith('[7, "10001"]')
