@@ -80,6 +80,15 @@ async def test_a_stream_and_a_whole_reply_agree(tiny):
     assert [delta.text for delta in deltas] == ["!"] * 4
 
 
+async def test_an_argument_with_no_description_gets_its_name_as_one(tiny):
+    properties = {"first_name": {"type": "string"}, "age": {"description": "Years."}, "rest": True}
+    tools = Declarations.of([Declaration("add", "", {"type": "object", "properties": properties})])
+    body = embedded(tiny).body(Request([Prompt("?")], tools=tools), await engine_for(str(tiny)))
+    described = {"first_name": {"type": "string", "description": "First name."}}
+    assert body["tools"][0]["function"]["parameters"]["properties"] == properties | described
+    assert properties["first_name"] == {"type": "string"}
+
+
 async def test_a_template_that_drops_tools_says_so(tiny):
     tools = Declarations.of([Declaration("now", "The time.", {"type": "object"})])
     with pytest.raises(NoToolSupport):

@@ -84,6 +84,8 @@ class Embedded:
                 function["arguments"] = json.dumps(
                     json.loads(function["arguments"]), ensure_ascii=False
                 )
+        for tool in body.get("tools", ()):
+            _describe_arguments(tool["function"].get("parameters", {}))
         body |= {
             key: engine.markup.defuse(body[key]) for key in ("messages", "tools") if key in body
         }
@@ -114,6 +116,16 @@ async def _streamed(engine: "Engine", body: Json, target: Target, sink: Sink) ->
                 if not shown and "n_probs" in body and b'"tool_calls":[' in data:
                     return None
     return reader.finish()
+
+
+def _describe_arguments(parameters: Json) -> None:
+    """Give each argument that has no description its own name as one.
+
+    With bare arguments, Granite took `name` for the name of the thing, and booked under "Table".
+    """
+    for name, schema in parameters.get("properties", {}).items():
+        if isinstance(schema, dict):
+            schema.setdefault("description", f"{name.replace('_', ' ').capitalize()}.")
 
 
 def _as_json(message: Message) -> Message:
