@@ -318,6 +318,32 @@ def looked_up(result="nine"):
     return Reply(calls=[ToolCall("1", "now", "")], reasoning="Ask."), ToolResult("1", "now", result)
 
 
+def failed(name="now", arguments="{}"):
+    reply = Reply(calls=[ToolCall("1", name, "", arguments=arguments)])
+    return reply, ToolResult("1", name, "Too early.", failed=True)
+
+
+def test_the_local_model_is_not_shown_a_call_that_failed_twice():
+    def text(*messages):
+        return sent(asking("When?", *messages), local=True).messages[-1].text
+
+    twice = *failed(), *failed()
+    assert text(*failed()).endswith("Action Input: {}\nObservation: Too early.")
+    assert text(*failed(), *failed(arguments='{"a": 1}')).count("Observation: Too early.") == 2
+    assert text(*twice) == "(now failed: Too early.)\n\nQuestion: When?"
+    assert text(*twice, *looked_up()) == text(*looked_up())
+    assert "Action: now" in text(*failed(), Reply("Not yet."), "And now?", *failed())
+    assert len(sent(asking("When?", *twice)).messages) == 5  # Any other model sees every step.
+
+
+def test_the_local_model_is_not_shown_a_made_up_call_and_then_gets_the_bare_question():
+    (turn,) = sent(asking("When?", *failed("clock")), local=True).messages
+    assert turn.text.startswith('(There is no tool named "clock".')
+    assert turn.text.endswith(")\n\nQuestion: When?")
+    request = sent(asking("When?", *failed("clock"), *failed("clock")), local=True)
+    assert (request.messages, request.instructions) == ([Prompt("When?")], "")
+
+
 def test_the_local_model_is_shown_its_steps_under_their_question():
     request = sent(asking("When?", *looked_up(), Reply("Nine."), "Now?", *looked_up("ten")), True)
     step = "Thought: Ask.\nAction: now\nAction Input: {}\nObservation:"

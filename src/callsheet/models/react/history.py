@@ -7,6 +7,9 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+from msgspec.structs import replace
 
 from callsheet.messages import Declarations, Message, Prompt, Reply, Request, ToolCall, ToolResult
 from callsheet.models.react.turn import STEMS, WORDS
@@ -14,7 +17,7 @@ from callsheet.models.react.turn import STEMS, WORDS
 # The next text does not mention Action. Told that it may write another, SmolLM2 repeated its call.
 _REMINDER = "\n\n(If that answers the question, write your Final Answer.)"
 _CHINESE_REMINDER = "\n\n（请根据这个结果，用中文写 Final Answer。）"
-_NO_SUCH_TOOL = "\n\nIf none of the tools fits, give your Final Answer from what you know."
+_NO_SUCH_TOOL = "If none of the tools fits, give your Final Answer from what you know."
 _HAN, _KANA, _WORD = map(re.compile, ("[\u4e00-\u9fff]", "[\u3040-\u30ff]", "[A-Za-z]+"))
 _LABEL = re.compile(rf"(?:{WORDS}|Question)\W{{0,3}}[:：]", re.IGNORECASE)
 _STEMS = (*STEMS, "quest")
@@ -85,7 +88,7 @@ class Retelling:
             f"Thought: {self._thought or 'I need a tool.'}\n"
             f"Action: {result.wire_name}\nAction Input: {arguments}"
         )
-        advice = _NO_SUCH_TOOL if is_made_up(result, self._tools) else ""
+        advice = f"\n\n{_NO_SUCH_TOOL}" if is_made_up(result, self._tools) else ""
         observation = f"Observation: {inert(result.text)}{advice}"
         if self._inline:
             add_turn(self.turns, _prompt(f"{action}\n{observation}", result), gap="\n")
@@ -111,6 +114,44 @@ def without_actions(request: Request) -> Turns:
             if not request.tools.tools or not is_made_up(said, request.tools):
                 add_turn(turns, _prompt(f"Result of {call}: {inert(said.text)}", said))
     return turns
+
+
+def for_local_model(request: Request) -> tuple[Turns, bool]:
+    """The inline turns, and whether the question is in Chinese.
+
+    A small model copies an action that it can see, whatever the error under it says. So a call of a
+    made-up tool, or one that has failed twice, is taken out of the history. While it is the latest
+    step, its error stands before the question.
+    """
+    messages, tools = request.messages, request.tools
+    hidden = {
+        n
+        for places in _failures(messages).values()
+        if len(places) > 1 or is_made_up(messages[places[0]], tools)
+        for result in places
+        for n in (result - 1, result)
+    }
+    shown = [said for n, said in enumerate(messages) if n not in hidden]
+    retelling = Retelling.of(replace(request, messages=shown), inline=True)
+    turns = list(retelling.turns)
+    if len(messages) - 1 in hidden and isinstance(error := messages[-1], ToolResult):
+        note = f"{error.wire_name} failed: {inert(error.text)}"
+        if is_made_up(error, tools):
+            note = f'There is no tool named "{error.wire_name}". {_NO_SUCH_TOOL}'
+        turns[-1] = replace(turns[-1], text=f"({note})\n\n{turns[-1].text}")
+    return turns, retelling.chinese
+
+
+def _failures(messages: Sequence[Message]) -> dict[tuple[str, str], list[int]]:
+    """Where the errors of the latest question's lone calls stand, by tool and arguments."""
+    places: dict[tuple[str, str], list[int]] = {}
+    for n, (before, said) in enumerate(pairwise(messages), start=1):
+        match before, said:
+            case Reply(calls=[call]), ToolResult(failed=True):
+                places.setdefault((call.wire_name, call.arguments), []).append(n)
+            case _, Prompt() if _asks_after(before):
+                places.clear()
+    return places
 
 
 def add_turn(turns: Turns, turn: Prompt | Reply, gap: str = "\n\n") -> None:

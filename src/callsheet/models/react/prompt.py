@@ -1,6 +1,6 @@
 """Writes a request with tools as one without: ReAct's instructions, and then the history."""
 
-from callsheet.messages import Declarations, Prompt, Reply, Request
+from callsheet.messages import Declarations, Prompt, Reply, Request, ToolResult
 from callsheet.models.grammar import GrammarRequest
 from callsheet.models.react import grammar, history
 from callsheet.models.react.history import Retelling, add_turn, inert, one_line_json
@@ -91,17 +91,22 @@ def without_tools(request: Request, *, local: bool) -> Request:
     """`local` says that the request is for the local model, which can be held to a grammar."""
     if _must_answer(request):
         turns = history.without_actions(request)
-        chinese = history.in_chinese(request.messages)
-        add_turn(turns, Prompt(_CHINESE_ANSWER if chinese else _ANSWER))
+        if not local or _has_used_a_tool(request):  # A small model answers a bare question best.
+            chinese = history.in_chinese(request.messages)
+            add_turn(turns, Prompt(_CHINESE_ANSWER if chinese else _ANSWER))
         return Request(turns, _instructions(request, ""))
-    retelling = Retelling.of(request, inline=local)
-    turns, form = list(retelling.turns), grammar.action_or_answer(request.output)
+    if local:
+        turns, chinese = history.for_local_model(request)
+    else:
+        retelling = Retelling.of(request, inline=False)
+        turns, chinese = list(retelling.turns), retelling.chinese
+    form = grammar.action_or_answer(request.output)
     # At the end, so that the instructions stay the same from round to round, and stay cached.
     if request.tool_choice != "auto":
         which = "a tool" if request.tool_choice == "required" else f"the tool {request.tool_choice}"
         add_turn(turns, Prompt(f"You must use {which} now."))
         form = grammar.ACTION
-    instructions = _instructions(request, _how_to_use(request.tools, retelling.chinese))
+    instructions = _instructions(request, _how_to_use(request.tools, chinese))
     if local:
         return GrammarRequest(turns, instructions, grammar=form)
     return Request(turns, instructions, memo=request.memo)
@@ -113,6 +118,11 @@ def _must_answer(request: Request) -> bool:
         return True
     results = [said for said in request.messages[-3:] if history.is_made_up(said, request.tools)]
     return len(results) == 2 and isinstance(request.messages[-2], Reply)
+
+
+def _has_used_a_tool(request: Request) -> bool:
+    results = (said for said in request.messages if isinstance(said, ToolResult))
+    return not all(history.is_made_up(result, request.tools) for result in results)
 
 
 def _instructions(request: Request, about_tools: str) -> str:
