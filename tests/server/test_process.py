@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -161,6 +162,18 @@ def test_a_dead_workers_run_goes_on_and_its_write_is_not_repeated(own_server, pr
     until(lambda: "callsheet_runs_active 0.0" in own_server.client().get("/metrics").text)
     own_server.process.terminate()
     assert own_server.process.wait(60) == 0
+
+
+def test_a_worker_that_dies_during_a_health_check_is_noticed_at_once(own_server, provider):
+    own_server.start(workers=2)
+    provider.script(calls(("ship", {"item": "tea"})), says("Sent."))
+    own_server.client().ask()
+    worker = psutil.Process(int((own_server.folder / "shipper").read_text()))
+    worker.suspend()
+    time.sleep(1)  # for the parent to ask it how it is
+    worker.kill()
+    until(lambda: not worker.is_running(), 20)  # The parent would give up on an answer after 30.
+    assert own_server.client().get("/readyz").status_code == 200
 
 
 def test_workers_stop_when_their_parent_is_killed(own_server):

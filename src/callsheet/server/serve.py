@@ -224,10 +224,19 @@ def _run_one(config: uvicorn.Config, listener: socket.socket) -> None:
         uvicorn.Server(config).run([listener])
 
 
+class _Supervisor(Multiprocess):
+    def keep_subprocess_alive(self) -> None:
+        # uvicorn keeps a copy of the worker's end of each health check's pipe. While that copy is
+        # open, a worker that dies during a check is not replaced until the check times out.
+        for worker in self.processes:
+            worker.child_conn.close()
+        super().keep_subprocess_alive()
+
+
 def _run_many(config: uvicorn.Config, listener: socket.socket) -> None:
     with tempfile.TemporaryDirectory(prefix="callsheet-metrics-") as folder:
         os.environ.setdefault(telemetry.SHARED, folder)
-        supervisor = Multiprocess(config, [listener])
+        supervisor = _Supervisor(config, [listener])
         supervisor.run()
     if any(one.exitcode == uvicorn.config.STARTUP_FAILURE for one in supervisor.processes):
         sys.exit(uvicorn.config.STARTUP_FAILURE)
