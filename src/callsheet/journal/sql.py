@@ -277,7 +277,8 @@ class SqlStore(Store, Generic[C]):
         )
         forgotten, below = 0, reading.LAST
         # A page at a time, so that running runs get their turn to append.
-        while runs := dict(await self._ask(partial(page, below=below))):
+        while rows := await self._ask(partial(page, below=below)):
+            runs = {row[0]: row[1] for row in rows}
             forgotten += await self.writer.do(partial(forget, runs=runs))
             below = min(runs)
         if id is None and before is None:
