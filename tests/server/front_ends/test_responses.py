@@ -9,7 +9,6 @@ from tests.provider import Raw, calls, chunks, fails, says
 from tests.server.front_ends.clients import FUNCTION, check_response_events, data_of
 from tests.server.front_ends.test_example import stalled
 from tests.server.front_ends.test_scenarios import REFUND, told_the_model
-from tests.server.front_ends.test_use_chat import gate  # noqa: F401
 from tests.server.harness import until
 from tests.server.test_chat import SHIP, saying, sdk_for
 
@@ -80,7 +79,7 @@ def test_a_typed_answer_is_sent_once_it_has_passed(responses, script, stream):
         assert responses.parse(**options).output_parsed == City(name="Hull")
 
 
-def test_a_background_stream_is_picked_up_at_any_event(responses, script, boss, gate):  # noqa: F811
+def test_a_background_stream_is_picked_up_at_any_event(responses, script, boss, gate):
     script(saying("Sending. ", calls(SHIP)), Raw(stalled(STORY, gate)))
     seen = []
     with responses.create(model="desk", input="Go.", stream=True, background=True) as events:
@@ -101,7 +100,7 @@ def test_a_background_stream_is_picked_up_at_any_event(responses, script, boss, 
         assert [event.sequence_number for event in events] == list(range(len(seen)))[-5:]
 
 
-def test_a_background_response_is_polled_and_cancelled(responses, script, gate):  # noqa: F811
+def test_a_background_response_is_polled_and_cancelled(responses, script, gate):
     script(says("Hello."), Raw(stalled(STORY, gate)))
     id = create(responses, background=True).id
     assert until(lambda: responses.retrieve(id).output_text) == "Hello."
