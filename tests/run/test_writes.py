@@ -370,7 +370,7 @@ async def test_an_outdated_skip_warns_of_the_old_result_and_ends_with_the_latest
     first, _, latest, skipped = (await plain.turn(PAY, ON, OFF, PAY, "Done.")).calls
     assert 'run_again with {"tool": "pay"}' in skipped.result
     assert f"may be out of date: {first.result}" in skipped.result
-    assert skipped.result.endswith(f"\n{latest.result}\n[pay was not run after that.]")
+    assert f"of light:]\n{latest.result}\n[pay was not run after that" in skipped.result
 
 
 async def test_the_answer_of_any_ancestor_that_skipped_a_write_counts(desk):

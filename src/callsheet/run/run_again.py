@@ -46,7 +46,8 @@ def advice(drive: Drive, tool: str, old: Late | Result) -> str:
         if call.started and call.outcome == "ok" and call.latest and call.started.n > old.n:
             return (
                 f"[{notice} Otherwise go on from the latest result, of {call.name}:]\n"
-                f"{call.latest.text}\n[{tool} was not run after that.]"
+                f"{call.latest.text}\n"
+                f"[{tool} was not run after that, so its new result is unknown.]"
             )
     return f"[{notice} Otherwise answer the user.]"
 
