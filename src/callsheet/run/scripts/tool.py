@@ -34,15 +34,17 @@ from callsheet.tools.toolbox import Toolbox
 
 NAME = "run_code"
 DESCRIPTION = """\
-Run a Python script that calls your other tools. Use it for many calls, or to compute over their \
-results: you get back only the value of its last line and what it prints.
+Run Python code to answer any question that needs a sum, a count, a maximum, or the same step for \
+several items. You get back only the value of its last line and what it prints.
 Each tool is an async function, so `await` it, with keyword arguments. Use asyncio.gather for \
 several at once. Results are plain JSON values, and a call that fails raises ToolError. \
 There are no files, network or packages, and no variable outlives its script.
 """
+# A small model writes no script unless it is told when to, and is shown one beside the argument.
+EXAMPLE = "Python code, such as: sum([(await get_item(id=n))['price'] for n in range(1, 4)])"
 PARAMETERS = {
     "type": "object",
-    "properties": {"code": {"type": "string"}},
+    "properties": {"code": {"type": "string", "description": EXAMPLE}},
     "required": ["code"],
     "additionalProperties": False,
 }
