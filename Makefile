@@ -12,7 +12,8 @@ demo: .venv/.local
 # These drive a browser, run a real model, a fuzzer or a type checker, or kill a process at every step.
 SLOW := tests/console tests/server/front_ends/test_example.py tests/models/test_local_real.py \
 	tests/models/test_llama_server.py tests/journal/test_crashes.py tests/journal/test_waits.py \
-	tests/journal/test_children.py tests/server/test_document.py tests/run/test_inferred_types.py
+	tests/journal/test_children.py tests/server/test_document.py tests/run/test_inferred_types.py \
+	tests/run/test_random_conversations.py
 
 # Compiled modules are kept even where the environment says otherwise, as tests start many Pythons.
 unexport PYTHONDONTWRITEBYTECODE
