@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import dataclasses
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from datetime import date, datetime, time
 from functools import partial
 from typing import Any, Generic, Self, TypedDict, Unpack, overload
 
+from msgspec.structs import replace
 from typing_extensions import TypeForm, TypeVar
 
 from callsheet.background import wait_for
@@ -389,7 +389,7 @@ class Agent(Generic[T]):
         agent = copy.copy(self)
         observers = list(self.runner.observers)
         settings = _settings(**changes)
-        agent._runner = dataclasses.replace(self.runner, observers=observers, **settings)
+        agent._runner = replace(self.runner, observers=observers, **settings)
         return agent
 
     @contextmanager

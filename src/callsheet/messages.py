@@ -1,8 +1,10 @@
-"""A conversation in no provider's terms: what the loop gives a model, and what it gets back."""
+"""A conversation in no provider's terms: what the loop gives a model, and what it gets back.
+
+Messages hold only data, and so are in no cycle. `gc=False` keeps the cycle collector off them.
+"""
 
 import base64
 import hashlib
-import mimetypes
 import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -35,13 +37,15 @@ class Image(Struct, frozen=True):
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
+        import mimetypes
+
         media_type = mimetypes.guess_type(path)[0] or ""
         if not media_type.startswith("image/"):
             raise UsageError(f"{path} is not named like an image. Use Image.from_bytes.")
         return cls.from_bytes(Path(path).read_bytes(), media_type)
 
 
-class Usage(Struct, frozen=True):
+class Usage(Struct, frozen=True, gc=False):
     """Tokens. `input_tokens` includes those read from the provider's cache (`cached_tokens`) and
     those written to it (`cache_write_tokens`). `output_tokens` includes the reasoning.
     """
@@ -120,7 +124,7 @@ class Declarations(Struct, frozen=True, dict=True):
 NO_TOOLS = Declarations.of(())
 
 
-class ToolCall(Struct):
+class ToolCall(Struct, gc=False):
     """A call in a reply. The model's side fills the first group, and the checks the second.
 
     The checks also make `wire_id` unique and `wire_name` legal, so a history echoes those two
@@ -142,7 +146,7 @@ class ToolCall(Struct):
     inner: str | None = None  # the real tool's arguments, if `arguments` wraps or renames them
 
 
-class Prompt(Struct, tag_field="type", tag="prompt"):
+class Prompt(Struct, tag_field="type", tag="prompt", gc=False):
     """What a user says, or what callsheet tells the model in the user's place."""
 
     text: str
@@ -151,7 +155,7 @@ class Prompt(Struct, tag_field="type", tag="prompt"):
     nudged: ClassVar[bool] = False
 
 
-class Reply(Struct, tag_field="type", tag="reply"):
+class Reply(Struct, tag_field="type", tag="reply", gc=False):
     """One turn of a model. `text` holds no reasoning and no call markup."""
 
     text: str = ""
@@ -169,7 +173,7 @@ class Reply(Struct, tag_field="type", tag="reply"):
     files: ClassVar[tuple[File, ...]] = ()
 
 
-class ToolResult(Struct, tag_field="type", tag="result"):
+class ToolResult(Struct, tag_field="type", tag="result", gc=False):
     """The answer to one call. Results follow their reply at once, in the order of its calls."""
 
     wire_id: str
@@ -208,7 +212,7 @@ def with_texts(message: Prompt | ToolResult, most: int | None = None) -> Prompt 
     return replace(message, text="\n\n".join(filter(None, (message.text, *texts))), files=others)
 
 
-class Request(Struct):
+class Request(Struct, gc=False):
     """Everything that one model turn depends on."""
 
     messages: Sequence[Message]

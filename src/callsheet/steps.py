@@ -88,7 +88,7 @@ class Within(Struct, frozen=True, omit_defaults=True):
     clock: float | None = None  # the time that a script sees, on the clock of `at`
 
 
-class Stamp(Struct, tag_field="kind", tag=str.lower, kw_only=True):
+class Stamp(Struct, tag_field="kind", tag=str.lower, kw_only=True, gc=False):
     """What every step has. All but `v` are set when it is appended."""
 
     moves: ClassVar[bool] = True  # whether a step of this kind sets a stopped run running again

@@ -5,6 +5,7 @@ Bytes, because the text types of both databases refuse lone surrogates, and Post
 
 import hashlib
 import json
+from functools import cache
 from typing import Any, cast, get_args, overload
 
 import msgspec
@@ -19,7 +20,12 @@ from callsheet.steps import VERSION, Opened, Step, with_files
 
 KINDS = tuple(kind.__struct_config__.tag for kind in get_args(Step))
 DECLARED = "(see declarations)"
-_decode_step = msgspec.json.Decoder(Step).decode
+
+
+@cache
+def _decoder() -> msgspec.json.Decoder[Step]:
+    """It takes a millisecond to make, and a run that only writes never needs it."""
+    return msgspec.json.Decoder(Step)
 
 
 @overload
@@ -113,7 +119,7 @@ def decode(body: bytes, shape: Any) -> Any:
 
 def decode_step(body: bytes) -> Step:
     try:
-        step: Step = _decode_step(body)
+        step: Step = _decoder().decode(body)
         if step.v <= VERSION:
             return step
     except ValueError:

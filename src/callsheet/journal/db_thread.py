@@ -12,11 +12,12 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from callsheet.errors import CallsheetError, JournalError
 from callsheet.journal.base import log
@@ -36,18 +37,16 @@ _living: set[object] = set()
 _thread = threading.local()  # In such a thread, `db_thread` is its `DbThread`.
 
 
-@dataclass(slots=True, eq=False)
-class Request:
+class Request(Struct, eq=False):
     work: Callable[[Any, list[Any]], Sequence[Any]]  # gives a result or an exception for each item
     item: Any
     future: asyncio.Future[Any]
-    timer: asyncio.TimerHandle = field(init=False)
+    timer: Any = None
     expired: bool = False
     outcome: Any = None
 
 
-@dataclass(slots=True)
-class Chore(Generic[C]):
+class Chore(Struct, Generic[C]):
     """What a thread does between requests, every so many seconds.
 
     While the chore is wanted, the thread stays, and connects if need be.

@@ -21,8 +21,8 @@ class Memory(Journal):
         self._book = book or (book_of(ancestors) if ancestors else None)
         self._lock = self._book.lock if self._book else threading.Lock()
         self._steps: list[Step] = []
-        self._later: list[list[Step]] = []
-        self._unfinished: list[Memory] = []  # the ancestors that may yet go on
+        self._later: tuple[list[Step], ...] = ()
+        self._unfinished: Sequence[Memory] = ()  # the ancestors that may yet go on
         self._driver = threading.Lock()
         self._is_exposed = False
 
@@ -32,8 +32,9 @@ class Memory(Journal):
             book = self._opened_book()
         child = Memory([*self._ancestors, self._steps], book)
         child._unfinished = [one for one in (*self._unfinished, self) if not one._is_done()]
-        for ancestor in child._unfinished:
-            ancestor._later.append(child._steps)
+        with self._lock:
+            for ancestor in child._unfinished:
+                ancestor._later += (child._steps,)
         return child
 
     def _opened_book(self) -> MemoryBook:

@@ -16,12 +16,9 @@ from weakref import WeakSet
 from callsheet.errors import JournalError, UsageError
 from callsheet.journal import (
     due,
-    figures,
-    forgetting,
     keys,
     reading,
     spending,
-    threads,
     untold,
     writes,
     writing,
@@ -189,6 +186,8 @@ class SqlStore(Store, Generic[C]):
     async def threads(
         self, owner: Owner, *, user: str | None = None, before: str | None = None, limit: int = 50
     ) -> list[Thread]:
+        from callsheet.journal import threads
+
         below = reading.position(before)
         page = partial(threads.rows, owner=owner, user=user, below=below, limit=limit)
         return await self._ask(lambda db: [threads.line(row) for row in page(db)])
@@ -233,6 +232,8 @@ class SqlStore(Store, Generic[C]):
     async def tool_stats(
         self, *, caller: str | None = None, tenant: str | None = None, runs: int = 1000
     ) -> list[ToolStats]:
+        from callsheet.journal import figures
+
         return await self._ask(lambda db: figures.tool_stats(db, caller, tenant, runs))
 
     async def spent(self, owner: Owner, since: date) -> Decimal:
@@ -258,6 +259,8 @@ class SqlStore(Store, Generic[C]):
         before: float | None = None,
         spare_unknown: bool = False,
     ) -> int:
+        from callsheet.journal import forgetting
+
         if id is None and caller is None and tenant is None and before is None:
             raise UsageError("Say which runs to forget: give an id, a caller, a tenant or a time.")
         if before is not None and not (type(before) in (int, float) and math.isfinite(before)):
@@ -287,6 +290,8 @@ class SqlStore(Store, Generic[C]):
         return forgotten
 
     async def is_spent(self, id: str) -> bool:
+        from callsheet.journal import forgetting
+
         return await self._ask(lambda db: forgetting.is_spent(db, id))
 
     async def expired(self, after: Expiry | None, limit: int) -> list[Expiry]:

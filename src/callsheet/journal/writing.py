@@ -138,7 +138,8 @@ class Batch(Struct):
                 is_due = spent.model and (tally.priced or spent.cost is not None)
                 if is_due and not (type(step) is Nested and step.booked):
                     self.billed.append((row.caller, step.at, spent))
-            self.steps.append((seq, step.n, copies.checked(db, step, body)))
+            # sqlite3 binds a bytearray at once, but first looks for an adapter for bytes.
+            self.steps.append((seq, step.n, bytearray(copies.checked(db, step, body))))
         for key in tally.keys[known_keys:]:
             self.keys.append((key, seq))
         for file in one.files:
@@ -203,7 +204,7 @@ def _update(db: Connection, rows: Iterable[RunRow]) -> None:
         if row.updated is None:
             continue
         tally = row.tally
-        sums = row.steps, row.updated, len(tally.unchecked), encode(tally)
+        sums = row.steps, row.updated, len(tally.unchecked), bytearray(encode(tally))
         if not row.moved:
             still.append((*sums, row.seq))
         elif row.status == "waiting":

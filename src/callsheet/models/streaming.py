@@ -23,8 +23,7 @@ class ReplyStream:
     def say(self, text: str | None) -> None:
         if text:
             self.said.append(text)
-            if self.sink is not nobody:
-                self.sink(TextEvent(text))
+            self.sink(TextEvent(text))
 
     def think(self, text: str | None) -> None:
         if text:

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Literal, TypeVar
 
 from callsheet import alarms
+from callsheet.run.bell import Bell
 
 T = TypeVar("T")
 Stop = Literal["cancel", "left", "suspend"]  # A suspended run stays `running`, for a later start.
@@ -18,7 +19,7 @@ class Clock:
         self.deadline = time.monotonic() + seconds
         self.excused = 0.0  # the seconds by which the deadline has moved in this round
         self.stop = stop
-        self.bell = asyncio.Event()  # rung when a call ends, and to stop
+        self.bell = Bell(self.loop)  # rung when a call ends, and to stop
         self.followers: tuple[Callable[[], None], ...] = ()  # one for each child, called at a halt
         self._waiter: asyncio.Task[Any] | None = None  # the task that is in `unless_interrupted`
         self.alarms.set(self._expire, self.deadline)
@@ -42,8 +43,10 @@ class Clock:
     def close(self) -> None:
         self.alarms.clear(self._expire)
 
-    async def unless_interrupted(self, work: Awaitable[T]) -> T | None:
-        """Await the work, or give None as soon as the run is stopped or its time runs out."""
+    async def unless_interrupted(self, work: Awaitable[T] | None) -> T | None:
+        """Await any work, or give None as soon as the run is stopped or its time runs out."""
+        if work is None:
+            return None
         task = self._waiter = asyncio.current_task(self.loop)
         assert task
         earlier = task.cancelling()  # A TaskGroup that failed can leave this above 0.

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -41,7 +41,7 @@ class Drive:
     ) -> None:
         state = log.state
         self.log, self.past, self.setup = log, past, setup
-        self.caller = state.caller
+        self.id, self.caller = state.id, state.caller
         self.limits = state.opened.limits
         self.clock = Clock(self.limits.run_seconds - state.seconds, stop)
         self.is_over = False
@@ -50,16 +50,17 @@ class Drive:
         self.wire_ids = past.wire_ids(state)
         # Until another run shows up in the conversation, a write needs no reading of the ledger.
         self.is_alone = state.is_alone
-        self.borrowed: list[Call] = []  # the calls of a conversation that looks like this one
+        self.borrowed: Sequence[Call] = ()  # the calls of a conversation that looks like this one
         self.framing = Framing()
         self.recalled: dict[str, tuple[str, ...]] = {}  # by call: the runs that `recall` quoted
-        self.exposing: set[str] = set()  # the calls whose results quote an exposed turn
+        self.exposing: tuple[str, ...] = ()  # the calls whose results quote an exposed turn
         self.words: Words | None = None  # the instructions and question, for the guard
         self.asked = False
         self.said: list[Delta] = []  # the pieces of the present reply, for late watchers
         self.answer: Parsed | None = None
         self.fault: ModelError | None = None
         self.narrator = narrator
+        self._voice = narrator.voice(state.id) if narrator else None
 
     @property
     def top(self) -> "Drive":
@@ -106,9 +107,9 @@ class Drive:
         message = f"The run took longer than its {self.limits.run_seconds:g} s."
         return Ended("failed", "timeout", message, retryable=True, stopped_by="run_seconds")
 
-    async def unless_halted(self, work: Callable[..., Awaitable[T]], *args: Any) -> T | None:
+    def unless_halted(self, work: Callable[..., Awaitable[T]], *args: Any) -> Awaitable[T | None]:
         """Await the work, or give None if the run is halted, or as soon as it is."""
-        return None if self.halted else await self.clock.unless_interrupted(work(*args))
+        return self.clock.unless_interrupted(None if self.halted else work(*args))
 
     async def read_whole_past(self) -> None:
         """Read every other turn of the conversation, as it is now."""
@@ -117,12 +118,12 @@ class Drive:
 
     def say(self, event: Delta) -> None:
         """Pass a piece of the model's streamed reply to whoever watches the run."""
-        journal, state = self.log.journal, self.log.state
-        if journal.is_followed(run := state.opened.run) and not state.is_nested:
-            journal.publish(run, Draft(state.replies, len(self.said), event))
+        journal = self.log.journal
+        if journal.is_followed(self.id) and not (state := self.log.state).is_nested:
+            journal.publish(self.id, Draft(state.replies, len(self.said), event))
         self.said.append(event)
-        if self.narrator:
-            self.narrator.voice(run).delta(event)
+        if self._voice:
+            self._voice.delta(event)
 
     @property
     def drafts(self) -> list[Draft]:
@@ -136,7 +137,7 @@ class Drive:
             opened.run,
             f"{self.log.root.state.opened.run}:{call}",
             time.time() + seconds,
-            lambda: top.borrowed + top.past_for_tools().calls(top.state, before=call),
+            lambda: [*top.borrowed, *top.past_for_tools().calls(top.state, before=call)],
             partial(self._report, call),
             lambda: top.past_for_tools().files(top.state),
             opened.user,

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from callsheet.context import Caller, Context
@@ -30,8 +30,7 @@ OnWaiting = Callable[[Run[Any]], object]
 Instructions = str | Callable[[Context[Any]], str | Awaitable[str]]
 
 
-@dataclass
-class Parts:
+class Parts(Struct, eq=False):
     toolbox: Toolbox
     model: Model | None = None
     instructions: Instructions = ""

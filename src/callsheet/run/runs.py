@@ -6,9 +6,11 @@ Whatever starts, continues or follows a run gives a `Handle`.
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
+
+from msgspec import field
+from msgspec.structs import replace
 
 from callsheet.errors import CallsheetError, JournalError, UsageError
 from callsheet.journal.base import Journal
@@ -42,7 +44,6 @@ from callsheet.run.waits.revocation import Revoked, unless_revoked
 from callsheet.steps import Ended, Noted, Opened, Step
 
 
-@dataclass
 class Runs(Parts):
     observers: list[Observer] = field(default_factory=list)
     handover: Handover | None = None  # if set, other processes drive, and this one only follows

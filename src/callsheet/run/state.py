@@ -85,7 +85,7 @@ class State(Struct, eq=False, weakref=True):
     writes: dict[str, list[CallState]] = {}  # the calls in the ledger, by digest
     outdated: dict[str, CallState | None] = {}  # by tool: the skip that may be run again
     repeats: dict[tuple[str, str], tuple[str, int]] = {}  # a call's result, and how often
-    told: set[tuple[str | None, str | None]] = set()  # updates given: (call, outcome)
+    told: frozenset[tuple[str | None, str | None]] = frozenset()  # updates given: (call, outcome)
     has_late: bool = False
 
     # These are set by `children/folding.py`.
@@ -343,7 +343,7 @@ class State(Struct, eq=False, weakref=True):
             case "cancel" | "left":
                 self.cancelling = "cancel" if self.cancelling == "cancel" else step.why
             case "update":
-                self.told.add((step.call, step.outcome))
+                self.told |= {(step.call, step.outcome)}
             case "correction":
                 self.corrections += 1
                 self.reply = None

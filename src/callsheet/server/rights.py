@@ -1,8 +1,9 @@
 """Which runs a caller may see and steer."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from callsheet.calls import Call
 from callsheet.context import Caller

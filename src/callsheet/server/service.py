@@ -4,13 +4,13 @@ No state of a run is kept here. It is all in the journal, so the next request ma
 """
 
 import asyncio
-import dataclasses
 import inspect
 import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from msgspec.structs import replace
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
@@ -96,13 +96,13 @@ class Service:
     @property
     def runner(self) -> Runs:
         runner = self.agent.runner
-        return runner if runner.journal else dataclasses.replace(runner, journal=self._journal)
+        return runner if runner.journal else replace(runner, journal=self._journal)
 
     def runner_named(self, name: str) -> Runs:
         """The agent's runs, or under `plain_name` those of its bare model, which need no worker."""
         if name != self.plain_name:
             return self.runner
-        return dataclasses.replace(
+        return replace(
             self.runner,
             name=name,
             toolbox=self._no_tools,

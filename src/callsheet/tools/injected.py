@@ -4,7 +4,6 @@ Offered to a model, such a parameter would let it choose the user. The framework
 name, and never imported.
 """
 
-import re
 from collections.abc import Iterable
 from typing import Any, get_origin
 
@@ -34,12 +33,11 @@ _MARKS = {
     "google": {"ReadonlyContext", "ToolContext"},
     "strands": {"ToolContext"},
 }
-_OPEN_WEBUI = re.compile(r"__\w+__")  # __user__, __metadata__, __event_emitter__ and the like
 
 
 def injector(name: str, marks: Iterable[Any]) -> str | None:
     """What would fill a parameter with this name and these types and marks, if anything."""
-    if _OPEN_WEBUI.fullmatch(name):
+    if len(name) > 4 and name[:2] == name[-2:] == "__":  # __user__, __metadata__ and the like
         return "Open WebUI"
     for mark in marks:
         mark = get_origin(mark) or mark

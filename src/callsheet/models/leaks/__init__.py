@@ -6,19 +6,29 @@ arrives, `Holdback` passes on what is sure to be prose, and the rest follows at 
 
 from callsheet.events import Sink
 from callsheet.messages import Reply, Request
-from callsheet.models.leaks.holdback import Holdback
-from callsheet.models.leaks.markers import MARKER, opens_call
 from callsheet.models.protocols.base import Send
+
+
+def _may_hold_markup(text: str, request: Request) -> bool:
+    """Every form has a bracket, but for the headers that gpt-oss may begin with."""
+    has_bracket = "<" in text or "[" in text or "{" in text or "(" in text
+    if not (has_bracket or text.lstrip().startswith(("to=", "commentary", "analysis"))):
+        return False
+    from callsheet.models.leaks.markers import MARKER, opens_call
+
+    return bool(MARKER.search(text)) or opens_call(text, request.tools.by_name)
 
 
 def recovering_leaks(send: Send) -> Send:
     async def recovering(request: Request, sink: Sink | None) -> Reply:
-        holdback = Holdback(sink, request) if sink else None
+        holdback = None
+        if sink:
+            from callsheet.models.leaks.holdback import Holdback
+
+            holdback = Holdback(sink, request)
         reply = await send(request, holdback.feed if holdback else None)
         thought = ""
-        text = reply.text
-        marked = ("<" in text or "[" in text) and MARKER.search(text)
-        if marked or (text and opens_call(text, request.tools.by_name)):
+        if _may_hold_markup(reply.text, request):
             from callsheet.models.leaks.reader import recover
 
             reply, thought = recover(reply, request)

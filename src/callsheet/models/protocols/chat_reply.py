@@ -19,9 +19,13 @@ from callsheet.models.protocols.reader import Reader
 from callsheet.models.streaming import answer_tool
 
 
+class _Thought(Struct, gc=False):
+    text: str | None = None
+
+
 class _Part(Struct, gc=False):
     text: str | None = None
-    thinking: "list[_Part] | str | None" = None
+    thinking: list[_Thought] | str | None = None
 
 
 class _Delta(Struct, gc=False):
@@ -106,7 +110,7 @@ class ChatReader(Reader):
 
     def take_event(self, data: bytes) -> None:
         chunk, whole = _decode_chunk(data), not self._streamed
-        if len(chunk.usage) > len("null"):
+        if chunk.usage and len(chunk.usage) > len("null"):
             self._usage = bytes(chunk.usage)
         failed = chunk.error and not _is_blank(chunk.error)
         if failed or (not chunk.choices and (chunk.message or chunk.detail)):

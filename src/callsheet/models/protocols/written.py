@@ -24,13 +24,13 @@ class Written(ABC):
     def __init__(self, target: Target, stale: int) -> None:
         self.target = target
         self.stale = stale
-        self.messages: list[Message] = []
+        self.messages: Sequence[Message] = ()
         self.encoded: list[Raw] = []
 
     @classmethod
     def of(cls, request: Request, target: Target) -> Self:
         """The request's history. It builds on that of the last request with the same `memo`."""
-        messages, written = list(request.messages), request.memo.pop("written", None)
+        messages, written = request.messages, request.memo.pop("written", None)
         if not (type(written) is cls and written._leads_to(messages, target, request.stale)):
             written = cls(target, request.stale)
         done = len(written.messages)
@@ -45,7 +45,7 @@ class Written(ABC):
     def render(self, messages: Sequence[Message], stale: int) -> list[Json]:
         """The items for the messages that follow `self.messages`."""
 
-    def _leads_to(self, messages: list[Message], target: Target, stale: int) -> bool:
+    def _leads_to(self, messages: Sequence[Message], target: Target, stale: int) -> bool:
         done = len(self.messages)
         if (target, stale, messages[:done]) != (self.target, self.stale, self.messages):
             return False

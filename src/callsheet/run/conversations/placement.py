@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from callsheet.errors import UsageError
 from callsheet.journal.base import Journal
 from callsheet.journal.memory import Memory
-from callsheet.run.history.past import Past
+from callsheet.run.history.past import NO_PAST, Past
 from callsheet.run.log import not_found
 from callsheet.run.process.reentry import is_called_from
 from callsheet.run.state import State
@@ -34,7 +34,7 @@ class Placement:
         runs, opened = self._runs, self._opened
         after = self._after if opened.thread is None else await self._last_turn(waits)
         if after is None:
-            return runs.journal or Memory(), Past()
+            return runs.journal or Memory(), NO_PAST
         id, source = self._source(after)
         lineage = await source.lineage(id)
         parent = lineage[-1][0] if lineage else None

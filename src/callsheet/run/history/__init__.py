@@ -41,7 +41,7 @@ STOPPED = (
 )
 
 
-class Entry(Struct, frozen=True):
+class Entry(Struct, frozen=True, gc=False):
     at: Position
     message: Message
     run: str

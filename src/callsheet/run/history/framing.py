@@ -33,7 +33,7 @@ REJECTIONS = (("provider", 400), ("provider", 422))
 RECALL_SIZE = 500  # bytes of the declaration of `recall`, which the first cut adds to the request
 
 
-class Head(Struct):
+class Head(Struct, gc=False):
     """All of a request that comes ahead of its messages."""
 
     instructions: str
@@ -51,7 +51,7 @@ class Head(Struct):
         return cls(instructions, tools, digest, len(text) + tools.memo["size"])
 
 
-class Frame(Struct):
+class Frame(Struct, gc=False):
     """A request, and what it was made of. Its lists are valid until the next frame is made."""
 
     request: Request

@@ -183,6 +183,9 @@ class Past:
                 yield Noted("update", text, turn.id, about=turn.id)
 
 
+NO_PAST = Past()  # that of a first turn, which nothing changes
+
+
 async def read_past(journal: Journal, state: State, *, whole: bool = False) -> Past:
     """The other turns as they are now. With `whole`, also those that the model no longer sees."""
     opened, past = state.opened, Past()

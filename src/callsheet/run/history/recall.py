@@ -48,5 +48,5 @@ async def _recall(ctx: Context, query: str = "", call: str = "", offset: int = 0
     id, child = ctx.key.rpartition(":")[2], drive.state.id if drive.state.is_nested else None
     drive.recalled[id] = tuple(run for run in found.runs if run != child)
     if transcript.is_exposed:
-        drive.exposing.add(id)
+        drive.exposing += (id,)
     return found.text

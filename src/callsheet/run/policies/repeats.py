@@ -174,7 +174,7 @@ async def _earlier_call(proposal: Proposal, last: Same) -> CallState | None:
     if not (steps := await drive.log.journal.read(last.run) if last.run else []):
         return None
     if (state := State(steps)).exposed:  # The result may carry what an agent in that tool read.
-        proposal.drive.exposing.add(proposal.call.id)
+        proposal.drive.exposing += (proposal.call.id,)
     return state.find(last.call)
 
 

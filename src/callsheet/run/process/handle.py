@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from callsheet.errors import Suspended
 from callsheet.events import EndEvent, Event
+from callsheet.run.bell import Bell
 from callsheet.run.drive import logger
 from callsheet.run.history.past import Past
 from callsheet.run.log import Log, Superseded
@@ -63,7 +64,7 @@ class Handle:
             log.subscribe(narrator.catch_up)
         self._here = Presence(log, past, setup, narrator)
         self._over = False
-        self._ended = asyncio.Event()
+        self._ended = Bell(self._here.loop)
         _under_way[self] = agent  # This comes first, since an eager task may end as it is made.
         self.task = self._here.loop.create_task(self._work(plan))  # gives the run once it stops
 

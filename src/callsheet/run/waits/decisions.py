@@ -2,7 +2,8 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from callsheet.calls import Call, call_id
 from callsheet.errors import UsageError
@@ -19,8 +20,7 @@ FINAL = ("limit", "output", "refused")
 GO_ON = "[That attempt failed. Go on with the question. The tools can be called again.]"
 
 
-@dataclass(frozen=True, slots=True)
-class Decisions:
+class Decisions(Struct, frozen=True):
     """What a person or a client says about a run's calls.
 
     `approve` and `deny` decide waiting calls. `happened` and `not_happened` settle unknown ones.
@@ -36,7 +36,7 @@ class Decisions:
     by: str | None
     edit: Mapping[str, Mapping[str, object]]
     # The edits that passed their checks, which need the tools. `Runs.resume` fills this in.
-    checked: Mapping[str, Edit | None] = field(default_factory=dict)
+    checked: Mapping[str, Edit | None] = {}
     # This function raises if `by` may not decide the call. It sees the call as it is at the moment
     # when the decision is stored.
     authorize: Callable[[Call | None], None] | None = None

@@ -1,10 +1,10 @@
 """Turns what a person chose in a client's UI into decisions on the calls that wait."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from callsheet.calls import Call, call_id
 from callsheet.context import Caller

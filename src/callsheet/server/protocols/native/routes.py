@@ -1,6 +1,5 @@
 """The native API: ask, and list, read, watch, decide, cancel and delete runs."""
 
-import dataclasses
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
@@ -108,7 +107,7 @@ async def resume(visit: Visit) -> ASGIApp:
     decisions = Decisions.of(
         body.approve, body.deny, results, visit.caller.id, *findings, body.edit
     )
-    return await _go_on(visit, dataclasses.replace(decisions, ref=body.ref), body)
+    return await _go_on(visit, replace(decisions, ref=body.ref), body)
 
 
 async def complete_call(visit: Visit) -> ASGIApp:
