@@ -57,7 +57,7 @@ class Write(Struct, frozen=True):
     address: str | None = None  # a digest of its source's address; None matches any address
 
 
-class Fingerprint(Struct, frozen=True, omit_defaults=True):
+class Fingerprint(Struct, frozen=True, gc=False, omit_defaults=True):
     """Digests of the messages that a run was asked with, which it may store only the end of."""
 
     audience: str  # of the agent, the caller, the end user and the chat id

@@ -19,6 +19,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
+from callsheet import alarms
 from callsheet.errors import CallsheetError, JournalError
 from callsheet.journal.base import log
 from callsheet.journal.connection import Connection
@@ -41,9 +42,13 @@ class Request(Struct, eq=False):
     work: Callable[[Any, list[Any]], Sequence[Any]]  # gives a result or an exception for each item
     item: Any
     future: asyncio.Future[Any]
-    timer: Any = None
+    thread: "DbThread[Any]"
     expired: bool = False
     outcome: Any = None
+
+    def __call__(self) -> None:
+        """A request is its own alarm, which rings when its time is up."""
+        self.thread.expire(self)
 
 
 class Chore(Struct, Generic[C]):
@@ -86,18 +91,18 @@ class DbThread(Generic[C]):
         self, work: Callable[[C, list[Any]], Sequence[T | Exception]], item: Any
     ) -> T:
         """Have `work` serve this item along with its neighbours. Cancelling doesn't withdraw it."""
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[T] = loop.create_future()
-        request = Request(work, item, future)
-        request.timer = loop.call_later(PATIENCE, self._expire, request)
+        ours = alarms.of_this_loop()
+        future: asyncio.Future[T] = ours.loop.create_future()
+        request = Request(work, item, future, self)
         self._queue.append(request)
         self.wake()
+        ours.set(request, time.monotonic() + PATIENCE)
         # The loop's other ready tasks add their requests first, and so share the transaction.
-        loop.call_soon(self._ring)
+        ours.loop.call_soon(self._ring)
         try:
             return await future
         finally:
-            request.timer.cancel()
+            ours.clear(request)
 
     def wake(self) -> None:
         if self._alive.acquire(blocking=False):
@@ -124,9 +129,9 @@ class DbThread(Generic[C]):
             with suppress(JournalError):
                 await self.together(_leave, None)
 
-    def _expire(self, request: Request) -> None:
+    def expire(self, request: Request) -> None:
         if time.monotonic() < self.excused_until + PATIENCE:
-            request.timer = request.future.get_loop().call_later(PATIENCE, self._expire, request)
+            alarms.of_this_loop().set(request, time.monotonic() + PATIENCE)
             return
         request.expired = True
         if (db := self.connection) and time.monotonic() - self._began > PATIENCE / 2:

@@ -23,7 +23,7 @@ from callsheet.steps import (
 QUESTION_CHARS = 200
 
 
-class Tally(Struct, omit_defaults=True):
+class Tally(Struct, omit_defaults=True, gc=False):
     question: str = ""
     agent: str = ""
     opened: float = 0.0

@@ -42,7 +42,7 @@ CALLER_BYTES = 512  # With a thread's name, it must fit in one entry of a Postgr
 STEP_BYTES = 256 * 2**20
 
 
-class Append(Struct):
+class Append(Struct, gc=False):
     """Steps that were checked and encoded beforehand, so that they can't fail their group."""
 
     run: bytes
@@ -91,7 +91,7 @@ def _check_name(what: str, name: bytes, most: int) -> None:
         raise UsageError(f"A {what} may have up to {most} bytes. Shorten it.")
 
 
-class RunRow(Struct):
+class RunRow(Struct, gc=False):
     """A run's row while a transaction appends to it."""
 
     seq: int

@@ -12,7 +12,7 @@ from callsheet.models.protocols.surrogates import Halves
 from callsheet.models.streaming import ReplyStream, nobody
 
 _MALFORMED = (DecodeError, UnicodeDecodeError, RecursionError)
-_BACKSLASH = ord("\\")
+_BACKSLASH, _BRACE = b"\\{"
 
 
 class Reader(ReplyStream, ABC):
@@ -58,7 +58,7 @@ class Reader(ReplyStream, ABC):
         """Take the data of one server-sent event."""
         if self.ended:
             return
-        if data[:1] != b"{" and not (word := data.strip()).startswith(b"{"):
+        if not (data and data[0] == _BRACE) and not (word := data.strip()).startswith(b"{"):
             self.take_word(word)
             return
         try:

@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from callsheet.errors import ModelError
 
 EVENT_BYTES = 32 * 2**20
+_CR, _LF = b"\r\n"
 
 
 class EventSplitter:
@@ -23,9 +24,11 @@ class EventSplitter:
             chunk = chunk.removeprefix(b"\n")
         if not chunk:
             return []
+        if not self._partial and self._data is None and (events := _plain_events(chunk)):
+            return events
         lines = chunk.splitlines()  # On bytes this knows only CR and LF, as the standard does.
-        self._after_cr = chunk[-1] == 0x0D
-        rest = b"" if chunk[-1] == 0x0A or self._after_cr else lines.pop()
+        self._after_cr = chunk[-1] == _CR
+        rest = b"" if chunk[-1] == _LF or self._after_cr else lines.pop()
         partial, data = self._partial, self._data
         if partial and lines:
             lines[0] = bytes(partial) + lines[0]
@@ -49,6 +52,14 @@ class EventSplitter:
     def finish(self) -> list[bytes]:
         """The last event, if the server left out the blank line after it."""
         return self.feed(b"\n\n")
+
+
+def _plain_events(chunk: bytes) -> list[bytes]:
+    """The events of a chunk that holds only whole ones of a single line, as most do. Else none."""
+    if chunk[:6] != b"data: " or chunk[-2:] != b"\n\n" or _CR in chunk:
+        return []
+    events = chunk[6:-2].split(b"\n\ndata: ")
+    return events if chunk.count(_LF) == 2 * len(events) and all(events) else []
 
 
 def _with_line(data: bytes | bytearray | None, line: bytes) -> bytes | bytearray | None:

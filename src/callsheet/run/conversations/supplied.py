@@ -33,7 +33,7 @@ class Fit(IntEnum):
     WHOLE = 3
 
 
-class Part(Struct):
+class Part(Struct, gc=False):
     start: int  # its place among the messages
     prompt: str | None  # None if the history begins in the middle of a turn
     replies: list[str] = []

@@ -26,12 +26,14 @@ class Inbox:
                     self.events[-1] = type(last)(last.text + event.text)
                     return
         self.events.append(event)
-        self.wake()
+        if self._reader:
+            self.wake()
 
     def more(self) -> asyncio.Future[None]:
         self._reader = self._loop.create_future()
         return self._reader
 
     def wake(self, _: object = None) -> None:
-        if self._reader and not self._reader.done():
-            self._reader.set_result(None)
+        reader, self._reader = self._reader, None
+        if reader and not reader.done():
+            reader.set_result(None)

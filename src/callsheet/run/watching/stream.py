@@ -4,7 +4,7 @@ import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from callsheet.events import Event
+from callsheet.events import EndEvent, Event
 from callsheet.run.process.handle import Handle
 from callsheet.run.runs import Runs
 from callsheet.run.watching.partials import with_partials
@@ -48,7 +48,7 @@ async def _events(
     handle = await begin()
     try:
         async for event in with_partials(handle):
-            if event.type == "done":
+            if type(event) is EndEvent:
                 await runs.give(event.run)
             yield event
     finally:
