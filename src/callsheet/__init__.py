@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from callsheet.limits import Limits
     from callsheet.messages import Image, Reply, Usage
     from callsheet.models.model import Model
-    from callsheet.models.prices import Price
+    from callsheet.models.own_price import Price
     from callsheet.registry import Registry
     from callsheet.run.view import Run
     from callsheet.server.app import create_app
@@ -48,7 +48,7 @@ _HOMES = {
     "Model": "models.model",
     "ModelError": "errors",
     "OverBudget": "errors",
-    "Price": "models.prices",
+    "Price": "models.own_price",
     "Registry": "registry",
     "Reply": "messages",
     "Run": "run.view",

@@ -23,7 +23,7 @@ from callsheet.journal.memory_book import MemoryBook
 from callsheet.jsontext import decode_exact, encode
 from callsheet.messages import Reply, Request
 from callsheet.models.model import Model
-from callsheet.models.prices import Price
+from callsheet.models.own_price import Price
 from callsheet.run.call_state import CallState
 from callsheet.run.history.past import Past
 from callsheet.run.intake import take_in_direct

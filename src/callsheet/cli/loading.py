@@ -13,7 +13,7 @@ from callsheet.cli.sources import sources_of
 from callsheet.errors import UsageError
 from callsheet.journal.home import JOURNAL
 from callsheet.models.model import Model
-from callsheet.models.prices import Price
+from callsheet.models.own_price import Price
 from callsheet.tools.toolbox import Toolbox
 
 NO_MODEL = (

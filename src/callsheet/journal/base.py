@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, to_builtins
 
@@ -52,7 +52,7 @@ class Stale(Exception):
     """The steps rest on a reading of the ledger, which another run has changed since."""
 
 
-class LastCall(NamedTuple):
+class LastCall(Struct, frozen=True):
     """The latest run of a conversation that consists of direct calls."""
 
     clock: int  # of the conversation's ledger
@@ -61,7 +61,7 @@ class LastCall(NamedTuple):
     told: bool  # whether its owner was given its outcome as that now stands
 
 
-class Candidate(NamedTuple):
+class Candidate(Struct, frozen=True):
     """A run that some messages may belong to."""
 
     number: int  # A run that opened later has a higher one.
@@ -103,7 +103,7 @@ def month_of(at: float) -> date:
     return datetime.fromtimestamp(at, UTC).date().replace(day=1)
 
 
-class Draft(NamedTuple):
+class Draft(Struct, frozen=True):
     """An event that is never stored: piece `position` of the reply after `replies` others."""
 
     replies: int

@@ -31,6 +31,7 @@ from callsheet.models.window import SMALLEST, Window, refuse_if_cut, stated_in
 
 if TYPE_CHECKING:
     from callsheet.models.credentials import KeyFunction
+    from callsheet.models.own_price import Price
 
 log = logging.getLogger("callsheet")
 CALLING = ("auto", "native", "react")
@@ -94,7 +95,7 @@ class Model:
         min_confidence: float | None = None,
         rpm: float | None = None,
         retries: int = 3,
-        price: prices.Price | None = None,
+        price: "Price | None" = None,
         extra: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> None:
@@ -119,9 +120,11 @@ class Model:
         if not (isinstance(api_key, str | None) or callable(api_key)):
             kind = type(api_key).__name__
             raise UsageError(f"Model: api_key must be text or a function, not {kind}.")
-        if not isinstance(price, prices.Price | None):
-            raise UsageError(f"Model: price takes Price(input=..., output=...), not {price!r:.60}.")
-        self.price = price or (prices.Price(input=0, output=0) if vendor.name == "local" else None)
+        self.price = None
+        if price is not None or vendor.name == "local":
+            from callsheet.models.own_price import checked_or_free
+
+            self.price = checked_or_free(price)
         self._reports_cost = vendor.reports_cost
         self.calling = calling
         self.retries = retries

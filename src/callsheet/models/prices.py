@@ -1,4 +1,4 @@
-"""What tokens cost in US dollars: by a `Price` of the user's, or by the genai-prices catalogue.
+"""What tokens cost in US dollars: by the provider's own figure, or by the genai-prices catalogue.
 
 Importing the catalogue takes a third of a second, so it waits until somebody asks for a cost.
 """
@@ -7,22 +7,19 @@ import asyncio
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
 from callsheet import extras
-from callsheet.limits import as_decimal, checked_dollars
+from callsheet.limits import as_decimal
 from callsheet.messages import Spent, Usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
-Dollars = float | Decimal
 MOST_BILLED = 10_000  # A provider's figure for one request that is above this is not dollars.
-CLAUDE_CACHE_WRITE = Decimal("1.25")  # times the price of input
 
 # The catalogue's name for each vendor. It has no DashScope, and a server of one's own has no list.
 _PROVIDERS = {
@@ -42,53 +39,12 @@ _PROVIDERS = {
     "vertex": "google",
     "xai": "x-ai",
 }
-_OPENAIS_OWN = re.compile(r"gpt-\d|o\d|chatgpt")
+_OPENAIS_OWN = r"gpt-\d|o\d|chatgpt"
 HOSTED_ADVICE = (
     "A hosted tool in its extra= has a fee that is not known, so give "
     "Model(price=Price(input=..., output=..., hosted=...)), with the dollars for one use."
 )
 _loaded = False
-
-
-@dataclass(frozen=True, slots=True, init=False)
-class Price:
-    """US dollars for a million tokens. `cached` is for input that is read from the cache.
-
-    `hosted` is the dollars for one use of a tool that the provider runs and charges for.
-    """
-
-    input: Decimal
-    output: Decimal
-    cached: Decimal
-    cache_write: Decimal | None
-    hosted: Decimal | None
-
-    def __init__(
-        self,
-        *,
-        input: Dollars,
-        output: Dollars,
-        cached: Dollars | None = None,
-        cache_write: Dollars | None = None,
-        hosted: Dollars | None = None,
-    ) -> None:
-        given = {"input": input, "output": output, "cached": input if cached is None else cached}
-        for name, optional in (("cache_write", cache_write), ("hosted", hosted)):
-            object.__setattr__(self, name, None)
-            given |= {} if optional is None else {name: optional}
-        for name, value in given.items():
-            object.__setattr__(self, name, checked_dollars(f"Price: {name}", value, may_be_0=True))
-
-    def of(self, usage: Usage, is_claude: bool) -> Decimal | None:
-        """The cost of the tokens. None if the server reported none, unless they are free."""
-        if not usage.total_tokens and (self.input or self.output):
-            return None
-        write = self.cache_write
-        if write is None:
-            write = self.input * CLAUDE_CACHE_WRITE if is_claude else self.input
-        fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
-        read = fresh * self.input + usage.cached_tokens * self.cached
-        return (read + usage.cache_write_tokens * write + usage.output_tokens * self.output) / 10**6
 
 
 def billed_by_provider(counts: object) -> Decimal | None:
@@ -196,7 +152,7 @@ def _is_installed() -> bool:
 @lru_cache(maxsize=256)
 def _provider(model: str) -> str | None:
     vendor, _, name = model.partition(":")
-    if vendor.startswith("openai-") and not _OPENAIS_OWN.match(name):
+    if vendor.startswith("openai-") and not re.match(_OPENAIS_OWN, name):
         return None  # These two vendors stand for any compatible server.
     return _PROVIDERS.get(vendor, _PROVIDERS.get(vendor.partition("-")[0]))
 

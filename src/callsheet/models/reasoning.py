@@ -17,7 +17,7 @@ Reasoning = Literal["off", "low", "medium", "high"]
 LEVELS = ("off", "low", "medium", "high")
 BUDGETS = {"low": 2048, "medium": 6144, "high": 12288}  # for models that take a number of tokens
 LEAST_CLAUDE_BUDGET = 1024
-_CLAUDE_BEFORE_4_6 = re.compile(r"claude-(3|[a-z]+-4(?![-.][6-9]\b))")
+_CLAUDE_BEFORE_4_6 = r"claude-(3|[a-z]+-4(?![-.][6-9]\b))"
 
 
 def ways_to_ask(
@@ -98,7 +98,7 @@ def _claude(model: str, level: str, max_tokens: int | None) -> list[Json]:
     most = max_tokens or MAX_TOKENS + BUDGETS[level]
     budget = max(min(BUDGETS[level], most // 2), LEAST_CLAUDE_BUDGET)
     budgeted: Json = {"thinking": {"type": "enabled", "budget_tokens": budget}, "max_tokens": most}
-    if not _CLAUDE_BEFORE_4_6.search(model):
+    if not re.search(_CLAUDE_BEFORE_4_6, model):
         return [adaptive, budgeted]
     if budget >= most:
         raise UsageError(f"Model: {model} thinks only with max_tokens above {budget}.")

@@ -5,7 +5,8 @@ more closely than characters do, and the tokens that the provider reports give t
 """
 
 import re
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from callsheet.errors import ModelError
 from callsheet.messages import Reply, Request, Spent
@@ -31,14 +32,14 @@ _STATED = (
 _PIECE = r"[\u3040-\u9fff\uac00-\ud7af]{1,3}|\d{1,3}|[^\W\d_]+"
 
 
-class Count(NamedTuple):
+class Count(Struct, frozen=True):
     """The size of a request, and the input tokens that its provider counted."""
 
     size: int = 0
     tokens: int = 0
 
 
-class Overflow(NamedTuple):
+class Overflow(Struct, frozen=True):
     """A request was too large. Either number is 0 if the provider did not give it away."""
 
     window: int = 0

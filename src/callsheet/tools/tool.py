@@ -30,11 +30,13 @@ from callsheet.tools.checks.schema import load
 from callsheet.tools.docstrings import read_docstring
 from callsheet.tools.functions import docstring_of, innermost, is_async, is_method, name_of
 from callsheet.tools.labels import Returns, check_targets, check_vouches, is_paths
-from callsheet.tools.reading import Reader
 from callsheet.tools.returns import Declared, ReturnType
 from callsheet.tools.shape import Invalid, Parsed, Shape
 from callsheet.tools.signature import Signature
 from callsheet.tools.threads import call_anywhere
+
+if TYPE_CHECKING:
+    from callsheet.tools.reading import Reader
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any, covariant=True)
@@ -224,7 +226,9 @@ class Tool(Generic[P, R]):
             return value
         return await call_anywhere(self._reader().read, True, [value], {})
 
-    def _reader(self) -> Reader:
+    def _reader(self) -> "Reader":
+        from callsheet.tools.reading import Reader
+
         return Reader(self._returns.declared, is_write=not self.read_only)
 
 

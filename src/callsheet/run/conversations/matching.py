@@ -6,7 +6,6 @@ For another, the earlier turns are compared one by one, since a client may drop 
 """
 
 from collections.abc import AsyncIterator, Sequence
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -24,7 +23,7 @@ LOOKALIKES = 16  # the most that a run names, and the longest chain of them that
 CONTINUE = "[Go on with your last answer from where it stopped. Repeat none of it.]"
 
 
-class Found(NamedTuple):
+class Found(Struct, frozen=True):
     """A stored turn that a history holds."""
 
     candidate: Candidate

@@ -1,13 +1,13 @@
 """Whether a process may drive a run that was opened with other tools than its own."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.tools.toolbox import Toolbox
 
 
-class Misfit(NamedTuple):
+class Misfit(Struct, frozen=True):
     why: str
     usable: bool = False  # whether this process will do, if none with the same tools turns up
     related: bool = False  # whether it has any tool of the run's
