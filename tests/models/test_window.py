@@ -8,7 +8,7 @@ from callsheet import Agent, Limits, tool
 from callsheet.errors import ModelError
 from callsheet.messages import Reply, Usage
 from callsheet.models.faults import fault
-from callsheet.models.window import Count, Window, cut_reply, stated_in
+from callsheet.models.window import Count, Overflow, Window, cut_reply, stated_in
 from callsheet.testing import Script, call
 from tests.models.wires import SIGNATURE, WIRES, Turn, dumps
 from tests.provider import Raw, says
@@ -39,7 +39,7 @@ REFUSALS = {
 @pytest.mark.parametrize("words", REFUSALS.values(), ids=REFUSALS)
 def test_a_refusal_gives_the_window_and_what_was_sent(words):
     error = fault(400, words)
-    assert (error.kind, stated_in(error)) == ("context", (8192, 9100))
+    assert (error.kind, stated_in(error)) == ("context", Overflow(8192, 9100))
 
 
 @pytest.mark.parametrize(
@@ -54,7 +54,7 @@ def test_a_refusal_gives_the_window_and_what_was_sent(words):
 )
 def test_a_refusal_may_give_less(words, window):
     error = fault(400, words)
-    assert (error.kind, stated_in(error)) == ("context", (window, 0))
+    assert (error.kind, stated_in(error)) == ("context", Overflow(window, 0))
 
 
 @pytest.mark.parametrize(
