@@ -346,6 +346,8 @@ def unnested(step: Step) -> OwnStep:
 def status_after(step: Step, before: Status) -> Status:
     if type(step) is Ended:
         return step.status
+    if before == "running":
+        return before
     if type(step) is Decided:  # A job's result is stored even for a run that was cancelled.
         return "running" if before == "waiting" else before
     return "running" if step.moves else before
@@ -353,12 +355,14 @@ def status_after(step: Step, before: Status) -> Status:
 
 def spending(step: Step) -> tuple[Spent, ...]:
     """Every billed attempt that a step records, with the model that made it."""
+    if type(step) is Result:
+        return ()
+    if type(step) is Replied:
+        if (reply := step.reply).model == SCRIPT:
+            return ()
+        return (*reply.wasted, Spent(reply.model, reply.usage, reply.cost))
     if type(step) is Nested:
         return spending(step.step)
-    if type(step) is Replied:
-        if step.reply.model == SCRIPT:
-            return ()
-        return (*step.reply.wasted, Spent(step.reply.model, step.reply.usage, step.reply.cost))
     if type(step) is Ended or type(step) is Trimmed:
         return step.wasted
     return step.spent if type(step) is Summarized else ()

@@ -11,11 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from callsheet import Agent
-from callsheet.errors import JournalError, UsageError
+from callsheet import Agent, Limits
+from callsheet.errors import JournalError, RunNotFound, UsageError
 from callsheet.journal import sqlite, sqlite_traces
 from callsheet.journal.stores import open_store
-from callsheet.steps import Ended, Held, Result
+from callsheet.messages import NO_TOOLS
+from callsheet.steps import Ended, Held, Opened, Result
 from callsheet.testing import Script
 from tests.journal.samples import finished, opened, sql, stamped, until
 
@@ -241,3 +242,25 @@ async def test_telling_of_a_forgotten_run_settles_nothing_of_the_one_that_got_it
     await store.settle_delivery(delivery)
     left = await store.untold_of("new") + await store.take_deliveries(1, 60)
     assert [one.run for one in left] == ["new", "new"]
+
+
+@pytest.mark.parametrize("by", ["another connection", "this connection", "a failed commit"])
+async def test_a_kept_row_is_not_trusted_after_the_journal_has_changed(tmp_path, by):
+    store = open_store(tmp_path / "runs.db")
+    other = open_store(tmp_path / "runs.db") if by == "another connection" else store
+    await store.append([Opened(run="a", question=[], declarations=NO_TOOLS, limits=Limits())])
+    if by == "a failed commit":
+        store.announce = lambda db, counts: 1 / 0
+        with pytest.raises((JournalError, ZeroDivisionError)):
+            await store.append([Ended("done", run="a", n=1)])
+        del store.announce
+        await store.append([Ended("failed", run="a", n=1)])
+        assert [(one.id, one.status) for one in await store.runs()] == [("a", "failed")]
+    else:
+        await other.append([Ended("done", run="a", n=1)])
+        assert await other.forget(id="a") == 1
+        for n in (1, 2):
+            with pytest.raises(RunNotFound):
+                await store.append([Ended("failed", run="a", n=n)])
+    await store.close()
+    await other.close()

@@ -87,7 +87,7 @@ def encode_step(step: Step) -> bytes:
 
 def encode_without_files(step: Step) -> bytes:
     """As `encode_step`, for a step that is known to hold no file's data."""
-    if isinstance(step, Opened):
+    if type(step) is Opened:
         digest_only = Declarations((), step.declarations.digest)
         if tools := step.client_tools:
             tools = tuple(_bare(tool, step.declarations) for tool in tools)

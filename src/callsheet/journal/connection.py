@@ -56,6 +56,16 @@ class Connection(ABC):
     def exclude(self, conversations: Collection[int]) -> None:  # noqa: B027
         """Keep other transactions from these conversations' ledgers until this one ends."""
 
+    def keep(self, rows: object) -> None:  # noqa: B027
+        """Remember rows as this transaction leaves them, if the database can vouch for them later.
+
+        Call it after `kept`, and after the transaction's last change.
+        """
+
+    def kept(self) -> Any:
+        """Within a transaction, the rows that the last one kept, if nothing has changed since."""
+        return None
+
     def hurry(self, hurried: bool) -> None:  # noqa: B027
         """Say whether the next user is an event loop, which must never wait for a lock."""
 

@@ -135,7 +135,7 @@ def _roots_of(run: str) -> set[str]:
 
 def checked(db: Connection, step: Step, body: bytes) -> bytes:
     """The body to store for a new step. Its run may have read a turn that is forgotten by now."""
-    if not (quoted := quoted_by(step)) and not isinstance(step, Summarized):
+    if not (quoted := quoted_by(step)) and type(step) is not Summarized:
         return body
     runs = [encode_name(run) for run in quoted]
     for page in pages(runs, PAGE):

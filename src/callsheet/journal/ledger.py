@@ -110,6 +110,8 @@ class Standing(NamedTuple):
 
 def enters(step: Step) -> bool:
     """Whether the step gives a run its first entry. Until one does, `post` has nothing to do."""
+    if type(step) is Result:
+        return False
     if type(step) is Replied:
         return bool(step.writes)
     if type(step) is Nested:

@@ -88,10 +88,12 @@ class SqlStore(Store, Generic[C]):
     ) -> None:
         if steps:
             one = writing.Append.of(steps, sync, basis)
-            await self._write(self._commit, one, is_small=one.size < SMALL and not sync)
+            if sync or one.size >= SMALL or not self.commit_at_once(self._commit, one):
+                await self._write(self._commit, one)
 
     async def give(self, run: str) -> None:
-        await self._write(writes.give, run, is_small=True)
+        if not self.commit_at_once(writes.give, run):
+            await self._write(writes.give, run)
 
     async def standing(self, run: str, write: Write) -> Standing:
         return await self._ask(lambda db: writes.standing(db, run, write))
@@ -104,9 +106,7 @@ class SqlStore(Store, Generic[C]):
     async def last_call(self, owner: Owner, conversation: str) -> LastCall:
         return await self._ask(lambda db: writes.last_call(db, owner, conversation))
 
-    async def _write(self, work: Work[C], item: object, is_small: bool) -> None:
-        if is_small and self.commit_at_once(work, item):
-            return
+    async def _write(self, work: Work[C], item: object) -> None:
         try:
             await self.writer.together(work, item)
         except asyncio.CancelledError:
@@ -215,7 +215,9 @@ class SqlStore(Store, Generic[C]):
 
     async def release(self, mark: Mark, delivered: bool) -> None:
         # An unanswered request may have been cancelled in mid-commit, which this must not overtake.
-        await self._write(self._commit, keys.Release(mark, delivered), is_small=delivered)
+        release = keys.Release(mark, delivered)
+        if not (delivered and self.commit_at_once(self._commit, release)):
+            await self._write(self._commit, release)
 
     async def beat(self, server: str) -> None:
         if server not in self.servers and await self.lock(keys.server_lock(server)):

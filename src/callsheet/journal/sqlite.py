@@ -55,22 +55,25 @@ class Gate:
 class Transaction(Struct):
     """Holds the gate and SQLite's write lock, and commits unless its block raises."""
 
-    raw: sqlite3.Connection
-    gate: "Gate | nullcontext[None]"
+    db: "SqliteConnection"
 
     def __enter__(self) -> None:
-        self.gate.__enter__()
+        self.db.gate.__enter__()
         try:
-            self.raw.execute("BEGIN IMMEDIATE")
+            self.db.raw.execute("BEGIN IMMEDIATE")
         except BaseException:
-            self.gate.__exit__(None, None, None)
+            self.db.gate.__exit__(None, None, None)
             raise
 
     def __exit__(self, *error: Any) -> None:
+        db = self.db
+        rows, db.kept_rows = db.kept_rows, None  # They are true only if the commit succeeds.
         try:
-            self.raw.__exit__(*error)
+            db.raw.__exit__(*error)
         finally:
-            self.gate.__exit__(*error)
+            db.gate.__exit__(*error)
+        if error[0] is None:
+            db.kept_rows = rows
 
 
 class SqliteConnection(Connection):
@@ -85,6 +88,9 @@ class SqliteConnection(Connection):
         self.file: tuple[Path, os.stat_result] | None = None  # Its path may later lead to another.
         self.sync: bool | None = None
         self.hurried = False
+        self.kept_rows: object = None
+        self._version: object = None  # the data version when the kept rows were read
+        self._changes = 0  # this connection's count of changed rows when they were kept
         self.seen: int | None = None  # the data version at the last poll
 
     def query(self, sql: str, *values: Any) -> list[Row]:
@@ -98,7 +104,17 @@ class SqliteConnection(Connection):
         if sync != self.sync:
             self.raw.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
             self.sync = sync
-        return Transaction(self.raw, self.gate)
+        return Transaction(self)
+
+    def keep(self, rows: object) -> None:
+        self.kept_rows, self._changes = rows, self.raw.total_changes
+
+    def kept(self) -> Any:
+        # The data version moves with other connections' commits, and the total with this one's.
+        rows, self.kept_rows, before = self.kept_rows, None, self._version
+        self._version = self.raw.execute("PRAGMA data_version").fetchall()
+        is_unchanged = self._version == before and self._changes == self.raw.total_changes
+        return rows if is_unchanged else None
 
     def hurry(self, hurried: bool) -> None:
         """In a hurry, a lock that is taken is an error at once, and nothing checkpoints."""

@@ -61,16 +61,14 @@ class Tally(Struct, omit_defaults=True, gc=False):
         if self.waits and isinstance(inner := unnested(step), Decided | Result):
             self.waits.pop(inner.call, None)
         match step:
-            case Replied():
-                self.calls += len(step.reply.calls)
-                if self.keys and not step.reply.calls:
-                    self._add_key(answer_key(self.keys[0], step.reply.text))
             case Result():
                 if step.outcome == "unknown":
                     self.unchecked.append(step.call)
                     return True
-            case Nested(Opened(within=Within(kind="inline")) as child):
-                self.inline += (child.run,)
+            case Replied():
+                self.calls += len(step.reply.calls)
+                if self.keys and not step.reply.calls:
+                    self._add_key(answer_key(self.keys[0], step.reply.text))
             case Opened():
                 for message in step.question:
                     if type(message) is Prompt:
@@ -90,6 +88,8 @@ class Tally(Struct, omit_defaults=True, gc=False):
                     self.untold, self.tells = [*self.untold, step.call], step.tells
             case Late() if step.outcome != "unknown" or step.by is not None:
                 self.unchecked = [call for call in self.unchecked if call != step.call]
+            case Nested(Opened(within=Within(kind="inline")) as child):
+                self.inline += (child.run,)
             # A child's waits and unknown calls are the run's, but a copy waits in its own log.
             case Nested(Result() | Late()) | Nested(Held(), copy=False):
                 self.exposed = self.exposed or exposes(step.step)

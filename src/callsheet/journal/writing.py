@@ -190,6 +190,8 @@ def append(
     if any(refusals):
         unopened = [(row.seq,) for row in rows.values() if not row.steps]
         db.each("DELETE FROM callsheet_runs WHERE seq = ?", unopened)
+    elif len(rows) == 1:  # In a crowd, the next transaction is mostly about other runs.
+        db.keep(rows)
     return refusals, counts
 
 
@@ -211,6 +213,7 @@ def _update(db: Connection, rows: Iterable[RunRow]) -> None:
             moved.append((*sums, row.status, int(tally.for_person), tally.expires, row.seq))
         else:
             moved.append((*sums, row.status, 0, None, row.seq))
+        row.updated, row.moved = None, False
     if still:
         db.each(_UPDATE + " WHERE seq = ?", still)
     if moved:
@@ -219,6 +222,9 @@ def _update(db: Connection, rows: Iterable[RunRow]) -> None:
 
 def _take_rows(db: Connection, appends: Sequence[Append]) -> dict[bytes, RunRow]:
     """The rows of the appends' runs, which nobody else can change until the transaction ends."""
+    kept: dict[bytes, RunRow] | None = db.kept()
+    if kept and len(appends) == 1 and appends[0].run in kept:
+        return kept
     ids = []
     openings: dict[bytes, Opened] = {}
     for one in appends:
@@ -283,7 +289,11 @@ def _post(db: Connection, one: Append, row: RunRow) -> bool:
 
 def _open(db: Connection, openings: Collection[Opened]) -> None:
     """Add a row with no steps for each run, unless its id or its turn of the thread is taken."""
-    for digest, declared in {one.declarations.digest: one.declarations for one in openings}.items():
+    declarations, rows = {}, []
+    for one in openings:
+        declarations[one.declarations.digest] = one.declarations
+        rows.append(_first_row(db, one))
+    for digest, declared in declarations.items():
         if not db.query("SELECT 1 FROM callsheet_declarations WHERE digest = ?", digest):
             db.query(
                 "INSERT INTO callsheet_declarations VALUES (?, ?) ON CONFLICT DO NOTHING",
@@ -295,16 +305,18 @@ def _open(db: Connection, openings: Collection[Opened]) -> None:
         " (caller, id, tenant, thread, turn, kept, unheard, declarations,"
         " parent, conversation, asked)"
         " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
-        [
-            (
-                encode_owner(step.owner),
-                *map(encode_name, (step.run, step.tenant)),
-                step.thread and encode_thread(step.thread, step.user),
-                *(step.turn, step.kept, step.unheard, step.declarations.digest),
-                *_place(db, step),
-            )
-            for step in openings
-        ],
+        rows,
+    )
+
+
+def _first_row(db: Connection, opened: Opened) -> Row:
+    return (
+        opened.caller and encode_owner(opened.owner),
+        encode_name(opened.run),
+        opened.tenant and encode_name(opened.tenant),
+        opened.thread and encode_thread(opened.thread, opened.user),
+        *(opened.turn, opened.kept, opened.unheard, opened.declarations.digest),
+        *_place(db, opened),
     )
 
 

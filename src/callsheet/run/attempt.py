@@ -5,10 +5,12 @@ For a write, only `ToolError` means that nothing happened. After any other troub
 
 import asyncio
 import time
-from functools import partial
+from collections.abc import Awaitable
+from functools import cached_property, partial
 from typing import Any
 
 from callsheet.calls import Outcome, Wait
+from callsheet.context import Context
 from callsheet.errors import CallsheetError, Doubtful, ToolError
 from callsheet.run import spans
 from callsheet.run.call_state import UNKNOWN
@@ -16,12 +18,15 @@ from callsheet.run.drive import calling, logger
 from callsheet.run.guard.exposure import mark
 from callsheet.run.log import Log
 from callsheet.run.policies.proposal import Proposal
+from callsheet.run.setup import invoke
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
 from callsheet.steps import Held, Late, Result
 from callsheet.tools.results import files_of, is_text, render_whole
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
+
+_UNUSED: Context[Any] = Context(None)  # for a tool that has no parameter for it
 
 
 class Attempt:
@@ -37,12 +42,16 @@ class Attempt:
         self._wait: Wait | None = None
         self._proposal, self._drive, self._tool = proposal, drive, tool
         self._call = drive.log.state.calls[proposal.call.id]
+        now = time.monotonic()
         self._began, self._seconds = time.time(), self._timeout()
-        self._context = drive.context(self._call.id, self._seconds)
         work = spans.around_tool(self._run, drive.log.state, self._call, tool)
         # The alarm comes first, since an eager task may end, and clear it, as it is made.
-        drive.clock.alarms.set(self._expire, time.monotonic() + self._seconds)
+        drive.clock.alarms.set(self._expire, now + self._seconds)
         self._task = drive.clock.loop.create_task(work)
+
+    @cached_property
+    def _context(self) -> Context[Any]:
+        return self._drive.context(self._call.id, self._began + self._seconds)
 
     def abandon(self) -> None:
         self._drive.clock.alarms.clear(self._expire)
@@ -71,7 +80,7 @@ class Attempt:
             value = self._value = await self._proceed(0)
             result = self._ending("ok", *render_whole(value, limit))
             result.files = () if type(value) is str else files_of(value)
-            result.is_text = is_text(value, is_remote=bool(self._tool.address))
+            result.is_text = is_text(value, bool(self._tool.address))
         except ToolError as error:
             result = self._ending("failed", *render_whole(str(error) or f"{name} failed.", limit))
         except BaseException as error:  # A tool's SystemExit or CancelledError ends it alone.
@@ -85,15 +94,17 @@ class Attempt:
         self._own = self._proposal.suspended(self._wait, self._began) if self._wait else result
         return self._settle(self._own)
 
-    async def _proceed(self, depth: int) -> Any:
+    def _proceed(self, depth: int) -> Awaitable[Any]:
         """Call the middleware at this depth, or after the last one the tool itself."""
-        middleware = self._drive.setup.middleware
-        if depth < len(middleware):
-            return await middleware[depth](
-                self._call.view(), self._context, partial(self._proceed, depth + 1)
-            )
-        if self._tool.read_only or self._tool.child:
-            return await self._invoke()
+        if depth < len(self._drive.setup.middleware):
+            return self._call_middleware(depth)
+        return self._invoke() if self._tool.read_only or self._tool.child else self._write()
+
+    async def _call_middleware(self, depth: int) -> Any:
+        middleware = self._drive.setup.middleware[depth]
+        return await middleware(self._call.view(), self._context, partial(self._proceed, depth + 1))
+
+    async def _write(self) -> object:
         if self._effect or self.step:
             raise RuntimeError(f"{self._call.name} is a write, so proceed() works only once.")
         self._effect = "unknown"
@@ -106,7 +117,11 @@ class Attempt:
         return value
 
     async def _invoke(self) -> object:
-        value = await self._drive.setup.invoke(self._tool, self._proposal.parsed, self._context)
+        tool, parsed, invoking = self._tool, self._proposal.parsed, self._drive.setup.invoke
+        if invoking is invoke and not tool.takes_context:
+            value = await tool.invoke(parsed, _UNUSED)
+        else:
+            value = await invoking(tool, parsed, self._context)
         if isinstance(value, Wait):
             self._wait, value = value, None
         return value

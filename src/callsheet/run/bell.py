@@ -9,22 +9,22 @@ class Bell(Struct):
     """As `asyncio.Event`, but with no queue and no coroutine for the cycle collector to walk."""
 
     _loop: asyncio.AbstractEventLoop
-    _is_set: bool = False
+    is_set: bool = False
     _waiters: tuple[asyncio.Future[None], ...] = ()
 
     def wait(self) -> asyncio.Future[None]:
         waiter = self._loop.create_future()
-        if self._is_set:
+        if self.is_set:
             waiter.set_result(None)
         else:
             self._waiters += (waiter,)
         return waiter
 
     def set(self) -> None:
-        waiters, self._waiters, self._is_set = self._waiters, (), True
+        waiters, self._waiters, self.is_set = self._waiters, (), True
         for waiter in waiters:
             if not waiter.done():
                 waiter.set_result(None)
 
     def clear(self) -> None:
-        self._is_set = False
+        self.is_set = False

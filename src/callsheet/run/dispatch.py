@@ -87,6 +87,8 @@ def _propose(drive: Drive, call: CallState) -> Proposal | Result:
         return refused.result(call) if refused else Result(call.id, "invalid", call.asked.error)
     # After a restart the call meets today's tool, which may have changed.
     known = None if call.edit else drive.checked.get(call.id)
+    if known and not call.started:
+        return Proposal(drive, call, known)
     checked = known or drive.toolbox.again(call.to_check, drive.caller)
     if (
         call.started
@@ -106,12 +108,14 @@ async def _run_reads(drive: Drive, reads: list[Proposal]) -> None:
     running: list[Attempt] = []
     try:
         while (queue or running) and not clock.stop and not log.state.cancelling:
-            while queue and len(running) < drive.limits.parallel and not drive.halted:
+            room = 0 if drive.halted else drive.limits.parallel
+            while queue and len(running) < room:
                 running.append(_attempt(queue.popleft()))
             if not running:
                 return
             await asyncio.sleep(0)  # Each new attempt begins, and a quick one ends.
-            await clock.bell.wait()
+            if not clock.bell.is_set:
+                await clock.bell.wait()
             clock.bell.clear()
             for attempt in running[:]:
                 if attempt.step:

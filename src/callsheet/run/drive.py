@@ -129,14 +129,14 @@ class Drive:
     def drafts(self) -> list[Draft]:
         return [Draft(self.state.replies, n, event) for n, event in enumerate(self.said)]
 
-    def context(self, call: str, seconds: float) -> Context[Any]:
+    def context(self, call: str, deadline: float) -> Context[Any]:
         top, opened = self.top, self.log.state.opened
         return Context(
             self.setup.deps,
             self.caller,
             opened.run,
             f"{self.log.root.state.opened.run}:{call}",
-            time.time() + seconds,
+            deadline,
             lambda: [*top.borrowed, *top.past_for_tools().calls(top.state, before=call)],
             partial(self._report, call),
             lambda: top.past_for_tools().files(top.state),

@@ -223,10 +223,10 @@ class State(Struct, eq=False, weakref=True):
 
     def add(self, step: Step) -> None:
         match step:
-            case Replied():
-                self._replied(step)
             case Result():
                 self._result(step)
+            case Replied():
+                self._replied(step)
             case Ended():
                 if step.wasted:
                     self.spend(step)

@@ -53,6 +53,8 @@ class Rendered(str):
 
 def is_text(value: object, is_remote: bool) -> bool:
     """Whether a value is known to be bare text. What a server sends as text may well be JSON."""
+    if type(value) is str:
+        return not is_remote
     if is_remote or isinstance(value, Rendered):
         return getattr(value, "is_text", False)
     value = value.value if isinstance(value, enum.Enum) else value

@@ -139,6 +139,7 @@ class Tool(Generic[P, R]):
         except UsageError as error:
             raise UsageError(f"Tool {self.name!r:.100}: {error}") from error.__cause__
         self.approval_reads_context = bool(self._rule and self._rule.signature.contexts)
+        self.takes_context = bool(self._signature.contexts) or self.isolated
 
     @staticmethod
     def from_schema(

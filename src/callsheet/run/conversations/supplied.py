@@ -6,6 +6,7 @@ join answers, so those are compared without white space. `matching.py` does the 
 
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from itertools import accumulate
 from operator import attrgetter
 
@@ -22,6 +23,7 @@ from callsheet.steps import Fingerprint, Held, Noted, Opened, Replied, unnested
 from callsheet.tools.results import render
 
 _URL, _DIGEST = attrgetter("url"), attrgetter("digest")
+_audience_key, _NO_SYSTEM = lru_cache(maxsize=256)(key_of), key_of("")
 
 
 class Fit(IntEnum):
@@ -87,7 +89,9 @@ class Supplied:
     ) -> None:
         self.system, self.messages, self.parts = system, messages, parts_of(messages)
         self.owner, self.user, self.is_anonymous = owner, user or None, not user and not chat
-        self.audience = key_of(agent, owner.id or "", owner.tenant or "", user or "", chat or "")
+        self.audience = _audience_key(
+            agent, owner.id or "", owner.tenant or "", user or "", chat or ""
+        )
         self.conversation = f"chat {self.audience}" if chat else None
         # For each part, a digest of all that came before it.
         self._before = list(accumulate(self.parts[:-1], _chained, initial=self.audience))
@@ -114,7 +118,7 @@ class Supplied:
         last, question = self.parts[-1], self.question_key(-1)
         return Fingerprint(
             audience=self.audience,
-            system=key_of(self.system),
+            system=key_of(self.system) if self.system else _NO_SYSTEM,
             question=question,
             history=self.history_key(-1) if len(self.parts) > 1 else question,
             rest=last.digest() if last.replies or last.results else "",

@@ -7,7 +7,7 @@ only if a reply followed it, so a turn that no cut could save takes nothing from
 import logging
 import math
 import zlib
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -37,18 +37,25 @@ class Head(Struct, gc=False):
     """All of a request that comes ahead of its messages."""
 
     instructions: str
-    tools: Declarations
+    output: Json | None
     digest: str
     size: int
 
     @classmethod
-    def of(cls, instructions: str, tools: Declarations, output: Json | None) -> Self:
+    def of(cls, instructions: str, tools: Declarations, output: Json | None) -> "Head":
+        """The last head with these tools is kept, since most requests that follow have it too."""
+        head: Head | None = tools.memo.get("head")
+        if head and head.instructions == instructions and head.output is output:
+            return head
         # Some vendors are given the answer's schema in the instructions.
         text = encode((instructions, output))
         if "size" not in tools.memo:
             tools.memo["size"] = len(encode(tools.tools))
         digest = f"{tools.digest[:12]}.{zlib.crc32(text):x}"
-        return cls(instructions, tools, digest, len(text) + tools.memo["size"])
+        head = tools.memo["head"] = cls(
+            instructions, output, digest, len(text) + tools.memo["size"]
+        )
+        return head
 
 
 class Frame(Struct, gc=False):
@@ -69,19 +76,17 @@ class Framing:
     def __init__(self) -> None:
         self._ceiling = math.inf  # a size that this drive's refusals have shown to be the most
         self._refused = 0  # the size of the last request refused by a model that names no window
-        self._head: Head | None = None
         self._shown: Shown | None = None
         self._memo: dict[str, Any] = {}  # the `Request.memo` of all the drive's requests
 
     def frame(self, drive: "Drive") -> Frame:
         state, past = drive.log.state, drive.past
-        head, shown, terms = self._head, self._shown, _terms(drive)
+        shown, terms = self._shown, _terms(drive)
         if not (shown and shown.catch_up(state, past, terms)):
             shown = self._shown = Shown(state, past, terms, _model(drive).takes_pdf)
         tools = drive.toolbox.declarations(drive.caller)
         output = drive.setup.shape.schema if drive.setup.shape else None
-        if not (head and head.tools is tools and head.instructions == state.instructions):
-            head = self._head = Head.of(state.instructions, tools, output)
+        head = Head.of(state.instructions, tools, output)
         prefix = f"{head.digest}.{past.left_out}"
         if terms or shown.forgotten:
             prefix += _changes(drive, shown.forgotten)

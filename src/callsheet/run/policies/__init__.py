@@ -58,11 +58,11 @@ async def consult(proposal: Proposal) -> Held | Result | None:
     waits: list[Wait] = []
     policies = proposal.drive.setup.policies
     for policy in _for_plain_reads(policies) if _is_plain_read(proposal) else policies:
-        verdict = await policy(proposal)
+        if (verdict := await policy(proposal)) is None:
+            continue
         if isinstance(verdict, Refuse):
             return mark(proposal.drive, verdict.result(proposal.call))
-        if verdict:
-            waits.append(verdict)
+        waits.append(verdict)
     if waits and (uncovered := [wait for wait in waits if not proposal.is_covered(wait.key)]):
         return proposal.held(uncovered[0].kind, waits)
     return None

@@ -1,6 +1,7 @@
 """The policies that leave a call to someone else: to a person, or to the client that owns it."""
 
 import asyncio
+import time
 from typing import Any
 
 from callsheet.calls import Wait
@@ -35,7 +36,7 @@ async def approved(proposal: Proposal) -> Refuse | Wait | None:
     if tool.approval_reads_context:  # A limit on a sum must see every turn as it is now.
         await drive.read_whole_past()
     seconds = drive.limits.tool_seconds
-    context = drive.context(proposal.call.id, seconds)
+    context = drive.context(proposal.call.id, time.time() + seconds)
     try:
         needed = await drive.unless_halted(ask_function, tool, proposal.parsed, context, seconds)
     except ToolError as error:
