@@ -5,6 +5,7 @@ and then the answer, against a scripted model that answers at once.
 """
 
 import asyncio
+import itertools
 import json
 import os
 import statistics
@@ -59,10 +60,12 @@ async def load(servers, clients, tool_seconds, seconds=SECONDS):
     from tests.server.harness import KEY
 
     times, urls, began = [], [server.url for server in servers], time.perf_counter()
+    numbers = itertools.count(1)
 
     async def keep_asking(session, url):
         while (asked := time.perf_counter()) < began + seconds:
-            body = {"question": str(tool_seconds)}
+            # Each question differs, or the server would first see whether it is a retry.
+            body = {"question": str(tool_seconds + next(numbers) / 1e9)}
             async with session.post(f"{url}/api/agent", json=body) as response:
                 run = await response.json()
             assert run.get("answer") == "Shipped." and run["calls"][0]["outcome"] == "ok", run
