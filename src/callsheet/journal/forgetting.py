@@ -45,7 +45,7 @@ def forget(
         for conversation in {row[1] for row in rows}:
             values.forget(db, conversation, [row[0] for row in rows])
         files.forget(db, [seq for seq, _ in rows])
-        _spend_ids(db, [seq for seq, *_ in chosen])
+        _spend_ids(db, [decode_name(runs[seq]) for seq, *_ in chosen])
         keys = [(key, seq) for seq, _, t in chosen + children for key in decode(t, Tally).keys]
         db.each("DELETE FROM callsheet_keys WHERE key = ? AND run = ?", keys)
         for table in ("steps", "requests", "deliveries", "untold"):
@@ -75,17 +75,15 @@ def is_spent(db: Connection, id: str) -> bool:
     )
 
 
-def _spend_ids(db: Connection, runs: Sequence[int]) -> None:
-    """Keep the ids that keys gave these runs, and drop the ids that have been kept long enough."""
-    if not runs:
+def _spend_ids(db: Connection, ids: Sequence[str]) -> None:
+    """Keep those of `ids` that a key gave, and drop the ids that have been kept long enough."""
+    if not ids:
         return
     now = db.now()
     db.query("DELETE FROM callsheet_spent WHERE until <= ?", now)
-    rows = db.query(f"SELECT id FROM callsheet_runs WHERE seq IN ({marks(runs)})", *runs)
-    keyed = filter(is_keyed, (decode_name(id) for (id,) in rows))
     db.each(
         "INSERT INTO callsheet_spent VALUES (?, ?) ON CONFLICT DO NOTHING",
-        [(id, now + SPENT_SECONDS) for id in keyed],
+        [(id, now + SPENT_SECONDS) for id in ids if is_keyed(id)],
     )
 
 
