@@ -51,16 +51,22 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("made", "ours", "field", "value", "told"), CASES.values(), ids=CASES)
-async def test_the_same_persons_second_decision_is_told_what_the_first_was(
-    site, page, made, ours, field, value, told
-):
+async def decide_with_the_request_held_up(site, page, made, decide):
+    """Return a run that waits on the call `made`. The tab's decision has yet to reach it."""
     site.script(made, "Done.")
     run = site.owner.ask("Go.", thread="t").json()
     await sign_in(page, "/#/chat/t")
     site.relay.delay("POST")
-    await ours(page)
+    await decide(page)
     await happens(lambda: site.relay.count("POST"))
+    return run
+
+
+@pytest.mark.parametrize(("made", "ours", "field", "value", "told"), CASES.values(), ids=CASES)
+async def test_the_same_persons_second_decision_is_told_what_the_first_was(
+    site, page, made, ours, field, value, told
+):
+    run = await decide_with_the_request_held_up(site, page, made, ours)
     id = run["calls"][0]["id"]
     first = {field: [id] if value is None else {id: value}}
     site.owner.post(f"/api/runs/{run['id']}/resume", json=first).raise_for_status()
@@ -74,12 +80,7 @@ async def test_the_same_persons_second_decision_is_told_what_the_first_was(
 async def test_a_decision_whose_answer_was_lost_is_known_as_ones_own_after_a_reload(
     site, page, made, ours
 ):
-    site.script(made, "Done.")
-    run = site.owner.ask("Go.", thread="t").json()
-    await sign_in(page, "/#/chat/t")
-    site.relay.delay("POST")
-    await ours(page)
-    await happens(lambda: site.relay.count("POST"))
+    run = await decide_with_the_request_held_up(site, page, made, ours)
     site.relay.refuse("GET /api/runs/")
     site.relay.lose_answer("POST")
     await expect(page.get_by_role("alert")).to_contain_text("not confirmed yet")
