@@ -233,6 +233,64 @@ async def test_a_writes_error_names_the_scripts_own_line(bank, code):
     assert f"Line 3: {code}" in (await outcome("x = 1\ny = 2\n" + code, [bank.pay]))[1]
 
 
+# A script that awaits each call at once takes a shorter way through the sandbox. A comment that
+# mentions `gather` sends the same script the long way.
+@pytest.mark.parametrize(
+    "code",
+    [
+        "[await pay(cents=(await get_order(n))['id']) for n in (1, 2, 1)]",
+        "try: await get_order(-1)\nexcept ToolError as e: print(e)\nawait pay(1)",
+        "try: await pay(1, 2)\nexcept TypeError as e: print(e)\nawait pay(3)",
+        "async def one(n):\n    return await get_order(n)\nawait pay(1)\nawait one(-2)",
+        "async def main():\n    await pay(1)\nmain()",
+        "f'{await pay(1)}, {await pay(2)}'",
+        "print('await pay(1)')",
+        "await get_order(1)['id']",
+        "await pay(cents=[len])",
+        "for n in range(1001): await get_order(n)",
+    ],
+)
+async def test_a_script_ends_the_same_whichever_way_its_calls_take(code):
+    endings = []
+    for comment in ("", "\n# gather"):
+        bank = Bank()
+        run = await coder([bank.pay, get_order], code + comment).run("Go.")
+        made = [(one.name, one.arguments, one.outcome) for one in run.children[0].calls]
+        endings.append((run.answer, bank.paid, made))
+    assert endings[0] == endings[1]
+
+
+@pytest.mark.parametrize(
+    "together",
+    [
+        "await asyncio.gather(one(1), one(2))",
+        "a, b = asyncio.create_task(one(1)), asyncio.create_task(one(2))\n[await a, await b]",
+    ],
+)
+async def test_the_scripts_own_functions_make_their_calls_side_by_side(together):
+    barrier = asyncio.Barrier(2)
+
+    @tool(read_only=True, timeout=5)
+    async def meet(n: int) -> int:
+        await barrier.wait()
+        return n
+
+    code = f"async def one(n):\n    return await meet(n)\n{together}"
+    assert await outcome(code, [meet]) == ("ok", "[1, 2]")
+
+
+async def test_a_script_whose_calls_never_run_still_lets_the_event_loop_turn():
+    code = "for n in range(1000):\n    try: await get_order('x')\n    except ToolError: pass"
+    agent, seen = coder([get_order], code), set()
+    steps = []
+    agent.runner.observers.append(lambda state, step: steps.append(state))
+    running = asyncio.create_task(agent.run("Go."))
+    while not running.done():
+        seen.add(len(steps[0].steps) if steps else 0)
+        await asyncio.sleep(0.001)
+    assert len([count for count in seen if 200 < count < 1800]) >= 2
+
+
 async def test_a_failed_script_tells_of_its_writes(bank):
     state, answer = await outcome("await pay(cents=5)\n1 / 0", [bank.pay])
     assert (state, answer.startswith("[Writes made: pay(")) == ("failed", True)

@@ -22,6 +22,7 @@ from callsheet.run.setup import invoke
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
 from callsheet.steps import Held, Late, Result
+from callsheet.tools.labels import Structured
 from callsheet.tools.results import files_of, is_text, render_whole
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
@@ -124,6 +125,8 @@ class Attempt:
             value = await invoking(tool, parsed, self._context)
         if isinstance(value, Wait):
             self._wait, value = value, None
+        elif type(value) is Structured and self._drive.log.state.opened.is_script:
+            value = value.without_text()
         return value
 
     def _ending(

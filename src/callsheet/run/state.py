@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from functools import cache
 from typing import Literal, assert_never, cast
 
 from msgspec import Struct
@@ -227,6 +228,9 @@ class State(Struct, eq=False, weakref=True):
                 self._result(step)
             case Replied():
                 self._replied(step)
+            case Nested():
+                _folding()(self, step.step)
+                self.exposed = self.exposed or exposes(step.step)
             case Ended():
                 if step.wasted:
                     self.spend(step)
@@ -250,10 +254,7 @@ class State(Struct, eq=False, weakref=True):
                 call.hold(step)
                 self._identify(call, step.write)
             case Decided() | Late() if step.call not in self.calls:
-                self._fold(step)
-            case Nested():
-                self._fold(step.step)
-                self.exposed = self.exposed or exposes(step)
+                _folding()(self, step)
             case Decided():
                 call = self.calls[step.call]
                 call.decide(step)
@@ -268,11 +269,6 @@ class State(Struct, eq=False, weakref=True):
                 assert_never(step)
         self.status = status_after(step, self.status)
         self.steps.append(step)
-
-    def _fold(self, step: Step) -> None:
-        from callsheet.run.children.folding import fold
-
-        fold(self, step)
 
     def _renew_budget(self) -> None:
         self.rounds = self.tokens = self.corrections = 0
@@ -362,6 +358,14 @@ class State(Struct, eq=False, weakref=True):
                 assert_never(step.why)
         if step.instructions is not None:
             self.instructions = step.instructions
+
+
+@cache
+def _folding() -> Callable[[State, Step], None]:
+    """The function that folds in a child's step. A run that has no children never imports it."""
+    from callsheet.run.children.folding import fold
+
+    return fold
 
 
 def _cancel(children: Sequence[State]) -> None:

@@ -33,6 +33,10 @@ class Structured(str):
         self.data, self.is_text = data, is_text
         return self
 
+    def without_text(self) -> "Structured":
+        """The result as a script gets it, with the data in the place of the text."""
+        return Structured(self.data).having(self.data, self.is_text)
+
 
 class Returns(NamedTuple):
     """The JSON Schemas of what a source's tool may return, and what their references point into."""

@@ -10,12 +10,23 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Struct
+
 from callsheet.jsontext import Json
 
 IDLE_SECONDS = 30
 
 _Outcome = tuple[Any, BaseException | None]
-_Job = tuple[contextvars.Context, Callable[[], Any], asyncio.Future[_Outcome]]
+
+
+class _Job(Struct, eq=False):
+    work: Callable[[], Any]
+    context: contextvars.Context
+    unfinished: "threading.Lock"  # held until there is an outcome
+    outcome: _Outcome | None = None
+    future: asyncio.Future[None] | None = None  # set once the caller awaits the outcome
+
+
 # The inboxes of idle threads. The list needs no lock, because each list operation is atomic.
 _idle: list[queue.SimpleQueue[_Job]] = []
 
@@ -40,16 +51,25 @@ async def call_anywhere(
         raise
 
 
-async def in_thread(work: Callable[[], Any]) -> Any:
-    """Run `work` in a thread, with the caller's contextvars. If cancelled, the work goes on."""
-    future: asyncio.Future[_Outcome] = asyncio.get_running_loop().create_future()
+async def in_thread(work: Callable[[], Any], block_for: float = 0) -> Any:
+    """Run `work` in a thread, with the caller's contextvars. If cancelled, the work goes on.
+
+    For the first `block_for` seconds the event loop waits too. That costs less CPU than waking it.
+    """
+    job = _Job(work, contextvars.copy_context(), threading.Lock())
+    job.unfinished.acquire()
     try:
         inbox = _idle.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_serve, args=(inbox,), name="callsheet-tool", daemon=True).start()
-    inbox.put((contextvars.copy_context(), work, future))
-    value, error = await future
+    inbox.put(job)
+    if not (block_for and job.unfinished.acquire(timeout=block_for)):
+        job.future = asyncio.get_running_loop().create_future()
+        if job.outcome is None:  # Otherwise the thread may have ended too early to see the future.
+            await job.future
+    assert job.outcome
+    value, error = job.outcome
     if error is None:
         return value
     raise as_failure(error)
@@ -67,7 +87,7 @@ def as_failure(error: BaseException) -> Exception:
 def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
     while True:
         try:
-            _work(inbox, *inbox.get(timeout=IDLE_SECONDS))
+            _work(inbox, inbox.get(timeout=IDLE_SECONDS))
         except queue.Empty:
             # If the inbox is no longer listed, a caller has just taken it and will send a job.
             with contextlib.suppress(ValueError):
@@ -75,22 +95,20 @@ def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
                 return
 
 
-def _work(
-    inbox: queue.SimpleQueue[_Job],
-    context: contextvars.Context,
-    work: Callable[[], Any],
-    future: asyncio.Future[_Outcome],
-) -> None:
+def _work(inbox: queue.SimpleQueue[_Job], job: _Job) -> None:
     outcome: _Outcome
     try:
-        outcome = context.run(work), None
+        outcome = job.context.run(job.work), None
     except BaseException as error:
         outcome = None, error
     _idle.append(inbox)
-    with contextlib.suppress(RuntimeError):  # The loop has closed.
-        future.get_loop().call_soon_threadsafe(_deliver, future, outcome)
+    job.outcome = outcome
+    job.unfinished.release()
+    if future := job.future:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            future.get_loop().call_soon_threadsafe(_wake, future)
 
 
-def _deliver(future: asyncio.Future[_Outcome], outcome: _Outcome) -> None:
+def _wake(future: asyncio.Future[None]) -> None:
     if not future.done():
-        future.set_result(outcome)
+        future.set_result(None)

@@ -1,7 +1,5 @@
 """Folds a child's step into the child's state, and into those of the runs above it."""
 
-from collections.abc import Iterator
-
 from msgspec.structs import replace
 
 from callsheet.run.state import State
@@ -10,29 +8,30 @@ from callsheet.steps import Decided, Held, Late, Opened, Replied, Result, Starte
 
 def fold(root: State, step: Step) -> None:
     """Add a step of one of the root's descendants. It is not among the root's steps yet."""
-    if isinstance(step, Opened):
+    if type(step) is Opened:
         return _adopt(root, step)
-    if isinstance(step, Decided | Late):  # A decision or a late result names only its call.
+    if type(step) is Decided or type(step) is Late:  # Such a step names only its call.
         step = replace(step, run=root.maker_of(step.call).id)
-    state = root.nested[step.run]
+    state, has_written = root.nested[step.run], False
     state.add(step)
-    if isinstance(step, Replied):
-        for call in step.reply.calls:
-            state.calls[call.id].asker = state.opened
-            state.calls[call.id].is_copy = state.is_copy
-    root.claims += isinstance(step, Started | Held)
-    has_written = (
-        isinstance(step, Result) and step.outcome == "ok" and state.calls[step.call].started
-    )
+    if type(step) is Replied:
+        for asked in step.reply.calls:
+            call = state.calls[asked.id]
+            call.asker, call.is_copy = state.opened, state.is_copy
+    elif type(step) is Result:
+        has_written = step.outcome == "ok" and state.calls[step.call].started is not None
+    elif type(step) is Started or type(step) is Held:
+        root.claims += 1
     # Children that run side by side overlap, so only the time since the last step counts.
     seconds = min(getattr(step, "seconds", 0.0), step.at - root.steps[-1].at)
-    for ancestor in _ancestors(root, state):
-        ancestor.spend(step)
-        ancestor.seconds += seconds
+    while state is not root and (within := state.opened.within):
+        state = root.nested.get(within.run, root)
+        state.spend(step)
+        state.seconds += seconds
         if has_written:
-            ancestor.repeats.clear()
-        if isinstance(step, Decided) and ancestor is not root and ancestor.status == "waiting":
-            ancestor.status = "running"
+            state.repeats.clear()
+        if type(step) is Decided and state is not root and state.status == "waiting":
+            state.status = "running"
     return None
 
 
@@ -45,9 +44,3 @@ def _adopt(root: State, opened: Opened) -> None:
     root.nested[opened.run] = child
     parent.children += (child,)
     parent.calls[within.call].children += (child,)
-
-
-def _ancestors(root: State, state: State) -> Iterator[State]:
-    while state is not root and state.opened.within:
-        state = root.nested.get(state.opened.within.run, root)
-        yield state

@@ -4,11 +4,11 @@ No snapshot is stored. To go on after a wait or a crash, the script is run again
 the journal answers the calls that it has already made.
 """
 
-import json
 import re
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Awaitable, Mapping
+
+import msgspec
 
 from callsheet.digests import digest_of
 from callsheet.errors import ToolError
@@ -61,7 +61,7 @@ class Player:
         began = time.monotonic()
         match await self._go_on(drive):
             case list(batch):
-                made = enumerate(batch, len(drive.state.calls))
+                made = enumerate(batch, len(drive.log.state.calls))
                 calls = [ToolCall("", *_as_sent(one), id=_id(drive, n)) for n, one in made]
                 self._last, reply = [call.id for call in calls], Reply(calls=calls, model=SCRIPT)
                 drive.log.add(take_in_scripted(drive, reply, time.monotonic() - began))
@@ -73,9 +73,9 @@ class Player:
                 message += f"\nIt had printed:\n{printed}" if printed else ""
                 _add_output(drive, Ended("failed", "output", message))
 
-    async def _go_on(self, drive: Drive) -> Progress | None:
-        results = [_value_of(drive.state.calls[id]) for id in self._last]
-        return None if drive.halted else await drive.unless_halted(self.sandbox.go_on, results)
+    def _go_on(self, drive: Drive) -> Awaitable[Progress | None]:
+        calls = drive.log.state.calls
+        return drive.unless_halted(self.sandbox.go_on, [_value_of(calls[id]) for id in self._last])
 
     def _report(self, finished: Finished) -> str:
         value, printed = finished.value, self.sandbox.printed.rstrip()
@@ -98,7 +98,7 @@ def _as_sent(asked: Asked) -> tuple[str, str]:
 
 def _id(drive: Drive, number: int) -> str:
     """The id of a script's nth call. It never varies, so that a replay finds the recorded call."""
-    return digest_of(drive.state.id, str(number))[:12]
+    return digest_of(drive.id, str(number))[:12]
 
 
 def _value_of(call: CallState) -> object:
@@ -113,10 +113,11 @@ def _value_of(call: CallState) -> object:
         return ToolError(
             f"{call.name} ran, but its result is over {MAX_RESULT_CHARS:,} characters."
         )
-    if not result.is_text:
-        with suppress(ValueError, RecursionError):
-            return json.loads(_sendable(text))
-    return _sendable(text)
+    text = _sendable(text)
+    try:
+        return text if result.is_text else msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _sendable(text: str) -> str:

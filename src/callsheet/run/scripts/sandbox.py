@@ -11,10 +11,12 @@ import os
 import re
 import signal
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import pydantic_monty as monty
 
@@ -29,6 +31,10 @@ CALLS = 1000
 MEMORY = 256 * 2**20
 WORKERS = 256  # A script keeps its worker while its calls run, and an idle worker is small.
 PAUSES = 20 * CALLS  # A script pauses for each call, each result and each name that it looks up.
+# Between two calls, most scripts compute for less time than it takes to wake an event loop. So once
+# a turn was this quick, which it never is on a busy loop, the loop waits for the next turns itself.
+QUICK_SECONDS = 0.0005
+BLOCKING_SECONDS = 0.005  # for all those turns together; a busy thread holds the GIL as long
 # Monty has no exception classes of one's own, so `ToolError` is another name for a built-in one.
 PRELUDE = "import asyncio, json\nToolError = RuntimeError"
 PRELUDE_FILE = "<python-input-0>"  # as a traceback names it
@@ -36,7 +42,15 @@ PRELUDE_FILE = "<python-input-0>"  # as a traceback names it
 # write is a real coroutine in the script: calling it only plans it, and awaiting it asks for it.
 PLAN, ASK, WRITE = "_callsheet_plan", "_callsheet_ask", "_callsheet_write"
 AWAITED_WRITE = f"\nasync def {WRITE}(number): return await {ASK}(number)"
+# A call and its result take two exchanges with the worker, since only the second shows what else
+# the script awaits with it. A script that awaits each call at once is given its results in one.
+NOW = "_callsheet_now"
+CONCURRENT = frozenset({"gather", "create_task", "wait"})  # all that Monty's asyncio has for that
 AWAIT = "Each tool is an async function: write `await` before its call."
+# Monty gives what is no data as its `repr`.
+COROUTINE = re.compile(r"<coroutine (?:external_future\(|object)")
+NO_DATA = re.compile(r"Monty(StdType|Class|ClassType)Proxy\(|<function \S+ at 0x")
+_SIZED, _HOLDERS = (str, bytes), (list, tuple, set, frozenset)
 
 
 class Asked(NamedTuple):
@@ -69,11 +83,12 @@ class Sandbox:
         self._busy = threading.Lock()
         self._is_closed = False
         self._pid: int | None = None
-        self._paused: monty.FutureSnapshot | None = None
+        self._paused: monty.FutureSnapshot | monty.FunctionSnapshot | None = None
         self._asked: dict[int, Asked] = {}  # the calls with no result yet, by Monty's number
         # the id of each awaited call's future, by the call's number
         self._futures: dict[int, int] = {}
         self._calls = 0
+        self._allowance = 0.0  # what is left of `BLOCKING_SECONDS`
         self._raised: set[str] = set()
 
     @property
@@ -82,7 +97,13 @@ class Sandbox:
 
     async def go_on(self, results: Sequence[object]) -> Progress:
         """Give the script the results of its last batch, each a value or a `ToolError`."""
-        progress: Progress = await in_thread(lambda: self._guarded(results))
+        began, allowance = time.monotonic(), self._allowance
+        progress: Progress = await in_thread(partial(self._guarded, results), block_for=allowance)
+        seconds = time.monotonic() - began
+        if allowance:
+            self._allowance = max(allowance - seconds, 0)
+        elif seconds < QUICK_SECONDS:
+            self._allowance = BLOCKING_SECONDS
         return progress
 
     def close(self) -> None:
@@ -128,7 +149,7 @@ class Sandbox:
             },
         )
         session = self._session.enter_context(checkout)
-        session.feed_run(PRELUDE + _shadowable(self._code) + _writes(self._code, self._functions))
+        session.feed_run(PRELUDE + _shadowable(self._code) + _tools(self._code, self._functions))
         self._pid = session.worker_pid
         code = "" if self._is_closed else self._code
         return session.feed_start(code, print_callback=self._output)
@@ -144,6 +165,8 @@ class Sandbox:
                 settled[future] = {"exception": RuntimeError(str(result))}
             else:
                 settled[future] = {"return_value": result}
+        if isinstance(self._paused, monty.FunctionSnapshot):
+            return self._paused.resume(settled[self._paused.call_id])
         return self._paused.resume(settled)
 
     def _until_batch(self, pause: monty.SyncSnapshot) -> Progress:
@@ -162,17 +185,21 @@ class Sandbox:
                 )
             elif pause.is_os_function:  # files, the environment, and modules that Monty lacks
                 pause = pause.resume_not_handled()
-            else:
-                pause = pause.resume(self._take_call(pause))
+            elif answer := self._take_call(pause):
+                pause = pause.resume(answer)
+            elif self._calls <= CALLS:
+                self._paused, self._futures = pause, {pause.call_id: pause.call_id}
+                return [self._asked[pause.call_id]]
         return Failed(f"A script may make {CALLS:,} calls, and this one was stopped at the next.")
 
-    def _take_call(self, pause: monty.FunctionSnapshot) -> monty.ExternalResult:
+    def _take_call(self, pause: monty.FunctionSnapshot) -> monty.ExternalResult | None:
+        """Note a call, and give the script's answer to it. None if that is the call's result."""
         name, args, number = pause.function_name, list(pause.args), pause.call_id
         match args:
             case [int(planned)] if name == ASK and planned in self._asked:
                 self._futures[planned] = number
                 return {"future": ...}
-            case [str(tool), *given] if name == PLAN:
+            case [str(tool), *given] if name in (PLAN, NOW):
                 name, args = tool, given
         if not (function := self._functions.get(name)):
             return {"exception": NameError(f"name {name!r} is not defined")}
@@ -182,6 +209,8 @@ class Sandbox:
         except (TypeError, ValueError) as error:
             return {"exception": error}
         self._calls += 1
+        if pause.function_name == NOW:
+            return None
         if pause.function_name == PLAN:
             return {"return_value": number}
         self._futures[number] = number
@@ -222,9 +251,17 @@ class Sandbox:
         return f"Line {line}: {source.strip():.200}\n{message}"
 
 
-def _writes(code: str, functions: Mapping[str, Function]) -> str:
-    """The definitions of the writes that the script names."""
-    named = sorted(functions.keys() & re.findall(r"\w+", code))
+def _tools(code: str, functions: Mapping[str, Function]) -> str:
+    """The definitions that the script needs for the tools that it names."""
+    words = re.findall(r"\w+", code)
+    mentions = [word for word in words if word in functions]
+    named = sorted(set(mentions))
+    awaited = [name for name in re.findall(r"\bawait +(\w+)\(", code) if name in functions]
+    if awaited == mentions and CONCURRENT.isdisjoint(words):
+        return "".join(
+            f"\nasync def {name}(*args, **kwargs): return {NOW}({name!r}, *args, **kwargs)"
+            for name in named
+        )
     definitions = "".join(
         f"\ndef {name}(*args, **kwargs): return {WRITE}({PLAN}({name!r}, *args, **kwargs))"
         for name in named
@@ -245,11 +282,11 @@ def _shadowable(code: str) -> str:
 
 
 def _as_arguments(arguments: Json) -> str:
-    """A call's arguments as JSON. What is no data is refused, since Monty gives only its `repr`."""
+    """A call's arguments as JSON. What is no data is refused."""
     text = _text(arguments, "A call's arguments")
-    if re.search(r"<coroutine external_future\(|<coroutine object", text):
+    if COROUTINE.search(text):
         raise TypeError("An argument holds a coroutine that was not awaited.")
-    if re.search(r"Monty(StdType|Class|ClassType)Proxy\(|<function \S+ at 0x", text):
+    if NO_DATA.search(text):
         raise TypeError("A tool takes only JSON values: no function, class or object.")
     return text
 
@@ -270,10 +307,17 @@ def _text(value: object, what: str) -> str:
     """
     size, parts = 0, [value]
     while parts and size <= MAX_RESULT_CHARS:
-        part: Any = parts.pop()
-        size += len(part) if isinstance(part, str | bytes | dict | list | tuple | set) else 1
-        if size <= MAX_RESULT_CHARS and isinstance(part, dict | list | tuple | set | frozenset):
-            parts += [*part, *part.values()] if isinstance(part, dict) else part
+        part = parts.pop()
+        if isinstance(part, _SIZED):
+            size += len(part)
+        elif isinstance(part, dict):
+            size += len(part)
+            parts += [*part, *part.values()]
+        elif isinstance(part, _HOLDERS):
+            size += len(part)
+            parts += part
+        else:
+            size += 1
     if size > MAX_RESULT_CHARS or len(text := render(value, 2**62)[0]) > MAX_RESULT_CHARS:
         raise ValueError(f"{what} may have up to {MAX_RESULT_CHARS:,} characters. Give less.")
     return text

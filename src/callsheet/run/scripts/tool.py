@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from callsheet.context import Caller, Context
+from callsheet.context import Caller
 from callsheet.errors import ToolError
 from callsheet.jsontext import Json
 from callsheet.limits import Limits
@@ -21,14 +21,12 @@ from callsheet.run.loop import advance
 from callsheet.run.scripts.player import Player
 from callsheet.run.scripts.sandbox import CALLS
 from callsheet.run.scripts.signatures import Function, functions_of
-from callsheet.run.setup import Invoke, Setup
+from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.steps import SCRIPT, Opened, Within
 from callsheet.tools.extended import Extended, free_name
-from callsheet.tools.labels import Structured
 from callsheet.tools.menu import Entry, Menu
 from callsheet.tools.results import MAX_RESULT_CHARS
-from callsheet.tools.shape import Parsed
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox
 
@@ -106,8 +104,7 @@ class _Script(Child):
         self._toolbox, self._functions = toolbox, functions
 
     async def setup(self, parent: Setup, caller: Caller | None) -> Setup:
-        invoke = partial(_with_values, parent.invoke)
-        return replace(parent, model=None, shape=None, toolbox=self._toolbox, invoke=invoke)
+        return replace(parent, model=None, shape=None, toolbox=self._toolbox)
 
     async def opening(
         self, above: Drive, setup: Setup, id: str, call: str, arguments: Json
@@ -143,11 +140,3 @@ class _Script(Child):
         if state.status == "failed" and state.ended:
             raise ToolError(f"{account(state)}The script failed. {state.ended.message}")
         return account(state) + state.text
-
-
-async def _with_values(invoke: Invoke, tool: Tool, parsed: Parsed, ctx: Context[Any]) -> object:
-    """Invoke a tool for a script, which gets an MCP result's structured value and not its text."""
-    value = await invoke(tool, parsed, ctx)
-    if isinstance(value, Structured):
-        return Structured(value.data).having(value.data, value.is_text)
-    return value
