@@ -3,6 +3,11 @@
 import subprocess
 import sys
 
+import pytest
+
+import callsheet
+import callsheet.run
+
 PLAIN_RUN = '''
 import sys
 from callsheet import Agent
@@ -19,9 +24,19 @@ UNUSED = {
     *("pydantic", "sqlite3", "psycopg", "starlette", "mcp", "genai_prices", "opentelemetry"),
     *("webencodings", "difflib", "callsheet.run.children", "callsheet.run.scripts"),
     *("callsheet.run.history.fitting", "callsheet.run.history.summaries", "callsheet.models.react"),
+    *("callsheet.run.waits", "callsheet.run.watching", "callsheet.run.conversations"),
+    *("callsheet.run.direct", "callsheet.run.money", "callsheet.journal.ledger"),
+    *("callsheet.models.attachments", "callsheet.models.credentials", "callsheet.tools.labels"),
 }
 
 
 def test_a_plain_run_imports_no_feature_that_it_does_not_use():
     imported = subprocess.check_output([sys.executable, "-c", PLAIN_RUN], text=True).split()
     assert not UNUSED.intersection(imported)
+
+
+@pytest.mark.parametrize("package", [callsheet, callsheet.run])
+def test_every_name_that_a_package_offers_loads(package):
+    assert [name for name in package._HOMES if getattr(package, name, None) is None] == []
+    with pytest.raises(AttributeError, match="no attribute 'Agnet'"):
+        package.Agnet  # noqa: B018

@@ -1,7 +1,8 @@
 """A function-calling runtime. Names load on first use, so what a program skips costs nothing."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from callsheet.lazy_names import loader
 
 if TYPE_CHECKING:
     from callsheet.agent import Agent
@@ -100,12 +101,7 @@ __all__ = [
 ]
 
 if not TYPE_CHECKING:  # A type checker should still refuse a misspelt name.
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'callsheet' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"callsheet.{_HOMES[name]}"), name)
-        return value
+    __getattr__ = loader(__name__, _HOMES)
 
     def __dir__() -> list[str]:
         return __all__

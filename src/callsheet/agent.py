@@ -3,17 +3,18 @@
 import asyncio
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import date, datetime, time
 from functools import partial
-from typing import Any, Generic, Self, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overload
 
 from msgspec.structs import replace
 from typing_extensions import TypeForm, TypeVar
 
-from callsheet.background import wait_for
+from callsheet import run as door
+from callsheet.calls import Ids, Reasons
 from callsheet.context import Caller
 from callsheet.errors import UsageError
 from callsheet.journal.base import Store, Summary
@@ -28,11 +29,12 @@ from callsheet.run.question import Question
 from callsheet.run.runs import Runs
 from callsheet.run.setup import Middleware
 from callsheet.run.view import Run
-from callsheet.run.waits.decisions import Decisions, Ids, Reasons
-from callsheet.run.watching.stream import Stream
 from callsheet.steps import Status
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox, ToolLike
+
+if TYPE_CHECKING:
+    from callsheet.run.watching.stream import Stream
 
 T = TypeVar("T", default=str)
 U = TypeVar("U")
@@ -186,18 +188,17 @@ class Agent(Generic[T]):
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
     ) -> Run[Any]:
         """`run`, for blocking code."""
-        _leave_a_blocked_run()
-        return wait_for(self.run(question, output=output, **options))
+        return _blocking(self.run(question, output=output, **options))
 
     def stream(
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
-    ) -> Stream:
+    ) -> "Stream":
         """`run`, as events for `async for`. Leaving the loop cancels the run.
 
         A failure is the last event, and is not raised.
         """
         runner = self.runner
-        return Stream(
+        return door.Stream(
             runner, partial(runner.start, question, output=output, events=True, **options)
         )
 
@@ -243,7 +244,9 @@ class Agent(Generic[T]):
             not_happened (dict): The same, for those that had no effect.
             by (str): Who decided. It is only a record.
         """
-        handle = await self.runner.resume(run_or_id, Decisions.of(**how), output=output, deps=deps)
+        handle = await self.runner.resume(
+            run_or_id, door.Decisions.of(**how), output=output, deps=deps
+        )
         return await self._finish(handle)
 
     def resume_sync(
@@ -255,8 +258,7 @@ class Agent(Generic[T]):
         **how: Unpack[ResumeOptions],
     ) -> Run[Any]:
         """`resume`, for blocking code."""
-        _leave_a_blocked_run()
-        return wait_for(self.resume(run_or_id, output=output, deps=deps, **how))
+        return _blocking(self.resume(run_or_id, output=output, deps=deps, **how))
 
     def resume_stream(
         self,
@@ -265,10 +267,10 @@ class Agent(Generic[T]):
         output: object = None,
         deps: Any = None,
         **how: Unpack[ResumeOptions],
-    ) -> Stream:
+    ) -> "Stream":
         """`resume`, as events."""
-        runner, decisions = self.runner, Decisions.of(**how)
-        return Stream(
+        runner, decisions = self.runner, door.Decisions.of(**how)
+        return door.Stream(
             runner,
             partial(runner.resume, run_or_id, decisions, output=output, deps=deps, events=True),
         )
@@ -286,7 +288,9 @@ class Agent(Generic[T]):
 
         `error` says that the job failed and had no effect. Only the first report counts.
         """
-        handle = await self.runner.complete(key, result, error=error, output=output, deps=deps)
+        handle = await door.complete_job(
+            self.runner, key, result, error=error, output=output, deps=deps
+        )
         # A job is not the run's owner, so the run is not recorded as answered.
         run = await handle.wait()
         if handle.has_driven and (failure := run.error):
@@ -303,12 +307,11 @@ class Agent(Generic[T]):
         deps: Any = None,
     ) -> Run[Any]:
         """`complete`, for blocking code."""
-        _leave_a_blocked_run()
-        return wait_for(self.complete(key, result, error=error, output=output, deps=deps))
+        return _blocking(self.complete(key, result, error=error, output=output, deps=deps))
 
-    def watch(self, id: Run[Any] | str, since: int = 0) -> Stream:
+    def watch(self, id: Run[Any] | str, since: int = 0) -> "Stream":
         """A run's events from step `since` on, until it stops. Leaving cancels nothing."""
-        return Stream(self.runner, partial(self.runner.watch, id, since))
+        return door.Stream(self.runner, partial(self.runner.watch, id, since))
 
     async def cancel(self, id: Run[Any] | str) -> Run[T]:
         """Start nothing new in the run, in whichever process it is, and wait until it stops."""
@@ -437,14 +440,18 @@ class Agent(Generic[T]):
         return f"<Agent {model}: {', '.join(runner.toolbox.tools) or 'no tools':.300}>"
 
 
-def _leave_a_blocked_run() -> None:
-    """Keep a `_sync` call in an async tool from being a child of that tool's run.
+def _blocking(work: Coroutine[Any, Any, U]) -> U:
+    """Do the work of a `_sync` call.
 
-    The call blocks the run's event loop, and a child would wait for that loop for ever.
+    In an async tool it starts no child of that tool's run. The call blocks the run's event loop,
+    and a child would wait for that loop for ever.
     """
+    from callsheet.background import wait_for
+
     host = calling.get()
     if host and host[0].clock.loop is asyncio._get_running_loop():
         calling.set(None)
+    return wait_for(work)
 
 
 def _owner_of(caller: Caller | str | None, tenant: str | None) -> Owner:

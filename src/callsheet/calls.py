@@ -1,6 +1,6 @@
 """A call as users see it: what the model asked for, and how far it has come."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
@@ -151,3 +151,8 @@ def call_id(ticket: str) -> str:
     that a decision about its earlier wait can't end the new one.
     """
     return ticket.partition("-")[0]
+
+
+# How a decision names its calls: alone, or each with a reason.
+Ids = str | Call | Iterable[str | Call] | None
+Reasons = Mapping[str, str | None] | Ids

@@ -16,8 +16,8 @@ import pytest
 
 from callsheet import Agent, Model, ModelError, RunFailed, UsageError, extras
 from callsheet.models import credentials
-from callsheet.models.access import Access
-from callsheet.models.credentials import Credential, Renewing
+from callsheet.models.access import Access, Credential
+from callsheet.models.credentials import Renewing
 from callsheet.models.protocols import protocol_named
 from tests.models.wires import AnthropicWire, GeminiWire, ResponsesWire, Turn, dumps
 from tests.provider import Raw, fails, says

@@ -27,7 +27,7 @@ from callsheet import (
     ask_user,
     tool,
 )
-from callsheet.run import answer_in
+from callsheet.run import answer_in, call_directly
 from callsheet.testing import Script, call, replay
 from callsheet.tools.results import render
 
@@ -479,7 +479,7 @@ async def test_a_direct_call_that_is_made_again_meets_its_expiry(shop):
     runs, outcomes = shop.agent().runner, []
     await runs.toolbox.open()
     for _ in range(2):
-        handle, _ = await runs.call(export(), Caller("ann"), "", events=False)
+        handle, _ = await call_directly(runs, export(), Caller("ann"), "", events=False)
         outcomes.append((await handle.wait()).calls[0].outcome)
         await asyncio.sleep(0.02)
     assert (outcomes, len(shop.keys)) == ([None, "unknown"], 1)

@@ -9,7 +9,7 @@ from callsheet.cli.loading import journalled, load_agent
 from callsheet.cli.session import Session, conclude, describe, login, read_edit
 from callsheet.cli.terminal import line, note, print_json
 from callsheet.errors import UsageError
-from callsheet.run import Decisions, Run, Words, heed_revocation, split_key
+from callsheet.run import Decisions, Run, Words, complete_job, heed_revocation, split_key
 from callsheet.server.keys import Keys, keys_file
 
 
@@ -53,7 +53,7 @@ def _go_on(args: Namespace, verb: str) -> int:
         decisions = Decisions.of()
         if verb == "complete":
             report = {"error": args.error, "by": args.by or login(), "go_on": False}
-            run = session.run(agent.runner.complete(key, args.result, **report)).run
+            run = session.run(complete_job(agent.runner, key, args.result, **report)).run
             has_tools = has_tools and run.status == "running"
         elif verb != "resume":
             decisions = _decisions(args, verb, session.run(agent.runner.get(id)), calls)

@@ -16,12 +16,12 @@ from msgspec import Struct, to_builtins
 
 from callsheet.calls import HoldReason
 from callsheet.events import Delta, ProgressEvent
-from callsheet.journal.ledger import Standing
 from callsheet.messages import Usage
 from callsheet.owner import Owner
 from callsheet.steps import Mark, Status, Step, Write
 
 if TYPE_CHECKING:
+    from callsheet.journal.ledger import Standing
     from callsheet.journal.records import (
         Alike,
         Delivery,
@@ -136,7 +136,7 @@ class Journal(ABC):
         """
 
     @abstractmethod
-    async def standing(self, run: str, write: Write) -> Standing:
+    async def standing(self, run: str, write: Write) -> "Standing":
         """What the ledger of the run's conversation holds of a write."""
 
     @abstractmethod

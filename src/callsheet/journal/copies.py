@@ -134,10 +134,11 @@ def _roots_of(run: str) -> set[str]:
 
 
 def checked(db: Connection, step: Step, body: bytes) -> bytes:
-    """The body to store for a new step. Its run may have read a turn that is forgotten by now."""
-    if not (quoted := quoted_by(step)) and type(step) is not Summarized:
-        return body
-    runs = [encode_name(run) for run in quoted]
+    """The body to store for a summary, or for a step that quotes other runs.
+
+    Its run may have read a turn that is forgotten by now.
+    """
+    runs = [encode_name(run) for run in quoted_by(step)]
     for page in pages(runs, PAGE):
         count = f"SELECT COUNT(*) FROM callsheet_runs WHERE id IN ({marks(page)})"
         if db.query(count, *page)[0][0] < len(page):

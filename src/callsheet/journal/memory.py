@@ -2,23 +2,25 @@
 
 import threading
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from callsheet.errors import UsageError
-from callsheet.journal import ledger
 from callsheet.journal.base import Conflict, Journal, Stale
-from callsheet.journal.ledger import Standing
-from callsheet.journal.memory_book import MemoryBook, book_of
 from callsheet.steps import Ended, Opened, Step, Write, exposes
+
+if TYPE_CHECKING:
+    from callsheet.journal.ledger import Standing
+    from callsheet.journal.memory_book import MemoryBook
 
 
 class Memory(Journal):
     def __init__(
-        self, ancestors: Sequence[list[Step]] = (), book: MemoryBook | None = None
+        self, ancestors: Sequence[list[Step]] = (), book: "MemoryBook | None" = None
     ) -> None:
         """`book` is the conversation's ledger. With none, it is made from the ancestors' steps."""
         super().__init__()
         self._ancestors = ancestors
-        self._book = book or (book_of(ancestors) if ancestors else None)
+        self._book = book or (_book_of(ancestors) if ancestors else None)
         self._lock = self._book.lock if self._book else threading.Lock()
         self._steps: list[Step] = []
         self._later: tuple[list[Step], ...] = ()
@@ -37,9 +39,11 @@ class Memory(Journal):
                 ancestor._later += (child._steps,)
         return child
 
-    def _opened_book(self) -> MemoryBook:
+    def _opened_book(self) -> "MemoryBook":
         """The ledger. A first turn gets one only when someone first reads it."""
         if self._book is None:
+            from callsheet.journal.memory_book import MemoryBook
+
             self._book = MemoryBook(self._lock)
             if self._steps:
                 self._post(self._book, self._steps)
@@ -62,7 +66,7 @@ class Memory(Journal):
                 self._post(book, steps)
         self.tell(steps[0].run, len(self._steps))
 
-    def _post(self, book: MemoryBook, steps: Sequence[Step]) -> None:
+    def _post(self, book: "MemoryBook", steps: Sequence[Step]) -> None:
         """Bring the ledger level with these steps, which are the run's latest."""
         book.append(steps)
         if book.entries:
@@ -73,10 +77,9 @@ class Memory(Journal):
             self._is_exposed = True
             book.facts.catch_up([*self._ancestors, self._steps])
 
-    async def standing(self, run: str, write: Write) -> Standing:
+    async def standing(self, run: str, write: Write) -> "Standing":
         with self._lock:
-            book = self._opened_book()
-            return ledger.standing(book, book.numbers[run], write)
+            return self._opened_book().standing(run, write)
 
     async def vouched(self, run: str, values: Sequence[str]) -> set[str]:
         with self._lock:
@@ -117,10 +120,16 @@ class Copy(Memory):
     """The journal of an unpickled `Run`. It takes no steps, or two copies could make one write."""
 
     def __init__(self, lineage: Sequence[list[Step]]) -> None:
-        super().__init__(lineage[:-1], book_of(lineage))
+        super().__init__(lineage[:-1], _book_of(lineage))
         self._steps = lineage[-1]
 
     async def append(
         self, steps: Sequence[Step], *, sync: bool = False, basis: int | None = None
     ) -> None:
         raise UsageError("A copy of a run can go on only on an agent that has the run's journal.")
+
+
+def _book_of(runs: Sequence[Sequence[Step]]) -> "MemoryBook":
+    from callsheet.journal.memory_book import book_of
+
+    return book_of(runs)

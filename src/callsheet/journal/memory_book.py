@@ -62,6 +62,9 @@ class MemoryBook:
         if self.numbers[steps[0].run] in self.entries:
             self.writers[steps[0].run] = steps
 
+    def standing(self, run: str, write: Write) -> ledger.Standing:
+        return ledger.standing(self, self.numbers[run], write)
+
     def give(self, run: str) -> None:
         number = self.numbers[run]
         own = self.entries.setdefault(number, {})

@@ -6,7 +6,6 @@ from itertools import groupby
 from operator import itemgetter
 
 from callsheet.errors import JournalError, UsageError
-from callsheet.journal import files
 from callsheet.journal.base import Summary
 from callsheet.journal.codec import (
     declare,
@@ -24,7 +23,7 @@ from callsheet.journal.tally import Tally
 from callsheet.journal.writes import changed_ancestors
 from callsheet.messages import Declaration, Declarations
 from callsheet.owner import Owner
-from callsheet.steps import Opened, Step
+from callsheet.steps import Opened, Step, files_in
 
 Known = dict[str, Declarations]  # those decoded lately, by digest
 KNOWN = 64
@@ -92,6 +91,10 @@ def _whole(db: Connection, known: Known, body: bytes) -> Step:
                 del known[next(iter(known))]
             known[digest] = Declarations(decode(rows[0][0], tuple[Declaration, ...]), digest)
         declare(step, known[digest])
+    if not files_in(step):
+        return step
+    from callsheet.journal import files
+
     return files.filled(db, step)
 
 

@@ -3,7 +3,6 @@
 import os
 import re
 
-from callsheet import extras
 from callsheet.errors import UsageError
 from callsheet.journal.base import Store
 
@@ -16,6 +15,8 @@ def open_store(where: str | os.PathLike[str]) -> Store:
         raise UsageError(f"A journal can't be of type {type(where).__name__}. {CHOICES}")
     text = os.fspath(where)
     if text.startswith(("postgresql://", "postgres://")):
+        from callsheet import extras
+
         extras.require("postgres", "A Postgres journal")
         from callsheet.journal.postgres import PostgresStore
 
@@ -25,8 +26,10 @@ def open_store(where: str | os.PathLike[str]) -> Store:
         raise UsageError(f"A journal can't start with {address[0]!r}. {CHOICES}")
     if not text.strip() or "\0" in text:
         raise UsageError(f"{text!r} names no journal. {CHOICES}")
+    if text == ":memory:":
+        from callsheet.journal.sqlite_memory import SqliteMemoryStore
 
+        return SqliteMemoryStore()
     from callsheet.journal.sqlite import SqliteStore
-    from callsheet.journal.sqlite_memory import SqliteMemoryStore
 
-    return SqliteMemoryStore() if text == ":memory:" else SqliteStore(text)
+    return SqliteStore(text)

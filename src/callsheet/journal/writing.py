@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 
 from callsheet.errors import JournalError, UsageError
 from callsheet.files import File
-from callsheet.journal import copies, due, files, ledger, untold
+from callsheet.journal import due, ledger, untold
 from callsheet.journal.base import Conflict, Stale
 from callsheet.journal.codec import (
     decode,
@@ -31,8 +31,10 @@ from callsheet.steps import (
     Opened,
     Status,
     Step,
+    Summarized,
     exposes,
     files_in,
+    quoted_by,
     spending,
     status_after,
 )
@@ -138,8 +140,12 @@ class Batch(Struct):
                 is_due = spent.model and (tally.priced or spent.cost is not None)
                 if is_due and not (type(step) is Nested and step.booked):
                     self.billed.append((row.caller, step.at, spent))
+            if quoted_by(step) or type(step) is Summarized:
+                from callsheet.journal import copies
+
+                body = copies.checked(db, step, body)
             # sqlite3 binds a bytearray at once, but first looks for an adapter for bytes.
-            self.steps.append((seq, step.n, bytearray(copies.checked(db, step, body))))
+            self.steps.append((seq, step.n, bytearray(body)))
         for key in tally.keys[known_keys:]:
             self.keys.append((key, seq))
         for file in one.files:
@@ -152,6 +158,8 @@ class Batch(Struct):
         for one, row, is_level in self.exposed:
             _post_facts(db, one, row, is_level)
         if self.files:
+            from callsheet.journal import files
+
             files.store(db, self.files)
         if self.keys:
             db.each("INSERT INTO callsheet_keys VALUES (?, ?) ON CONFLICT DO NOTHING", self.keys)

@@ -2,26 +2,30 @@
 
 import asyncio
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 from urllib.parse import SplitResult
 
 from msgspec import Struct
 from multidict import CIMultiDict
 from yarl import URL
 
-from callsheet import extras
 from callsheet.errors import ModelError
 from callsheet.headers import spellings
 from callsheet.models import address, clouds
-from callsheet.models.credentials import (
-    FETCH_SECONDS,
-    Credential,
-    Credentials,
-    FromFunction,
-    KeyFunction,
-    Renewing,
-)
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.proxy import proxy_for
+
+if TYPE_CHECKING:
+    from callsheet.models.credentials import Credentials, KeyFunction
+
+FETCH_SECONDS = 60  # how long a request waits for its credential
+
+
+class Credential(Struct, frozen=True):
+    token: str
+    expires: float = 0.0  # on the clock of `time.time`, which also runs while a laptop sleeps
+    project: str = ""  # the Google Cloud project that came with it
+    headers: dict[str, str] = {}
 
 
 class Ticket(Struct, frozen=True):
@@ -41,7 +45,7 @@ class Access:
         protocol: Protocol,
         target: Target,
         base_url: SplitResult | None,
-        api_key: str | KeyFunction | None,
+        api_key: "str | KeyFunction | None",
         headers: Mapping[str, str],
     ) -> None:
         self._protocol, self._target, self._headers = protocol, target, headers
@@ -53,6 +57,8 @@ class Access:
         variables = " or ".join(vendor.key_variables)
         self.advice = "Check the key." if api_key else f"Check {variables}."
         if callable(api_key):
+            from callsheet.models.credentials import FromFunction
+
             self.changing = FromFunction(api_key)
             return
         signed = any("auth" in name or "key" in name for name in headers)
@@ -70,6 +76,8 @@ class Access:
         self.ticket = self._ticket_for(Credential(key or ""))
 
     def _log_in(self, variables: str) -> None:
+        from callsheet import extras
+        from callsheet.models.credentials import Renewing
         from callsheet.models.logins import login
 
         vendor = self._target.vendor

@@ -15,24 +15,15 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Protocol, TypeVar
 
-from msgspec import Struct
-
 from callsheet.errors import ModelError
+from callsheet.models.access import FETCH_SECONDS, Credential
 
 log = logging.getLogger("callsheet")
 T = TypeVar("T")
 KeyFunction = Callable[[], str | Awaitable[str]]
-FETCH_SECONDS = 60  # how long a request waits for its credential
 RENEW_SECONDS = 300  # how long before its end a token is renewed, or at half of a shorter life
 SPARE_SECONDS = 20  # A token with less time left could expire on its way.
 PAUSE_SECONDS = 5  # the least time between two renewals that no request is waiting for
-
-
-class Credential(Struct, frozen=True):
-    token: str
-    expires: float = 0.0  # on the clock of `time.time`, which also runs while a laptop sleeps
-    project: str = ""  # the Google Cloud project that came with it
-    headers: dict[str, str] = {}
 
 
 class Credentials(Protocol):

@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING
 from urllib.parse import SplitResult
 
 import aiohttp
@@ -17,12 +18,14 @@ from callsheet.headers import hide
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request, has_files
 from callsheet.models.access import Access, Ticket
-from callsheet.models.attachments import Splice, SplicedBody
-from callsheet.models.credentials import KeyFunction
 from callsheet.models.faults import broken, retold
 from callsheet.models.protocols import protocol_named
 from callsheet.models.protocols.base import Protocol, Target
 from callsheet.models.receiving import read_up_to, receive
+
+if TYPE_CHECKING:
+    from callsheet.models.attachments import SplicedBody
+    from callsheet.models.credentials import KeyFunction
 
 ERROR_BYTES = 2**16
 
@@ -34,7 +37,7 @@ class Endpoint:
         self,
         target: Target,
         base_url: SplitResult | None,
-        api_key: str | KeyFunction | None,
+        api_key: "str | KeyFunction | None",
         headers: Mapping[str, str],
         extra: Json,
         wait: float,
@@ -50,6 +53,8 @@ class Endpoint:
     def send(self, request: Request, target: Target, sink: Sink | None) -> Awaitable[Reply]:
         data: bytes | SplicedBody
         if has_files(request.messages):
+            from callsheet.models.attachments import Splice
+
             splice = Splice(request)
             data = splice.into(self._encoded(splice.request, target, sink is not None))
         else:
@@ -59,7 +64,7 @@ class Endpoint:
         return self._post_renewing(data, target, sink)
 
     async def _post_renewing(
-        self, data: bytes | SplicedBody, target: Target, sink: Sink | None
+        self, data: "bytes | SplicedBody", target: Target, sink: Sink | None
     ) -> Reply:
         """Post with a credential that may change, and once more if a refused one can be renewed."""
         access = self._access
@@ -73,11 +78,11 @@ class Endpoint:
         return await self._post(data, await access.current(), target, sink)
 
     async def _post(
-        self, data: bytes | SplicedBody, ticket: Ticket, target: Target, sink: Sink | None
+        self, data: "bytes | SplicedBody", ticket: Ticket, target: Target, sink: Sink | None
     ) -> Reply:
         body: object = data
         headers: Mapping[str, str] = ticket.headers
-        if isinstance(data, SplicedBody):  # Without a length it is chunked, which some refuse.
+        if not isinstance(data, bytes):  # Without a length it is chunked, which some refuse.
             headers = {**headers, "Content-Length": str(len(data))}
         elif len(data) >= 2**20:
             body = io.BytesIO(data)

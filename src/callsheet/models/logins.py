@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from callsheet.errors import ModelError
+from callsheet.models.access import Credential
 from callsheet.models.clouds import CLOUDS
-from callsheet.models.credentials import Credential
 from callsheet.models.vendors import Vendor
 
 GOOGLE_SCOPE = "https://www.googleapis.com/auth/cloud-platform"

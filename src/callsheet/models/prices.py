@@ -12,7 +12,6 @@ from decimal import Decimal
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
-from callsheet import extras
 from callsheet.limits import as_decimal
 from callsheet.messages import Spent, Usage
 
@@ -146,6 +145,8 @@ async def load_catalogue(models: Iterable[str]) -> None:
 
 @cache
 def _is_installed() -> bool:
+    from callsheet import extras
+
     return extras.lack("prices", "A cost") is None
 
 

@@ -15,7 +15,6 @@ from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Reply, Request, has_files, has_nudges
-from callsheet.models.attachments import as_taken
 from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
 from callsheet.models.nudging import with_earlier_nudges
@@ -58,6 +57,8 @@ class Route:
         if has_nudges(request.messages):
             request = with_earlier_nudges(request)
         if has_files(request.messages):
+            from callsheet.models.attachments import as_taken
+
             messages = as_taken(request.messages, self._target.vendor.takes_pdf)
             request = replace(request, messages=messages)
         known = self._loosened.get(_schemas_of(request), AS_GIVEN) if self._loosened else AS_GIVEN

@@ -11,7 +11,7 @@ from callsheet.models.billing import Bill, estimating, pricing
 from callsheet.models.model import Model
 from callsheet.models.pace import on_wait
 from callsheet.models.prices import load_catalogue
-from callsheet.run import money, spans
+from callsheet.run import spans
 from callsheet.run.drive import Drive
 from callsheet.run.guard.exposure import look_back
 from callsheet.run.history.framing import Frame
@@ -61,7 +61,9 @@ def _needs_costs(drive: Drive) -> bool:
 
 async def ask_at_a_price(drive: Drive) -> None:
     """As `ask`, for a run that needs each cost at once, and may have a budget to keep."""
-    log, models = drive.log, money.models_of(drive.setup)
+    from callsheet.run import money
+
+    log, models = drive.log, drive.setup.models
     await load_catalogue(model.name for model in models)
     metered = [one for one in drive.payers if one.state.is_metered]
     for payer in metered:

@@ -22,8 +22,7 @@ from callsheet.run.setup import invoke
 from callsheet.run.state import State
 from callsheet.run.tasks import spawn
 from callsheet.steps import Held, Late, Result
-from callsheet.tools.labels import Structured
-from callsheet.tools.results import files_of, is_text, render_whole
+from callsheet.tools.results import Structured, files_of, is_text, render_whole
 
 LATE_SECONDS = 3600  # How long a write that timed out may still report.
 

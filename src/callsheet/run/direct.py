@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _queues: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
 
-async def call(
+async def call_directly(
     runs: "Runs", asked: ToolCall, caller: Caller, place: str, events: bool
 ) -> tuple[Handle, bool]:
     """A new run of the call, or an earlier one whose outcome the client has yet to hear, and

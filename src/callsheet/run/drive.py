@@ -7,7 +7,6 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from callsheet.background import wait_aside
 from callsheet.calls import Call
 from callsheet.context import Context
 from callsheet.errors import ModelError
@@ -19,12 +18,12 @@ from callsheet.run.history.past import Past, read_past
 from callsheet.run.log import Log
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
-from callsheet.run.watching.narrator import Narrator
 from callsheet.steps import START, Ended
 from callsheet.tools.menu import Checked
 from callsheet.tools.shape import Parsed
 
 if TYPE_CHECKING:
+    from callsheet.run.watching.narrator import Narrator
     from callsheet.spelling import Words
 
 T = TypeVar("T")
@@ -37,7 +36,7 @@ class Drive:
     """All that the loop works with: the log, the other turns, the setup and the clock."""
 
     def __init__(
-        self, log: Log, past: Past, setup: Setup, narrator: Narrator | None, stop: Stop | None
+        self, log: Log, past: Past, setup: Setup, narrator: "Narrator | None", stop: Stop | None
     ) -> None:
         state = log.state
         self.log, self.past, self.setup = log, past, setup
@@ -150,6 +149,8 @@ class Drive:
         """
         past = self.past
         if past.floor > START and not past.is_whole:
+            from callsheet.background import wait_aside
+
             past.turns = wait_aside(read_past(self.log.journal, self.state, whole=True)).turns
             past.is_whole = True
         return past
@@ -164,3 +165,14 @@ class Drive:
 
         if call in self.state.open and not self.clock.loop.is_closed():
             self.clock.loop.call_soon_threadsafe(send)
+
+
+def is_called_from(run: str) -> bool:
+    """Whether this code runs within a call of that run, or of one of its children."""
+    if not (host := calling.get()):
+        return False
+    drive, id = host
+    call = drive.state.open.get(id)
+    if drive.is_over or call is None or call.waiting:  # The tool left a task behind.
+        return False
+    return any(one.state.id == run for one in drive.payers)

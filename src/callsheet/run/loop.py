@@ -10,7 +10,6 @@ from contextlib import suppress
 from callsheet.errors import CallsheetError
 from callsheet.messages import Reply
 from callsheet.run import asking
-from callsheet.run.conversations.matching import borrowed_calls
 from callsheet.run.dispatch import dispatch, recover
 from callsheet.run.drive import Drive
 from callsheet.run.guard.exposure import look_back
@@ -70,6 +69,8 @@ async def prepare(drive: Drive) -> None:
         recover(drive)
     await look_back(drive)
     if state.opened.lookalikes:
+        from callsheet.run.conversations.matching import borrowed_calls
+
         drive.borrowed = await borrowed_calls(drive.log.journal, state.opened)
 
 

@@ -5,29 +5,17 @@ journal before each request, so it holds across processes, and only requests und
 """
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 from callsheet.errors import OverBudget, UsageError
 from callsheet.journal.base import Journal, Store, month_of
 from callsheet.limits import as_decimal
 from callsheet.models.model import Model
-from callsheet.run.setup import Setup
 from callsheet.run.state import State, StepsFor
 from callsheet.steps import Ended, Noted, Opened, Step, status_after
 
 BudgetOf = Callable[[Opened], float | None]  # What the run's caller may spend a month, as of now.
-
-
-def models_of(setup: Setup) -> list[Model]:
-    """Every model that a run may pay."""
-    return list(_with_fallbacks(setup.model, setup.summarizer))
-
-
-def _with_fallbacks(*models: Model | None) -> Iterator[Model]:
-    for model in filter(None, models):
-        yield model
-        yield from _with_fallbacks(*model.fallback)
 
 
 async def check(state: State, journal: Journal | None, models: Sequence[Model]) -> None:

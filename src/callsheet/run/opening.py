@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from msgspec.structs import replace
 
@@ -12,14 +12,9 @@ from callsheet.errors import IdTaken, KeySpent, UsageError
 from callsheet.ids import is_keyed, random_hex
 from callsheet.journal.base import LastCall
 from callsheet.journal.memory import Memory
-from callsheet.messages import NO_TOOLS, Declaration, Message, Prompt, Reply
-from callsheet.owner import Owner
-from callsheet.run import money
-from callsheet.run.conversations.matching import Found, Match
-from callsheet.run.conversations.placement import Placement
-from callsheet.run.conversations.supplied import Fit, Supplied
+from callsheet.messages import NO_TOOLS, Declaration, Message, Reply
 from callsheet.run.drive import Drive, calling
-from callsheet.run.history.past import Past
+from callsheet.run.history.past import NO_PAST, Past
 from callsheet.run.intake import take_in_direct
 from callsheet.run.log import Log
 from callsheet.run.options import check_options, check_same_run, read_choice
@@ -27,16 +22,16 @@ from callsheet.run.process.handle import Handle
 from callsheet.run.question import Question, read_question
 from callsheet.run.state import State
 from callsheet.run.view import Run
-from callsheet.run.waits.decisions import going_on, is_final
 from callsheet.steps import Ended, Opened, Step
 
 if TYPE_CHECKING:
+    from callsheet.run.conversations.matching import Match
     from callsheet.run.runs import Runs
 
 
 async def start(
     runs: "Runs",
-    question: Question | Match,
+    question: "Question | Match",
     *,
     after: Run[Any] | str | None = None,
     thread: str | None = None,
@@ -64,13 +59,15 @@ async def start(
     check_options(after, thread, id, caller)
     if runs.model is None:
         raise UsageError('There is no model. Give one, as in Agent("deepseek:deepseek-flash").')
-    match: Match | None
-    if isinstance(question, Match):
-        match, system, messages = question, question.supplied.system, question.supplied.messages
-    else:
-        system, messages = read_question(question)
+    match = None
+    if runs.journal:
+        from callsheet.run.conversations.matching import match_question
+
         may_continue = not detached and after is None and thread is None
-        match = await _match(runs, system, messages, caller, may_continue) if runs.journal else None
+        match = await match_question(runs.journal, question, runs.name, caller, may_continue)
+        system, messages = match.supplied.system, match.supplied.messages
+    else:
+        system, messages = read_question(cast(Question, question))  # Only a journal gives a match.
     setup = await runs.setup(output, deps, client_tools, streamed or events, caller)
     needs: list[Literal["deps", "output"]] = []
     if deps is not None and deps is not runs.deps:
@@ -90,11 +87,13 @@ async def start(
         streamed=setup.streamed,
         guard=setup.guard_level,
         thread=thread,
+        agent=runs.name,
+        at=time.time(),
     )
-    _sign(runs, opened, caller)
+    sign(opened, caller)
     if match:
         match.apply(opened)
-        after = await _parent(runs, match.last) if match.last else after
+        after = await match.last.continued(runs.store) if match.last else after
     since = 0 if events else None
     join = partial(_join, runs, opened, system, messages, output, deps, since, resume)
     if cancelled:
@@ -102,18 +101,25 @@ async def start(
     if id is not None and await runs.store.read(id):
         return await join()
     if runs.keeps_accounts:
-        opened.priced = any(model.may_have_price for model in money.models_of(setup))
+        opened.priced = any(model.may_have_price for model in setup.models)
     if not cancelled and (opened.budget is not None or opened.limits.cost is not None):
-        await money.check(State([opened]), runs.journal, money.models_of(setup))
+        from callsheet.run import money
+
+        await money.check(State([opened]), runs.journal, setup.models)
     if not isinstance(instructions := runs.instructions, str):
         context = Context(setup.deps, caller, opened.run, user=opened.user)
         instructions = await runs.instructions_for(context)
     opened.instructions = _joined(instructions, system)
-    placement = Placement(runs, opened, after)
-    stands_alone = detached or id or thread or after or runs.handover_for(opened)
-    above = None if stands_alone else _adopter(opened)
+    placement = above = None
+    if thread is not None or after is not None:
+        from callsheet.run.conversations.placement import Placement
+
+        placement = Placement(runs, opened, after)
+    elif calling.get() and not (detached or id or runs.handover_for(opened)):
+        above = _adopter(opened)
     while True:
-        journal, past = await placement.find(waits=not cancelled)
+        place = await placement.find(waits=not cancelled) if placement else None
+        journal, past = place or (runs.journal or Memory(), NO_PAST)
         if id and is_keyed(id) and await runs.store.is_spent(id):
             raise KeySpent(f"Run {id} was deleted, so its request is not carried out again.")
         log = runs.log_of(journal, State([opened]), 0, above)
@@ -127,11 +133,10 @@ async def start(
 
 def _adopter(opened: Opened) -> Drive | None:
     """The drive whose tool is opening this run, if the run becomes its child."""
-    if not (host := calling.get()):
-        return None
     from callsheet.run.children.inline import adopt
 
-    return host[0] if adopt(*host, opened) else None
+    host = calling.get()
+    return host[0] if host and adopt(*host, opened) else None
 
 
 async def start_calls(
@@ -151,7 +156,8 @@ async def start_calls(
     opened = Opened(
         run=new_run_id(), question=[], declarations=NO_TOOLS, limits=runs.limits, direct=True
     )
-    _sign(runs, opened, caller)
+    opened.agent, opened.at = runs.name, time.time()
+    sign(opened, caller)
     basis = None
     if after:
         opened.conversation, last = after
@@ -161,31 +167,6 @@ async def start_calls(
     handle = await runs.open(log, Past(), setup, 0 if events else None, basis)
     assert handle, "A new id is never taken."
     return handle
-
-
-async def _match(
-    runs: "Runs", system: str, messages: list[Message], caller: Caller | None, may_continue: bool
-) -> Match:
-    owner = caller.owner if caller else Owner(None)
-    supplied = Supplied(system, messages, agent=runs.name, owner=owner)
-    has_history = len(messages) > 1 or not isinstance(messages[0], Prompt)
-    return await runs.match(supplied) if may_continue and has_history else Match.of(supplied)
-
-
-async def _parent(runs: "Runs", last: Found) -> str:
-    """The id of the turn that a history continues, which is recorded as answered if need be.
-
-    A history that holds the answer shows that it arrived, even if its server died before noting
-    that.
-    """
-    if last.fit == Fit.WHOLE and last.candidate.unanswered and last.state.answers_for_writes:
-        await runs.store.give(last.state.id)
-    return last.state.id
-
-
-def _sign(runs: "Runs", opened: Opened, caller: Caller | None) -> None:
-    opened.agent, opened.at = runs.name, time.time()
-    sign(opened, caller)
 
 
 def sign(opened: Opened, caller: Caller | None) -> None:
@@ -209,6 +190,8 @@ async def _join(
     since: int | None,
     resume: bool,
 ) -> Handle:
+    from callsheet.run.waits.decisions import going_on, is_final
+
     log, past = await runs.load(wanted.run)
     opened = log.state.opened
     check_same_run(opened, wanted, system, messages)

@@ -20,7 +20,6 @@ from callsheet.run.setup import Invoke, Middleware, Setup, invoke
 from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.steps import Opened
-from callsheet.tools.client import with_client_tools
 from callsheet.tools.functions import is_async
 from callsheet.tools.shape import Shape
 from callsheet.tools.threads import call_anywhere
@@ -70,6 +69,8 @@ class Parts(Struct, eq=False):
 
             toolbox = with_code(toolbox, caller)
         if client_tools:
+            from callsheet.tools.client import with_client_tools
+
             toolbox = with_client_tools(toolbox, caller, client_tools)
         shape = self.shape if output is None else shape_of(output)
         return Setup(

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import field
 from msgspec.structs import replace
@@ -16,53 +16,48 @@ from callsheet.errors import CallsheetError, JournalError, UsageError
 from callsheet.journal.base import Journal
 from callsheet.journal.memory import Memory
 from callsheet.messages import Declaration
-from callsheet.run import direct, opening
+from callsheet.run import opening
 from callsheet.run.call_state import CallState
-from callsheet.run.conversations import edited_turns, matching
-from callsheet.run.conversations.matching import Match
-from callsheet.run.conversations.supplied import Supplied
-from callsheet.run.drive import Drive, calling, logger
+from callsheet.run.drive import Drive, calling, is_called_from, logger
 from callsheet.run.history.past import Past
 from callsheet.run.log import Log, Observer, not_found
-from callsheet.run.money import BudgetOf, with_budget
 from callsheet.run.options import checked_name, has_system
 from callsheet.run.output import shape_of
 from callsheet.run.parts import Parts
 from callsheet.run.policies.repeats import update_whys
 from callsheet.run.process import plans
 from callsheet.run.process.handle import Handle, under_way
-from callsheet.run.process.misfit import Misfit, misfit, needs_its_tool
 from callsheet.run.process.plans import Handover, Plan
-from callsheet.run.process.reentry import is_called_from
 from callsheet.run.setup import Setup
 from callsheet.run.state import State, StepsFor
 from callsheet.run.tasks import spawn
 from callsheet.run.view import Run
-from callsheet.run.waits import completion
-from callsheet.run.waits.decisions import Decisions, expiries
-from callsheet.run.waits.revocation import Revoked, unless_revoked
 from callsheet.steps import Ended, Noted, Opened, Step
+
+if TYPE_CHECKING:
+    from callsheet.run.conversations.matching import Match
+    from callsheet.run.conversations.supplied import Supplied
+    from callsheet.run.money import BudgetOf
+    from callsheet.run.process.misfit import Misfit
+    from callsheet.run.waits.decisions import Decisions
+    from callsheet.run.waits.revocation import Revoked
 
 
 class Runs(Parts):
     observers: list[Observer] = field(default_factory=list)
     handover: Handover | None = None  # if set, other processes drive, and this one only follows
-    revoked: Revoked | None = None  # asked whenever a stored run is taken up again
-    budget_of: BudgetOf | None = None  # asked whenever a stopped run goes on
+    revoked: "Revoked | None" = None  # asked whenever a stored run is taken up again
+    budget_of: "BudgetOf | None" = None  # asked whenever a stopped run goes on
     keeps_accounts: bool = False  # whether runs are priced as they go, for the report of spending
     identity: object = field(default_factory=object)  # shared by the copies of one agent
 
     start = opening.start  # starts a run of a question
     start_calls = opening.start_calls  # starts a run of calls from outside, with no model
-    call = direct.call  # makes one such call, for a client that asks again to learn its outcome
-    hang_up = direct.hang_up
-    withdraw_edited = edited_turns.withdraw_edited  # cancels what an edited message asked for
-    complete = completion.complete  # takes the result of a job, for a call that returned `Later`
 
     async def resume(
         self,
         run: Run[Any] | str,
-        decisions: Decisions | None = None,
+        decisions: "Decisions | None" = None,
         *,
         output: Any = None,
         deps: Any = None,
@@ -70,6 +65,8 @@ class Runs(Parts):
         events: bool = False,
     ) -> Handle:
         """Store the decisions, if any, and go on with the run."""
+        from callsheet.run.waits.decisions import Decisions
+
         decisions = decisions or Decisions.of()
         log, past = await self.load(run)
         opened, since = log.state.opened, log.stored if events else None
@@ -89,9 +86,11 @@ class Runs(Parts):
         return await self.go_on(log, past, setup, decisions.steps, since)
 
     async def match(
-        self, supplied: Supplied, named: Sequence[str] = (), before: int | None = None
-    ) -> Match:
+        self, supplied: "Supplied", named: Sequence[str] = (), before: int | None = None
+    ) -> "Match":
         """Find the stored turn that a history continues. `start` takes the result."""
+        from callsheet.run.conversations import matching
+
         return await matching.match(self.store, supplied, named, before)
 
     def was_asked_with(
@@ -103,7 +102,7 @@ class Runs(Parts):
         is_same = wanted == (opened.agent, opened.client_tools, opened.output)
         return is_same and has_system(opened, system)
 
-    async def decide(self, run: Run[Any] | str, decisions: Decisions) -> Run[Any]:
+    async def decide(self, run: Run[Any] | str, decisions: "Decisions") -> Run[Any]:
         """Only store the decisions. Whichever process has the run's tools can then go on."""
         log, past = await self.load(run)
         await log.amend(self._with_rights(decisions.steps))
@@ -111,6 +110,8 @@ class Runs(Parts):
 
     async def expire(self, run: Run[Any] | str) -> Handle:
         """Give up the run's waits that have expired, and go on with it."""
+        from callsheet.run.waits.decisions import expiries
+
         log, past = await self.load(run)
         return await self.go_on(log, past, await self.setup_for(log.state.opened), expiries, None)
 
@@ -165,11 +166,13 @@ class Runs(Parts):
             return self._follow(log, Past(), plans.work)
         return self.launch(log, Past(), await self.setup_for(state.opened), plans.work)
 
-    async def misfit(self, run: Run[Any], decisions: Decisions | None = None) -> Misfit | None:
+    async def misfit(self, run: Run[Any], decisions: "Decisions | None" = None) -> "Misfit | None":
         """Why this process's tools could spoil the run, if it went on here after those decisions.
 
         It raises `UsageError` if the run needs something else that this process lacks.
         """
+        from callsheet.run.process.misfit import Misfit, misfit, needs_its_tool
+
         state = State(run.steps)
         for step in replace(decisions, edit={}).steps(state) if decisions else ():
             state.add(step)
@@ -315,6 +318,9 @@ class Runs(Parts):
 
     def _with_rights(self, steps: StepsFor) -> StepsFor:
         """The steps, held to what the run's caller may do and spend by now."""
+        from callsheet.run.money import with_budget
+        from callsheet.run.waits.revocation import unless_revoked
+
         return unless_revoked(self.revoked, with_budget(self.budget_of, steps))
 
     def _follow(self, log: Log, past: Past, plan: Plan, since: int | None = None) -> Handle:
@@ -355,7 +361,7 @@ async def _setup_with(state: State, setup: Setup, call: CallState) -> Setup | No
     return found if found and found.toolbox.wire_name(call.name, state.caller) else None
 
 
-async def _with_checked_edits(decisions: Decisions, log: Log, setup: Setup) -> Decisions:
+async def _with_checked_edits(decisions: "Decisions", log: Log, setup: Setup) -> "Decisions":
     from callsheet.run.waits.edits import checked_edit
 
     checked = {

@@ -1,6 +1,6 @@
 """What a run needs and its journal does not hold. It never changes while the run is driven."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -44,7 +44,18 @@ class Setup(Struct, frozen=True):
     guard: bool | None = None  # as `Agent` takes it
 
     @property
+    def models(self) -> list[Model]:
+        """Every model that the run may pay."""
+        return list(_with_fallbacks(self.model, self.summarizer))
+
+    @property
     def guard_level(self) -> GuardLevel:
         if self.guard is None:
             return "untrusted" if self.toolbox.has_untrusted else ""
         return "all" if self.guard else ""
+
+
+def _with_fallbacks(*models: Model | None) -> Iterator[Model]:
+    for model in filter(None, models):
+        yield model
+        yield from _with_fallbacks(*model.fallback)

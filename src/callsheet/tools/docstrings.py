@@ -23,9 +23,10 @@ _GOOGLE = re.compile(
     rf"\s*(?:[-*•] |\d+[.、] ?)?[`*]*{_NAMES}[`*]*\s*"
     r"(?:[(（].*?[)）]\s*)?(?:[:：]|--? )(?P<text>.*)"
 )
-_NUMPY = re.compile(rf"\s*\**{_NAMES}\s*(?:[:：].*)?")
-_SPHINX = re.compile(
-    r"\s*[:@](?:(?P<type>type)|param|parameter|arg)\s(?:[^:：]*\s)?(?P<names>\w+)\s*[:：](?P<text>.*)"
+_NUMPY = rf"\s*\**{_NAMES}\s*(?:[:：].*)?"
+_SPHINX = (
+    r"\s*[:@](?:(?P<type>type)|param|parameter|arg)\s(?:[^:：]*\s)?"
+    r"(?P<names>\w+)\s*[:：](?P<text>.*)"
 )
 
 Entries = dict[str, str]
@@ -37,7 +38,7 @@ def read_docstring(docstring: str | None) -> tuple[str, Entries]:
     prose: list[str] = []
     entries: Entries = {}
     while lines:
-        if field := _SPHINX.fullmatch(lines[0]):
+        if lines[0].lstrip().startswith((":", "@")) and (field := re.fullmatch(_SPHINX, lines[0])):
             _take_entry(lines, field, {} if field["type"] else entries)
         elif not _take_section(lines, entries):
             prose.append(lines.pop(0).rstrip())
@@ -50,7 +51,7 @@ def _take_section(lines: list[str], entries: Entries) -> bool:
     if not heading:
         return False
     underlined = _is_underlined(lines)
-    form = _NUMPY if underlined else _GOOGLE
+    form = re.compile(_NUMPY) if underlined else _GOOGLE
     rest = lines[2:] if underlined else lines[1:]
     # An entry on the heading's own line counts as indented like the entries below it.
     if heading["first"]:

@@ -6,7 +6,7 @@ chosen the keys.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
@@ -23,30 +23,11 @@ Fields = Mapping[str, Sequence[Place]] | None  # what lies under each name; None
 _WITHIN = {*GROUPS, "items", "prefixItems", "then", "else"}
 
 
-class Structured(str):
-    """A result's text, with the JSON that its source sent beside it. Only that JSON can vouch."""
-
-    data: str
-    is_text: bool  # whether `data` is the value itself, and not its JSON
-
-    def having(self, data: str, is_text: bool = False) -> Self:
-        self.data, self.is_text = data, is_text
-        return self
-
-    def without_text(self) -> "Structured":
-        """The result as a script gets it, with the data in the place of the text."""
-        return Structured(self.data).having(self.data, self.is_text)
-
-
 class Returns(NamedTuple):
     """The JSON Schemas of what a source's tool may return, and what their references point into."""
 
     schemas: Sequence[Json]
     root: Json
-
-
-def is_paths(value: object) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(v, str) and v for v in value)
 
 
 def found_at(data: Any, path: str) -> Iterator[Any]:

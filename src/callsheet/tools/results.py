@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from decimal import Decimal
 from itertools import islice
 from pathlib import PurePath
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 from callsheet.files import File
@@ -49,6 +49,21 @@ class Rendered(str):
         made = super().__new__(cls, text)
         made.is_text = is_text
         return made
+
+
+class Structured(str):
+    """A result's text, with the JSON that its source sent beside it. Only that JSON can vouch."""
+
+    data: str
+    is_text: bool  # whether `data` is the value itself, and not its JSON
+
+    def having(self, data: str, is_text: bool = False) -> Self:
+        self.data, self.is_text = data, is_text
+        return self
+
+    def without_text(self) -> "Structured":
+        """The result as a script gets it, with the data in the place of the text."""
+        return Structured(self.data).having(self.data, self.is_text)
 
 
 def is_text(value: object, is_remote: bool) -> bool:

@@ -25,17 +25,16 @@ from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.subschemas import nodes
-from callsheet.tools.approval import Rule
 from callsheet.tools.checks.schema import load
 from callsheet.tools.docstrings import read_docstring
 from callsheet.tools.functions import docstring_of, innermost, is_async, is_method, name_of
-from callsheet.tools.labels import Returns, check_targets, check_vouches, is_paths
 from callsheet.tools.returns import Declared, ReturnType
 from callsheet.tools.shape import Invalid, Parsed, Shape
 from callsheet.tools.signature import Signature
 from callsheet.tools.threads import call_anywhere
 
 if TYPE_CHECKING:
+    from callsheet.tools.labels import Returns
     from callsheet.tools.reading import Reader
 
 P = ParamSpec("P", default=...)
@@ -126,16 +125,23 @@ class Tool(Generic[P, R]):
                 self._signature.must_take(self._shape.keys)
             self.description: str = summary if description is None else description
             self.parameters: Json = self._shape.schema
-            own = None if self._raw else self._signature
-            self._rule = Rule(self.approval, self._shape, own) if callable(self.approval) else None
+            self._rule = None
+            if callable(self.approval):
+                from callsheet.tools.approval import Rule
+
+                own = None if self._raw else self._signature
+                self._rule = Rule(self.approval, self._shape, own)
             # The return type may be local to where the inner tool was defined.
             if inner and source is innermost(inner.fn):
                 self._returns: ReturnType = inner._returns
             else:
                 self._returns = adapted.returns if adapted else ReturnType(self.name, source)
-            check_targets(self.targets or (), self.parameters)
-            if self.vouches:
-                check_vouches(self.vouches, self._returns.declared)
+            if self.targets or self.vouches:
+                from callsheet.tools.labels import check_targets, check_vouches
+
+                check_targets(self.targets or (), self.parameters)
+                if self.vouches:
+                    check_vouches(self.vouches, self._returns.declared)
         except UsageError as error:
             raise UsageError(f"Tool {self.name!r:.100}: {error}") from error.__cause__
         self.approval_reads_context = bool(self._rule and self._rule.signature.contexts)
@@ -307,6 +313,10 @@ def _check_definition(name: object, description: object, source: Any, options: O
             right, wanted = isinstance(value, bool), "True or False"
         if not right:
             raise UsageError(f"{key} must be {wanted}, not {value!r:.80}.")
+
+
+def is_paths(value: object) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(v, str) and v for v in value)
 
 
 def _object_schema(parameters: object) -> Json:

@@ -27,7 +27,7 @@ from callsheet.models.vendors import Vendor
 
 ID_CHARS = 40
 OPENING = "[The conversation begins.]"
-_NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
+_NINE_CHARACTERS = r"[A-Za-z0-9]{9}"
 _ECHOED = ("reasoning_content", "reasoning", "reasoning_details", "extra_content")
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
@@ -187,7 +187,7 @@ def _assistant(reply: Reply, target: Target, stale: bool, ids: dict[str, str]) -
         for call in reply.calls:
             wire_id = call.wire_id
             if (len(wire_id) > ID_CHARS and not target.wrote(reply)) or (
-                vendor.nine_character_ids and not _NINE_CHARACTERS.fullmatch(wire_id)
+                vendor.nine_character_ids and not re.fullmatch(_NINE_CHARACTERS, wire_id)
             ):
                 digest = hashlib.sha256(wire_id.encode(errors="replace")).hexdigest()
                 wire_id = ids[call.wire_id] = digest[:9]

@@ -78,7 +78,7 @@ class _Chunk(Struct, gc=False):
 
 _decode_chunk = Decoder(_Chunk, strict=False).decode
 _decode_usage = Decoder(_Usage, strict=False).decode
-_KEEP_ALIVE = re.compile(rb"|ping|keep-alive|null|\d{4}-\d\d-\d\d[ T][\d:.+Z]+", re.IGNORECASE)
+_KEEP_ALIVE = rb"(?i)|ping|keep-alive|null|\d{4}-\d\d-\d\d[ T][\d:.+Z]+"
 _NO_DETAILS, _NO_USAGE = _Details(), Usage()
 
 
@@ -105,7 +105,7 @@ class ChatReader(Reader):
     def take_word(self, word: bytes) -> None:
         if word == b"[DONE]":
             self.ended = True
-        elif not _KEEP_ALIVE.fullmatch(word):
+        elif not re.fullmatch(_KEEP_ALIVE, word):
             super().take_word(word)
 
     def take_event(self, data: bytes) -> None:

@@ -14,15 +14,13 @@ from callsheet.models.protocols.reshaping import describe
 from callsheet.subschemas import rewrite
 
 LONGEST = 2000
-_ADVANCED = re.compile(
-    r"""\(\?(?!:)       # lookaround, named and atomic groups, and flags
+_ADVANCED = r"""(?x)
+    \(\?(?!:)       # lookaround, named and atomic groups, and flags
     | \\[1-9kpPbBAZzG]  # backreferences, Unicode classes, and anchors other than ^ and $
     | [*+?}]\+          # possessive quantifiers
     | \[\[ | -- | && | ~~ | \|\|  # nested classes and set operations, on which engines disagree
-    """,
-    re.VERBOSE,
-)
-_ESCAPED_SIGN = re.compile(r"\\\W")
+    """
+_ESCAPED_SIGN = r"\\\W"
 
 
 def with_plain_patterns(schema: Json) -> Json:
@@ -42,7 +40,7 @@ def _plain_node(node: Json) -> Json:
 
 @lru_cache(maxsize=256)
 def _is_plain(pattern: str) -> bool:
-    if len(pattern) > LONGEST or _ADVANCED.search(_ESCAPED_SIGN.sub("x", pattern)):
+    if len(pattern) > LONGEST or re.search(_ADVANCED, re.sub(_ESCAPED_SIGN, "x", pattern)):
         return False
     try:
         re.compile(pattern)

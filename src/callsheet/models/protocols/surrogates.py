@@ -9,10 +9,9 @@ import re
 from msgspec import Struct
 
 _SURROGATE = re.compile(rb"\\u[dD]")
-_ESCAPE = re.compile(
-    rb'\\ud[89ab]..\\ud[c-f]..|(?P<open>\\ud[89ab]..)(?=")|(?P<low>\\ud[c-f]..)|(?P<lone>\\ud[89ab]..)'
-    rb"|\\.",
-    re.IGNORECASE,
+_ESCAPE = (
+    rb'(?i)\\ud[89ab]..\\ud[c-f]..|(?P<open>\\ud[89ab]..)(?=")|(?P<low>\\ud[c-f]..)|(?P<lone>\\ud[89ab]..)'
+    rb"|\\."
 )
 
 
@@ -23,7 +22,7 @@ class Halves(Struct):
     _replaced: bool = False
 
     def mend(self, data: bytes) -> bytes:
-        return _ESCAPE.sub(self._whole, data) if _SURROGATE.search(data) else data
+        return re.sub(_ESCAPE, self._whole, data) if _SURROGATE.search(data) else data
 
     def may_have_changed(self, text: str) -> bool:
         return bool(self._held) or (self._replaced and "\ufffd" in text)

@@ -10,9 +10,12 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec import Struct
 
 from callsheet.calls import Call
+from callsheet.context import Caller
 from callsheet.journal.base import Candidate, Journal, Store
 from callsheet.messages import Message, Prompt, Reply
+from callsheet.owner import Owner
 from callsheet.run.conversations.supplied import Fit, Interjections, Part, Supplied, fit, parts_of
+from callsheet.run.question import Question, read_question
 from callsheet.run.state import State
 from callsheet.steps import Mark, Opened
 
@@ -21,6 +24,7 @@ from callsheet.steps import Mark, Opened
 LOOK_BACK = 24
 LOOKALIKES = 16  # the most that a run names, and the longest chain of them that is followed
 CONTINUE = "[Go on with your last answer from where it stopped. Repeat none of it.]"
+_NOBODY = Owner(None)
 
 
 class Found(Struct, frozen=True):
@@ -32,6 +36,16 @@ class Found(Struct, frozen=True):
     end: int  # the first of the history's parts that comes after the turn
     turns: int  # how many stored turns the history holds, with this one
     is_exact: bool  # whether the turn was asked with the same messages ahead of its question
+
+    async def continued(self, store: Store) -> str:
+        """The turn's id, for the run that follows it. It is recorded as answered if need be.
+
+        A history that holds the answer shows that it arrived, even if its server died before noting
+        that.
+        """
+        if self.fit == Fit.WHOLE and self.candidate.unanswered and self.state.answers_for_writes:
+            await store.give(self.state.id)
+        return self.state.id
 
 
 class Match(Struct):
@@ -103,6 +117,18 @@ async def match(
             question = supplied.messages[parts[end].start :] if end < len(parts) else []
             return Match(supplied, question, found[0])
     return Match.of(supplied)
+
+
+async def match_question(
+    store: Store, question: Question | Match, agent: str, caller: Caller | None, may_continue: bool
+) -> Match:
+    """The match of what `Runs.start` was given."""
+    if isinstance(question, Match):
+        return question
+    system, messages = read_question(question)
+    supplied = Supplied(system, messages, agent=agent, owner=caller.owner if caller else _NOBODY)
+    has_history = len(messages) > 1 or not isinstance(messages[0], Prompt)
+    return await match(store, supplied) if may_continue and has_history else Match.of(supplied)
 
 
 async def borrowed_calls(journal: Journal, opened: Opened) -> list[Call]:

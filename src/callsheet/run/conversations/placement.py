@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from callsheet.errors import UsageError
 from callsheet.journal.base import Journal
 from callsheet.journal.memory import Memory
-from callsheet.run.history.past import NO_PAST, Past
+from callsheet.run.drive import is_called_from
+from callsheet.run.history.past import Past
 from callsheet.run.log import not_found
-from callsheet.run.process.reentry import is_called_from
 from callsheet.run.state import State
 from callsheet.run.view import Run
 from callsheet.steps import Decided, Opened
@@ -25,8 +25,8 @@ class Placement:
         self._runs, self._opened, self._after = runs, opened, after
         self._answered: int | None = None  # how many turns had stopped when the question came
 
-    async def find(self, waits: bool = True) -> tuple[Journal, Past]:
-        """Fill in the run's parent and turn, and give its journal and its past.
+    async def find(self, waits: bool = True) -> tuple[Journal, Past] | None:
+        """Fill in the run's parent and turn, and give its journal and its past, if it has a parent.
 
         Unless the run `waits` for a running turn of its thread, it branches off from that turn and
         leaves the thread. As the thread's last turn, it would hide the running one from the next.
@@ -34,7 +34,7 @@ class Placement:
         runs, opened = self._runs, self._opened
         after = self._after if opened.thread is None else await self._last_turn(waits)
         if after is None:
-            return runs.journal or Memory(), NO_PAST
+            return None
         id, source = self._source(after)
         lineage = await source.lineage(id)
         parent = lineage[-1][0] if lineage else None

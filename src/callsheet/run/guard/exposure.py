@@ -1,26 +1,20 @@
-"""Marks the steps that the guard goes by: untrusted text, and what results and people vouch for.
+"""Marks the steps that the guard goes by: those with untrusted text.
 
 A run is *exposed* once its model may have read a stranger's words. That is one mark, which each
 turn takes over from the last. So it outlasts the text itself, when a turn is left out, summarized
 or forgotten. A run and its children share the mark, since each reads what the others wrote.
 """
 
-from collections.abc import Iterable
-from itertools import islice
 from operator import attrgetter
 
-from callsheet.jsonvalues import data_in, values_in
 from callsheet.messages import Prompt, ToolResult
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import Drive
 from callsheet.run.history.past import Past, read_past
 from callsheet.run.state import State
 from callsheet.steps import Noted, Opened, Result
-from callsheet.tools.labels import Structured, found_at, targets_in
-from callsheet.tools.results import MAX_RESULT_CHARS
 from callsheet.tools.tool import Tool
 
-MOST_VOUCHED = 10_000  # values of one result
 WITH_TEXT = ("ok", "failed", "unknown", "skipped")  # the outcomes that can hold a tool's own words
 _NOW, _IS_EXPOSED = attrgetter("now"), attrgetter("exposed")
 
@@ -58,18 +52,11 @@ def mark(drive: Drive, result: Result, value: object = None) -> Result:
     # A child's own results say whether it read untrusted text.
     if guard or call.id in drive.exposing or tool is None or (tool.untrusted and not tool.child):
         result.untrusted = _holds_text(call, result)
-    if tool and tool.vouches and result.outcome == "ok" and not result.answers:
-        text = _data_beside(value) or (result.whole or result.text).removeprefix(call.preface)
-        result.vouches = _keys(islice(_vouched_in(tool, text), MOST_VOUCHED))
-    if tool and tool.targets and call.approval and call.approval.approved:
-        result.approved = _keys(value for _, value in targets_in(tool, data_in(call.json)))
+    if tool and (tool.vouches or tool.targets):
+        from callsheet.run.guard.vouching import note_vouched
+
+        note_vouched(tool, call, result, value)
     return result
-
-
-def _keys(values: Iterable[str]) -> tuple[str, ...]:
-    from callsheet.journal.provenance import value_keys
-
-    return value_keys(values)
 
 
 def _holds_text(call: CallState, result: Result) -> bool:
@@ -81,18 +68,6 @@ def _holds_text(call: CallState, result: Result) -> bool:
 def _distrusts(drive: Drive, tool: Tool | None) -> bool:
     """Whether the tool's results are untrusted, as are those of any tool that the agent lacks."""
     return guard_of(drive) is True or tool is None or tool.untrusted
-
-
-def _data_beside(value: object) -> str:
-    parts = value if type(value) is list else [value]
-    return next((part.data for part in parts[:1] if isinstance(part, Structured)), "")
-
-
-def _vouched_in(tool: Tool, text: str) -> Iterable[str]:
-    data = data_in(text) if len(text) < MAX_RESULT_CHARS else None  # A cut one may end mid-value.
-    if isinstance(tool.vouches, bool):
-        return values_in(data, but_keys=None)
-    return values_in([one for path in tool.vouches for one in found_at(data, path)], but_keys=None)
 
 
 async def look_back(drive: Drive) -> None:

@@ -8,11 +8,11 @@ write at the same moment, exactly one gets it.
 
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from callsheet.calls import Wait
 from callsheet.journal.base import Journal
-from callsheet.journal.ledger import Same, Standing
 from callsheet.run import run_again
 from callsheet.run.call_state import CallState
 from callsheet.run.drive import logger
@@ -20,6 +20,9 @@ from callsheet.run.policies.proposal import Proposal, Refuse, explain
 from callsheet.run.state import State
 from callsheet.steps import Ref
 from callsheet.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from callsheet.journal.ledger import Same
 
 KEY = "ledger:"  # starts the key of each wait that is made here
 IN_DOUBT = ("unknown", "doubted", "confirmed", "suspended")
@@ -60,7 +63,7 @@ async def not_a_repeat(proposal: Proposal) -> Refuse | Wait | None:
     return await _skip(proposal, last)
 
 
-async def _waiting_copy(proposal: Proposal, still_open: Sequence[Same]) -> Ref | None:
+async def _waiting_copy(proposal: Proposal, still_open: "Sequence[Same]") -> Ref | None:
     """The same call in another turn, or in another run of this turn, that this one yields to."""
     for other in still_open:
         if other.run and (other.state == "waiting" or other.earlier):
@@ -84,26 +87,27 @@ def is_stranded(state: State) -> bool:
     return state.status == "waiting" and all(c.is_question or c.is_due(now) for c in state.waits())
 
 
-async def _read_ledger(proposal: Proposal) -> Standing:
+async def _read_ledger(proposal: Proposal) -> "tuple[int, Sequence[Same], Same | None]":
+    """How the write stands, as the fields of a `ledger.Standing`."""
     drive, top, write = proposal.drive, proposal.drive.top, proposal.write
     if drive.log.root.is_mirrored:  # The tree learns of its calls only as they are stored.
         await drive.log.commit()
     if top.is_alone and [one.id for one in top.state.same_writes(write.digest)] == [
         proposal.call.id
     ]:
-        return Standing(clock=0)  # If another run has joined the ledger, this basis is stale.
+        return 0, (), None  # If another run has joined the ledger, this basis is stale.
     await drive.log.commit()
     return await top.log.journal.standing(top.state.id, write)
 
 
-def _was_approved_in_spite_of(proposal: Proposal, last: Same) -> bool:
+def _was_approved_in_spite_of(proposal: Proposal, last: "Same") -> bool:
     call = proposal.call
     if call.approved and not call.holds[-1].waits:  # A migrated hold names only its kind.
         return call.holds[-1].reason == "unknown" and not last.meanwhile
     return proposal.is_covered(f"{KEY}{last.begun}")
 
 
-def _why(last: Same | None) -> str:
+def _why(last: "Same | None") -> str:
     if last is None:
         return "The same call was made before, and has since been found to have had no effect."
     when = "by another turn, while this one was open" if last.meanwhile else "before"
@@ -119,7 +123,7 @@ async def update_whys(journal: Journal, state: State) -> None:
             call.why = explain(why if key.startswith(KEY) else own for key, own in waits.items())
 
 
-async def _skip(proposal: Proposal, last: Same) -> Refuse | None:
+async def _skip(proposal: Proposal, last: "Same") -> Refuse | None:
     """Skip a repeated write, and give the model the earlier result. None lets the call run.
 
     The text says what to do, and ends with that result. If it said what not to call, a small model
@@ -158,7 +162,7 @@ def _script_means_it_again(proposal: Proposal) -> bool:
     return bool(before) and run_again.is_outdated(drive, before[-1])
 
 
-def _earlier_value(proposal: Proposal, last: Same, earlier: CallState | None) -> Refuse:
+def _earlier_value(proposal: Proposal, last: "Same", earlier: CallState | None) -> Refuse:
     """A script goes on with the bare result of the earlier call, and can't if there is none."""
     about = Ref(last.run, last.call)
     if not earlier or not (result := earlier.latest):
@@ -167,7 +171,7 @@ def _earlier_value(proposal: Proposal, last: Same, earlier: CallState | None) ->
     return Refuse("skipped", text, about, is_text=getattr(result, "is_text", False))
 
 
-async def _earlier_call(proposal: Proposal, last: Same) -> CallState | None:
+async def _earlier_call(proposal: Proposal, last: "Same") -> CallState | None:
     drive = proposal.drive.top
     if last.run == drive.state.id:
         return drive.state.find(last.call)

@@ -18,7 +18,6 @@ from callsheet.run.process.plans import Plan
 from callsheet.run.process.presence import Presence
 from callsheet.run.setup import Setup
 from callsheet.run.view import Run
-from callsheet.run.watching.narrator import Narrator
 from callsheet.steps import Result, Started, unnested
 
 if TYPE_CHECKING:
@@ -59,6 +58,8 @@ class Handle:
         self.id, self.since = log.state.id, since
         narrator = None
         if since is not None:
+            from callsheet.run.watching.narrator import Narrator
+
             narrator = Narrator(log.state.steps[: max(since, 1)], self._inbox.put)
             narrator.catch_up(log.state.steps)
             log.subscribe(narrator.catch_up)

@@ -21,15 +21,15 @@ from callsheet.run.setup import Setup
 from callsheet.run.state import STOPS
 from callsheet.run.tasks import spawn
 from callsheet.run.view import Run
-from callsheet.run.watching.narrator import Narrator
 from callsheet.steps import Ended, Noted
 
 if TYPE_CHECKING:
     from callsheet.run.process.follower import Follower
+    from callsheet.run.watching.narrator import Narrator
 
 
 class Presence:
-    def __init__(self, log: Log, past: Past, setup: Setup, narrator: Narrator | None) -> None:
+    def __init__(self, log: Log, past: Past, setup: Setup, narrator: "Narrator | None") -> None:
         self.log, self.setup, self.narrator = log, setup, narrator
         self.id = log.state.id
         self.stop: Stop | None = None

@@ -26,7 +26,7 @@ def split_key(key: str) -> tuple[str, str]:
     return run, call
 
 
-async def complete(
+async def complete_job(
     runs: "Runs",
     key: str,
     result: object = None,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 
-from callsheet.calls import Call, call_id
+from callsheet.calls import Call, Ids, Reasons, call_id
 from callsheet.errors import UsageError
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
@@ -13,8 +13,6 @@ from callsheet.run.waits.answers import Words, checked_answer
 from callsheet.steps import Decided, Edit, Late, Noted, Step
 from callsheet.tools.results import files_of, is_text, render_whole
 
-Ids = str | Call | Iterable[str | Call] | None
-Reasons = Mapping[str, str | None] | Ids
 # After these failures, which the model caused, a resume must tell the model to go on.
 FINAL = ("limit", "output", "refused")
 GO_ON = "[That attempt failed. Go on with the question. The tools can be called again.]"

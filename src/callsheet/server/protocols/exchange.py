@@ -18,7 +18,17 @@ from callsheet.calls import call_id
 from callsheet.errors import RunNotFound
 from callsheet.jsontext import Json
 from callsheet.messages import Declaration, Message, Prompt
-from callsheet.run import Decisions, Handle, Match, Run, Runs, Supplied, answer_in, pause_for
+from callsheet.run import (
+    Decisions,
+    Handle,
+    Match,
+    Run,
+    Runs,
+    Supplied,
+    answer_in,
+    pause_for,
+    withdraw_edited,
+)
 from callsheet.server import retries
 from callsheet.server.problems import invalid
 from callsheet.server.protocols import background_requests, client_calls
@@ -243,7 +253,7 @@ async def _start(visit: Visit, runner: Runs, inquiry: Inquiry, match: Match) -> 
         if match.replaces:
             await (await runner.cancel(match.replaces)).wait()  # Its results go to the new run.
         elif not inquiry.after and not (id and await runner.store.named([id])):
-            await runner.withdraw_edited(match, inquiry.all_named)
+            await withdraw_edited(runner, match, inquiry.all_named)
         return await runner.start(
             match,
             id=id,

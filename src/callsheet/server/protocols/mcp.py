@@ -23,7 +23,7 @@ from callsheet.context import Caller
 from callsheet.files import File
 from callsheet.jsontext import Json, encode, encode_for_wire
 from callsheet.messages import Image, ToolCall
-from callsheet.run import Handle, Run, Runs, spawn
+from callsheet.run import Handle, Run, Runs, call_directly, hang_up, spawn
 from callsheet.server import problems
 from callsheet.server.request import Visit
 
@@ -105,7 +105,7 @@ class Offer:
 
         async def begin() -> Handle:
             nonlocal is_earlier
-            handle, is_earlier = await self.runner.call(call, self.caller, place, events)
+            handle, is_earlier = await call_directly(self.runner, call, self.caller, place, events)
             return handle
 
         handle = await self.admit(begin)
@@ -116,7 +116,7 @@ class Offer:
                     done = done + 1 if event.done is None else event.done
                     await ask.session.report_progress(done, event.total, event.message)
         except asyncio.CancelledError:
-            await self.runner.hang_up(handle)
+            await hang_up(self.runner, handle)
             raise
         except Exception as error:
             raise problems.interrupted(handle.id, error) from None

@@ -9,8 +9,8 @@ from callsheet.files import IMAGE_TYPES, File
 from callsheet.headers import hide
 from callsheet.jsontext import encode
 from callsheet.messages import Image
-from callsheet.tools.labels import Structured
 from callsheet.tools.remote.credentials import without_secrets
+from callsheet.tools.results import Structured
 
 
 def content_of(result: Any, secrets: list[str]) -> str | list[str | Image | File]:

@@ -24,6 +24,7 @@ from callsheet.run import (
     Run,
     Runs,
     Words,
+    complete_job,
     is_a_child,
     read_question,
     split_key,
@@ -124,7 +125,7 @@ async def complete_call(visit: Visit) -> ASGIApp:
     # A job reports once, so its result is stored even if only another program can go on with it.
     go_on = await can_drive(runner, run)
     handle = await visit.admit(
-        lambda: runner.complete(key, result, error=body.error, by=caller.id, go_on=go_on),
+        lambda: complete_job(runner, key, result, error=body.error, by=caller.id, go_on=go_on),
         tied=False,
     )
     run = handle.run if body.background else await visit.stopped(handle)
