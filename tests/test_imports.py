@@ -10,14 +10,20 @@ import callsheet.run
 
 PLAIN_RUN = '''
 import sys
-from callsheet import Agent
-from callsheet.testing import Script, call
+from callsheet import Agent, Model, Reply
+from callsheet.messages import ToolCall
 
 def weather(city: str) -> str:
     """Get the weather."""
     return "sunny"
 
-assert Agent(Script(call("weather", city="Xi'an"), "Sunny."), [weather]).run_sync("?").answer
+replies = [Reply(calls=[ToolCall("", "weather", '{"city": "Lhasa"}')]), Reply("Sunny.")]
+
+class Scripted(Model):
+    async def send(self, request, sink):
+        return replies.pop(0)
+
+assert Agent(Scripted("openai-chat:test"), [weather]).run_sync("?").answer == "Sunny."
 print(*sys.modules)
 '''
 UNUSED = {
@@ -25,7 +31,7 @@ UNUSED = {
     *("webencodings", "difflib", "callsheet.run.children", "callsheet.run.scripts"),
     *("callsheet.run.history.fitting", "callsheet.run.history.summaries", "callsheet.models.react"),
     *("callsheet.run.waits", "callsheet.run.watching", "callsheet.run.conversations"),
-    *("callsheet.run.direct", "callsheet.run.money", "callsheet.journal.ledger"),
+    *("callsheet.run.direct", "callsheet.run.money", "callsheet.models.choice"),
     *("callsheet.models.attachments", "callsheet.models.credentials", "callsheet.tools.labels"),
 }
 

@@ -16,7 +16,6 @@ from callsheet.messages import Reply
 from callsheet.models.billing import waste
 from callsheet.models.faults import broken
 from callsheet.models.protocols.reader import Reader
-from callsheet.models.protocols.sse import EventSplitter
 
 REPLY_BYTES = 32 * 2**20
 STREAM_BYTES = 256 * 2**20  # Each token comes in a few hundred bytes of framing.
@@ -76,6 +75,8 @@ async def _streamed(
     limit: TimeLimit,
     stall: float,
 ) -> Reply:
+    from callsheet.models.protocols.sse import EventSplitter
+
     splitter, feed, clock = EventSplitter(), reader.feed, time.monotonic
     renew_at = 0.0
     try:

@@ -15,7 +15,6 @@ from callsheet.errors import ModelError
 from callsheet.events import Sink
 from callsheet.jsontext import Json, encode
 from callsheet.messages import Reply, Request, has_files, has_nudges
-from callsheet.models.choice import with_choice_for
 from callsheet.models.faults import NoToolSupport, retold
 from callsheet.models.nudging import with_earlier_nudges
 from callsheet.models.pace import Pace
@@ -118,6 +117,8 @@ class Route:
 
     def _post(self, target: Target, request: Request, sink: Sink | None) -> Awaitable[Reply]:
         if request.tool_choice != "auto":
+            from callsheet.models.choice import with_choice_for
+
             request = with_choice_for(target.vendor, request)
         if target.vendor.streams_only:
             sink = sink or nobody

@@ -48,15 +48,10 @@ async def take_turn(drive: Drive, move: Move) -> None:
         log.add(Noted(move, ANSWER_NOW))
     elif move == "give up" and state.stopped_by:
         log.add(out_of(state.stopped_by))
-    elif any(map(_needs_costs, drive.payers)):
+    elif drive.needs_costs:
         await ask_at_a_price(drive)
     else:
         await ask(drive)
-
-
-def _needs_costs(drive: Drive) -> bool:
-    state = drive.log.state
-    return state.opened.priced or state.is_metered
 
 
 async def ask_at_a_price(drive: Drive) -> None:

@@ -44,6 +44,8 @@ class Drive:
         self.limits = state.opened.limits
         self.clock = Clock(self.limits.run_seconds - state.seconds, stop)
         self.is_over = False
+        # Whether each reply must be priced at once, for this run or for one above it.
+        self.needs_costs: bool = state.opened.priced or state.is_metered
         self.toolbox = setup.toolbox  # with those of callsheet's own tools that are on offer now
         self.checked: dict[str, Checked] = {}  # the last reply's calls, so as not to check twice
         self.wire_ids = past.wire_ids(state)

@@ -17,12 +17,10 @@ from collections.abc import (
     Callable,
     Generator,
     Iterable,
-    Iterator,
     Mapping,
     MappingView,
 )
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 from callsheet.errors import ToolError
 from callsheet.jsontext import Json
@@ -81,8 +79,10 @@ class Reader:
         if type(value) is str or inspect.isawaitable(value):
             return value
         self._may_block = True
-        with self._unwrapping():
+        try:
             return self._walk(value, self._declared)
+        except _LazyFailure as failure:
+            self._reraise(failure)
 
     def needs_loop(self, value: Any) -> bool:
         """Whether `finish` has anything to do."""
@@ -95,22 +95,20 @@ class Reader:
             value, is_walked = await value, False
         if type(value) is str or (is_walked and not self._postponed):
             return value
-        with self._unwrapping():
+        try:
             value = value if is_walked else self._walk(value, self._declared)
-            await self._read_postponed()
+            if self._postponed:
+                await self._read_postponed()
+        except _LazyFailure as failure:
+            self._reraise(failure)
         return value
 
-    @contextmanager
-    def _unwrapping(self) -> Iterator[None]:
-        try:
-            yield
-        except _LazyFailure as failure:
-            error = failure.args[0]
-            if isinstance(error, ToolError) and self._is_write and self._items_read:
-                # A ToolError says that nothing happened, but the write has already given some
-                # items.
-                raise RuntimeError("The result failed after some of its items.") from error
-            raise error from error.__cause__
+    def _reraise(self, failure: _LazyFailure) -> NoReturn:
+        error = failure.args[0]
+        if isinstance(error, ToolError) and self._is_write and self._items_read:
+            # A ToolError says that nothing happened, but the write has already given some items.
+            raise RuntimeError("The result failed after some of its items.") from error
+        raise error from error.__cause__
 
     def _walk(self, value: Any, declared: Declared) -> Any:
         if type(value) in _PLAIN and not (declared.is_secret and declared.in_record):
@@ -248,8 +246,10 @@ class Reader:
 
     async def _read_in_thread(self, source: Any, declared: Declared, kept: list[Any]) -> None:
         def read() -> None:
-            with self._unwrapping():
+            try:
                 self._read(source, declared, kept)
+            except _LazyFailure as failure:
+                self._reraise(failure)
 
         self._may_block = True
         await in_thread(read)

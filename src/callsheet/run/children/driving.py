@@ -60,6 +60,7 @@ class ChildDrive(Drive):
         super().__init__(log, past, setup, narrator, stop)
         assert log.above
         self.above = log.above
+        self.needs_costs |= self.above.needs_costs
         if not log.is_mirrored:
             self.caller = self.above.caller
         _call_on(self.above.clock.loop, self._join)
