@@ -190,6 +190,10 @@ Message = Prompt | Reply | ToolResult
 _FILES, _NUDGED = attrgetter("files"), attrgetter("nudged")
 
 
+def bytes_in(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
 def has_files(messages: Iterable[Message]) -> bool:
     return any(map(_FILES, messages))
 

@@ -6,6 +6,8 @@ import time
 import pytest
 
 from callsheet import Agent, Context, tool
+from callsheet.run.history import past
+from callsheet.run.state import State
 from callsheet.steps import Decided, Ended
 from callsheet.testing import Script, call, replay
 
@@ -261,3 +263,26 @@ async def test_an_earlier_turns_clock_holds_no_ordinary_repeat(shop, monkeypatch
         patch.setattr(time, "time", lambda: ahead)
         await desk.say("Mail")
     assert (await desk.say("Once more")).answer == "Again."
+
+
+async def test_a_long_chat_folds_each_earlier_turn_once(monkeypatch):
+    folded = []
+    monkeypatch.setattr(past, "State", lambda steps: folded.append(steps[0].run) or State(steps))
+    agent, run = Agent(Script(*["Noted."] * 20)), None
+    for n in range(20):
+        run = await agent.run(f"Note {n}.", after=run)
+    assert len(folded) == len(set(folded)) == 19
+    assert len(run.messages) == 40
+
+
+async def test_a_turn_that_went_on_is_read_again_however_far_back_it_is(shop):
+    chat = shop(CANCEL, "Hello.", "Hello again.", "It is cancelled.", "Yes.", "Bye.")
+    waiting = await chat.say("Cancel it.")
+    await chat.say("Hello.")
+    await chat.say("Hello again.")
+    await chat.approve(waiting)
+    await chat.say("Is it done?")
+    await chat.say("Bye.")
+    before, *after = (chat.model.requests[n].messages for n in (2, 4, 5))
+    assert [sum("ended as ok" in one.text for one in shown) for shown in after] == [1, 1]
+    assert after[1][: len(before)] == before

@@ -17,8 +17,8 @@ from callsheet.cli.session import Session, login
 from callsheet.context import Caller
 from callsheet.journal.home import JOURNAL
 from callsheet.run import Run
+from callsheet.server.settings import BODY_BYTES
 
-MAX_LINE_BYTES = 10_000_000  # as for a request over HTTP
 # A client waits for the answer with its request's id, which stands before or after the `params`.
 _EDGE = 1000
 _ID = rb'"id"\s*:\s*(?P<id>-?[1-9]\d{0,18}|0|"[\w:.-]*")'
@@ -70,8 +70,8 @@ async def _serve(
     server = await Offer(runner, caller, where, place=place).server()
 
     async def lines() -> AsyncIterator[str]:
-        while line := await to_thread.run_sync(source.readline, MAX_LINE_BYTES + 1):
-            if len(line) <= MAX_LINE_BYTES or line.endswith(b"\n"):
+        while line := await to_thread.run_sync(source.readline, BODY_BYTES + 1):
+            if len(line) <= BODY_BYTES or line.endswith(b"\n"):
                 yield with_raw(line).decode(errors="replace")
             else:
                 await outgoing.send(await to_thread.run_sync(_refusal, line, source))
@@ -90,7 +90,7 @@ def _refusal(start: bytes, source: IO[bytes]) -> Any:
     while not end.endswith(b"\n") and (more := source.readline(2**16)):
         end = (end + more)[-_EDGE:]
     found = _FIRST_ID.match(start[:_EDGE]) or _LAST_ID.search(end)
-    message = f"The message is over {MAX_LINE_BYTES:,} bytes, so nothing was run."
+    message = f"The message is over {BODY_BYTES:,} bytes, so nothing was run."
     error = ErrorData(code=INVALID_REQUEST, message=message)
     id = json.loads(found["id"]) if found else None
     return SessionMessage(JSONRPCError(jsonrpc="2.0", id=id, error=error))

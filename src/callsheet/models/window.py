@@ -9,7 +9,7 @@ import re
 from msgspec import Struct
 
 from callsheet.errors import ModelError
-from callsheet.messages import Reply, Request, Spent
+from callsheet.messages import Reply, Request, Spent, bytes_in
 
 SMALLEST = 256  # tokens. A lower number in a refusal is about something else.
 MOST_RESERVED = 8192  # tokens kept free for the reply, unless `max_tokens` asks for more
@@ -123,7 +123,7 @@ def refuse_if_cut(request: Request, reply: Reply) -> None:
     """Raise if the server dropped a part of a request that is not ours to shorten."""
     if reply.model.partition(":")[0] not in _MAY_CUT:
         return
-    size = sum(len(text.encode(errors="replace")) for text in _texts_of(request))
+    size = sum(map(bytes_in, _texts_of(request)))
     if cut_prompt(request, size, reply, Count()):
         error = ModelError(
             f"{reply.model} read only {reply.usage.input_tokens:,} tokens of a longer request. "

@@ -1,6 +1,6 @@
 """A run as users see it: a reading of its steps at one moment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, Generic, cast
@@ -19,7 +19,7 @@ from callsheet.messages import Usage
 from callsheet.models import prices
 from callsheet.models.protocols import speaker
 from callsheet.run.history import messages_of
-from callsheet.run.history.past import Past
+from callsheet.run.history.past import Past, Turn
 from callsheet.run.output import shape_of, stored_answer
 from callsheet.run.state import State
 from callsheet.steps import Late, Nested, Opened, Result, Status, Step, files_in, unnested
@@ -233,6 +233,11 @@ class Run(Generic[T]):
         shown = "" if detail is None else f": {detail!r:.300}"
         counts = f"calls: {len(self.state.calls)}, tokens: {self.usage.total_tokens}"
         return f"<Run {self.id} {self.status} ({counts}){shown}>"
+
+
+def turns_before(run: Run[Any]) -> Sequence[Turn]:
+    """The earlier turns as the run last read them."""
+    return run._past.turns
 
 
 def as_of(run: Run[T], steps: int) -> Run[T]:

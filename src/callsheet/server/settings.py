@@ -8,6 +8,8 @@ from typing import TypedDict
 
 from callsheet.errors import UsageError
 
+BODY_BYTES = 10_000_000  # of a request over HTTP by default, and of an MCP message on stdin
+
 
 class Options(TypedDict, total=False):
     cors: Sequence[str]
@@ -30,7 +32,7 @@ class Settings:
     pool: int = 512  # runs at once
     queue: int = 512  # requests that wait for a place in the pool
     rate: float | None = None  # runs a minute, for a caller whose key names no rate
-    body_bytes: int = 10_000_000
+    body_bytes: int = BODY_BYTES
     keepalive_seconds: float = 10
     drain_seconds: float = 20
     public_url: str | None = None  # where people reach the service, for links

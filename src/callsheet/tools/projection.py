@@ -33,10 +33,12 @@ def _take(value: Any, record: Record, may_query: bool) -> dict[str, Any]:
         return dict(zip(names, value, strict=False))
     found = {}
     for name in record.fields:
-        for key in dict.fromkeys((record.aliases.get(name, name), name)):
-            if (item := _member(value, key, may_query)) is not ABSENT:
-                found[name] = item
-                break
+        alias = record.aliases.get(name, name)
+        item = _member(value, alias, may_query)
+        if item is ABSENT and alias != name:
+            item = _member(value, name, may_query)
+        if item is not ABSENT:
+            found[name] = item
     return found
 
 
@@ -49,7 +51,7 @@ def _member(value: Any, name: str, may_query: bool) -> Any:
         item = getattr(value, name, ABSENT)
     except Exception:  # For example, the row's session has been closed.
         return NOT_LOADED
-    return ABSENT if inspect.isroutine(item) else item
+    return ABSENT if callable(item) and inspect.isroutine(item) else item
 
 
 @per_class

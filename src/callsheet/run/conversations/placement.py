@@ -11,7 +11,7 @@ from callsheet.run.drive import is_called_from
 from callsheet.run.history.past import Past
 from callsheet.run.log import not_found
 from callsheet.run.state import State
-from callsheet.run.view import Run
+from callsheet.run.view import Run, turns_before
 from callsheet.steps import Decided, Opened
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Placement:
         steps = len(after.steps if isinstance(after, Run) else lineage[-1])
         opened.parent, opened.parent_steps, opened.at = id, steps, time.time()
         opened.turn = parent.turn + 1
-        past = Past.after(lineage, opened)
+        past = Past.after(lineage, opened, turns_before(after) if isinstance(after, Run) else ())
         opened.exposed = past.turns[-1].now.exposed
         has_no_answer = past.turns[-1].now.status != "done"
         waited_for = opened.turn - self._answered if self._answered is not None else 0

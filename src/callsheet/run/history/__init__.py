@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.files import File
-from callsheet.messages import Message, Prompt, Reply, ToolResult, with_texts
+from callsheet.messages import Message, Prompt, Reply, ToolResult, bytes_in, with_texts
 from callsheet.run.call_state import CallState
 from callsheet.run.state import State
 from callsheet.steps import START, WHOLE, Cut, Noted, Position, Replied
@@ -256,10 +256,6 @@ def has_images(message: Message) -> bool:
     if isinstance(message, Reply):
         return False
     return bool(message.images) or any(file.text is None for file in message.files)
-
-
-def bytes_in(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 def size_of(entries: Iterable[Entry]) -> int:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from callsheet.errors import ModelError
 from callsheet.jsontext import Json, encode
-from callsheet.messages import Declarations, Reply, Request, Spent
+from callsheet.messages import Declarations, Reply, Request, Spent, bytes_in
 from callsheet.models import window as windows
 from callsheet.models.model import Model
 from callsheet.models.window import Count, Overflow
@@ -115,7 +115,7 @@ class Framing:
         from callsheet.run.history.fitting import Room, fit
 
         cut, name = cut_of(drive), recall_name(drive)
-        more = history.bytes_in(_summary_shown(drive, cut))
+        more = bytes_in(_summary_shown(drive, cut))
         more += 0 if has_left_out(drive) else RECALL_SIZE
         room = Room(self.room(drive) - frame.fixed - more, drive.limits.history_chars)
         tighter = fit(frame.entries, cut, room, name)

@@ -6,10 +6,11 @@ that were taken while the run itself stood still.
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from callsheet.calls import Call
@@ -37,8 +38,8 @@ from callsheet.steps import (
 LATER_TURNS = 20  # the most that a model is told of
 
 
-class Turn(NamedTuple):
-    """An earlier turn: as the model has `seen` it, and as it is `now`."""
+class Turn(Struct, frozen=True, eq=False, dict=True):
+    """An earlier turn: as the model has `seen` it, and as it is `now`. Later runs may share it."""
 
     seen: State
     now: State
@@ -46,6 +47,14 @@ class Turn(NamedTuple):
     @property
     def number(self) -> int:
         return self.now.opened.turn
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        return history.as_seen_later(self.seen)
+
+    @cached_property
+    def wire_ids(self) -> set[str]:
+        return _wire_ids(entry.message for entry in self.entries)
 
 
 class Past:
@@ -83,12 +92,15 @@ class Past:
         return cls(_turns(ancestors, opened), opened)
 
     @classmethod
-    def after(cls, lineage: Sequence[list[Step]], opened: Opened) -> Self:
-        """The past of a new run whose parent is the lineage's last run. It sets `opened.kept`."""
+    def after(cls, lineage: Sequence[list[Step]], opened: Opened, known: Sequence[Turn]) -> Self:
+        """The past of a new run whose parent is the lineage's last run. It sets `opened.kept`.
+
+        `known` are the parent's own earlier turns, if they are at hand.
+        """
         parent = lineage[-1][0]
         assert isinstance(parent, Opened)
         opened.kept = parent.kept + 1
-        turns = _turns(lineage, opened)
+        turns = _turns(lineage, opened, known)
         start = _last_cut([one for one in turns if one.number >= opened.turn - opened.kept]).start
         opened.kept = min(opened.kept, opened.turn - max(start, _reach(opened))[0])
         return cls(turns, opened)
@@ -96,7 +108,7 @@ class Past:
     @cached_property
     def entries(self) -> list[Entry]:
         """The messages of the shown turns, before the cut."""
-        return [entry for turn in self.shown for entry in history.as_seen_later(turn.seen)]
+        return [entry for turn in self.shown for entry in turn.entries]
 
     @cached_property
     def has_cut_text(self) -> bool:
@@ -141,19 +153,20 @@ class Past:
         return [file for step in steps if type(step) is not Decided for file in files_in(step)]
 
     def wire_ids(self, state: State) -> set[str]:
-        ids = {call.asked.wire_id for call in state.calls.values()} if state.calls else set()
-        earlier = [entry.message for entry in self.entries] if self.shown else []
-        for message in earlier + state.opened.question:
-            if isinstance(message, Reply):
-                ids.update(call.wire_id for call in message.calls)
+        ids = _wire_ids(state.opened.question)
+        for call in state.calls.values():
+            ids.add(call.asked.wire_id)
+        for turn in self.shown:
+            ids |= turn.wire_ids
         return ids
 
     def updates(self, state: State) -> Iterator[Noted]:
         """A note for each later turn, and each held or started call, that is news to the model."""
         told = state.told.union(*(turn.seen.told for turn in self.turns))
         horizon = (self.shown[0].now if self.shown else state).opened.at if self.left_out else 0
-        for seen, now in (*self.within_reach, Turn(state, state)):
-            if seen is now and not any(one.has_late for one in now.tree()):
+        for earlier in (*self.within_reach, Turn(state, state)):
+            seen, now = earlier.seen, earlier.now
+            if seen is now and not (now.has_late or (now.children and _has_late_child(now))):
                 continue  # The turn has not changed since the model saw it.
             if self.shown and now.steps[-1].at < horizon:
                 continue  # Its last change is older than the history, so an earlier turn was told.
@@ -197,6 +210,14 @@ async def read_past(journal: Journal, state: State, *, whole: bool = False) -> P
     return past
 
 
+def _wire_ids(messages: Iterable[Message]) -> set[str]:
+    return {call.wire_id for one in messages if type(one) is Reply for call in one.calls}
+
+
+def _has_late_child(state: State) -> bool:
+    return any(one.has_late for one in state.tree())
+
+
 def _reach(opened: Opened) -> Position:
     return START if opened.reach is None else (max(opened.turn - opened.reach, 0), 0)
 
@@ -213,16 +234,22 @@ def _brief(turn: State) -> str:
     return json.dumps(said, ensure_ascii=False)
 
 
-def _turns(lineage: Sequence[list[Step]], opened: Opened) -> list[Turn]:
-    states = [State(steps) for steps in lineage]
+def _turns(lineage: Sequence[list[Step]], opened: Opened, known: Sequence[Turn] = ()) -> list[Turn]:
+    """The lineage's turns. A `known` one that ends in the very same step is not folded again."""
+    by_end = {id(one.now.steps[-1]): one for one in known}
+    found = [by_end.get(id(steps[-1])) for steps in lineage]
+    states = [one.now if one else State(steps) for one, steps in zip(found, lineage, strict=True)]
     openings = [*(state.opened for state in states), opened]
     pins = {one.parent: one.parent_steps for one in openings}
     floor = opened.turn - opened.kept
     horizon = next(one.at for one in openings if one.turn >= floor)
     turns = []
-    for now in states:
+    for one, now in zip(found, states, strict=True):
         pin = pins.get(now.id, len(now.steps))
         if now.id not in pins and now.opened.turn < floor:  # Its next turn is not loaded.
             pin = max(sum(step.at < horizon for step in now.steps), 1)
-        turns.append(Turn(now if pin >= len(now.steps) else State(now.steps[:pin]), now))
+        if pin < len(now.steps):
+            turns.append(Turn(State(now.steps[:pin]), now))
+        else:
+            turns.append(one if one and one.seen is now else Turn(now, now))
     return turns

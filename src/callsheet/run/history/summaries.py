@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from callsheet.errors import ModelError
 from callsheet.journal.base import Store
 from callsheet.jsontext import encode
-from callsheet.messages import Prompt, Request, ToolResult
+from callsheet.messages import Prompt, Request, ToolResult, bytes_in
 from callsheet.models.billing import Bill
 from callsheet.models.model import Model
 from callsheet.models.window import Count
@@ -146,7 +146,7 @@ class _Job:
             except ModelError as error:
                 if error.kind != "context" or not tries_left:
                     raise
-                room = history.bytes_in(text) / 2
+                room = bytes_in(text) / 2
             else:
                 self.bill.wasted += spending(Replied(reply))
                 return "" if reply.finish == "refused" else start_of(reply.text.strip(), self._size)
@@ -154,11 +154,11 @@ class _Job:
 
     def _text(self, room: float) -> str:
         """The messages as one text. If they are too long, each is cut, and then the oldest go."""
-        room = room * 0.8 - history.bytes_in(self._earlier)
+        room = room * 0.8 - bytes_in(self._earlier)
         lines = []
         for entry in self._entries:
             size = RESULT_SIZE if isinstance(entry.message, ToolResult) else room
             lines.append(f"{speaker(entry)}: {start_of(text_of(entry), size)}")
-        if sum(map(history.bytes_in, lines)) > room:
+        if sum(map(bytes_in, lines)) > room:
             lines = [start_of(line, max(room / len(lines), LEAST_LINE)) for line in lines]
         return self._earlier + start_of("\n".join(lines)[::-1], room)[::-1]

@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 from callsheet.errors import ToolError
 from callsheet.journal.base import Journal
-from callsheet.messages import Prompt, Reply, ToolResult
-from callsheet.run.history import Entry, bytes_in, entries_of, on_record, question_index
+from callsheet.messages import Prompt, Reply, ToolResult, bytes_in
+from callsheet.run.history import Entry, entries_of, on_record, question_index
 from callsheet.run.history.past import Past, read_past
 from callsheet.run.state import State
 from callsheet.tools.search import words_of

@@ -23,6 +23,7 @@ from callsheet.run import (
     Match,
     Run,
     Runs,
+    Supplied,
     Words,
     complete_job,
     is_a_child,
@@ -62,7 +63,7 @@ async def ask(visit: Visit) -> ASGIApp:
     supplied = visit.supplied(runner, *_question(body), body.user)
 
     async def begin() -> Handle:
-        match = Match.of(supplied) if body.thread else await runner.match(supplied)
+        match = await _match(runner, body, supplied)
         start = partial(_start, visit, runner, body, match)
         return await retries.start_or_join(visit, runner.store, match, start)
 
@@ -82,7 +83,7 @@ async def withdraw(visit: Visit) -> ASGIApp:
     # This skips the pool and the thread, since the request that it cancels may be waiting there.
     runner = visit.service.runner
     supplied = visit.supplied(runner, *_question(body), body.user)
-    match = Match.of(supplied) if body.thread else await runner.match(supplied)
+    match = await _match(runner, body, supplied)
     handle = await _start(visit, runner, replace(body, stream=False), match, id, cancelled=True)
     return reply(visit.describe(await visit.stopped(handle)))
 
@@ -335,6 +336,11 @@ def _descendants(visit: Visit, root: Run[Any], run: Run[Any]) -> list[Json]:
 def _page(found: list[Line], limit: int) -> tuple[list[Line], str | None]:
     """A page and the cursor of the next one, from a reading that asked for one line more."""
     return found[:limit], found[limit - 1].cursor if len(found) > limit else None
+
+
+async def _match(runner: Runs, body: Ask, supplied: Supplied) -> Match:
+    """The turn that the request's history continues. A named thread leaves nothing to look for."""
+    return Match.of(supplied) if body.thread else await runner.match(supplied)
 
 
 def _keyed_id(visit: Visit) -> str:
