@@ -1,7 +1,9 @@
 """What a run doesn't use is not imported."""
 
+import inspect
 import subprocess
 import sys
+import typing
 
 import pytest
 
@@ -30,7 +32,7 @@ UNUSED = {
     *("pydantic", "sqlite3", "psycopg", "starlette", "mcp", "genai_prices", "opentelemetry"),
     *("webencodings", "difflib", "callsheet.run.children", "callsheet.run.scripts"),
     *("callsheet.run.history.fitting", "callsheet.run.history.summaries", "callsheet.models.react"),
-    *("callsheet.run.waits", "callsheet.run.watching", "callsheet.run.conversations"),
+    *("callsheet.run.waits", "callsheet.run.watching.narrator", "callsheet.run.conversations"),
     *("callsheet.run.direct", "callsheet.run.money", "callsheet.models.choice"),
     *("callsheet.models.attachments", "callsheet.models.credentials", "callsheet.tools.labels"),
 }
@@ -46,3 +48,9 @@ def test_every_name_that_a_package_offers_loads(package):
     assert [name for name in package._HOMES if getattr(package, name, None) is None] == []
     with pytest.raises(AttributeError, match="no attribute 'Agnet'"):
         package.Agnet  # noqa: B018
+
+
+def test_the_hints_of_an_agents_methods_can_be_read():
+    methods = [one for name, one in vars(callsheet.Agent).items() if not name.startswith("_")]
+    assert all(typing.get_type_hints(one) for one in methods if inspect.isfunction(one))
+    assert typing.get_type_hints(callsheet.Tool)

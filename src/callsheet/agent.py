@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, Unpack, overloa
 from msgspec.structs import replace
 from typing_extensions import TypeForm, TypeVar
 
-from callsheet import run as door
 from callsheet.calls import Ids, Reasons
 from callsheet.context import Caller
 from callsheet.errors import UsageError
@@ -29,12 +28,13 @@ from callsheet.run.question import Question
 from callsheet.run.runs import Runs
 from callsheet.run.setup import Middleware
 from callsheet.run.view import Run
+from callsheet.run.watching.stream import Stream
 from callsheet.steps import Status
 from callsheet.tools.tool import Tool
 from callsheet.tools.toolbox import Toolbox, ToolLike
 
 if TYPE_CHECKING:
-    from callsheet.run.watching.stream import Stream
+    from callsheet.run.waits.decisions import Decisions
 
 T = TypeVar("T", default=str)
 U = TypeVar("U")
@@ -192,13 +192,13 @@ class Agent(Generic[T]):
 
     def stream(
         self, question: Question, *, output: object = None, **options: Unpack[RunOptions]
-    ) -> "Stream":
+    ) -> Stream:
         """`run`, as events for `async for`. Leaving the loop cancels the run.
 
         A failure is the last event, and is not raised.
         """
         runner = self.runner
-        return door.Stream(
+        return Stream(
             runner, partial(runner.start, question, output=output, events=True, **options)
         )
 
@@ -244,9 +244,7 @@ class Agent(Generic[T]):
             not_happened (dict): The same, for those that had no effect.
             by (str): Who decided. It is only a record.
         """
-        handle = await self.runner.resume(
-            run_or_id, door.Decisions.of(**how), output=output, deps=deps
-        )
+        handle = await self.runner.resume(run_or_id, _decisions(how), output=output, deps=deps)
         return await self._finish(handle)
 
     def resume_sync(
@@ -267,10 +265,10 @@ class Agent(Generic[T]):
         output: object = None,
         deps: Any = None,
         **how: Unpack[ResumeOptions],
-    ) -> "Stream":
+    ) -> Stream:
         """`resume`, as events."""
-        runner, decisions = self.runner, door.Decisions.of(**how)
-        return door.Stream(
+        runner, decisions = self.runner, _decisions(how)
+        return Stream(
             runner,
             partial(runner.resume, run_or_id, decisions, output=output, deps=deps, events=True),
         )
@@ -288,9 +286,9 @@ class Agent(Generic[T]):
 
         `error` says that the job failed and had no effect. Only the first report counts.
         """
-        handle = await door.complete_job(
-            self.runner, key, result, error=error, output=output, deps=deps
-        )
+        from callsheet.run.waits.completion import complete_job
+
+        handle = await complete_job(self.runner, key, result, error=error, output=output, deps=deps)
         # A job is not the run's owner, so the run is not recorded as answered.
         run = await handle.wait()
         if handle.has_driven and (failure := run.error):
@@ -309,9 +307,9 @@ class Agent(Generic[T]):
         """`complete`, for blocking code."""
         return _blocking(self.complete(key, result, error=error, output=output, deps=deps))
 
-    def watch(self, id: Run[Any] | str, since: int = 0) -> "Stream":
+    def watch(self, id: Run[Any] | str, since: int = 0) -> Stream:
         """A run's events from step `since` on, until it stops. Leaving cancels nothing."""
-        return door.Stream(self.runner, partial(self.runner.watch, id, since))
+        return Stream(self.runner, partial(self.runner.watch, id, since))
 
     async def cancel(self, id: Run[Any] | str) -> Run[T]:
         """Start nothing new in the run, in whichever process it is, and wait until it stops."""
@@ -438,6 +436,12 @@ class Agent(Generic[T]):
         runner = self.runner
         model = runner.model.name if runner.model else "no model"
         return f"<Agent {model}: {', '.join(runner.toolbox.tools) or 'no tools':.300}>"
+
+
+def _decisions(how: ResumeOptions) -> "Decisions":
+    from callsheet.run.waits.decisions import Decisions
+
+    return Decisions.of(**how)
 
 
 def _blocking(work: Coroutine[Any, Any, U]) -> U:

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from callsheet import mcp, openapi
 from tests import forks
 from tests.provider import Raw
@@ -45,7 +47,10 @@ async def test_an_mcp_tool_gives_its_structured_value():
     ]
 
 
-async def test_an_openapi_tool_gives_its_json(tmp_path):
+@pytest.mark.parametrize(
+    ("more", "shown"), [("猫😀", "猫😀"), ("cut \ud83d", "cut ?"), (float("nan"), "nan")]
+)
+async def test_an_openapi_tool_gives_its_json(tmp_path, more, shown):
     reference = {"$ref": "#/components/schemas/Pet"}
     pet = {"type": "object", "properties": {"age": {"type": "integer"}, "mother": reference}}
     operation = {
@@ -57,8 +62,9 @@ async def test_an_openapi_tool_gives_its_json(tmp_path):
     document = {"openapi": "3.0.3", "paths": paths, "components": components}
     (tmp_path / "api.json").write_text(json.dumps(document))
     with Service() as service:
-        service.replies.append(Raw({"age": 3}))
+        service.replies.append(Raw(json.dumps({"age": 3, "more": more}).encode()))
         source = openapi(tmp_path / "api.json", base_url=service.url)
-        async with coder([source], "(await get_pet(pet_id=7))['age'] + 1") as agent:
-            assert (await agent.run("Go.")).answer == "4"
+        code = "pet = await get_pet(pet_id=7)\nf\"{pet['age'] + 1} {pet['more']}\""
+        async with coder([source], code) as agent:
+            assert (await agent.run("Go.")).answer == f"4 {shown}"
     assert signatures(agent)[0].startswith('async def get_pet(pet_id: int = ...) -> {"age": int, ')

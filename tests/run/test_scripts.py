@@ -2,6 +2,8 @@
 
 import asyncio
 import enum
+import subprocess
+import sys
 import time
 from dataclasses import dataclass
 from datetime import date
@@ -129,13 +131,50 @@ async def test_a_script_neither_reads_nor_writes_a_file(tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-async def test_stop_ends_an_endless_loop_and_other_runs_go_on_meanwhile(tmp_path):
-    agent = coder([get_order], "while True: pass", journal=tmp_path / "runs.db")
+@pytest.mark.parametrize("first", ["", "await get_order(1)", "await get_order('invalid')"])
+async def test_stop_ends_an_endless_loop_and_other_runs_go_on_meanwhile(tmp_path, first):
+    code = f"try: {first or 'pass'}\nexcept ToolError: pass\nwhile True: pass"
+    limits = Limits(tool_seconds=100)
+    agent = coder([get_order], code, journal=tmp_path / "runs.db", limits=limits)
     handle = await agent.runner.start("Go.")
+    while not handle.run.children or (
+        first and not any(c.outcome for c in handle.run.children[0].calls)
+    ):
+        await asyncio.sleep(0.01)
     assert await outcome("1 + 1") == ("ok", "2")
     assert handle.run.status == "running"
     run = await asyncio.wait_for(agent.cancel(handle.id), 10)
     assert (run.status, run.children[0].status) == ("cancelled", "cancelled")
+
+
+FORKED_AFTER_A_SCRIPT = """
+import os
+from callsheet import Agent
+from callsheet.testing import Script, call
+
+def outcome():
+    model = Script(call("run_code", code="1 + 1"), lambda request: request.messages[-1].text)
+    return Agent(model, code=True).run_sync("Go.").answer
+
+def in_a_child():
+    if not os.fork():
+        print(outcome(), flush=True)
+        os._exit(0)
+    os.wait()
+
+in_a_child()
+print(outcome(), flush=True)
+in_a_child()
+print(outcome())
+"""
+
+
+def test_a_process_that_was_forked_after_a_script_says_so_and_does_not_hang():
+    command = [sys.executable, "-c", FORKED_AFTER_A_SCRIPT]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    refusal = "The script failed. No script can run in this process. Call the tools directly."
+    assert done.stdout.splitlines() == ["2", "2", refusal, "2"]
+    assert "Fork before the first script" in done.stderr
 
 
 async def test_a_call_that_is_never_awaited_is_reported_and_does_not_run(bank):
@@ -246,6 +285,8 @@ async def test_a_writes_error_names_the_scripts_own_line(bank, code):
         "f'{await pay(1)}, {await pay(2)}'",
         "print('await pay(1)')",
         "await get_order(1)['id']",
+        "try: await get_order(1)['id']\nexcept Exception: pass\n0",
+        "try: await pay(1).strip()\nexcept Exception: pass\n'finished'",
         "await pay(cents=[len])",
         "for n in range(1001): await get_order(n)",
     ],

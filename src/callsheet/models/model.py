@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Literal
@@ -315,9 +315,9 @@ class Model:
             return reply
         raise first
 
-    def send(self, request: Request, sink: Sink | None) -> Awaitable[Reply]:
+    async def send(self, request: Request, sink: Sink | None) -> Reply:
         """One attempt. A subclass that overrides this keeps the retries and the fallback."""
-        return (self._route or self._open()).send(request, sink)
+        return await (self._route or self._open()).send(request, sink)
 
     def _open(self) -> Route:
         settings = self.calling, self._pace, bool(self._min_confidence)

@@ -40,7 +40,6 @@ if TYPE_CHECKING:
     from callsheet.run.watching.partials import with_partials as with_partials
     from callsheet.run.watching.retelling import pause_for as pause_for
     from callsheet.run.watching.retelling import stored_events as stored_events
-    from callsheet.run.watching.stream import Stream as Stream
 
 _HOMES = {
     "DO_NOT_ASK_AGAIN": "view",
@@ -52,7 +51,6 @@ _HOMES = {
     "Run": "view",
     "Runs": "runs",
     "State": "state",
-    "Stream": "watching.stream",
     "Supplied": "conversations.supplied",
     "Words": "waits.answers",
     "answer_in": "waits.answers",

@@ -125,7 +125,7 @@ class Attempt:
         if isinstance(value, Wait):
             self._wait, value = value, None
         elif type(value) is Structured and self._drive.log.state.opened.is_script:
-            value = value.without_text()
+            value = value.as_data()
         return value
 
     def _ending(

@@ -55,6 +55,7 @@ class Log:
         self.journal = journal
         self.state = state
         self.stored = stored  # how many of the state's steps are in the journal
+        self.sent = stored  # the same, with those of a commit that is under way
         self.observers = observers  # told of each step that this process stores
         self.is_lost = False  # set when the present drive is superseded, so that no child goes on
         self._subscribers: tuple[Subscriber, ...] = ()
@@ -92,6 +93,7 @@ class Log:
     async def try_commit(self, *, sync: bool = False, basis: int | None = None) -> bool:
         """Store the added steps, unless someone else appended first."""
         if added := self.state.steps[self.stored :]:
+            self.sent = self.stored + len(added)
             try:
                 await self.journal.append(added, sync=sync, basis=basis)
             except Conflict:
@@ -183,7 +185,7 @@ class Log:
             self.state = State(self.state.steps[: self.stored])
         for step in theirs:
             self.state.add(step)
-        self.stored = len(self.state.steps)
+        self.stored = self.sent = len(self.state.steps)
         self._publish()
 
     def _publish(self) -> None:

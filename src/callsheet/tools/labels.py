@@ -6,28 +6,19 @@ chosen the keys.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
 from callsheet.jsonvalues import values_in
 from callsheet.subschemas import GROUPS, children, pointed_at
 from callsheet.tools.returns import Declared
-
-if TYPE_CHECKING:
-    from callsheet.tools.tool import Tool
+from callsheet.tools.tool import Returns, Tool
 
 Place = TypeVar("Place")
 Fields = Mapping[str, Sequence[Place]] | None  # what lies under each name; None if that is open
 
 _WITHIN = {*GROUPS, "items", "prefixItems", "then", "else"}
-
-
-class Returns(NamedTuple):
-    """The JSON Schemas of what a source's tool may return, and what their references point into."""
-
-    schemas: Sequence[Json]
-    root: Json
 
 
 def found_at(data: Any, path: str) -> Iterator[Any]:
@@ -46,7 +37,7 @@ def _splits(path: str) -> Iterator[tuple[str, str]]:
     yield from ((path[:at], path[at + 1 :]) for at, sign in enumerate(path) if sign == ".")
 
 
-def targets_in(tool: "Tool", arguments: Any) -> Iterator[tuple[str, str]]:
+def targets_in(tool: Tool, arguments: Any) -> Iterator[tuple[str, str]]:
     """Each value that the arguments give a target, after that target's label.
 
     A key that the tool's schema doesn't name is the model's choice, and so counts as a value.

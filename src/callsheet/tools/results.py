@@ -61,7 +61,7 @@ class Structured(str):
         self.data, self.is_text = data, is_text
         return self
 
-    def without_text(self) -> "Structured":
+    def as_data(self) -> "Structured":
         """The result as a script gets it, with the data in the place of the text."""
         return Structured(self.data).having(self.data, self.is_text)
 

@@ -12,6 +12,7 @@ from typing import (
     Concatenate,
     Generic,
     Literal,
+    NamedTuple,
     Self,
     TypedDict,
     Unpack,
@@ -34,13 +35,19 @@ from callsheet.tools.signature import Signature
 from callsheet.tools.threads import call_anywhere
 
 if TYPE_CHECKING:
-    from callsheet.tools.labels import Returns
     from callsheet.tools.reading import Reader
 
 P = ParamSpec("P", default=...)
 R = TypeVar("R", default=Any, covariant=True)
 Q = ParamSpec("Q", default=...)
 T = TypeVar("T", default=Any)
+
+
+class Returns(NamedTuple):
+    """The JSON Schemas of what a source's tool may return, and what their references point into."""
+
+    schemas: Sequence[Json]
+    root: Json
 
 
 class Options(TypedDict, total=False):
@@ -69,7 +76,7 @@ class Tool(Generic[P, R]):
     # takes `Agent(guard=True)`, and "never" for a tool that reaches nobody but the user.
     guarded: Literal["by default", "if asked", "never"] = "by default"
     address = ""  # where a source sends this tool's calls; empty for a function of this program
-    result_schemas: "Callable[[], Returns] | None" = None  # what a source says that it returns
+    result_schemas: Callable[[], Returns] | None = None  # what a source says that it returns
     child: Any = None  # the run layer's `Child`, if a call starts a child run in place of `fn`
     approval: bool | Callable[..., Any] = False
     approver: str | None = None

@@ -17,9 +17,8 @@ from callsheet.run.parts import Parts
 from callsheet.run.setup import Setup
 from callsheet.run.state import State
 from callsheet.steps import Opened, Within
-from callsheet.tools.labels import Returns
 from callsheet.tools.shape import Parsed
-from callsheet.tools.tool import Tool
+from callsheet.tools.tool import Returns, Tool
 
 OPTIONS = ("read_only", "scope", "approval", "approver", "expires")
 

@@ -95,7 +95,9 @@ async def _read_ledger(proposal: Proposal) -> "tuple[int, Sequence[Same], Same |
     if top.is_alone and [one.id for one in top.state.same_writes(write.digest)] == [
         proposal.call.id
     ]:
-        return 0, (), None  # If another run has joined the ledger, this basis is stale.
+        # Nothing stands in an empty ledger, whose clock is 0. If another run has joined it, that
+        # basis is stale.
+        return 0, (), None
     await drive.log.commit()
     return await top.log.journal.standing(top.state.id, write)
 

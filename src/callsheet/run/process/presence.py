@@ -96,8 +96,8 @@ class Presence:
     def hear(self, news: int | Draft) -> None:
         """Take the journal's news: a new count of steps, or a draft. Any thread may call this."""
         if isinstance(news, int):
-            if news > len(self.log.state.steps):
-                self._call_soon(self._notice, len(self.log.state.steps))
+            if news > self.log.sent:
+                self._call_soon(self._notice, self.log.stored)
         elif not self._driving and self.narrator:
             self._call_soon(self._relay, news)
 

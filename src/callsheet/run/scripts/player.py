@@ -4,11 +4,11 @@ No snapshot is stored. To go on after a wait or a crash, the script is run again
 the journal answers the calls that it has already made.
 """
 
+import json
 import re
 import time
 from collections.abc import Awaitable, Mapping
-
-import msgspec
+from contextlib import suppress
 
 from callsheet.digests import digest_of
 from callsheet.errors import ToolError
@@ -113,11 +113,12 @@ def _value_of(call: CallState) -> object:
         return ToolError(
             f"{call.name} ran, but its result is over {MAX_RESULT_CHARS:,} characters."
         )
-    text = _sendable(text)
-    try:
-        return text if result.is_text else msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        return text
+    if not result.is_text:
+        with suppress(ValueError, RecursionError):
+            if "\\u" in text:  # An escape may stand for a lone surrogate.
+                text = json.dumps(json.loads(text), ensure_ascii=False)
+            return json.loads(_sendable(text))
+    return _sendable(text)
 
 
 def _sendable(text: str) -> str:

@@ -5,8 +5,6 @@ fixed, so it takes the same course whenever it gets the same results.
 """
 
 import atexit
-import builtins
-import keyword
 import os
 import re
 import signal
@@ -22,6 +20,16 @@ import pydantic_monty as monty
 
 from callsheet.errors import ToolError
 from callsheet.jsontext import Json
+from callsheet.run.drive import logger
+from callsheet.run.scripts.prelude import (
+    ASK,
+    NOW,
+    PLAN,
+    PREFIX,
+    PRELUDE_FILE,
+    UNAWAITED,
+    prelude_for,
+)
 from callsheet.run.scripts.signatures import Function
 from callsheet.run.tasks import spawn
 from callsheet.tools.results import MAX_RESULT_CHARS, render
@@ -32,25 +40,19 @@ MEMORY = 256 * 2**20
 WORKERS = 256  # A script keeps its worker while its calls run, and an idle worker is small.
 PAUSES = 20 * CALLS  # A script pauses for each call, each result and each name that it looks up.
 # Between two calls, most scripts compute for less time than it takes to wake an event loop. So once
-# a turn was this quick, which it never is on a busy loop, the loop waits for the next turns itself.
+# an answer of the worker's has come this quickly, the loop itself waits for the next ones, for up
+# to `BLOCKING_SECONDS`. On a busy loop no answer comes so quickly.
 QUICK_SECONDS = 0.0005
-BLOCKING_SECONDS = 0.005  # for all those turns together; a busy thread holds the GIL as long
-# Monty has no exception classes of one's own, so `ToolError` is another name for a built-in one.
-PRELUDE = "import asyncio, json\nToolError = RuntimeError"
-PRELUDE_FILE = "<python-input-0>"  # as a traceback names it
-# Monty asks for every call that has been written out as soon as the script awaits any one. So a
-# write is a real coroutine in the script: calling it only plans it, and awaiting it asks for it.
-PLAN, ASK, WRITE = "_callsheet_plan", "_callsheet_ask", "_callsheet_write"
-AWAITED_WRITE = f"\nasync def {WRITE}(number): return await {ASK}(number)"
-# A call and its result take two exchanges with the worker, since only the second shows what else
-# the script awaits with it. A script that awaits each call at once is given its results in one.
-NOW = "_callsheet_now"
-CONCURRENT = frozenset({"gather", "create_task", "wait"})  # all that Monty's asyncio has for that
+BLOCKING_SECONDS = 0.005
 AWAIT = "Each tool is an async function: write `await` before its call."
+FORKED = (
+    "Code mode can't work in a process that was forked after a script had run. "
+    "Fork before the first script, or start the process with multiprocessing's spawn."
+)
 # Monty gives what is no data as its `repr`.
 COROUTINE = re.compile(r"<coroutine (?:external_future\(|object)")
 NO_DATA = re.compile(r"Monty(StdType|Class|ClassType)Proxy\(|<function \S+ at 0x")
-_SIZED, _HOLDERS = (str, bytes), (list, tuple, set, frozenset)
+_TEXTS, _COLLECTIONS = (str, bytes), (list, tuple, set, frozenset)
 
 
 class Asked(NamedTuple):
@@ -79,7 +81,8 @@ class Sandbox:
         self._code, self._functions, self._seconds = code, functions, seconds
         self._clock, self._seed = clock, seed
         self._output = monty.CollectString(MAX_RESULT_CHARS)
-        self._session = ExitStack()
+        self._checkout = ExitStack()
+        self._session: monty.MontySession | None = None
         self._busy = threading.Lock()
         self._is_closed = False
         self._pid: int | None = None
@@ -88,7 +91,7 @@ class Sandbox:
         # the id of each awaited call's future, by the call's number
         self._futures: dict[int, int] = {}
         self._calls = 0
-        self._allowance = 0.0  # what is left of `BLOCKING_SECONDS`
+        self._blocks_until = 0.0
         self._raised: set[str] = set()
 
     @property
@@ -97,13 +100,11 @@ class Sandbox:
 
     async def go_on(self, results: Sequence[object]) -> Progress:
         """Give the script the results of its last batch, each a value or a `ToolError`."""
-        began, allowance = time.monotonic(), self._allowance
-        progress: Progress = await in_thread(partial(self._guarded, results), block_for=allowance)
-        seconds = time.monotonic() - began
-        if allowance:
-            self._allowance = max(allowance - seconds, 0)
-        elif seconds < QUICK_SECONDS:
-            self._allowance = BLOCKING_SECONDS
+        began = time.monotonic()
+        block_for = max(self._blocks_until - began, 0)
+        progress: Progress = await in_thread(partial(self._guarded, results), block_for)
+        if not block_for and time.monotonic() - began < QUICK_SECONDS:
+            self._blocks_until = began + BLOCKING_SECONDS
         return progress
 
     def close(self) -> None:
@@ -116,13 +117,16 @@ class Sandbox:
 
     def _release(self) -> None:
         with self._busy, suppress(monty.MontyError):
-            self._session.close()
+            self._checkout.close()
 
     def _guarded(self, results: Sequence[object]) -> Progress:
         with self._busy:
             try:
                 if self._is_closed:
                     return Failed("The script was stopped.")
+                if _pools and os.getpid() not in _pools:
+                    logger.error(FORKED)
+                    return Failed("No script can run in this process. Call the tools directly.")
                 return self._until_batch(self._resume(results) if self._paused else self._start())
             except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
                 return Failed(self._explained(error))
@@ -148,8 +152,8 @@ class Sandbox:
                 "sleep": "zero",
             },
         )
-        session = self._session.enter_context(checkout)
-        session.feed_run(PRELUDE + _shadowable(self._code) + _tools(self._code, self._functions))
+        session = self._session = self._checkout.enter_context(checkout)
+        session.feed_run(prelude_for(self._code, self._functions))
         self._pid = session.worker_pid
         code = "" if self._is_closed else self._code
         return session.feed_start(code, print_callback=self._output)
@@ -193,7 +197,7 @@ class Sandbox:
         return Failed(f"A script may make {CALLS:,} calls, and this one was stopped at the next.")
 
     def _take_call(self, pause: monty.FunctionSnapshot) -> monty.ExternalResult | None:
-        """Note a call, and give the script's answer to it. None if that is the call's result."""
+        """Note a call, and give what the script goes on with. None if it waits for the result."""
         name, args, number = pause.function_name, list(pause.args), pause.call_id
         match args:
             case [int(planned)] if name == ASK and planned in self._asked:
@@ -217,13 +221,19 @@ class Sandbox:
         return {"future": ...}
 
     def _finished(self, value: object) -> Finished | Failed:
+        assert self._session
+        counts = self._session.feed_run(UNAWAITED)
         unawaited = [asked.function.name for asked in self._asked.values()]
+        if isinstance(counts, dict):  # The script could have given the name another value.
+            unawaited += [
+                name for name, count in counts.items() if count and name in self._functions
+            ]
         try:
             text = "" if value is None else _text(value, "The script's value")
         except ValueError as error:
             return Failed(str(error))
         own = re.findall(r"<coroutine object (\w+)", text)  # as from `main()` with no `await`
-        return Finished(text, unawaited + [name for name in own if name != WRITE])
+        return Finished(text, unawaited + [name for name in own if not name.startswith(PREFIX)])
 
     @property
     def _too_slow(self) -> str:
@@ -249,36 +259,6 @@ class Sandbox:
         else:
             return message
         return f"Line {line}: {source.strip():.200}\n{message}"
-
-
-def _tools(code: str, functions: Mapping[str, Function]) -> str:
-    """The definitions that the script needs for the tools that it names."""
-    words = re.findall(r"\w+", code)
-    mentions = [word for word in words if word in functions]
-    named = sorted(set(mentions))
-    awaited = [name for name in re.findall(r"\bawait +(\w+)\(", code) if name in functions]
-    if awaited == mentions and CONCURRENT.isdisjoint(words):
-        return "".join(
-            f"\nasync def {name}(*args, **kwargs): return {NOW}({name!r}, *args, **kwargs)"
-            for name in named
-        )
-    definitions = "".join(
-        f"\ndef {name}(*args, **kwargs): return {WRITE}({PLAN}({name!r}, *args, **kwargs))"
-        for name in named
-        if not functions[name].tool.read_only
-    )
-    return definitions and AWAITED_WRITE + definitions
-
-
-def _shadowable(code: str) -> str:
-    """Code that makes a global of each built-in name that the script uses for a loop's variable.
-
-    Monty 1.7 reads the built-in `id` in `[f(id) for id in ids]`, unless `id` is a global.
-    """
-    targets = re.findall(r"\bfor\b([\w\s,()\[\]*]{1,200}?)\bin\b", code)
-    names = set(re.findall(r"\w+", " ".join(targets))).intersection(dir(builtins))
-    names -= set(keyword.kwlist)
-    return "".join(f"\ntry: {name} = {name}\nexcept NameError: pass" for name in sorted(names))
 
 
 def _as_arguments(arguments: Json) -> str:
@@ -308,12 +288,12 @@ def _text(value: object, what: str) -> str:
     size, parts = 0, [value]
     while parts and size <= MAX_RESULT_CHARS:
         part = parts.pop()
-        if isinstance(part, _SIZED):
+        if isinstance(part, _TEXTS):
             size += len(part)
         elif isinstance(part, dict):
             size += len(part)
             parts += [*part, *part.values()]
-        elif isinstance(part, _HOLDERS):
+        elif isinstance(part, _COLLECTIONS):
             size += len(part)
             parts += part
         else:
@@ -323,7 +303,8 @@ def _text(value: object, what: str) -> str:
     return text
 
 
-# By process, since a forked child must not share its parent's workers.
+# By process. Monty's threads don't survive a fork and are never started again, so a child that
+# finds its parent's pool here could only hang.
 _pools: dict[int, monty.Monty] = {}
 _opening = threading.Lock()
 

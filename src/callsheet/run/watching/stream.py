@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 from callsheet.events import EndEvent, Event
 from callsheet.run.process.handle import Handle
 from callsheet.run.runs import Runs
-from callsheet.run.watching.partials import with_partials
 
 
 class Stream:
@@ -45,6 +44,8 @@ class Stream:
 async def _events(
     runs: Runs, begin: Callable[[], Awaitable[Handle]]
 ) -> AsyncGenerator[Event, None]:
+    from callsheet.run.watching.partials import with_partials
+
     handle = await begin()
     try:
         async for event in with_partials(handle):

@@ -13,12 +13,11 @@ from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json, encode
-from callsheet.tools.labels import Returns
 from callsheet.tools.mcp.config import Server, Target, configured, single
 from callsheet.tools.mcp.content import content_of, unwrapped
 from callsheet.tools.mcp.listing import Listing
 from callsheet.tools.remote.source import Draft, Function, Offer, RemoteSource
-from callsheet.tools.tool import Tool
+from callsheet.tools.tool import Returns, Tool
 
 if TYPE_CHECKING:
     from callsheet.tools.mcp.connection import Connection

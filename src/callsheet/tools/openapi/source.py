@@ -18,7 +18,6 @@ from callsheet.context import Context
 from callsheet.errors import ToolError, UsageError
 from callsheet.headers import hide
 from callsheet.jsontext import Json
-from callsheet.tools.labels import Returns
 from callsheet.tools.openapi import http
 from callsheet.tools.openapi.document import MAX_BYTES, parse, resolve
 from callsheet.tools.openapi.http import READS, failure, same_service
@@ -26,6 +25,7 @@ from callsheet.tools.openapi.operations import Importer, Operation, operations
 from callsheet.tools.openapi.request import VARIABLE, Request, split
 from callsheet.tools.remote.credentials import secrets_in
 from callsheet.tools.remote.source import Draft, Offer, RemoteSource, log
+from callsheet.tools.tool import Returns
 
 _FETCH_SECONDS = 30
 _SCHEMES = ("http", "https")

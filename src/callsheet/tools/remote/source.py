@@ -15,10 +15,10 @@ from callsheet.background import in_background
 from callsheet.context import Context
 from callsheet.errors import UsageError
 from callsheet.jsontext import Json
-from callsheet.tools.labels import Returns, check_targets, check_vouches
+from callsheet.tools.labels import check_targets, check_vouches
 from callsheet.tools.remote.credentials import Credentials, Headers
 from callsheet.tools.source import Source
-from callsheet.tools.tool import Tool, is_paths
+from callsheet.tools.tool import Returns, Tool, is_paths
 
 Approval = Literal["writes", "all", "none"] | bool | Callable[..., bool | Awaitable[bool]]
 Targets = Mapping[str, Sequence[str]]  # by tool, as for `include`
