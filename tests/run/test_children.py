@@ -14,6 +14,8 @@ from callsheet import Agent, Ask, Caller, Context, Later, Limits, Price, RunFail
 from callsheet.errors import RunNotFound, ToolError
 from callsheet.messages import Reply, Usage
 from callsheet.run import Decisions
+from callsheet.run.process.presence import Presence
+from callsheet.steps import Noted
 from callsheet.testing import Script, call, fail, replay
 
 
@@ -519,3 +521,29 @@ parts = "monty", "run.children", "run.scripts"
 print([name for name in sys.modules if any(part in name for part in parts)])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+async def test_a_stop_that_a_commit_meets_first_reaches_every_child(bank, tmp_path, monkeypatch):
+    monkeypatch.setattr(Presence, "hear", lambda self, news: None)  # as if it came too late
+    stopped = asyncio.Event()
+
+    @tool(read_only=True)
+    async def wait_for_stop() -> None:
+        await stopped.wait()
+
+    async def research() -> None:
+        stalling = Agent(Script(call("stall")), [bank.stall])
+        busy = Agent(Script(call("wait_for_stop"), "Done."), [wait_for_stop])
+        await asyncio.gather(stalling.run("Look."), busy.run("Look."))
+
+    limits = Limits(tool_seconds=100)
+    agent = Agent(Script(call("research")), [research], journal=tmp_path / "runs.db", limits=limits)
+    async with agent:
+        handle = await agent.runner.start("Go.")
+        await bank.entered.wait()
+        await asyncio.sleep(0.1)
+        log, _ = await agent.runner.load(handle.id)
+        await log.amend(lambda state: [Noted("cancel")])
+        stopped.set()
+        run = await asyncio.wait_for(handle.wait(), 10)
+    assert (run.status, run.children[0].status) == ("cancelled", "cancelled")

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import signal
 import subprocess
 import sys
 import time
@@ -10,14 +11,16 @@ from datetime import date
 from decimal import Decimal
 from typing import Literal
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
-from callsheet import Agent, Ask, Caller, Later, Limits, Tool, tool
+from callsheet import Agent, Ask, Caller, Later, Limits, RunFailed, Tool, tool
 from callsheet.errors import ToolError
 from callsheet.exports import export
 from callsheet.journal.stores import open_store
 from callsheet.messages import Prompt
+from callsheet.run import call_directly
 from callsheet.steps import Nested, Opened
 from callsheet.testing import Script, call, replay
 from tests.run.test_children import Bank, echo
@@ -101,6 +104,12 @@ async def test_results_arrive_as_the_values_that_they_were():
         ("get_order(id=1)['id']", ["Line 1", "write `await`"]),
         ("await get_order(id=f'{get_order(id=1)}')", ["not awaited", "write `await`"]),
         ("async def f(): pass\nawait get_order(id=f())", ["not awaited"]),
+        ("await get_order(id=asyncio.gather(get_order(1)))", ["not awaited"]),
+        ("await get_order(id=asyncio.create_task(get_order(1)))", ["not awaited"]),
+        ("await get_order(id=f'{asyncio.gather(get_order(1))}')", ["not awaited"]),
+        ("import re\nawait get_order(id=re.match('a', 'a'))", ["only JSON values"]),
+        ("await get_order(id={'x': json})", ["only JSON values"]),
+        ("x = []\nx.append(x)\nawait get_order(id=x)", ["RecursionError"]),
         ("await get_order(id=[len])", ["only JSON values"]),
         ("class A: pass\nawait get_order(id=A())", ["only JSON values"]),
         ("await get_order(id=lambda: 1)", ["only JSON values"]),
@@ -111,7 +120,7 @@ async def test_results_arrive_as_the_values_that_they_were():
         ("x = [1]\nfor _ in range(60): x = [x, x]\nx", ["up to 1,000,000 characters"]),
         ("await get_order(id='x' * 2_000_000)", ["up to 1,000,000 characters"]),
         ("def f(): f()\nf()", ["RecursionError"]),
-        ("[get_order(id=n) for n in range(1001)]", ["may make 1,000 calls"]),
+        ("await asyncio.gather(*map(get_order, range(1001)))", ["may make 1,000 calls"]),
         ("import os\nos.environ['HOME']", ["Line 2", "not supported"]),
         ("import socket", ["No module named 'socket'"]),
         ("import subprocess", ["No module named 'subprocess'"]),
@@ -267,8 +276,10 @@ async def test_gathered_writes_and_reads_are_one_reply_in_their_order(bank):
     assert "ToolError: There is no order -1." in run.answer
 
 
-@pytest.mark.parametrize("code", ["await pay('x')", "pay(1, 2)", "await asyncio.gather(pay('x'))"])
-async def test_a_writes_error_names_the_scripts_own_line(bank, code):
+@pytest.mark.parametrize("made", ["pay('x')", "pay(1, 2)", "pay([len])"])
+@pytest.mark.parametrize("form", ["await {}", "await asyncio.gather({})"])
+async def test_a_writes_error_names_the_scripts_own_line(bank, made, form):
+    code = form.format(made)
     assert f"Line 3: {code}" in (await outcome("x = 1\ny = 2\n" + code, [bank.pay]))[1]
 
 
@@ -330,6 +341,100 @@ async def test_a_script_whose_calls_never_run_still_lets_the_event_loop_turn():
         seen.add(len(steps[0].steps) if steps else 0)
         await asyncio.sleep(0.001)
     assert len([count for count in seen if 200 < count < 1800]) >= 2
+
+
+@pytest.mark.parametrize(
+    ("value", "sent"),
+    [
+        ("{'a': 1}.keys()", ["a"]),
+        ("{'a': 1}.items()", [["a", 1]]),
+        ("map(str, range(2))", ["0", "1"]),
+        ("{3, 1, 2}", [1, 2, 3]),
+        ("[datetime.date(2027, 1, 2), decimal.Decimal('1.50')]", ["2027-01-02", "1.50"]),
+        ("['range(0, 3)', type, str]", ["range(0, 3)", 1, 2]),
+    ],
+)
+async def test_an_argument_is_sent_as_data_and_never_as_its_repr(value, sent):
+    got = []
+    keep = tool(lambda items: got.append(items), name="keep", description="Keep.")
+    own_names = "type, str = 1, 2\n" if "type" in value else ""
+    await outcome(f"import datetime, decimal\n{own_names}await keep(items={value})", [keep])
+    assert got == [sent]
+
+
+@pytest.mark.parametrize(
+    ("code", "paid", "words"),
+    [
+        ("async def main(): await pay(1)\nmain()\nprint('全部完成')", [], "any call of: pay."),
+        ("async def main(): await pay(1)\nasyncio.create_task(main())\n1", [], "any call of: pay."),
+        ("if get_order(1): await pay(1)", [1], "never awaited, and did not run: get_order."),
+        (
+            "await asyncio.wait([asyncio.create_task(c) for c in (get_order(-1), pay(1))])\n'Paid'",
+            [],
+            'Writes that failed or were not run: pay({"cents": 1})',
+        ),
+    ],
+)
+async def test_the_model_is_told_of_work_that_was_not_done(bank, code, paid, words):
+    state, answer = await outcome(code, [bank.pay, get_order])
+    assert (state, bank.paid) == ("ok", paid) and words in answer
+
+
+@pytest.mark.parametrize(
+    ("code", "answer"),
+    [
+        ("done, late = await asyncio.wait([task(one(1)), task(one(2))], timeout=30)", "[1, 2]"),
+        ("done, late = await asyncio.wait([task(one(1)), task(one(60))], timeout=30)", "[1]"),
+        ("done = [task(one(3))]\nwhile not done[0].done(): await asyncio.sleep(0.1)", "[3]"),
+        ("import time\ntime.sleep(3600)\ndone = []", "[]"),
+    ],
+)
+async def test_a_sleep_takes_no_time_and_a_timeout_waits_for_the_calls(code, answer):
+    start = """\
+task = asyncio.create_task
+async def one(n):
+    await asyncio.sleep(n)
+    return (await get_order(n))['id']
+"""
+    assert await outcome(f"{start}{code}\nsorted([t.result() for t in done])") == ("ok", answer)
+
+
+@pytest.mark.parametrize(("kills", "paid", "ending"), [(1, [1, 2], "ok"), (9, [1, 2, 3], "failed")])
+async def test_a_script_goes_on_if_its_worker_is_killed_but_not_for_ever(bank, kills, paid, ending):
+    left = [kills]
+
+    @tool(read_only=True)
+    def press_ctrl_c(n: int) -> None:
+        workers = [one for one in psutil.Process().children() if "monty" in one.name()]
+        left[0] -= 1
+        for worker in workers if left[0] >= 0 else ():
+            worker.send_signal(signal.SIGINT)
+        time.sleep(0.2)
+
+    code = f"for n in range(1, {2 + kills}):\n    await pay(n)\n    await press_ctrl_c(n)"
+    state, _ = await outcome(code, [bank.pay, press_ctrl_c])
+    assert (state, bank.paid) == (ending, paid)
+
+
+async def test_a_read_that_the_runs_deadline_cut_short_is_made_again_on_resume(bank):
+    delays = [60, 0]
+
+    @tool(read_only=True)
+    async def look() -> int:
+        return await asyncio.sleep(delays.pop(0), 2)
+
+    code, limits = "await pay(1)\nawait pay(await look())", Limits(run_seconds=1)
+    agent = coder([bank.pay, look], code, limits=limits)
+    with pytest.raises(RunFailed, match="took longer") as caught:
+        await agent.run("Go.")
+    run = await agent.resume(caught.value.run)
+    assert (run.calls[0].outcome, bank.paid) == ("ok", [1, 2])
+
+
+async def test_a_client_with_no_model_cannot_call_run_code(bank):
+    runs = coder([bank.pay], journal=":memory:").runner
+    handle, _ = await call_directly(runs, script("await pay(1)"), Caller("ann"), "", events=False)
+    assert ((await handle.wait()).calls[0].outcome, bank.paid) == ("invalid", [])
 
 
 async def test_a_failed_script_tells_of_its_writes(bank):

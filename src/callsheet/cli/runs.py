@@ -72,8 +72,8 @@ def show(args: Namespace) -> int:
     steps, calls = run.steps, {call.id: call for call in run.every_call}
     for step in steps:
         for label, text in _lines(step, calls):
-            indented = safe(text).replace("\n", "\n" + " " * 21)
-            print(f"{step.at - steps[0].at:8.2f}s  {label:10}{indented}".rstrip())
+            indented = safe(text).replace("\n", "\n" + " " * 24)
+            print(f"{step.at - steps[0].at:8.2f}s  {label:12} {indented}".rstrip())
     return 0
 
 

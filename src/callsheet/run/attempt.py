@@ -37,7 +37,7 @@ class Attempt:
         self.step: Result | Held | None = None  # It is `Held` if the tool asked to wait.
         self._own: Result | Held | None = None  # the tool's own ending, even after a timeout
         self._effect: Outcome | None = None  # what a write's function did, once it has begun
-        self._doubted = False
+        self._doubted = self._stays_open = False
         self._value: object = None
         self._wait: Wait | None = None
         self._proposal, self._drive, self._tool = proposal, drive, tool
@@ -62,7 +62,7 @@ class Attempt:
 
     def take(self) -> Result | Held | None:
         """The step to record, once `step` is set. With none, the call stays open."""
-        return self.step
+        return None if self._stays_open else self.step
 
     def _timeout(self) -> float:
         return min(self._tool.timeout or self._drive.limits.tool_seconds, self._drive.seconds_left)
@@ -145,6 +145,12 @@ class Attempt:
         return mark(self._drive, result, self._value)
 
     def _expire(self) -> None:
+        # A model can make a read again that the run's deadline cut short. A script would only fail
+        # of it when the run is resumed, so its read gets no result.
+        is_cut_short = self._seconds < (self._tool.timeout or self._drive.limits.tool_seconds)
+        self._stays_open = (
+            is_cut_short and self._tool.read_only and self._drive.state.opened.is_script
+        )
         text = f"{self._call.name} timed out after {max(self._seconds, 0):.3g} s."
         self._settle(self._ending("failed", text))
         # Stopping a write halfway helps nobody, unless its process was made to be killed.

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Self
 
 from callsheet.errors import RunNotFound
 from callsheet.journal.base import Conflict, Journal, Stale
+from callsheet.run.clock import Stop
 from callsheet.run.state import STOPS, State
 from callsheet.steps import (
     Decided,
@@ -58,6 +59,7 @@ class Log:
         self.sent = stored  # the same, with those of a commit that is under way
         self.observers = observers  # told of each step that this process stores
         self.is_lost = False  # set when the present drive is superseded, so that no child goes on
+        self.on_stop: Callable[[Stop], None] | None = None  # hears of a Stop that a commit meets
         self._subscribers: tuple[Subscriber, ...] = ()
         self._turn = asyncio.Lock()
 
@@ -152,6 +154,8 @@ class Log:
         # A `late` step of ours came with a result, and comes again when that is added again.
         ours = [step for step in self.state.steps[self.stored :] if not isinstance(step, Late)]
         self._level(theirs)
+        if self.on_stop and self.state.cancelling:
+            self.on_stop(self.state.cancelling)
         for step in ours:
             inner, is_copy = unnested(step), isinstance(step, Nested) and step.copy
             is_outdated = isinstance(inner, Ended) and inner.status == "waiting" and not is_copy

@@ -53,7 +53,7 @@ class State(Struct, eq=False, weakref=True):
     id: str = ""
     status: Status = "running"
     ended: Ended | None = None
-    cancelling: str | None = None  # why the driver was asked to stop
+    cancelling: Literal["cancel", "left"] | None = None  # why the driver was asked to stop
     instructions: str = ""
     exposed: bool = False  # whether the model may have read a stranger's words
     stood_still: bool = False  # It has stopped or lost its driver, so other turns may be news.

@@ -69,6 +69,9 @@ def account(state: State) -> str:
         "Writes skipped, since the same call had already been made": [
             one for one in calls if one.result and one.result.is_repeat
         ],
+        "Writes that failed or were not run": [
+            one for one in calls if one.write and _was_not_made(one)
+        ],
         "Calls that a person denied": [one for one in calls if one.outcome == "denied"],
         "Calls whose arguments a person changed, which stands": [one for one in calls if one.edit],
     }
@@ -81,6 +84,12 @@ def _outcome(call: CallState) -> str | None:
 
 def _is_in_doubt(call: CallState) -> bool:
     return _outcome(call) in (None, "unknown") or bool(call.result and call.result.doubted)
+
+
+def _was_not_made(call: CallState) -> bool:
+    is_repeat = call.result is not None and call.result.is_repeat
+    has_no_effect = _outcome(call) in ("failed", "refused", "skipped") and not _is_in_doubt(call)
+    return has_no_effect and not is_repeat
 
 
 def _listed(calls: list[CallState]) -> str:

@@ -68,7 +68,7 @@ class Presence:
 
             kind = ChildDrive
         drive = kind(self.log, self._past, self.setup, self.narrator, self.stop or stop)
-        self.last_drive, self._driving = drive, True
+        self.last_drive, self._driving, self.log.on_stop = drive, True, drive.clock.halt
         try:
             await spans.around_run(advance, drive)
         except Superseded:
@@ -84,6 +84,7 @@ class Presence:
             raise
         finally:
             self._driving = self.log.is_lost = False
+            self.log.on_stop = None
             drive.close()
 
     async def catch_up(self) -> None:

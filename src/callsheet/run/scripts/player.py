@@ -7,8 +7,9 @@ the journal answers the calls that it has already made.
 import json
 import re
 import time
-from collections.abc import Awaitable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 from callsheet.digests import digest_of
 from callsheet.errors import ToolError
@@ -30,6 +31,8 @@ DIVERGED = (
 # Models put code in a Markdown fence out of habit. Its first newline stays, to keep line numbers.
 FENCED = re.compile(r"```\w*\r?(\n.*)```", re.DOTALL)
 PRINTED_BEFORE_ERROR = 2000  # characters
+# Monty's workers share our process group, so a terminal's Ctrl-C kills them while the run drains.
+RESTARTS = 2
 
 
 class Player:
@@ -39,12 +42,21 @@ class Player:
         code, clock = opened.question[0].text, opened.within.clock or opened.at
         if fenced := FENCED.fullmatch(code.strip()):
             code = fenced[1]
-        self.sandbox = Sandbox(code, functions, drive.limits.tool_seconds, clock, opened.run)
+        seconds = drive.limits.tool_seconds
+        self._new_sandbox = partial(Sandbox, code, functions, seconds, clock, opened.run)
+        self.sandbox = self._new_sandbox()
         self._last: list[str] = []  # the ids of the last batch
+        self._is_behind = True  # whether the sandbox has yet to be brought to the last batch
+        self._restarts = 0
 
     async def catch_up(self, drive: Drive) -> None:
         """Bring the script to its last stored batch, before any open call of that batch runs."""
         recover(drive)
+        while self._is_behind:
+            self._is_behind = False
+            await self._replay(drive)
+
+    async def _replay(self, drive: Drive) -> None:
         replies = [step.reply for step in drive.state.steps if isinstance(step, Replied)]
         for reply in (reply for reply in replies if reply.calls):
             if (progress := await self._go_on(drive)) is None:
@@ -72,10 +84,20 @@ class Player:
                 printed = self.sandbox.printed[-PRINTED_BEFORE_ERROR:].rstrip()
                 message += f"\nIt had printed:\n{printed}" if printed else ""
                 _add_output(drive, Ended("failed", "output", message))
+            case None if self._is_behind:
+                await self.catch_up(drive)
 
-    def _go_on(self, drive: Drive) -> Awaitable[Progress | None]:
+    async def _go_on(self, drive: Drive) -> Progress | None:
+        """None if the run is halted, or if the script must begin again in a new sandbox."""
         calls = drive.log.state.calls
-        return drive.unless_halted(self.sandbox.go_on, [_value_of(calls[id]) for id in self._last])
+        results = [_value_of(calls[id]) for id in self._last]
+        progress = await drive.unless_halted(self.sandbox.go_on, results)
+        if isinstance(progress, Failed) and progress.has_crashed and self._restarts < RESTARTS:
+            self.sandbox.close()
+            self.sandbox, self._last, self._is_behind = self._new_sandbox(), [], True
+            self._restarts += 1
+            return None
+        return progress
 
     def _report(self, finished: Finished) -> str:
         value, printed = finished.value, self.sandbox.printed.rstrip()
@@ -83,7 +105,9 @@ class Player:
         if names := ", ".join(dict.fromkeys(finished.unawaited)):
             lines.insert(0, f"[These calls were never awaited, and did not run: {names}. {AWAIT}]")
         elif not lines[0]:
-            return "[The script ended with no value and printed nothing. Print what you need.]"
+            lines = ["[The script ended with no value and printed nothing. Print what you need.]"]
+        if names := ", ".join(finished.unmade):
+            lines.insert(0, f"[The script ended without making any call of: {names}.]")
         return "\n".join(lines).rstrip()
 
 

@@ -1,8 +1,10 @@
 """The code that runs in the sandbox ahead of a script, and defines the tools that it names.
 
-A call can reach callsheet in two ways. In general it takes two exchanges with the worker: one for
-the call, and one that shows what else the script awaits with it. A script that awaits each call by
-itself needs only one, which `NOW` makes.
+Monty would make a call as soon as the script awaits any other. So each tool is a real coroutine in
+the script, which reaches callsheet only when it is itself awaited.
+
+In general a call then takes two exchanges with the worker: one for the call, and one that shows
+what else the script awaits with it. A script that awaits each call by itself needs only one.
 """
 
 import builtins
@@ -14,30 +16,49 @@ from callsheet.run.scripts.signatures import Function
 
 PRELUDE_FILE = "<python-input-0>"  # as a traceback names it
 PREFIX = "_callsheet_"  # of every name that is made up here
-# These are callsheet's functions. `PLAN` notes a write, `ASK` asks for a planned one, and `NOW`
-# makes a call and gives its result.
-PLAN, ASK, NOW = f"{PREFIX}plan", f"{PREFIX}ask", f"{PREFIX}now"
-UNAWAITED = f"{PREFIX}unawaited"  # by tool: how many calls were made and have not reached `NOW`
+# These two are callsheet's. `ASK` gives a future of a call's result, and `NOW` the result itself.
+ASK, NOW = f"{PREFIX}ask", f"{PREFIX}now"
+UNAWAITED = f"{PREFIX}unawaited"  # by tool: how many of its calls have not been awaited
 CONCURRENT = frozenset({"gather", "create_task", "wait"})  # all that Monty's asyncio has for that
+NOT_AWAITED = "An argument holds a coroutine that was not awaited."
 
 # Monty has no exception classes of one's own, so `ToolError` is another name for a built-in one.
-_ALWAYS = f"""\
+# It sends an object that is no data as its `repr`, which only the sandbox can tell from text.
+_SHARED = f"""
 import asyncio, json
 ToolError = RuntimeError
 {UNAWAITED} = {{}}
-"""
-_AWAITED_ALONE = f"""
-async def {PREFIX}call(name, args, kwargs):
-    {UNAWAITED}[name] -= 1
-    return {NOW}(name, *args, **kwargs)
-def {PREFIX}count(name, args, kwargs):
+{PREFIX}single = {{
+    "NoneType", "bool", "int", "float", "str", "bytes",
+    "Decimal", "date", "datetime", "time", "timedelta", "PosixPath",
+}}
+{PREFIX}several = {{
+    "list", "deque", "range", "map", "filter", "list_iterator",
+    "dict_keys", "dict_values", "dict_items",
+}}
+
+def {PREFIX}data(value, type=type, isinstance=isinstance, dict=dict, tuple=tuple, sorted=sorted,
+                 str=str):
+    kind = type(value).__name__
+    if kind in {PREFIX}single or isinstance(value, Exception):
+        return value
+    if isinstance(value, dict):
+        return {{{PREFIX}data(key): {PREFIX}data(item) for key, item in value.items()}}
+    if kind in {PREFIX}several or isinstance(value, tuple):
+        return [{PREFIX}data(item) for item in value]
+    if kind in ("set", "frozenset"):
+        return sorted([{PREFIX}data(item) for item in value], key=str)
+    if kind in ("coroutine", "Task"):
+        raise TypeError({NOT_AWAITED!r})
+    raise TypeError("A tool takes only JSON values: no function, class or object.")
+
+def {PREFIX}call(name, args, kwargs):
+    args, kwargs = {PREFIX}data(args), {PREFIX}data(kwargs)
     {UNAWAITED}[name] = {UNAWAITED}.get(name, 0) + 1
-    return {PREFIX}call(name, args, kwargs)
-"""
-# Monty asks for every call that has been written out as soon as the script awaits any one. So a
-# write is a real coroutine in the script: calling it only plans it, and awaiting it asks for it.
-_AWAITED_WRITE = f"""
-async def {PREFIX}write(number): return await {ASK}(number)
+    return {PREFIX}awaited(name, args, kwargs)
+
+async def {PREFIX}awaited(name, args, kwargs):
+    {UNAWAITED}[name] -= 1
 """
 
 
@@ -45,17 +66,14 @@ def prelude_for(code: str, functions: Mapping[str, Function]) -> str:
     words = re.findall(r"\w+", code)
     mentions = [word for word in words if word in functions]
     awaited = [name for name in re.findall(r"\bawait +(\w+)\(", code) if name in functions]
-    names = sorted(set(mentions))
     # This is a guess from the text, so both ways must be right for any script.
-    if awaited == mentions and CONCURRENT.isdisjoint(words):
-        shared = _AWAITED_ALONE
-        bodies = {name: f"{PREFIX}count({name!r}, args, kwargs)" for name in names}
-    else:
-        shared = _AWAITED_WRITE
-        writes = (name for name in names if not functions[name].tool.read_only)
-        bodies = {name: f"{PREFIX}write({PLAN}({name!r}, *args, **kwargs))" for name in writes}
-    tools = (f"def {name}(*args, **kwargs): return {body}\n" for name, body in bodies.items())
-    return _ALWAYS + _shadowable(code) + shared + "".join(tools)
+    one_by_one = awaited == mentions and CONCURRENT.isdisjoint(words)
+    asking = f"    return {NOW if one_by_one else f'await {ASK}'}(name, args, kwargs)\n"
+    tools = (
+        f"def {name}(*args, **kwargs): return {PREFIX}call({name!r}, args, kwargs)\n"
+        for name in sorted(set(mentions))
+    )
+    return _SHARED + asking + "".join(tools) + _shadowable(code)
 
 
 def _shadowable(code: str) -> str:

@@ -10,7 +10,7 @@ import re
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import partial
@@ -23,8 +23,8 @@ from callsheet.jsontext import Json
 from callsheet.run.drive import logger
 from callsheet.run.scripts.prelude import (
     ASK,
+    NOT_AWAITED,
     NOW,
-    PLAN,
     PREFIX,
     PRELUDE_FILE,
     UNAWAITED,
@@ -38,7 +38,7 @@ from callsheet.tools.threads import in_thread
 CALLS = 1000
 MEMORY = 256 * 2**20
 WORKERS = 256  # A script keeps its worker while its calls run, and an idle worker is small.
-PAUSES = 20 * CALLS  # A script pauses for each call, each result and each name that it looks up.
+PAUSES = 20 * CALLS  # A script pauses for each call, each result and each sleep.
 # Between two calls, most scripts compute for less time than it takes to wake an event loop. So once
 # an answer of the worker's has come this quickly, the loop itself waits for the next ones, for up
 # to `BLOCKING_SECONDS`. On a busy loop no answer comes so quickly.
@@ -49,9 +49,7 @@ FORKED = (
     "Code mode can't work in a process that was forked after a script had run. "
     "Fork before the first script, or start the process with multiprocessing's spawn."
 )
-# Monty gives what is no data as its `repr`.
-COROUTINE = re.compile(r"<coroutine (?:external_future\(|object)")
-NO_DATA = re.compile(r"Monty(StdType|Class|ClassType)Proxy\(|<function \S+ at 0x")
+COROUTINE = re.compile(r"<coroutine object|<gather\(\d|<Task pending")  # as text shows one
 _TEXTS, _COLLECTIONS = (str, bytes), (list, tuple, set, frozenset)
 
 
@@ -63,10 +61,12 @@ class Asked(NamedTuple):
 class Finished(NamedTuple):
     value: str
     unawaited: list[str]  # the functions that it called and never awaited, which did not run
+    unmade: list[str]  # the other writes that its text calls, and that it never got to
 
 
 class Failed(NamedTuple):
     message: str
+    has_crashed: bool = False  # Its worker died, which may be no fault of the script's.
 
 
 Progress = list[Asked] | Finished | Failed
@@ -87,9 +87,13 @@ class Sandbox:
         self._is_closed = False
         self._pid: int | None = None
         self._paused: monty.FutureSnapshot | monty.FunctionSnapshot | None = None
-        self._asked: dict[int, Asked] = {}  # the calls with no result yet, by Monty's number
-        # the id of each awaited call's future, by the call's number
-        self._futures: dict[int, int] = {}
+        # These three are by the number that Monty gives each future.
+        self._asked: dict[int, Asked] = {}  # the calls with no result yet
+        # Such an error is raised only once the script waits, since Monty then names its line.
+        self._mistakes: dict[int, Exception] = {}
+        self._timers: dict[int, float] = {}  # when each sleep ends
+        self._slept = 0.0
+        self._called: set[str] = set()
         self._calls = 0
         self._blocks_until = 0.0
         self._raised: set[str] = set()
@@ -131,9 +135,9 @@ class Sandbox:
             except (monty.MontyRuntimeError, monty.MontySyntaxError) as error:
                 return Failed(self._explained(error))
             except monty.MontyCrashedError as error:
-                return Failed(
-                    self._too_slow if error.timed_out else "The script's sandbox crashed."
-                )
+                if error.timed_out:
+                    return Failed(self._too_slow)
+                return Failed("The script's sandbox crashed.", has_crashed=True)
             except TimeoutError:
                 return Failed("Too many scripts are running. Call the tools directly.")
             except (monty.MontyError, UnicodeError) as error:
@@ -149,7 +153,7 @@ class Sandbox:
             os_policy={
                 "datetime": datetime.fromtimestamp(self._clock).astimezone(),
                 "random_start": {"seed": self._seed},
-                "sleep": "zero",
+                "sleep": "call_host",
             },
         )
         session = self._session = self._checkout.enter_context(checkout)
@@ -161,79 +165,94 @@ class Sandbox:
     def _resume(self, results: Sequence[object]) -> monty.SyncSnapshot:
         assert self._paused
         settled: dict[int, monty.ExternalSettledResult] = {}
-        for number, result in zip(sorted(self._futures), results, strict=True):
-            del self._asked[number]
-            future = self._futures.pop(number)
+        for future, result in zip(self._asked, results, strict=True):
             if isinstance(result, ToolError):
                 self._raised.add(str(result))
                 settled[future] = {"exception": RuntimeError(str(result))}
             else:
                 settled[future] = {"return_value": result}
+        self._asked = {}
         if isinstance(self._paused, monty.FunctionSnapshot):
             return self._paused.resume(settled[self._paused.call_id])
         return self._paused.resume(settled)
 
     def _until_batch(self, pause: monty.SyncSnapshot) -> Progress:
         while self._calls <= CALLS:
-            if isinstance(pause, monty.FutureSnapshot):
-                self._paused = pause
-                pending = set(pause.pending_call_ids)
-                self._futures = {n: one for n, one in self._futures.items() if one in pending}
-                return [self._asked[number] for number in sorted(self._futures)]
-            if isinstance(pause, monty.MontyComplete):
+            if isinstance(pause, monty.FunctionSnapshot):
+                if answer := self._answer(pause):
+                    pause = pause.resume(answer)
+                elif pause.is_os_function:  # files, the environment, and modules that Monty lacks
+                    pause = pause.resume_not_handled()
+                elif self._calls <= CALLS:
+                    self._paused = pause
+                    return list(self._asked.values())
+            elif isinstance(pause, monty.FutureSnapshot):
+                self._paused, pending = pause, set(pause.pending_call_ids)
+                self._asked = {n: one for n, one in self._asked.items() if n in pending}
+                if mistakes := {n: self._mistakes.pop(n) for n in pending & self._mistakes.keys()}:
+                    pause = pause.resume({n: {"exception": one} for n, one in mistakes.items()})
+                elif self._asked:
+                    return list(self._asked.values())
+                elif pending & self._timers.keys():
+                    pause = pause.resume({self._next_timer(pending): {"return_value": None}})
+                else:
+                    return Failed("The script awaits something that can never come.")
+            elif isinstance(pause, monty.MontyComplete):
                 return self._finished(pause.output)
-            if isinstance(pause, monty.NameLookupSnapshot):
-                name = pause.variable_name
-                pause = (
-                    pause.resume(value=_named(name)) if name in self._functions else pause.resume()
-                )
-            elif pause.is_os_function:  # files, the environment, and modules that Monty lacks
-                pause = pause.resume_not_handled()
-            elif answer := self._take_call(pause):
-                pause = pause.resume(answer)
-            elif self._calls <= CALLS:
-                self._paused, self._futures = pause, {pause.call_id: pause.call_id}
-                return [self._asked[pause.call_id]]
+            else:  # The script uses a name that nothing defines.
+                pause = pause.resume()
         return Failed(f"A script may make {CALLS:,} calls, and this one was stopped at the next.")
 
-    def _take_call(self, pause: monty.FunctionSnapshot) -> monty.ExternalResult | None:
-        """Note a call, and give what the script goes on with. None if it waits for the result."""
-        name, args, number = pause.function_name, list(pause.args), pause.call_id
-        match args:
-            case [int(planned)] if name == ASK and planned in self._asked:
-                self._futures[planned] = number
+    def _answer(self, pause: monty.FunctionSnapshot) -> monty.ExternalResult | None:
+        """Note a call, and give what the script goes on with, if that is known at once."""
+        called, number = pause.function_name, pause.call_id
+        match pause.args:
+            case [str(name), list(args), dict(kwargs)] if called in (ASK, NOW):
+                try:
+                    self._take_call(number, name, args, kwargs)
+                except (NameError, TypeError, ValueError) as error:
+                    if called == NOW:
+                        return {"exception": error}
+                    self._mistakes[number] = error
+                return {"future": ...} if called == ASK else None
+            case [float(seconds)] if called == "asyncio.sleep":
+                self._timers[number] = self._slept + seconds
                 return {"future": ...}
-            case [str(tool), *given] if name in (PLAN, NOW):
-                name, args = tool, given
-        if not (function := self._functions.get(name)):
-            return {"exception": NameError(f"name {name!r} is not defined")}
-        try:
-            arguments: Json = function.arguments(args, pause.kwargs)
-            self._asked[number] = Asked(function, _as_arguments(arguments))
-        except (TypeError, ValueError) as error:
-            return {"exception": error}
-        self._calls += 1
-        if pause.function_name == NOW:
+            case [_] if called == "time.sleep":
+                return {"return_value": None}
+        if pause.is_os_function:
             return None
-        if pause.function_name == PLAN:
-            return {"return_value": number}
-        self._futures[number] = number
-        return {"future": ...}
+        return {"exception": NameError(f"name {called!r} is not defined")}
+
+    def _take_call(self, number: int, name: str, args: list[object], kwargs: Json) -> None:
+        if not (function := self._functions.get(name)):
+            raise NameError(f"name {name!r} is not defined")
+        self._asked[number] = Asked(function, _as_arguments(function.arguments(args, kwargs)))
+        self._calls += 1
+        self._called.add(name)
+
+    def _next_timer(self, pending: set[int]) -> int:
+        """End the earliest sleep. Time passes only when no call is open, so none ever times out."""
+        self._timers = {n: at for n, at in self._timers.items() if n in pending}
+        number = min(self._timers, key=self._timers.__getitem__)
+        self._slept = self._timers.pop(number)
+        return number
 
     def _finished(self, value: object) -> Finished | Failed:
-        assert self._session
-        counts = self._session.feed_run(UNAWAITED)
-        unawaited = [asked.function.name for asked in self._asked.values()]
-        if isinstance(counts, dict):  # The script could have given the name another value.
-            unawaited += [
-                name for name, count in counts.items() if count and name in self._functions
-            ]
         try:
             text = "" if value is None else _text(value, "The script's value")
         except ValueError as error:
             return Failed(str(error))
+        assert self._session
+        unawaited = [asked.function.name for asked in self._asked.values()]
+        if isinstance(counts := self._session.feed_run(UNAWAITED), dict):  # It could be replaced.
+            unawaited += [name for name, n in counts.items() if n and name in self._functions]
         own = re.findall(r"<coroutine object (\w+)", text)  # as from `main()` with no `await`
-        return Finished(text, unawaited + [name for name in own if not name.startswith(PREFIX)])
+        unawaited += [name for name in own if not name.startswith(PREFIX)]
+        # A write may also go unmade because a function of the script's own was never awaited.
+        named = self._functions.keys() & re.findall(r"(\w+)\(", self._code)
+        writes = (name for name in named if not self._functions[name].tool.read_only)
+        return Finished(text, unawaited, sorted({*writes} - self._called - {*unawaited}))
 
     @property
     def _too_slow(self) -> str:
@@ -253,7 +272,7 @@ class Sandbox:
         if frames := [one for one in error.traceback() if one.filename != PRELUDE_FILE]:
             line, source = frames[-1].line, frames[-1].source_line or ""
         elif self._paused and (awaiting := self._paused.position).filename != PRELUDE_FILE:
-            # A gathered write is a task of its own, with no frame in the script.
+            # A gathered call is a task of its own, with no frame in the script.
             before = self._code.encode()[: awaiting.start].count(b"\n")
             line, source = before + 1, self._code.split("\n")[before]
         else:
@@ -262,22 +281,10 @@ class Sandbox:
 
 
 def _as_arguments(arguments: Json) -> str:
-    """A call's arguments as JSON. What is no data is refused."""
     text = _text(arguments, "A call's arguments")
-    if COROUTINE.search(text):
-        raise TypeError("An argument holds a coroutine that was not awaited.")
-    if NO_DATA.search(text):
-        raise TypeError("A tool takes only JSON values: no function, class or object.")
+    if COROUTINE.search(text):  # The script has formatted it into a string.
+        raise TypeError(NOT_AWAITED)
     return text
-
-
-def _named(name: str) -> Callable[[], None]:
-    """A stand-in for a tool. Monty needs only its name, and pauses when the script calls it."""
-
-    def function() -> None: ...
-
-    function.__name__ = name
-    return function
 
 
 def _text(value: object, what: str) -> str:
