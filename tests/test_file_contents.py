@@ -264,3 +264,30 @@ async def test_a_tool_has_the_files_of_its_conversation_and_no_others(isolated):
     theirs = await agent.run("Mine.", thread="t", caller=Caller("bob"))
     assert json.loads(ours.calls[0].result) == ["报告.pdf", "large.pdf", "notes.md", "all.zip"]
     assert theirs.calls[0].result == "[]"
+
+
+@pytest.mark.parametrize(
+    ("text", "codec", "name", "is_garbled"),
+    [
+        ("1000000000000000000000000000000000000000001,已付\n" * 2, "gbk", "orders.csv", True),
+        ("id,name\n" * 500 + "1,José", "cp1252", "people.csv", True),
+        ('{"订单": "已付款，待发货"}', "gbk", "orders.json", True),
+        ("Its log has a \ufffd of its own.", "utf-8", "log.txt", False),
+    ],
+)
+async def test_the_model_is_told_when_any_of_a_text_is_garbled(
+    provider, text, codec, name, is_garbled
+):
+    file = File.from_bytes(text.encode(codec), name=name)
+    provider.script(says("Read."))
+    await Agent(provider.model()).run(file)
+    assert file.is_garbled == is_garbled == ("saved again as UTF-8" in str(provider.requests[0]))
+
+
+def test_a_windows_code_page_names_a_charset():
+    assert File.from_bytes("已付".encode("gbk"), "text/csv; charset=CP936").text == "已付"
+
+
+@pytest.mark.parametrize("given", [None, "image/png"])
+def test_a_picture_has_the_type_of_its_bytes_whatever_it_is_called(given):
+    assert File.from_bytes(b"\xff\xd8\xff\xe0", given, "photo.png").media_type == "image/jpeg"

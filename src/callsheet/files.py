@@ -29,6 +29,13 @@ IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # what mod
 _CHUNK_CHARS = 2**18
 _BYTES_A_PAGE = 50_000  # a guess, for a PDF whose pages can't be counted, as when it is encrypted
 _STREAM_BYTES, _STREAMS = 2**17, 200  # how much of a PDF is unpacked to count its pages
+_TEXT_TYPE = r"text/|application/(.+\+)?(json|xml|yaml)\b"
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
 _MEDIA_TYPE = r"([\w.+-]{1,100}/[\w.+-]{1,100})(?:\s*;.*?charset=\"?([\w.:-]{1,40}).*|\s*;.*)?"
 
 
@@ -109,10 +116,12 @@ class File(Struct, frozen=True, omit_defaults=True, dict=True, weakref=True):
         found = sum(len(re.findall(rb"/Type\s*/Page\b", part)) for part in _pdf_objects(self.data))
         return found or self.size // _BYTES_A_PAGE + 1
 
-    @property
+    @cached_property
     def is_garbled(self) -> bool:
-        """Whether it is meant as text but can't be decoded, like a CSV that Excel saved as GBK."""
-        return self.media_type.startswith("text/") and self.text is None
+        """Whether it is text that can't all be decoded, like a CSV that Excel saved as GBK."""
+        if self.text is None:
+            return re.match(_TEXT_TYPE, self.media_type) is not None
+        return "\ufffd" in self.text and "\ufffd".encode() not in self.data
 
     @property
     def note(self) -> str:
@@ -161,4 +170,6 @@ def _media_type(given: str | None, name: str, data: bytes) -> str:
     if not (found := re.fullmatch(_MEDIA_TYPE, given.strip().lower()[:500], re.ASCII)):
         raise UsageError(f"{given!r:.60} is not a media type such as {PDF}.")
     kind, charset = found.groups()
+    if kind in IMAGE_TYPES:  # Pictures are often saved under a wrong ending, which Claude refuses.
+        kind = next((one for one, start in _SIGNATURES.items() if re.match(start, data)), kind)
     return f"{kind};charset={charset}" if charset and kind not in (PDF, *IMAGE_TYPES) else kind

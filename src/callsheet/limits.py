@@ -21,7 +21,8 @@ def checked_dollars(what: str, value: object, *, may_be_0: bool = False) -> Deci
         if amount.is_finite() and (0 < amount <= MOST_DOLLARS or (may_be_0 and amount == 0)):
             return amount
     least = "of 0 or more" if may_be_0 else "above 0"
-    raise UsageError(f"{what} must be a number of US dollars {least}, not {value!r:.60}.")
+    wanted = f"a number of US dollars {least}, and at most {MOST_DOLLARS:,}"
+    raise UsageError(f"{what} must be {wanted}, not {value!r:.60}.")
 
 
 class Limits(Struct, frozen=True, kw_only=True):

@@ -24,6 +24,10 @@ from callsheet.jsontext import Json, encode
 Cost = Decimal  # in US dollars
 Finish = Literal["stop", "cut", "refused", "paused"]
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every protocol takes
+GARBLED = (
+    "\n[Some of its characters could not be decoded, and are wrong or show as \ufffd. Do not guess "
+    "at them. To be read whole, it must be saved again as UTF-8.]"
+)
 
 
 class Image(Struct, frozen=True):
@@ -55,10 +59,11 @@ class Usage(Struct, frozen=True, gc=False):
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cache_write_tokens: int = 0
-    # The rest are uses of the provider's own tools, which are billed apart from tokens.
+    # These three are uses of the provider's own tools, which are billed apart from tokens.
     web_searches: int = 0
     file_searches: int = 0
     other_hosted_uses: int = 0
+    cache_write_1h_tokens: int = 0  # those of `cache_write_tokens` that Claude keeps for an hour
 
     @property
     def total_tokens(self) -> int:
@@ -81,6 +86,7 @@ class Usage(Struct, frozen=True, gc=False):
             self.web_searches + other.web_searches,
             self.file_searches + other.file_searches,
             self.other_hosted_uses + other.other_hosted_uses,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
         )
 
 
@@ -209,6 +215,7 @@ def with_texts(message: Prompt | ToolResult, most: int | None = None) -> Prompt 
     """
     texts = [
         f'[The file "{file.name}" begins.]\n{file.text[:most]}\n[The file "{file.name}" ends.]'
+        + GARBLED * file.is_garbled
         for file in message.files
         if file.text is not None
     ]
@@ -226,3 +233,4 @@ class Request(Struct, gc=False):
     output: Json | None = None  # the answer's JSON Schema; {} is any JSON object
     stale: int = 0  # the first so many messages were made under another prefix: drop their thinking
     memo: dict[str, Any] = {}  # work on the messages, which the run's next request can build on
+    size: int = 0  # about its bytes, with files and images as a model counts them, if a run made it

@@ -36,5 +36,5 @@ def test_text_in_another_encoding_is_explained_to_the_user_and_the_model(cli, pr
     (tmp_path / "clean.csv").write_bytes("订单,金额".encode())
     provider.script(says("I can read only one."))
     done = cli("run", "tools.py", "Sum.", "--file", "gbk.csv", "--file", "clean.csv")
-    assert done.stderr == "The model can't read gbk.csv. Save it as UTF-8.\n"
+    assert done.stderr == "The model can't read all of gbk.csv. Save it as UTF-8.\n"
     assert json.dumps(provider.requests[0]).count("saved again as UTF-8") == 1

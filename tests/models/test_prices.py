@@ -209,3 +209,13 @@ assert "genai_prices" not in sys.modules
 assert run.cost > 0
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("price", [None, Price(input=3, output=15)])
+async def test_a_write_to_claudes_cache_for_an_hour_costs_twice_the_input(provider, price):
+    lasting = {"ephemeral_5m_input_tokens": 40_000, "ephemeral_1h_input_tokens": 60_000}
+    usage = {"cache_creation_input_tokens": 100_000, "cache_creation": lasting}
+    content = [{"type": "text", "text": "Hello"}]
+    provider.script(Raw({"content": content, "stop_reason": "end_turn", "usage": usage}))
+    run = await Agent(provider.model("anthropic:claude-sonnet-4-5", price=price)).run("Hi")
+    assert run.cost == Decimal("0.15") + Decimal("0.36")

@@ -230,12 +230,23 @@ async def test_a_filtered_question_in_a_clients_history_does_not_lock_it():
     assert (await Agent(model).run(chat)).answer == "Noted."
 
 
-async def test_an_expired_image_becomes_a_note_and_a_new_one_is_still_seen():
-    new = Image("https://pictures.example/2.png")
-    model = Script("A cat.", fail(400, "Error while downloading the file."), "A dog.", "Yes.")
-    await talk(Agent(model), [["What?", PICTURE], ["And this?", new], "Sure?"])
-    first, _, second, *_ = model.requests[-1].messages
-    assert (first.images, second.images) == ((), (new,)) and "image was left out" in first.text
+@pytest.mark.parametrize("bad", [{0}, {1}, {2}, {0, 1}, {0, 2}])
+async def test_only_the_images_that_a_provider_refuses_become_notes(bad):
+    """Three turns bring a picture each. The first one's link expires, and the others are broken."""
+    pictures = [Image(f"https://pictures.example/{n}.png") for n in range(3)]
+
+    def seen(request):
+        shown = [image for one in request.messages for image in getattr(one, "images", ())]
+        return {pictures.index(image) for image in shown}
+
+    def picky(request):
+        is_refused = len(request.messages) > 1 and seen(request) & bad
+        return fail(400, "Error while downloading the file.") if is_refused else "A cat."
+
+    model = Script(*[picky] * 20)
+    await talk(Agent(model), [*(["What?", one] for one in pictures), "Sure?"])
+    assert seen(model.requests[-1]) == {0, 1, 2} - bad
+    assert said(model.requests[-1]).count("image was left out") == len(bad)
 
 
 async def test_a_stopped_turn_is_withdrawn_with_what_it_had_done(journal):

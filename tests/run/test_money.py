@@ -11,6 +11,8 @@ import pytest
 from callsheet import (
     Agent,
     Caller,
+    Context,
+    File,
     Limits,
     OverBudget,
     Price,
@@ -23,7 +25,7 @@ from callsheet import (
 from callsheet.events import TextEvent
 from callsheet.journal.base import month_of
 from callsheet.testing import Script, call, fail, replay
-from tests.provider import calls, says
+from tests.provider import Raw, calls, fails, says, sse
 
 DOLLAR = Usage(1000, 0)
 PRICE = Price(input=1000, output=1000)
@@ -265,3 +267,121 @@ async def test_a_child_with_no_price_is_not_asked_under_a_limit(inside_a_tool):
     child = Script(DONE)
     run = await team(child, DONE, inside_a_tool=inside_a_tool, limits=Limits(cost=9)).run("Go")
     assert not child.requests and run.cost == 2
+
+
+@pytest.mark.parametrize("limits", [Limits(cost=2), Limits(tokens=2000)])
+@pytest.mark.parametrize("way", ["script", "calls", "tool"])
+async def test_no_new_child_is_asked_once_a_limit_is_spent(limits, way):
+    child = Script(*[DONE] * 20, price=PRICE)
+    helper = Agent(child, name="helper")
+
+    async def ask_all() -> None:
+        for n in range(20):
+            await helper.run(f"Item {n}")
+
+    first = {
+        "script": [call("run_code", code="for n in range(20): await helper(f'Item {n}')")],
+        "calls": [call("helper", question=f"Item {n}") for n in range(20)],
+        "tool": [call("ask_all")],
+    }[way]
+    model = Script(Reply(calls=first, usage=DOLLAR), DONE, price=PRICE)
+    tools = [helper.as_tool(read_only=False), ask_all]
+    run = await Agent(model, tools, code=True, limits=limits).run("Go")
+    assert (len(child.requests), run.cost) == (1, 3)
+
+
+def half_a_call(request):
+    function = {"name": "look", "arguments": '{"n": '}
+    pieces = [function, *[{"arguments": "1"}] * 999]
+    deltas = ({"tool_calls": [{"index": 0, "function": one}]} for one in pieces)
+    return Raw(sse(*({"choices": [{"delta": delta}]} for delta in deltas)), drop=True)
+
+
+def too_late(request):
+    time.sleep(0.5)
+    return says("Late.")
+
+
+def unreadable_call(request):
+    return Raw({"error": {"message": "Failed.", "code": "tool_use_failed"}}, 400)
+
+
+@pytest.mark.parametrize(
+    ("fault", "least"), [(half_a_call, 1), (too_late, 0.01), (unreadable_call, 0.01)]
+)
+async def test_a_request_that_the_model_began_is_never_free(provider, fault, least):
+    async def cost(limits):
+        provider.script(fault, Raw({"choices": [says("Done.")], "usage": {"cost": 0}}))
+        model = provider.model(price=PRICE)
+        model.backoff, model.wait_seconds = 0, 0.3
+        return (await Agent(model, [look], limits=limits).run("Go")).cost
+
+    assert await cost(Limits()) is None
+    assert least <= await cost(Limits(cost=9)) < least + 0.2
+
+
+async def test_a_request_that_the_provider_turned_away_is_free(provider):
+    provider.script(fails(503), Raw({"choices": [says("Done.")], "usage": {"cost": 0.5}}))
+    model = provider.model(price=PRICE)
+    model.backoff = 0
+    assert (await Agent(model, limits=Limits(cost=9)).run("Go")).cost == Decimal("0.5")
+
+
+async def test_a_file_is_estimated_as_its_text_would_be():
+    async def cost(*question):
+        return (await Agent(Script("Ok", price=PRICE), limits=Limits(cost=99)).run(question)).cost
+
+    text = "word " * 8000
+    assert 10 <= await cost("Read", File.from_bytes(text.encode(), name="a.txt")) < 10.1
+    assert 10 <= await cost("Read", text) < 10.1
+
+
+async def test_leaving_is_not_free_where_only_the_provider_knows_the_price(provider):
+    def endless(request):
+        while True:
+            yield from sse({"choices": [{"delta": {"content": "word"}}]})
+            time.sleep(0.01)
+
+    provider.default = lambda request: Raw(endless(request))
+    async with Agent(provider.model("openrouter:unlisted"), journal=":memory:") as agent:
+        handle = await agent.runner.start("Go", caller=ANN, events=True)
+        await anext(aiter(handle))
+        await agent.cancel(handle.id)
+        assert 0 < await spent(agent) < 0.01
+
+
+async def test_no_retry_or_fallback_is_sent_once_failed_attempts_have_spent_the_budget():
+    other = Script(DONE, price=PRICE)
+    for retries in (9, 1):
+        model = Script(*[Reply(usage=DOLLAR)] * 9, price=PRICE, retries=retries, fallback=other)
+        async with Agent(model, journal=":memory:") as agent:
+            with pytest.raises(RunFailed, match="budget") as caught:
+                await agent.run("Go", caller=ANN)
+            assert (caught.value.run.stopped_by, await spent(agent)) == ("budget", 2)
+    assert not other.requests
+
+
+async def test_no_request_follows_a_summary_that_has_spent_the_budget():
+    model = Script(*[Reply("a" * 600, usage=Usage(1, 0))] * 3, price=PRICE)
+    dear = Script(Reply("Summed up.", usage=Usage(5000, 0)), price=PRICE)
+    options = {"summarize": dear, "journal": ":memory:", "limits": Limits(history_chars=1000)}
+    async with Agent(model, **options) as agent:
+        with pytest.raises(RunFailed, match="budget"):
+            for _ in range(3):
+                asked = len(model.requests)
+                await agent.run("q" * 300, thread="t", caller=ANN)
+    assert (len(dear.requests), len(model.requests)) == (1, asked)
+
+
+@pytest.mark.parametrize("own", [None, ":memory:", "runs.db", "other.db"])
+async def test_an_inner_agent_of_the_same_caller_is_booked_once_in_any_journal(tmp_path, own):
+    journal = tmp_path / own if own and own.endswith(".db") else own
+    async with Agent(Script(DONE, price=PRICE), journal=journal) as helper:
+
+        async def help(ctx: Context) -> str:
+            return (await helper.run("Look", caller=ctx.caller)).answer
+
+        model = Script(Reply(calls=[call("help")], usage=DOLLAR), DONE, price=PRICE)
+        async with Agent(model, [help], journal=tmp_path / "runs.db") as agent:
+            run = await agent.run("Go", caller=Caller("ann", budget=9))
+            assert (run.calls[0].result, run.cost, await spent(agent)) == ("Done.", 3, 3)

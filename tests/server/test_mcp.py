@@ -1,5 +1,6 @@
 """`/mcp`, through the official client, our own `mcp()` and plain HTTP."""
 
+import base64
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
-from callsheet import Agent, Caller, Image, create_app, mcp, tool
+from callsheet import Agent, Caller, File, Image, create_app, mcp, tool
 from callsheet.testing import Script, call
 from tests.server.harness import until
 
@@ -219,3 +220,17 @@ def test_without_the_extra_only_this_route_fails(mounted, monkeypatch):
     response = client.post("/mcp", **request("look", {}))
     assert (response.status_code, "[mcp]" in response.text) == (501, True)
     assert client.get("/api/me").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("data", "field"),
+    [
+        ("\ufeffid,茶\r\n".encode(), "text"),
+        (("id,name\r\n" * 500 + "1,José").encode("cp1252"), "blob"),
+        ("id,茶".encode("utf-16"), "blob"),
+    ],
+)
+def test_a_tools_file_arrives_with_every_byte(mounted, data, field):
+    export = tool(lambda: File.from_bytes(data, name="a.csv"), name="export", description="Export.")
+    sent = ask(mounted(export), "export")["content"][-1]["resource"][field]
+    assert (sent.encode() if field == "text" else base64.b64decode(sent)) == data

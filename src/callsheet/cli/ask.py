@@ -73,7 +73,7 @@ def _take_turn(session: Session, message: str, args: Namespace) -> Run[Any]:
 def _attachment(path: str) -> File:
     file = File.from_file(path)
     if file.is_garbled:  # It is still sent, since a tool may read its bytes.
-        note(f"The model can't read {file.name}. Save it as UTF-8.")
+        note(f"The model can't read all of {file.name}. Save it as UTF-8.")
     return file
 
 

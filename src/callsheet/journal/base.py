@@ -209,6 +209,10 @@ class Store(Journal):
 
     lasts = True
 
+    def is_same(self, other: Journal) -> bool:
+        """Whether the two keep their runs in one place."""
+        return other is self
+
     @abstractmethod
     async def runs(
         self,

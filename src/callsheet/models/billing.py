@@ -21,6 +21,8 @@ _current: ContextVar["Bill | None"] = ContextVar("bill", default=None)
 pricing: ContextVar[bool] = ContextVar("pricing", default=False)
 # True under a limit on cost or a budget, which unknown costs would never reach.
 estimating: ContextVar[bool] = ContextVar("estimating", default=False)
+# The dollars that were left of the caller's budget when the request under way began.
+headroom: ContextVar[Decimal | None] = ContextVar("headroom", default=None)
 
 
 def _no_price(usage: Usage) -> None:
@@ -37,6 +39,8 @@ class Bill(Struct, eq=False):
     model: str = ""  # the model that is being asked, as vendor:name
     price: Callable[[Usage], Decimal | None] = _no_price  # that model's
     wasted: tuple[Spent, ...] = ()
+    # Set if the attempt under way reached the model and never ended: how many events it had sent.
+    broke_off_after: int | None = None
     _token: Any = None
 
     def __enter__(self) -> Self:
@@ -54,7 +58,14 @@ class Bill(Struct, eq=False):
 def estimate(request: Request, written: object) -> Usage:
     """About the tokens of a request, and of what the model wrote for it."""
     read = request.instructions, request.tools.tools, [one.text for one in request.messages]
-    return Usage(*(len(encode(part)) // BYTES_PER_TOKEN + 1 for part in (read, written)))
+    sizes = max(request.size, len(encode(read))), len(encode(written))
+    return Usage(*(size // BYTES_PER_TOKEN + 1 for size in sizes))
+
+
+def broke_off(events: int) -> None:
+    """Note that the model had begun on the attempt under way, which it will therefore bill."""
+    if bill := _current.get():
+        bill.broke_off_after = max(events, bill.broke_off_after or 0)
 
 
 def waste(usage: Usage, cost: Decimal | None) -> None:

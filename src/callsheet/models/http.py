@@ -18,6 +18,7 @@ from callsheet.headers import hide
 from callsheet.jsontext import Json, encode_for_wire
 from callsheet.messages import Reply, Request, has_files
 from callsheet.models.access import Access, Ticket
+from callsheet.models.billing import broke_off
 from callsheet.models.faults import broken, retold
 from callsheet.models.protocols import protocol_named
 from callsheet.models.protocols.base import Protocol, Target
@@ -106,7 +107,9 @@ class Endpoint:
                         response.release()
         except ModelError as error:
             failure = error
-        except TimeoutError:
+        except TimeoutError as error:
+            if not isinstance(error, aiohttp.ConnectionTimeoutError):
+                broke_off(0)
             message = f"{self._origin} did not answer in time, or its stream stalled."
             failure = ModelError(message, "timeout", retryable=True)
         except aiohttp.ClientHttpProxyError as error:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import field
 
-from callsheet.errors import ModelError, UsageError
+from callsheet.errors import ModelError, OverBudget, UsageError
 from callsheet.events import Delta, ResetEvent, Sink
 from callsheet.headers import checked_headers
 from callsheet.jsontext import Json
 from callsheet.messages import Reply, Request, Spent, Usage
 from callsheet.models import prices
 from callsheet.models.address import parse_url
-from callsheet.models.billing import Bill, estimate, estimating, pricing, waste
+from callsheet.models.billing import Bill, estimate, estimating, headroom, pricing, waste
 from callsheet.models.faults import BadCall, retold
 from callsheet.models.nudging import ends_in_result, nudged
 from callsheet.models.options import check_number, checked_extra, split_name
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("callsheet")
 CALLING = ("auto", "native", "react")
+FIRST_TOKEN_PRICE = Decimal(10) / 10**6  # It is on the high side, so that leaving is never cheaper.
 
 
 class _Attempts(Bill):
@@ -48,23 +49,30 @@ class _Attempts(Bill):
         self.shown.append(delta)
         self.sink(delta)
 
-    def book_unreported(self, request: Request, earlier: int) -> None:
+    def book_unreported(self, request: Request, earlier: int, token_price: Decimal) -> None:
         """Book an attempt that was stopped or broke off. `earlier` is `len(wasted)` as it began.
 
         Most providers report tokens only at a reply's end, yet they bill one that never gets there.
+        `token_price` is for a model whose only price is the provider's figure, at that same end.
         """
         reported = self.wasted[earlier:]
+        events, self.broke_off_after = self.broke_off_after or 0, None
         if estimating.get():
             known = sum((spent.usage for spent in reported), Usage())
             guess = estimate(request, "".join(getattr(one, "text", "") for one in self.shown))
             read = 0 if known.input_tokens else guess.input_tokens
-            rest = Usage(read, max(guess.output_tokens - known.output_tokens, 0))
+            rest = Usage(read, max(max(guess.output_tokens, events) - known.output_tokens, 0))
             if rest.total_tokens:
-                self.wasted += (Spent(self.model, Usage(), self.price(rest)),)
+                if (cost := self.price(rest)) is None:
+                    cost = rest.total_tokens * token_price
+                self.wasted += (Spent(self.model, Usage(), cost),)
         elif not reported:  # The cost of no tokens is unknown, unless the model is free.
             self.wasted += (Spent(self.model, Usage(), self.price(Usage())),)
 
     def start_over(self, model: str, error: ModelError) -> None:
+        left = headroom.get()
+        if left is not None and sum(spent.cost or 0 for spent in self.wasted) >= left:
+            raise OverBudget("The caller's budget for this month was spent on failed attempts.")
         log.warning("Trying again after %s", error)
         self.faults += (f"{model}: {error.kind}" + (f" {error.status}" if error.status else ""),)
         if self.shown:
@@ -126,6 +134,7 @@ class Model:
 
             self.price = checked_or_free(price)
         self._reports_cost = vendor.reports_cost
+        self._token_price = FIRST_TOKEN_PRICE  # by the provider's latest figure
         self.calling = calling
         self.retries = retries
         self.window = Window(context_tokens, max_tokens)
@@ -261,6 +270,8 @@ class Model:
                         if self._reports_cost and reply.usage.total_tokens:
                             self._reports_cost = False
                         reply.cost = self.cost_of(reply.usage)
+                    elif reply.usage.total_tokens:
+                        self._token_price = reply.cost / reply.usage.total_tokens
                     if reply.cost is None and estimating.get():
                         written = reply.text, reply.reasoning, [call.raw for call in reply.calls]
                         reply.cost = self.cost_of(estimate(request, written))
@@ -272,15 +283,16 @@ class Model:
                     nudging = True  # This is a new request, so it is not one of the `retries`.
                     continue
             except BadCall as mistake:
+                attempts.book_unreported(request, booked, self._token_price)
                 correction = f"Your tool call was refused, and nothing ran. {mistake} Try again."
                 return Reply(model=self.name, correction=correction, cost=Decimal(0))
             except asyncio.CancelledError:
-                attempts.book_unreported(request, booked)
+                attempts.book_unreported(request, booked, self._token_price)
                 raise
             except ModelError as failure:
                 error = failure
-                if attempts.shown:
-                    attempts.book_unreported(request, booked)
+                if attempts.shown or attempts.broke_off_after is not None:
+                    attempts.book_unreported(request, booked, self._token_price)
                 if error.kind == "context":
                     self.window.learn(stated_in(error).window)
             error = retold(error, f"{self.name}: {error}")

@@ -9,6 +9,7 @@ from callsheet.messages import Usage
 
 Dollars = float | Decimal
 CLAUDE_CACHE_WRITE = Decimal("1.25")  # times the price of input
+CLAUDE_HOUR_OF_CACHE = Decimal("0.75")  # times the same, added for a write that lasts an hour
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -49,7 +50,9 @@ class Price:
             write = self.input * CLAUDE_CACHE_WRITE if is_claude else self.input
         fresh = max(usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens, 0)
         read = fresh * self.input + usage.cached_tokens * self.cached
-        return (read + usage.cache_write_tokens * write + usage.output_tokens * self.output) / 10**6
+        stored = usage.cache_write_tokens * write
+        stored += usage.cache_write_1h_tokens * self.input * CLAUDE_HOUR_OF_CACHE
+        return (read + stored + usage.output_tokens * self.output) / 10**6
 
 
 def checked_or_free(price: object) -> Price:

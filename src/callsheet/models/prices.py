@@ -95,6 +95,7 @@ def listed_cost(model: str, usage: Usage, at: float) -> Decimal | None:
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cached_tokens,
             cache_write_tokens=usage.cache_write_tokens,
+            cache_write_1h_tokens=usage.cache_write_1h_tokens,
         )
         moment = datetime.fromtimestamp(at, UTC)
         tokens = listed.calc_price(counts, provider, genai_request_timestamp=moment).total_price

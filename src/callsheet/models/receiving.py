@@ -13,7 +13,7 @@ from callsheet.alarms import TimeLimit
 from callsheet.errors import ModelError
 from callsheet.jsontext import is_deeper
 from callsheet.messages import Reply
-from callsheet.models.billing import waste
+from callsheet.models.billing import broke_off, waste
 from callsheet.models.faults import broken
 from callsheet.models.protocols.reader import Reader
 
@@ -50,8 +50,10 @@ async def receive(
         # Opaque state is stored and sent back, which very deep nesting would break later.
         if reply.opaque or any(map(_OPAQUE, reply.calls)):
             _check_depth([reply.opaque, *map(_OPAQUE, reply.calls)])
-    except (Exception, asyncio.CancelledError):
+    except (Exception, asyncio.CancelledError) as error:
         waste(reader.usage(), reader.cost())
+        if reader.events or isinstance(error, aiohttp.ClientError):
+            broke_off(reader.events)
         raise
     return reply
 
@@ -84,6 +86,7 @@ async def _streamed(
             events = splitter.feed(chunk)
             for data in events:
                 feed(data)
+                reader.events += 1
             if reader.ended:
                 if not content.is_eof():
                     limit.renew(math.inf)

@@ -4,10 +4,10 @@ import time
 
 from msgspec.structs import replace
 
-from callsheet.errors import ModelError, UsageError
+from callsheet.errors import ModelError, OverBudget, UsageError
 from callsheet.events import ResetEvent
 from callsheet.messages import Reply
-from callsheet.models.billing import Bill, estimating, pricing
+from callsheet.models.billing import Bill, estimating, headroom, pricing
 from callsheet.models.model import Model
 from callsheet.models.pace import on_wait
 from callsheet.models.prices import load_catalogue
@@ -43,7 +43,10 @@ async def take_turn(drive: Drive, move: Move) -> None:
     # A child also spends from the limits of the runs above it.
     if log.above and move == "ask" and not state.stopped_by:
         limits = (one.state.spent_limit() for one in drive.payers)
-        move = next((limit for limit in limits if limit), move)
+        if spent := next(filter(None, limits), None):
+            if not state.replies:  # It has nothing to answer with, so it gets no last request.
+                return log.add(out_of(spent))
+            move = spent
     if move == "rounds" or move == "tokens" or move == "cost":
         log.add(Noted(move, ANSWER_NOW))
     elif move == "give up" and state.stopped_by:
@@ -52,26 +55,43 @@ async def take_turn(drive: Drive, move: Move) -> None:
         await ask_at_a_price(drive)
     else:
         await ask(drive)
+    return None
 
 
 async def ask_at_a_price(drive: Drive) -> None:
     """As `ask`, for a run that needs each cost at once, and may have a budget to keep."""
+    await load_catalogue(model.name for model in drive.setup.models)
+    is_metered = any(one.state.is_metered for one in drive.payers)
+    before = pricing.set(True), estimating.set(is_metered), headroom.set(None)
+    try:
+        if await may_spend(drive):
+            await ask(drive)
+    finally:
+        pricing.reset(before[0])
+        estimating.reset(before[1])
+        headroom.reset(before[2])
+
+
+async def may_spend(drive: Drive) -> bool:
+    """Check the prices and budgets for one request, and end the run if they rule it out."""
     from callsheet.run import money
 
-    log, models = drive.log, drive.setup.models
-    await load_catalogue(model.name for model in models)
-    metered = [one for one in drive.payers if one.state.is_metered]
-    for payer in metered:
-        await log.commit()  # This books the run's own last reply.
-        if ended := await money.stop(payer.state, payer.log.journal, models):
-            log.add(ended)
-            return
-    was_pricing, was_estimating = pricing.set(True), estimating.set(bool(metered))
-    try:
-        await ask(drive)
-    finally:
-        pricing.reset(was_pricing)
-        estimating.reset(was_estimating)
+    left = []
+    for payer in (one for one in drive.payers if one.state.is_metered):
+        await drive.log.commit()  # This books the run's own last reply.
+        try:
+            left.append(await money.check(payer.state, payer.log.journal, drive.setup.models))
+        except UsageError as error:
+            drive.log.add(_unaffordable(error))
+            return False
+    headroom.set(min(filter(None, left), default=None))
+    return True
+
+
+def _unaffordable(error: UsageError) -> Ended:
+    """The step that ends a metered run which may not ask its model. A resume checks again."""
+    limit = "budget" if isinstance(error, OverBudget) else "cost"
+    return Ended("failed", "limit", str(error), stopped_by=limit)
 
 
 async def ask(drive: Drive) -> None:
@@ -84,7 +104,9 @@ async def ask(drive: Drive) -> None:
             log.add(note)
     frame = fitted(drive)
     if drive.setup.summarizer:
-        frame = await with_summary(drive, frame, drive.setup.summarizer)
+        before, frame = frame, await with_summary(drive, frame, drive.setup.summarizer)
+        if frame is not before and drive.needs_costs and not await may_spend(drive):
+            return
     await log.commit()
     sink = drive.say if drive.setup.streamed else None
     drive.asked, drive.clock.excused, began = True, 0.0, time.monotonic()
@@ -93,6 +115,9 @@ async def ask(drive: Drive) -> None:
     try:
         with Bill() as bill:
             reply = await drive.unless_halted(spans.around_chat(model), frame.request, sink)
+    except OverBudget as error:
+        log.add(replace(_unaffordable(error), wasted=bill.wasted))
+        return
     except (ModelError, UsageError) as error:
         fault = error if isinstance(error, ModelError) else ModelError(str(error))
         if not drive.framing.mend(drive, frame, fault, bill.wasted):

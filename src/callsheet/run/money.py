@@ -6,6 +6,7 @@ journal before each request, so it holds across processes, and only requests und
 
 import time
 from collections.abc import Callable, Sequence
+from decimal import Decimal
 from functools import reduce
 
 from callsheet.errors import OverBudget, UsageError
@@ -13,13 +14,13 @@ from callsheet.journal.base import Journal, Store, month_of
 from callsheet.limits import as_decimal
 from callsheet.models.model import Model
 from callsheet.run.state import State, StepsFor
-from callsheet.steps import Ended, Noted, Opened, Step, status_after
+from callsheet.steps import Noted, Opened, Step, status_after
 
 BudgetOf = Callable[[Opened], float | None]  # What the run's caller may spend a month, as of now.
 
 
-async def check(state: State, journal: Journal | None, models: Sequence[Model]) -> None:
-    """Raise unless a metered run may ask one of these models now."""
+async def check(state: State, journal: Journal | None, models: Sequence[Model]) -> Decimal | None:
+    """Raise unless a metered run may ask one of these models. Gives what is left of its budget."""
     if state.budget is not None and not isinstance(journal, Store):
         raise UsageError('A budget is kept in a journal: Agent(..., journal="runs.db").')
     for model in models:
@@ -35,15 +36,7 @@ async def check(state: State, journal: Journal | None, models: Sequence[Model]) 
                 f"The caller has spent its budget of ${state.budget:g} for this month. "
                 "It is renewed on the 1st, at 00:00 UTC."
             )
-
-
-async def stop(state: State, journal: Journal, models: Sequence[Model]) -> Ended | None:
-    """The step that ends a metered run which may not ask its model. A resume checks again."""
-    try:
-        await check(state, journal, models)
-    except UsageError as error:
-        limit = "budget" if isinstance(error, OverBudget) else "cost"
-        return Ended("failed", "limit", str(error), stopped_by=limit)
+        return as_decimal(state.budget) - spent
     return None
 
 

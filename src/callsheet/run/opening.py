@@ -100,6 +100,8 @@ async def start(
         join = partial(runs.cancel, opened.run)
     if id is not None and await runs.store.read(id):
         return await join()
+    stands_alone = detached or id or thread or after
+    above = _adopter(runs, opened) if calling.get() and not stands_alone else None
     if runs.keeps_accounts:
         opened.priced = any(model.may_have_price for model in setup.models)
     if not cancelled and (opened.budget is not None or opened.limits.cost is not None):
@@ -110,13 +112,11 @@ async def start(
         context = Context(setup.deps, caller, opened.run, user=opened.user)
         instructions = await runs.instructions_for(context)
     opened.instructions = _joined(instructions, system)
-    placement = above = None
+    placement = None
     if thread is not None or after is not None:
         from callsheet.run.conversations.placement import Placement
 
         placement = Placement(runs, opened, after)
-    elif calling.get() and not (detached or id or runs.handover_for(opened)):
-        above = _adopter(opened)
     while True:
         place = await placement.find(waits=not cancelled) if placement else None
         journal, past = place or (runs.journal or Memory(), NO_PAST)
@@ -131,12 +131,17 @@ async def start(
             return await join()
 
 
-def _adopter(opened: Opened) -> Drive | None:
+def _adopter(runs: "Runs", opened: Opened) -> Drive | None:
     """The drive whose tool is opening this run, if the run becomes its child."""
     from callsheet.run.children.inline import adopt
 
     host = calling.get()
-    return host[0] if host and adopt(*host, opened) else None
+    if not host or runs.handover_for(opened) or not adopt(*host, opened):
+        return None
+    tree = host[0].top.state
+    if not runs.journal and tree.budget is not None and opened.owner == tree.opened.owner:
+        opened.budget = None  # It has no journal to keep a budget in, and the tree keeps this one.
+    return host[0]
 
 
 async def start_calls(
@@ -152,7 +157,9 @@ async def start_calls(
 
     `after` names a conversation and its last call. If another has followed, this raises `Stale`.
     """
-    setup = replace(await runs.setup(deps=deps, caller=caller), model=None, shape=None)
+    # `run_code` is for the agent's own model. Nobody outside is told of it, or may call it.
+    parts = replace(runs, model=None, shape=None, code=False, summarize=False)
+    setup = await parts.setup(deps=deps, caller=caller)
     opened = Opened(
         run=new_run_id(), question=[], declarations=NO_TOOLS, limits=runs.limits, direct=True
     )

@@ -47,6 +47,7 @@ class _Delta(Struct, gc=False):
 class _Details(Struct, gc=False):
     thinking_tokens: int | None = None
     web_search_requests: int | None = None
+    ephemeral_1h_input_tokens: int | None = None
 
 
 class _Usage(Struct, gc=False):
@@ -56,6 +57,7 @@ class _Usage(Struct, gc=False):
     output_tokens: int | None = None
     output_tokens_details: _Details | None = None
     server_tool_use: _Details | None = None
+    cache_creation: _Details | None = None
 
 
 class _Message(Struct, gc=False):
@@ -210,7 +212,9 @@ class AnthropicReader(Reader):
         thought = (usage.output_tokens_details or _Details()).thinking_tokens or 0
         searches = (usage.server_tool_use or _Details()).web_search_requests or 0
         others = self._other_hosted_uses() if self._has_hosted_blocks else 0
-        return Usage(read, usage.output_tokens or 0, cached, thought, stored, searches, 0, others)
+        for_an_hour = (usage.cache_creation or _Details()).ephemeral_1h_input_tokens or 0
+        written = usage.output_tokens or 0
+        return Usage(read, written, cached, thought, stored, searches, 0, others, for_an_hour)
 
     def _other_hosted_uses(self) -> int:
         """The billed uses that `usage` leaves out. It counts only the searches."""

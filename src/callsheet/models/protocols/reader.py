@@ -19,6 +19,7 @@ class Reader(ReplyStream, ABC):
     """Gathers one reply. Any fault, the provider's own or a malformed reply, raises ModelError."""
 
     ended = False  # set at the end marker, so that a server that then hangs is not waited for
+    events = 0  # how many it has taken, each of which stands for about a token if none are reported
 
     def __init__(self, sink: Sink | None) -> None:
         super().__init__(sink)

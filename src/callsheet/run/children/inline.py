@@ -40,6 +40,15 @@ def adopt(above: Drive, call: str, opened: Opened) -> bool:
     return True
 
 
+def _books_itself(journal: Journal, opened: Opened, top: Drive) -> bool:
+    """Whether the child's own journal has its cost where it belongs, so the tree's must not."""
+    if not isinstance(journal, Store):
+        return False
+    if journal.is_same(top.log.journal):
+        return opened.caller is not None or top.caller is None
+    return opened.caller is not None and opened.owner != top.state.opened.owner
+
+
 class MirroredLog(Log):
     """The log of an agent that a tool runs. Each stored step is copied to the tool's run."""
 
@@ -57,8 +66,7 @@ class MirroredLog(Log):
         self.above: Drive = above
         self._host = above.log.root
         self._copied = self._host.copied.get(state.id, 0)  # how many of our steps the tree has
-        has_own_account = state.opened.caller is not None or above.top.caller is None
-        self._is_booked = isinstance(journal, Store) and has_own_account
+        self._is_booked = _books_itself(journal, state.opened, above.top)
         self._ahead: Step | None = None  # a step that the tree got before our own journal
 
     async def try_commit(self, *, sync: bool = False, basis: int | None = None) -> bool:

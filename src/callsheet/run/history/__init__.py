@@ -191,7 +191,9 @@ def shown(entries: Sequence[Entry], cut: Cut, recall: str = "", summary: str = "
     kept = list(_from(entries, cut.start, recall, summary)) if cut.start > START else entries
     changed = max(cut.stubs, cut.capped, cut.blind)
     return [
-        _shortened(entry, cut, recall) if entry.whole or entry.at < changed else entry
+        _shortened(entry, cut, recall)
+        if entry.whole or entry.at < changed or entry.at in cut.refused
+        else entry
         for entry in kept
     ]
 
@@ -234,7 +236,7 @@ def _shortened(entry: Entry, cut: Cut, recall: str) -> Entry:
         notice = f"\n[Cut: {len(text) - chars:,} more characters were left out.{hint}]"
         files = message.files if entry.whole and not is_stub else _not_text(message.files)
         message = replace(message, text=text[:chars] + notice, files=files)
-    if is_stub or entry.at < cut.blind:
+    if is_stub or entry.at < cut.blind or entry.at in cut.refused:
         message = _without_images(message)
     return entry if message is entry.message else replace(entry, message=message)
 

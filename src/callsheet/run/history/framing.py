@@ -91,8 +91,9 @@ class Framing:
         if terms or shown.forgotten:
             prefix += _changes(drive, shown.forgotten)
         messages, choice, stale = shown.messages[:], _choice(drive), shown.stale(prefix)
-        request = Request(messages, state.instructions, tools, choice, output, stale, self._memo)
-        return Frame(request, prefix, head.size + shown.size, shown.whole, shown.entries, head.size)
+        memo, size = self._memo, head.size + shown.size
+        request = Request(messages, state.instructions, tools, choice, output, stale, memo, size)
+        return Frame(request, prefix, size, shown.whole, shown.entries, head.size)
 
     def room(self, drive: "Drive") -> float:
         """The size that a request may have."""
@@ -140,10 +141,7 @@ class Framing:
         cut, question = cut_of(drive), history.question_index(frame.shown)
         begun, earlier = frame.shown[question].at, frame.shown[:question]
         if any(map(_has_images, frame.shown)) and windows.may_be_about_images(error):
-            # An old image's link may have expired, so this turn's own are the last to go.
-            turn, n = frame.entries[-1].at
-            blind = begun if any(map(_has_images, earlier)) else (turn, n + 1)
-            _record(drive, frame, replace(cut, blind=blind), "images", wasted)
+            _record(drive, frame, _with_fewer_images(frame, cut), "images", wasted)
             return True
         is_about_content = error.kind == "refused" or (error.kind, error.status) in REJECTIONS
         if is_about_content and _may_hold_the_cause(drive, earlier, error):
@@ -256,6 +254,25 @@ def _choice(drive: "Drive") -> str:
 
 def _has_images(entry: Entry) -> bool:
     return history.has_images(entry.message)
+
+
+def _with_fewer_images(frame: Frame, cut: Cut) -> Cut:
+    """The next cut to try when a provider may have refused an image or a file.
+
+    The newest ones, which it has never taken, are the likeliest cause, so they go first and alone.
+    If that doesn't help, an old link may have expired: the old ones go, and the newest return. If
+    that doesn't help either, all go.
+    """
+    turn, n = frame.entries[-1].at
+    replies = (one.at for one in frame.entries if isinstance(one.message, Reply))
+    last_reply = max(replies, default=(-1, 0))
+    with_images = [one.at for one in frame.shown if _has_images(one)]
+    old = [at for at in with_images if at < last_reply]
+    if not old:
+        return replace(cut, blind=(turn, n + 1), refused=())
+    if newest := with_images[len(old) :]:
+        return replace(cut, refused=(*cut.refused, *newest))
+    return replace(cut, blind=last_reply, refused=())
 
 
 def _may_hold_the_cause(drive: "Drive", earlier: list[Entry], error: ModelError) -> bool:

@@ -192,13 +192,15 @@ def _text(text: str) -> Json:
 
 
 def _resource(file: File) -> Json:
-    """A file as an MCP resource. A text file goes as text, since many clients show only that."""
+    """A file as an MCP resource, with every byte. Many clients show only text, so UTF-8 is that."""
     about = {
         "uri": f"callsheet://files/{file.digest}/{quote(file.name)}",
         "mimeType": file.media_type,
     }
-    content = {"blob": file.base64} if file.text is None else {"text": file.text}
-    return {"type": "resource", "resource": about | content}
+    if file.text is not None:
+        with suppress(UnicodeDecodeError):
+            return {"type": "resource", "resource": about | {"text": file.data.decode()}}
+    return {"type": "resource", "resource": about | {"blob": file.base64}}
 
 
 def _image(image: Image) -> Json:
