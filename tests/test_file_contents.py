@@ -291,3 +291,12 @@ def test_a_windows_code_page_names_a_charset():
 @pytest.mark.parametrize("given", [None, "image/png"])
 def test_a_picture_has_the_type_of_its_bytes_whatever_it_is_called(given):
     assert File.from_bytes(b"\xff\xd8\xff\xe0", given, "photo.png").media_type == "image/jpeg"
+
+
+async def test_the_warning_outlasts_the_cut_of_a_tools_garbled_file():
+    file = File.from_bytes(("1,José\n" + "id,name\n" * 9000).encode("cp1252"), name="people.csv")
+    export = tool(lambda: file, name="export", description="Export.")
+    model = Script(call("export"), "Done.")
+    await Agent(model, [export]).run("Go.")
+    shown = model.requests[1].messages[-1].text
+    assert "[Cut" in shown and "saved again as UTF-8" in shown

@@ -25,8 +25,8 @@ Cost = Decimal  # in US dollars
 Finish = Literal["stop", "cut", "refused", "paused"]
 TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")  # what every protocol takes
 GARBLED = (
-    "\n[Some of its characters could not be decoded, and are wrong or show as \ufffd. Do not guess "
-    "at them. To be read whole, it must be saved again as UTF-8.]"
+    " Some of its characters could not be decoded, and are wrong or show as \ufffd. Do not guess "
+    "at them. To be read whole, it must be saved again as UTF-8."
 )
 
 
@@ -214,8 +214,8 @@ def with_texts(message: Prompt | ToolResult, most: int | None = None) -> Prompt 
     `most` is the characters of each file to take, for a caller that cuts the text anyway.
     """
     texts = [
-        f'[The file "{file.name}" begins.]\n{file.text[:most]}\n[The file "{file.name}" ends.]'
-        + GARBLED * file.is_garbled
+        f'[The file "{file.name}" begins.{GARBLED * file.is_garbled}]\n'
+        f'{file.text[:most]}\n[The file "{file.name}" ends.]'
         for file in message.files
         if file.text is not None
     ]

@@ -38,14 +38,14 @@ FORGOTTEN = "a turn that has been deleted"  # words in each text that replaces a
 
 
 class Cut(Struct, frozen=True):
-    """What a model is not shown of a conversation. A lone position is the end of a range."""
+    """What a model is not shown of a conversation."""
 
     start: Position = START  # The messages before it are left out.
     stubs: Position = START  # The results before it keep only their first lines.
     capped: Position = START  # The results before it keep only `chars` characters.
     chars: int = 0
     blind: Position = START  # The images before it are notes.
-    refused: tuple[Position, ...] = ()  # So are those of these messages.
+    blind_at: tuple[Position, ...] = ()  # The images of exactly these messages are notes too.
 
 
 WHOLE = Cut()

@@ -249,6 +249,17 @@ async def test_only_the_images_that_a_provider_refuses_become_notes(bad):
     assert said(model.requests[-1]).count("image was left out") == len(bad)
 
 
+async def test_a_link_that_expires_in_mid_turn_leaves_that_turns_own_image():
+    new, look = (
+        Image("https://pictures.example/2.png"),
+        tool(lambda: 1, name="look", description="Look."),
+    )
+    model = Script("A cat.", call("look"), fail(400, "Error while downloading."), "A dog.")
+    await talk(Agent(model, [look]), [["What?", PICTURE], ["And this?", new]])
+    first, _, second, *_ = model.requests[-1].messages
+    assert (first.images, second.images) == ((), (new,))
+
+
 async def test_a_stopped_turn_is_withdrawn_with_what_it_had_done(journal):
     pay = tool(lambda: "receipt 7", name="pay", description="Pay.")
     mail = tool(lambda: None, name="mail", description="Mail.", approval=True)

@@ -320,8 +320,12 @@ async def test_a_request_that_the_model_began_is_never_free(provider, fault, lea
     assert least <= await cost(Limits(cost=9)) < least + 0.2
 
 
-async def test_a_request_that_the_provider_turned_away_is_free(provider):
-    provider.script(fails(503), Raw({"choices": [says("Done.")], "usage": {"cost": 0.5}}))
+OPENING = {"choices": [{"delta": {"role": "assistant", "content": ""}}]}
+
+
+@pytest.mark.parametrize("refusal", [fails(503), Raw(sse(OPENING, {"error": {"code": 429}}))])
+async def test_a_request_that_the_provider_turned_away_is_free(provider, refusal):
+    provider.script(refusal, Raw({"choices": [says("Done.")], "usage": {"cost": 0.5}}))
     model = provider.model(price=PRICE)
     model.backoff = 0
     assert (await Agent(model, limits=Limits(cost=9)).run("Go")).cost == Decimal("0.5")
@@ -373,8 +377,9 @@ async def test_no_request_follows_a_summary_that_has_spent_the_budget():
     assert (len(dear.requests), len(model.requests)) == (1, asked)
 
 
-@pytest.mark.parametrize("own", [None, ":memory:", "runs.db", "other.db"])
+@pytest.mark.parametrize("own", [None, ":memory:", "runs.db", "link.db", "other.db"])
 async def test_an_inner_agent_of_the_same_caller_is_booked_once_in_any_journal(tmp_path, own):
+    (tmp_path / "link.db").symlink_to(tmp_path / "runs.db")
     journal = tmp_path / own if own and own.endswith(".db") else own
     async with Agent(Script(DONE, price=PRICE), journal=journal) as helper:
 

@@ -349,7 +349,10 @@ async def test_a_script_whose_calls_never_run_still_lets_the_event_loop_turn():
         ("{'a': 1}.keys()", ["a"]),
         ("{'a': 1}.items()", [["a", 1]]),
         ("map(str, range(2))", ["0", "1"]),
-        ("{3, 1, 2}", [1, 2, 3]),
+        ("{10, 8, 9}", [8, 9, 10]),
+        ("itertools.chain([1], iter((2,)))", [1, 2]),
+        ("{(1, 2): 3}", {"[1, 2]": 3}),
+        ("'<coroutine object f at 0x7f>'", "<coroutine object f at 0x7f>"),
         ("[datetime.date(2027, 1, 2), decimal.Decimal('1.50')]", ["2027-01-02", "1.50"]),
         ("['range(0, 3)', type, str]", ["range(0, 3)", 1, 2]),
     ],
@@ -358,7 +361,9 @@ async def test_an_argument_is_sent_as_data_and_never_as_its_repr(value, sent):
     got = []
     keep = tool(lambda items: got.append(items), name="keep", description="Keep.")
     own_names = "type, str = 1, 2\n" if "type" in value else ""
-    await outcome(f"import datetime, decimal\n{own_names}await keep(items={value})", [keep])
+    await outcome(
+        f"import datetime, decimal, itertools\n{own_names}await keep(items={value})", [keep]
+    )
     assert got == [sent]
 
 
@@ -386,6 +391,8 @@ async def test_the_model_is_told_of_work_that_was_not_done(bank, code, paid, wor
         ("done, late = await asyncio.wait([task(one(1)), task(one(2))], timeout=30)", "[1, 2]"),
         ("done, late = await asyncio.wait([task(one(1)), task(one(60))], timeout=30)", "[1]"),
         ("done = [task(one(3))]\nwhile not done[0].done(): await asyncio.sleep(0.1)", "[3]"),
+        ("done = [task(one(60))]\nwhile not done[0].done(): await asyncio.sleep(0)", "[60]"),
+        ("done = [task(one(1))]\nwhile not done[0].done(): await get_order(0)", "[1]"),
         ("import time\ntime.sleep(3600)\ndone = []", "[]"),
     ],
 )
@@ -416,19 +423,23 @@ async def test_a_script_goes_on_if_its_worker_is_killed_but_not_for_ever(bank, k
     assert (state, bank.paid) == (ending, paid)
 
 
-async def test_a_read_that_the_runs_deadline_cut_short_is_made_again_on_resume(bank):
-    delays = [60, 0]
+@pytest.mark.parametrize(("second", "paid"), [(0, [1, 2]), (60, [1, 3])])
+async def test_a_read_that_the_runs_deadline_cut_short_is_made_again_once(bank, second, paid):
+    delays = [60, second]
 
     @tool(read_only=True)
     async def look() -> int:
         return await asyncio.sleep(delays.pop(0), 2)
 
-    code, limits = "await pay(1)\nawait pay(await look())", Limits(run_seconds=1)
-    agent = coder([bank.pay, look], code, limits=limits)
+    code = "await pay(1)\ntry: await pay(await look())\nexcept ToolError: await pay(3)"
+    agent = coder([bank.pay, look], code, limits=Limits(run_seconds=1))
     with pytest.raises(RunFailed, match="took longer") as caught:
         await agent.run("Go.")
+    if second:
+        with pytest.raises(RunFailed, match="took longer"):
+            await agent.resume(caught.value.run)
     run = await agent.resume(caught.value.run)
-    assert (run.calls[0].outcome, bank.paid) == ("ok", [1, 2])
+    assert (run.calls[0].outcome, bank.paid) == ("ok", paid)
 
 
 async def test_a_client_with_no_model_cannot_call_run_code(bank):

@@ -21,7 +21,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from callsheet.errors import JournalError, UsageError
 from callsheet.journal import reading
-from callsheet.journal.base import Draft, Listener
+from callsheet.journal.base import Draft, Journal, Listener
 from callsheet.journal.codec import lock_number
 from callsheet.journal.connection import Connection, Row
 from callsheet.journal.db_thread import Chore, DbThread
@@ -184,6 +184,9 @@ class PostgresStore(SqlStore[PostgresConnection]):
         self._drafts: deque[tuple[str, Draft]] = deque(maxlen=50_000)
         self._claims: dict[str, object] = {}  # the locks that this process has or asks for
         self._granted: set[str] = set()  # those that it was given; the session's thread keeps it
+
+    def is_same(self, other: Journal) -> bool:
+        return isinstance(other, PostgresStore) and other.name == self.name
 
     def connect(self) -> PostgresConnection:
         if not self._has_own_sessions:

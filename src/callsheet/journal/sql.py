@@ -23,7 +23,7 @@ from callsheet.journal import (
     writes,
     writing,
 )
-from callsheet.journal.base import Candidate, Journal, LastCall, Store, Summary
+from callsheet.journal.base import Candidate, LastCall, Store, Summary
 from callsheet.journal.connection import Connection
 from callsheet.journal.db_thread import PATIENCE, C, Chore, DbThread, T
 from callsheet.journal.ledger import Standing
@@ -50,10 +50,6 @@ class SqlStore(Store, Generic[C]):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
-
-    def is_same(self, other: Journal) -> bool:
-        is_namesake = isinstance(other, SqlStore) and other.name == self.name
-        return other is self or (is_namesake and self.name != ":memory:")
 
     @abstractmethod
     def connect(self) -> C:

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from callsheet.errors import JournalError
 from callsheet.journal import reading
-from callsheet.journal.base import Listener
+from callsheet.journal.base import Journal, Listener
 from callsheet.journal.codec import lock_number
 from callsheet.journal.connection import Connection, Row
 from callsheet.journal.db_thread import Chore
@@ -160,6 +160,9 @@ class SqliteStore(SqlStore[SqliteConnection]):
         self._held: dict[str, tuple[LockFile, int]] = {}
         self._told: dict[str, int] = {}
         self._appends = 0
+
+    def is_same(self, other: Journal) -> bool:
+        return isinstance(other, SqliteStore) and other.path.resolve() == self.path.resolve()
 
     def connect(self) -> SqliteConnection:
         path = self.path.resolve()  # Every name of the file must lead to the same lock file.

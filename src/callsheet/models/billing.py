@@ -40,7 +40,7 @@ class Bill(Struct, eq=False):
     price: Callable[[Usage], Decimal | None] = _no_price  # that model's
     wasted: tuple[Spent, ...] = ()
     # Set if the attempt under way reached the model and never ended: how many events it had sent.
-    broke_off_after: int | None = None
+    unbilled_events: int | None = None
     _token: Any = None
 
     def __enter__(self) -> Self:
@@ -65,7 +65,7 @@ def estimate(request: Request, written: object) -> Usage:
 def broke_off(events: int) -> None:
     """Note that the model had begun on the attempt under way, which it will therefore bill."""
     if bill := _current.get():
-        bill.broke_off_after = max(events, bill.broke_off_after or 0)
+        bill.unbilled_events = max(events, bill.unbilled_events or 0)
 
 
 def waste(usage: Usage, cost: Decimal | None) -> None:

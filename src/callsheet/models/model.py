@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("callsheet")
 CALLING = ("auto", "native", "react")
-FIRST_TOKEN_PRICE = Decimal(10) / 10**6  # It is on the high side, so that leaving is never cheaper.
+# For a model that has yet to show its price. It is high, so that hanging up never saves money.
+ASSUMED_TOKEN_PRICE = Decimal(10) / 10**6
 
 
 class _Attempts(Bill):
@@ -56,7 +57,7 @@ class _Attempts(Bill):
         `token_price` is for a model whose only price is the provider's figure, at that same end.
         """
         reported = self.wasted[earlier:]
-        events, self.broke_off_after = self.broke_off_after or 0, None
+        events, self.unbilled_events = self.unbilled_events or 0, None
         if estimating.get():
             known = sum((spent.usage for spent in reported), Usage())
             guess = estimate(request, "".join(getattr(one, "text", "") for one in self.shown))
@@ -134,7 +135,7 @@ class Model:
 
             self.price = checked_or_free(price)
         self._reports_cost = vendor.reports_cost
-        self._token_price = FIRST_TOKEN_PRICE  # by the provider's latest figure
+        self._token_price = ASSUMED_TOKEN_PRICE  # by the provider's latest figure
         self.calling = calling
         self.retries = retries
         self.window = Window(context_tokens, max_tokens)
@@ -291,7 +292,7 @@ class Model:
                 raise
             except ModelError as failure:
                 error = failure
-                if attempts.shown or attempts.broke_off_after is not None:
+                if attempts.shown or attempts.unbilled_events is not None:
                     attempts.book_unreported(request, booked, self._token_price)
                 if error.kind == "context":
                     self.window.learn(stated_in(error).window)

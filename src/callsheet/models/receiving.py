@@ -52,7 +52,7 @@ async def receive(
             _check_depth([reply.opaque, *map(_OPAQUE, reply.calls)])
     except (Exception, asyncio.CancelledError) as error:
         waste(reader.usage(), reader.cost())
-        if reader.events or isinstance(error, aiohttp.ClientError):
+        if reader.has_output() or isinstance(error, aiohttp.ClientError):
             broke_off(reader.events)
         raise
     return reply

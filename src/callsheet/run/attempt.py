@@ -145,12 +145,11 @@ class Attempt:
         return mark(self._drive, result, self._value)
 
     def _expire(self) -> None:
-        # A model can make a read again that the run's deadline cut short. A script would only fail
-        # of it when the run is resumed, so its read gets no result.
-        is_cut_short = self._seconds < (self._tool.timeout or self._drive.limits.tool_seconds)
-        self._stays_open = (
-            is_cut_short and self._tool.read_only and self._drive.state.opened.is_script
-        )
+        # If the run's deadline cuts a script's read short, a failed result would end the script on
+        # resume. So the read stays open, but only in the drive that asked for it, in case it hangs.
+        drive, tool = self._drive, self._tool
+        if tool.read_only and drive.state.opened.is_script and self._call.id in drive.checked:
+            self._stays_open = self._seconds < (tool.timeout or drive.limits.tool_seconds)
         text = f"{self._call.name} timed out after {max(self._seconds, 0):.3g} s."
         self._settle(self._ending("failed", text))
         # Stopping a write halfway helps nobody, unless its process was made to be killed.

@@ -205,6 +205,9 @@ class AnthropicReader(Reader):
         reasoning = "\n\n".join(filter(None, thoughts))
         return turns.turn("".join(texts), calls, reasoning, finish, self.usage(), kept)
 
+    def has_output(self) -> bool:
+        return bool(self._drafts)
+
     def usage(self) -> Usage:
         usage = self._usage
         cached, stored = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0

@@ -203,6 +203,9 @@ class ChatReader(Reader):
         text = "".join(self.said or self._refusal)
         return Reply(text, calls, reasoning, finish, _usage(self._usage), opaque=echo or None)
 
+    def has_output(self) -> bool:
+        return bool(self.said or self.thought or self._calls)
+
     def usage(self) -> Usage:
         return _usage(self._usage)
 

@@ -173,6 +173,9 @@ class GeminiReader(Reader):
         text, reasoning = "".join(self.said), "".join(self.thought)
         return turns.turn(text, self._calls, reasoning, finish, self.usage(), kept)
 
+    def has_output(self) -> bool:
+        return bool(self._kept or self._calls or self.thought)
+
     def usage(self) -> Usage:
         usage = self._usage
         read = (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0)

@@ -39,6 +39,10 @@ class Reader(ReplyStream, ABC):
     def usage(self) -> Usage:
         """The tokens that the provider has reported so far, also for a reply that failed."""
 
+    @abstractmethod
+    def has_output(self) -> bool:
+        """Whether the model has written anything. A stream's opening events don't show that."""
+
     def cost(self) -> Decimal | None:
         """The provider's own figure for the reply, if it has given one."""
         return None

@@ -212,6 +212,9 @@ class ResponsesReader(Reader):
             finish = "paused"  # The model has only said what it is about to do.
         return turns.turn(text, calls, "\n\n".join(thoughts), finish, self.usage(), kept)
 
+    def has_output(self) -> bool:
+        return bool(self._outputs or self.said or self.thought)
+
     def usage(self) -> Usage:
         usage = self._response.usage or _Usage()
         cache = usage.input_tokens_details or _NO_DETAILS

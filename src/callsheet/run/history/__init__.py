@@ -192,7 +192,7 @@ def shown(entries: Sequence[Entry], cut: Cut, recall: str = "", summary: str = "
     changed = max(cut.stubs, cut.capped, cut.blind)
     return [
         _shortened(entry, cut, recall)
-        if entry.whole or entry.at < changed or entry.at in cut.refused
+        if entry.whole or entry.at < changed or entry.at in cut.blind_at
         else entry
         for entry in kept
     ]
@@ -236,7 +236,7 @@ def _shortened(entry: Entry, cut: Cut, recall: str) -> Entry:
         notice = f"\n[Cut: {len(text) - chars:,} more characters were left out.{hint}]"
         files = message.files if entry.whole and not is_stub else _not_text(message.files)
         message = replace(message, text=text[:chars] + notice, files=files)
-    if is_stub or entry.at < cut.blind or entry.at in cut.refused:
+    if is_stub or entry.at < cut.blind or entry.at in cut.blind_at:
         message = _without_images(message)
     return entry if message is entry.message else replace(entry, message=message)
 

@@ -260,8 +260,8 @@ def _with_fewer_images(frame: Frame, cut: Cut) -> Cut:
     """The next cut to try when a provider may have refused an image or a file.
 
     The newest ones, which it has never taken, are the likeliest cause, so they go first and alone.
-    If that doesn't help, an old link may have expired: the old ones go, and the newest return. If
-    that doesn't help either, all go.
+    If that doesn't help, an old link may have expired. The newest then return, and those of the
+    earlier turns go, or else this turn's older ones. In the end all go.
     """
     turn, n = frame.entries[-1].at
     replies = (one.at for one in frame.entries if isinstance(one.message, Reply))
@@ -269,10 +269,13 @@ def _with_fewer_images(frame: Frame, cut: Cut) -> Cut:
     with_images = [one.at for one in frame.shown if _has_images(one)]
     old = [at for at in with_images if at < last_reply]
     if not old:
-        return replace(cut, blind=(turn, n + 1), refused=())
+        return replace(cut, blind=(turn, n + 1), blind_at=())
     if newest := with_images[len(old) :]:
-        return replace(cut, refused=(*cut.refused, *newest))
-    return replace(cut, blind=last_reply, refused=())
+        return replace(cut, blind_at=(*cut.blind_at, *newest))
+    begun = frame.shown[history.question_index(frame.shown)].at
+    blind = begun if old[0] < begun else last_reply
+    still_hidden = tuple(at for at in cut.blind_at if blind <= at < last_reply)
+    return replace(cut, blind=blind, blind_at=still_hidden)
 
 
 def _may_hold_the_cause(drive: "Drive", earlier: list[Entry], error: ModelError) -> bool:

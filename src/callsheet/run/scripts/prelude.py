@@ -28,37 +28,43 @@ _SHARED = f"""
 import asyncio, json
 ToolError = RuntimeError
 {UNAWAITED} = {{}}
-{PREFIX}single = {{
+{PREFIX}scalars = {{
     "NoneType", "bool", "int", "float", "str", "bytes",
     "Decimal", "date", "datetime", "time", "timedelta", "PosixPath",
 }}
-{PREFIX}several = {{
-    "list", "deque", "range", "map", "filter", "list_iterator",
-    "dict_keys", "dict_values", "dict_items",
-}}
 
-def {PREFIX}data(value, type=type, isinstance=isinstance, dict=dict, tuple=tuple, sorted=sorted,
-                 str=str):
+# The defaults keep the built-ins at hand, since a script may use their names for its own variables.
+def {PREFIX}data(value, type=type, isinstance=isinstance, dict=dict, tuple=tuple, iter=iter,
+                 sorted=sorted, Exception=Exception):
     kind = type(value).__name__
-    if kind in {PREFIX}single or isinstance(value, Exception):
+    if kind in {PREFIX}scalars or isinstance(value, Exception):
         return value
     if isinstance(value, dict):
-        return {{{PREFIX}data(key): {PREFIX}data(item) for key, item in value.items()}}
-    if kind in {PREFIX}several or isinstance(value, tuple):
-        return [{PREFIX}data(item) for item in value]
-    if kind in ("set", "frozenset"):
-        return sorted([{PREFIX}data(item) for item in value], key=str)
+        return {{
+            key if isinstance(key, tuple) else {PREFIX}data(key): {PREFIX}data(item)
+            for key, item in value.items()
+        }}
     if kind in ("coroutine", "Task"):
         raise TypeError({NOT_AWAITED!r})
-    raise TypeError("A tool takes only JSON values: no function, class or object.")
+    try:
+        items = iter(value)
+    except TypeError:
+        raise TypeError("A tool takes only JSON values: no function, class or object.")
+    items = [{PREFIX}data(item) for item in items]
+    try:
+        return sorted(items) if kind in ("set", "frozenset") else items
+    except TypeError:
+        return items
 
 def {PREFIX}call(name, args, kwargs):
     args, kwargs = {PREFIX}data(args), {PREFIX}data(kwargs)
     {UNAWAITED}[name] = {UNAWAITED}.get(name, 0) + 1
     return {PREFIX}awaited(name, args, kwargs)
-
-async def {PREFIX}awaited(name, args, kwargs):
-    {UNAWAITED}[name] -= 1
+"""
+_AWAITED = """
+async def {prefix}awaited(name, args, kwargs):
+    {unawaited}[name] -= 1
+    return {asking}(name, args, kwargs)
 """
 
 
@@ -68,12 +74,13 @@ def prelude_for(code: str, functions: Mapping[str, Function]) -> str:
     awaited = [name for name in re.findall(r"\bawait +(\w+)\(", code) if name in functions]
     # This is a guess from the text, so both ways must be right for any script.
     one_by_one = awaited == mentions and CONCURRENT.isdisjoint(words)
-    asking = f"    return {NOW if one_by_one else f'await {ASK}'}(name, args, kwargs)\n"
+    asking = NOW if one_by_one else f"await {ASK}"
+    awaiting = _AWAITED.format(prefix=PREFIX, unawaited=UNAWAITED, asking=asking)
     tools = (
         f"def {name}(*args, **kwargs): return {PREFIX}call({name!r}, args, kwargs)\n"
         for name in sorted(set(mentions))
     )
-    return _SHARED + asking + "".join(tools) + _shadowable(code)
+    return _SHARED + awaiting + "".join(tools) + _shadowable(code)
 
 
 def _shadowable(code: str) -> str:

@@ -31,6 +31,7 @@ from callsheet.run.scripts.prelude import (
     prelude_for,
 )
 from callsheet.run.scripts.signatures import Function
+from callsheet.run.scripts.sleeps import Sleeps
 from callsheet.run.tasks import spawn
 from callsheet.tools.results import MAX_RESULT_CHARS, render
 from callsheet.tools.threads import in_thread
@@ -49,7 +50,8 @@ FORKED = (
     "Code mode can't work in a process that was forked after a script had run. "
     "Fork before the first script, or start the process with multiprocessing's spawn."
 )
-COROUTINE = re.compile(r"<coroutine object|<gather\(\d|<Task pending")  # as text shows one
+# Monty shows what can be awaited in these ways. CPython's differ, so a real log doesn't match.
+COROUTINE = re.compile(r"<coroutine object \w+>|<gather\(\d+\)>|<Task pending name='Task-\d+'>")
 _TEXTS, _COLLECTIONS = (str, bytes), (list, tuple, set, frozenset)
 
 
@@ -87,12 +89,11 @@ class Sandbox:
         self._is_closed = False
         self._pid: int | None = None
         self._paused: monty.FutureSnapshot | monty.FunctionSnapshot | None = None
-        # These three are by the number that Monty gives each future.
+        # These two are by the number that Monty gives each future.
         self._asked: dict[int, Asked] = {}  # the calls with no result yet
-        # Such an error is raised only once the script waits, since Monty then names its line.
+        # An error in a call's arguments is raised once the script waits, when Monty knows its line.
         self._mistakes: dict[int, Exception] = {}
-        self._timers: dict[int, float] = {}  # when each sleep ends
-        self._slept = 0.0
+        self._sleeps = Sleeps()
         self._called: set[str] = set()
         self._calls = 0
         self._blocks_until = 0.0
@@ -172,6 +173,7 @@ class Sandbox:
             else:
                 settled[future] = {"return_value": result}
         self._asked = {}
+        self._sleeps.count_a_batch()
         if isinstance(self._paused, monty.FunctionSnapshot):
             return self._paused.resume(settled[self._paused.call_id])
         return self._paused.resume(settled)
@@ -191,10 +193,10 @@ class Sandbox:
                 self._asked = {n: one for n, one in self._asked.items() if n in pending}
                 if mistakes := {n: self._mistakes.pop(n) for n in pending & self._mistakes.keys()}:
                     pause = pause.resume({n: {"exception": one} for n, one in mistakes.items()})
+                elif (sleep := self._sleeps.take(pending, may_skip=not self._asked)) is not None:
+                    pause = pause.resume({sleep: {"return_value": None}})
                 elif self._asked:
                     return list(self._asked.values())
-                elif pending & self._timers.keys():
-                    pause = pause.resume({self._next_timer(pending): {"return_value": None}})
                 else:
                     return Failed("The script awaits something that can never come.")
             elif isinstance(pause, monty.MontyComplete):
@@ -216,7 +218,7 @@ class Sandbox:
                     self._mistakes[number] = error
                 return {"future": ...} if called == ASK else None
             case [float(seconds)] if called == "asyncio.sleep":
-                self._timers[number] = self._slept + seconds
+                self._sleeps.add(number, seconds)
                 return {"future": ...}
             case [_] if called == "time.sleep":
                 return {"return_value": None}
@@ -231,13 +233,6 @@ class Sandbox:
         self._calls += 1
         self._called.add(name)
 
-    def _next_timer(self, pending: set[int]) -> int:
-        """End the earliest sleep. Time passes only when no call is open, so none ever times out."""
-        self._timers = {n: at for n, at in self._timers.items() if n in pending}
-        number = min(self._timers, key=self._timers.__getitem__)
-        self._slept = self._timers.pop(number)
-        return number
-
     def _finished(self, value: object) -> Finished | Failed:
         try:
             text = "" if value is None else _text(value, "The script's value")
@@ -245,7 +240,8 @@ class Sandbox:
             return Failed(str(error))
         assert self._session
         unawaited = [asked.function.name for asked in self._asked.values()]
-        if isinstance(counts := self._session.feed_run(UNAWAITED), dict):  # It could be replaced.
+        counts = self._session.feed_run(UNAWAITED)
+        if isinstance(counts, dict):  # The script could have assigned anything to that name.
             unawaited += [name for name, n in counts.items() if n and name in self._functions]
         own = re.findall(r"<coroutine object (\w+)", text)  # as from `main()` with no `await`
         unawaited += [name for name in own if not name.startswith(PREFIX)]

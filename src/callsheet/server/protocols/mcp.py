@@ -192,7 +192,9 @@ def _text(text: str) -> Json:
 
 
 def _resource(file: File) -> Json:
-    """A file as an MCP resource, with every byte. Many clients show only text, so UTF-8 is that."""
+    """A file as an MCP resource, with every byte. Since many clients show only text, a file goes
+    as text if it is valid UTF-8.
+    """
     about = {
         "uri": f"callsheet://files/{file.digest}/{quote(file.name)}",
         "mimeType": file.media_type,
