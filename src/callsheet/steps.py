@@ -309,6 +309,7 @@ class Ended(Stamp):
     retries: tuple[str, ...] = ()  # the faults before the one that ended it
     wasted: tuple[Spent, ...] = ()  # what the request that failed was billed for
     answer: str = ""  # a typed answer's JSON, if its type's default factories added to the model's
+    mended: str = ""  # a typed answer's JSON as its clients get it, if the model's needed repairs
 
 
 OwnStep = (

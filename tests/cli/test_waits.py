@@ -62,3 +62,22 @@ def test_each_kind_of_wait_is_ended_by_a_later_command(run, provider):
     shown = run("runs", "show", "r").stdout
     assert 'by fay {"cents":9} → {"cents":4}' in shown and last_result(provider) == "may.csv"
     assert run("replay", "tools.py", "r").returncode == 0
+
+
+def test_ctrl_c_at_an_approval_cancels_the_turn(run, provider, tmp_path):
+    interrupting = """
+import io, sys
+
+class Keyboard(io.StringIO):
+    def readline(self):
+        if (line := super().readline()) == "^C\\n":
+            raise KeyboardInterrupt
+        return line
+
+sys.stdin = Keyboard(sys.stdin.read())
+"""
+    (tmp_path / "tools.py").write_text(TOOLS + interrupting)
+    provider.script(*[calls(("refund", {"cents": 9}))] * 2, says("Done."))
+    done = run("chat", "tools.py", typed="Pay\n^C\nPay after all\ny\n")
+    assert "Stopped." in done.stderr and last_result(provider) == "refunded 9"
+    assert "waiting" not in run("runs", "list").stdout

@@ -1,6 +1,7 @@
 """Many people share one key, and a tool must know which of them is asking."""
 
 import pytest
+from pydantic import BaseModel
 from starlette.testclient import TestClient
 
 from callsheet import Agent, Caller, Context, ToolError, ask_user, create_app, tool
@@ -120,3 +121,40 @@ def test_an_end_user_neither_answers_anothers_question_nor_gets_their_keyed_run(
     key = {"Idempotency-Key": "1"}
     replies = [_ask_natively(client, user, "My PIN?", headers=key) for user in ("cy", "di")]
     assert [reply.status_code for reply in replies] == [200, 422]
+
+
+def test_a_response_is_found_only_for_its_own_end_user():
+    with served(Agent(Script("Noted.", "4412."), journal=":memory:")) as client:
+        id = client.post("/v1/responses", json={"input": "My PIN is 4412.", "user": "ann"}).json()[
+            "id"
+        ]
+        for user, status in (("bob", 404), ("ann", 200)):
+            body = {"input": "Which PIN?", "previous_response_id": id, "user": user}
+            assert client.post("/v1/responses", json=body).status_code == status
+            read = client.get(f"/v1/responses/{id}", headers={"X-Callsheet-User": user})
+            assert read.status_code == status
+
+
+@pytest.mark.parametrize("written", ['{"cents": "100"}', '{"cents": 100.0}', '{"cents": 100}'])
+def test_a_history_is_recognised_by_a_typed_answer_that_was_repaired(written):
+    class Receipt(BaseModel):
+        cents: int
+
+    paid = []
+
+    def pay(cents: int) -> str:
+        paid.append(cents)
+        return "Paid."
+
+    model = Script(*[call("pay", cents=100), written] * 4)
+    with served(Agent(model, [pay], output=Receipt, journal=":memory:")) as client:
+        history, counts = [], []
+        for question in ("Pay.", "Another.", None, "Another."):  # None stands for Regenerate.
+            history = (
+                [*history, {"role": "user", "content": question}] if question else history[:-1]
+            )
+            body = {"model": "any", "messages": history, "user": "ann"}
+            reply = client.post("/v1/chat/completions", json=body).json()["choices"][0]["message"]
+            history.append({"role": "assistant", "content": reply["content"]})
+            counts.append(len(paid))
+    assert counts == [1, 2, 2, 3]

@@ -49,6 +49,8 @@ def chat(args: Namespace) -> int:
             try:
                 last = session.decide(_take_turn(session, question, args), questions=False)
             except KeyboardInterrupt:
+                if session.last and session.last.status == "waiting":  # It came at an approval.
+                    session.last = session.run(session.agent.cancel(session.last))
                 note("\nStopped.")
                 continue
             if asked := next((call for call in last.pending if call.held == "ask"), None):

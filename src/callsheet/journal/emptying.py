@@ -85,5 +85,5 @@ def _outline(step: OwnStep) -> OwnStep:
         case Summarized():
             return _without_quotes(step)
         case Ended():
-            bare = {"message": step.message and GONE}
+            bare = {"message": step.message and GONE, "answer": "", "mended": ""}
     return replace(step, **bare)

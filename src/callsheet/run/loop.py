@@ -15,7 +15,7 @@ from callsheet.run.drive import Drive
 from callsheet.run.guard.exposure import look_back
 from callsheet.run.intake import offer_tools
 from callsheet.run.log import Superseded
-from callsheet.run.output import judge
+from callsheet.run.output import done, judge
 from callsheet.run.state import Move
 from callsheet.steps import Ended, Noted
 from callsheet.tools.shape import Parsed
@@ -80,7 +80,7 @@ def conclude(drive: Drive, reply: Reply) -> Ended | Noted:
     if not isinstance(verdict, Parsed):
         return verdict
     drive.answer = verdict
-    return Ended("done")
+    return done(verdict)
 
 
 async def abort(drive: Drive, ended: Ended) -> None:

@@ -51,8 +51,13 @@ def judge(state: State, shape: Shape | None, reply: Reply) -> Ended | Noted | Pa
         if isinstance(answer, Invalid):
             problem = f"That answer is not valid: {answer.message} Reply with only the right JSON."
             return _correct(state, problem, "The model gave no valid answer", answer.message)
-        return Ended("done", answer=pinned) if (pinned := shape.pinned(answer)) else answer
+        return replace(done(answer), answer=pinned) if (pinned := shape.pinned(answer)) else answer
     return Ended("done", stopped_by=state.stopped_by)
+
+
+def done(answer: Parsed) -> Ended:
+    """The step that ends a run with this typed answer."""
+    return Ended("done", mended=answer.json if answer.repairs else "")
 
 
 def stored_answer(state: State, shape: Shape) -> Parsed | Invalid:

@@ -26,7 +26,13 @@ Start = Callable[[str | None], Awaitable[Handle]]  # opens a run, or joins the o
 
 
 async def start_or_join(
-    visit: Visit, store: Store, match: Match, start: Start, *, may_regenerate: bool = False
+    visit: Visit,
+    store: Store,
+    match: Match,
+    start: Start,
+    *,
+    thread: str | None = None,
+    may_regenerate: bool = False,
 ) -> Handle:
     """Join the run of an alike request that got no answer, or start one that knows of the others.
 
@@ -34,15 +40,16 @@ async def start_or_join(
     """
     if id := visit.keyed_id():
         return await start(id)
-    count = visit.headers.get(HEADER, "")
-    is_retry = count.isdecimal() and bool(count.strip("0"))
+    is_retry = is_an_sdks_retry(visit)
     window = COUNTED_SECONDS if is_retry else UNCOUNTED_SECONDS
     remembered = COUNTED_SECONDS if is_retry else REGENERATE_SECONDS if may_regenerate else 0
-    key = key_of(match.supplied.audience, visit.request.scope["path"], visit.digest)
+    key = key_of_request(visit, match)
     mark = await visit.mark(store, key)
     for is_last_look in (False, True):
         alike = await store.alike(mark, time.time() - remembered if remembered else None)
         unanswered = [one for one in alike if not one.delivered and _is_recent(one, window)]
+        overtaken = await _overtaken(store, match, thread, unanswered)
+        unanswered = [one for one in unanswered if one not in overtaken]
         if id := await _take_over(store, mark, unanswered, is_retry):
             try:
                 return await start(id)
@@ -56,10 +63,34 @@ async def start_or_join(
     alike = [one for one in alike if one.delivered or _is_recent(one, max(window, remembered))]
     if is_retry:
         match.retry_of += [one.run for one in alike if one.in_ledger or one.status == "running"]
+    elif overtaken:
+        match.retry_of += [one.run for one in overtaken if one.in_ledger]
     elif may_regenerate:
         match.repeat_of += [one.run for one in alike if one.in_ledger and _is_over(one)]
     match.mark = mark
     return await start(None)
+
+
+def is_an_sdks_retry(visit: Visit) -> bool:
+    count = visit.headers.get(HEADER, "")
+    return count.isdecimal() and bool(count.strip("0"))
+
+
+def key_of_request(visit: Visit, match: Match) -> str:
+    """The digest that alike requests share."""
+    return key_of(match.supplied.audience, visit.request.scope["path"], visit.digest)
+
+
+async def _overtaken(
+    store: Store, match: Match, thread: str | None, unanswered: list[Alike]
+) -> list[Alike]:
+    """The stopped requests whose thread has gone on since. The same words may now mean more, as a
+    second "yes" does, so those are not joined.
+    """
+    if not (thread and unanswered):
+        return []
+    latest = await store.latest(match.supplied.owner, thread, match.supplied.user)
+    return [one for one in unanswered if one.run != latest and one.status != "running"]
 
 
 def _is_recent(one: Alike, seconds: float) -> bool:

@@ -225,6 +225,8 @@ def _words(state: State) -> Iterable[list[str]]:
             forms = [step.reply.text]
             if state.opened.output is not None and not step.reply.calls:
                 forms += _as_json(step.reply.text)
+                if step is state.last_reply and state.ended and state.ended.mended:
+                    forms += _as_json(state.ended.mended)
             yield [_squeeze(form) for form in forms]
 
 

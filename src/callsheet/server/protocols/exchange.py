@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from callsheet.calls import call_id
 from callsheet.errors import RunNotFound
 from callsheet.jsontext import Json
@@ -31,7 +33,7 @@ from callsheet.run import (
 )
 from callsheet.server import retries
 from callsheet.server.problems import invalid
-from callsheet.server.protocols import background_requests, client_calls
+from callsheet.server.protocols import background_requests, client_calls, thread_answers
 from callsheet.server.protocols.verdicts import Verdict, decisions_of
 from callsheet.server.request import Visit
 from callsheet.server.rights import lost_scope, owns
@@ -120,7 +122,7 @@ async def _decide(visit: Visit, runner: Runs, inquiry: Inquiry, name: str) -> Ex
     except RunNotFound:
         return None
     audience = visit.supplied(runner, "", [], inquiry.user, inquiry.chat)
-    if inquiry.user and owns(visit.caller, run) and not audience.shares_audience(run.opened):
+    if audience.user and owns(visit.caller, run) and not audience.shares_audience(run.opened):
         return None  # The key is shared, and that run is another end user's.
     pending = {client_calls.issued_id(run, call): call for call in run.pending}
     verdicts = {pending[id]: one for id, one in inquiry.verdicts.items() if id in pending}
@@ -149,10 +151,17 @@ async def _answer(
     if not isinstance(message, Prompt) or message != Prompt(message.text):
         return None
     id, shown = _questions_shown(inquiry, match)
+    latest = id if inquiry.thread else None  # the last run of the thread that the request names
+    if latest and (given := await thread_answers.given_before(visit, runner.store, match, latest)):
+        run = await runner.get(given.run)
+        handle = await _resume(visit, runner, inquiry, run, Decisions.of())
+        return Exchange(handle, name, pause_for(run, [given.call]))
     if not id or not shown or len(match.question) > 1:
         return None
     run = await runner.get(id)
     if not owns(visit.caller, run) or lost_scope(visit.caller, run):
+        return None
+    if latest and await thread_answers.began_a_turn(visit, runner.store, match, run.state):
         return None
     decided = [call.decision for call in run.state.every_call() if call.id in shown]
     was_said = any(step and step.said == message.text.strip() for step in decided)
@@ -165,6 +174,8 @@ async def _answer(
     if not is_retry and not results:
         return None
     decisions = Decisions.of(results={} if is_retry else results, by=visit.caller.id)
+    if latest:
+        decisions = replace(decisions, ref=thread_answers.ref_of(visit, match))
     handle = await _resume(visit, runner, inquiry, run, decisions)
     return Exchange(handle, name, pause_for(run, shown[-1:] if is_retry else results))
 
@@ -272,7 +283,7 @@ async def _start(visit: Visit, runner: Runs, inquiry: Inquiry, match: Match) -> 
     may_regenerate = inquiry.hides_regenerate and not is_placed
     return await visit.admit(
         lambda: retries.start_or_join(
-            visit, runner.store, match, start, may_regenerate=may_regenerate
+            visit, runner.store, match, start, thread=inquiry.thread, may_regenerate=may_regenerate
         ),
         tied=not inquiry.background,
     )

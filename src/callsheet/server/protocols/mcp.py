@@ -126,13 +126,13 @@ class Offer:
 
     def _result(self, run: Run[Any], earlier: bool) -> Json:
         state = run.state
-        [call] = run.calls
-        outcome, text = call.late_outcome or call.outcome, call.late or call.result or ""
+        [call] = state.calls.values()
+        outcome, text = (call.latest.outcome, call.latest.text) if call.latest else (None, "")
         if state.status == "waiting":
             text = self._waiting(run)
         elif outcome is None:
             text = f"{call.name} gave no result: its run ended as {state.status}."
-        images = [image for one in state.calls.values() for image in one.message().images]
+        images = call.message().images
         content = [_text(text), *map(_image, images), *map(_resource, run.files)]
         content += [_text(EARLIER)] * earlier
         about = {"callsheet/run": run.id, "callsheet/outcome": outcome or state.status}

@@ -65,7 +65,7 @@ async def ask(visit: Visit) -> ASGIApp:
     async def begin() -> Handle:
         match = await _match(runner, body, supplied)
         start = partial(_start, visit, runner, body, match)
-        return await retries.start_or_join(visit, runner.store, match, start)
+        return await retries.start_or_join(visit, runner.store, match, start, thread=body.thread)
 
     handle = await visit.admit(begin, tied=not body.background)
     return await _deliver(visit, handle, body)

@@ -95,10 +95,10 @@ class ResponseRequest(Struct):
     async def _previous(self, visit: Visit, thread: str | None) -> stored.Stored | None:
         if self.previous_response_id and thread:
             raise invalid("Send previous_response_id or conversation, not both.")
+        named = self.user or self.safety_identifier
         if self.previous_response_id:
-            return await stored.find(visit, self.previous_response_id)
-        runner = visit.service.runner
-        user = visit.end_user(self.user or self.safety_identifier)
+            return await stored.find(visit, self.previous_response_id, named)
+        runner, user = visit.service.runner, visit.end_user(named)
         id = await runner.store.latest(visit.caller.owner, thread, user) if thread else None
         return stored.Stored(await runner.get(id), 0) if id else None
 

@@ -7,6 +7,7 @@ from callsheet.run import Run, as_of
 from callsheet.server.problems import Problem
 from callsheet.server.protocols.history import Issued
 from callsheet.server.request import Visit
+from callsheet.server.rights import owns
 
 
 class Stored(NamedTuple):
@@ -18,9 +19,13 @@ def response_id(run: str, since: int) -> str:
     return str(Issued("resp", run, str(since)))
 
 
-async def find(visit: Visit, id: str) -> Stored:
-    ours = Issued.read(id)
-    if not (ours and ours.kind == "resp" and (found := await holding(visit, ours))):
+async def find(visit: Visit, id: str, user: str | None = None) -> Stored:
+    """A response that was made for another end user than the request names is not found."""
+    ours, user = Issued.read(id), visit.end_user(user)
+    found = await holding(visit, ours) if ours and ours.kind == "resp" else None
+    if not found or (
+        user and owns(visit.caller, found.run) and found.run.opened.user not in (None, user)
+    ):
         raise Problem(404, "not_found", f"There is no response {id!r:.80}.")
     return found
 
