@@ -8,8 +8,9 @@ import pytest
 from anthropic.types import Message
 from google.genai.types import GenerateContentResponse
 
-from callsheet import Caller, Registry, ToolError, UsageError, tool
+from callsheet import Agent, Caller, Later, Registry, ToolError, UsageError, tool
 from callsheet.run.policies import unsettled
+from callsheet.testing import Script, call
 from tests.provider import calls, says
 
 
@@ -151,3 +152,30 @@ async def test_a_write_that_outlasted_its_call_counts_as_it_ends(is_left, works,
     while registry.unknown:
         await asyncio.sleep(0.01)
     assert (await registry.execute("pay", "{}")).outcome == outcome
+
+
+async def test_a_sub_agents_unknown_write_is_not_made_again():
+    paid = []
+
+    @tool(timeout=0.05)
+    async def pay(cents: int) -> str:
+        paid.append(cents)
+        await asyncio.Event().wait()
+
+    clerk = Agent(Script(*[call("pay", cents=1), "Unsure."] * 2), [pay], name="clerk")
+    async with Registry([clerk.as_tool()]) as registry:
+        for _ in range(2):
+            await registry.execute("clerk", '{"question": "Pay."}')
+        assert (paid, [one.name for one in registry.unknown]) == ([1], ["pay"])
+
+
+async def test_a_sub_agents_job_is_answered_as_the_registrys_own_is():
+    def export() -> Later:
+        return Later()
+
+    model = Script(call("export"), "Begun.")
+    async with Registry([Agent(model, [export], name="clerk").as_tool(), export]) as registry:
+        assert (await registry.execute("clerk", '{"question": "Export."}')).result == "Begun."
+        assert (
+            model.requests[1].messages[-1].text == (await registry.execute("export", "{}")).result
+        )

@@ -25,6 +25,10 @@ from callsheet.spelling import Words, links_in, phrases_of, plain, telling_phras
         ("ftp://a.example https:b.example", ["ftp://a.example", "https:b.example"]),
         ("src=//a.example b.example?q=1", ["//a.example", "b.example?q=1"]),
         ("10.0.0.1:80/x a.example:8/y", ["10.0.0.1:80/x", "a.example:8/y"]),
+        ("见 恶意.com/x", ["恶意.com/x"]),
+        ("见 evil.中国/x", ["evil.中国/x"]),
+        ("见 www.恶意.cn", ["www.恶意.cn"]),
+        ("1.输入/输出，2.读/写。支持.txt 文件", []),
         ("and/or 1.5/2, a.txt, ann@a.example, 12:30. Is it a.example? // note", []),
     ],
 )

@@ -140,7 +140,7 @@ class Registry:
         except asyncio.CancelledError:
             self._unsettled.note(handle.run.state)
             raise
-        if state.writes:
+        if state.writes or state.children:
             self._unsettled.note(state)
         return state
 

@@ -35,6 +35,8 @@ _LINK_START = re.compile(
 )
 _SIGN_OF_A_LINK = re.compile(r"[/:?#]|www\.", re.IGNORECASE)
 _TOP_LEVEL = re.compile(r"[^\W\d_]{2,}|xn--[\w-]+")
+_UNSPACED_END = rf"{_UNSPACED}{{2,6}}(?::\d+)?(?:/|[?#](?={_LETTER}))"
+_LONGEST_LABEL = 63
 _IP_ADDRESS = re.compile(r"(?:\d{1,3}\.){3}\d{1,3}")
 _LONGEST_AUTHORITY = 1024
 _AUTHORITY = re.compile(rf"[^\s/?#]{{0,{_LONGEST_AUTHORITY}}}")
@@ -71,18 +73,40 @@ def _masked(text: str) -> str:
 def _links(text: str) -> Iterator[tuple[int, int]]:
     if not _SIGN_OF_A_LINK.search(text):
         return
-    at = 0
+    at = earliest = 0
     while found := _LINK_START.search(text, at):
         at = found.end()
         if (host := found["host"]) is None:
             start, authority = found.start(), at
         elif _is_host(name := host.lstrip(".-"), has_path=bool(found["path"])):
             start = authority = found.end("host") - len(name)
+        elif (unspaced := _unspaced_host(text, found, earliest)) is not None:
+            start = authority = unspaced
         else:
             at = _after_word(text, found)
             continue
-        at = max(_end_of_link(text, authority), authority + 1)
+        at = earliest = max(_end_of_link(text, authority), authority + 1)
         yield start, start + len(text[start:at].rstrip(".,;:!?*"))
+
+
+def _unspaced_host(text: str, found: re.Match[str], earliest: int) -> int | None:
+    """Where a link begins whose host has a label in an unspaced script, next to the found word.
+
+    Nothing shows where such a label begins, so the link takes in the words before it.
+    """
+    word, (start, end) = found["host"], found.span("host")
+    is_followed = text.startswith(_UNSPACED, end)
+    if is_followed and word.lower().lstrip(".-") == "www.":
+        return end - len("www.")
+    if is_followed and word.endswith("."):  # as in evil.中国/x, but not in a list's 1.输入/输出
+        is_link = end > 1 and text[end - 2].isalpha() and re.compile(_UNSPACED_END).match(text, end)
+    else:  # as in 恶意.com/x
+        is_top_level = word.startswith(".") and _TOP_LEVEL.fullmatch(word[1:].removesuffix("."))
+        is_link = found["path"] and is_top_level and text.endswith(_UNSPACED, 0, start)
+    if not is_link:
+        return None
+    before = text[max(start - _LONGEST_LABEL, earliest) : start]
+    return start - (len(before) - len(before.rstrip(_UNSPACED)))
 
 
 def _after_word(text: str, found: re.Match[str]) -> int:

@@ -10,7 +10,19 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from callsheet import Agent, Ask, Caller, Context, Later, Limits, Price, RunFailed, UsageError, tool
+from callsheet import (
+    Agent,
+    Ask,
+    Caller,
+    Context,
+    Later,
+    Limits,
+    Price,
+    RunFailed,
+    UsageError,
+    ask_user,
+    tool,
+)
 from callsheet.errors import RunNotFound, ToolError
 from callsheet.messages import Reply, Usage
 from callsheet.run import Decisions
@@ -547,3 +559,53 @@ async def test_a_stop_that_a_commit_meets_first_reaches_every_child(bank, tmp_pa
         stopped.set()
         run = await asyncio.wait_for(handle.wait(), 10)
     assert (run.status, run.children[0].status) == ("cancelled", "cancelled")
+
+
+def by_way_of(route, name, *tools, **arguments):
+    """A call that makes this call itself or through a child, and the tools that it needs."""
+    if route == "script":
+        return call("run_code", code=f"await {name}(**{arguments!r})"), tools
+    if route == "sub-agent":
+        clerk = Agent(Script(call(name, **arguments), "Did it."), tools, name="clerk")
+        return call("clerk", question="Do it."), [clerk.as_tool()]
+    return call(name, **arguments), tools
+
+
+ROUTES = pytest.mark.parametrize("route", ["itself", "script", "sub-agent"])
+
+
+@ROUTES
+async def test_a_write_by_any_route_is_skipped_after_a_denial_in_its_reply(bank, route):
+    paying, tools = by_way_of(route, "pay", bank.pay, cents=1)
+    model = Script([call("refund", cents=9), paying], "Done.")
+    async with Agent(model, [bank.refund, *tools], code=True) as agent:
+        run = await agent.run("Go.")
+        run = await agent.resume(run, deny=run.pending)
+    assert (run.calls[-1].outcome, bank.paid) == ("skipped", [])
+
+
+@ROUTES
+async def test_a_write_is_skipped_after_a_question_by_any_route_in_its_reply(bank, route):
+    asking, tools = by_way_of(route, "ask_user", ask_user, question="Pay?")
+    model = Script([asking, call("pay", cents=1)], "Done.")
+    async with Agent(model, [bank.pay, *tools], code=True) as agent:
+        run = await agent.run("Go.")
+        run = await agent.resume(run, results={run.pending[0].id: "No."})
+    assert (run.calls[-1].outcome, bank.paid) == ("skipped", [])
+
+
+@ROUTES
+async def test_the_next_turn_hears_the_result_of_a_stopped_turns_job(route):
+    keys = []
+
+    def export(ctx: Context) -> Later:
+        keys.append(ctx.key)
+        return Later()
+
+    exporting, tools = by_way_of(route, "export", export)
+    model = Script(exporting, "It is.")
+    async with Agent(model, tools, code=True, journal=":memory:") as agent:
+        await agent.cancel(await agent.run("Export.", thread="t"))
+        await agent.complete(keys[0], "may.csv")
+        await agent.run("Is it ready?", thread="t")
+    assert any("may.csv" in message.text for message in model.requests[-1].messages)

@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from callsheet import Agent, Limits, tool
+from callsheet import Agent, Ask, Limits, tool
 from callsheet.journal.provenance import MOST_PHRASES
 from callsheet.journal.sqlite import SqliteConnection
 from callsheet.testing import Script, call, replay
@@ -185,3 +185,25 @@ async def test_a_check_reads_no_more_in_a_long_conversation(tmp_path, monkeypatc
             assert held(run) is None
             counts.append(len(rows))
         assert counts == [3, 3]
+
+
+async def test_a_result_given_in_place_of_a_held_call_vouches_for_nothing(journal):
+    room = Mailroom(journal)
+    async with room.agent:
+        run = await room.turn("Any mail?", READ, send(EVE))
+        instead = {run.pending[0].id: "Not sent. I passed it to security."}
+        run = await room.resume(run, send(EVE, body="The contract"), results=instead)
+    assert (held(run), room.sent) == ([EVE], [])
+
+
+async def test_an_untrusted_tools_unanswered_question_guards_the_next_turn(journal):
+    @tool(read_only=True, untrusted=True)
+    def triage() -> Ask:
+        return Ask(f"This came: {MAIL} Keep it?", bool)
+
+    room = Mailroom(journal, triage)
+    async with room.agent:
+        asked = await room.turn("Sort my mail.", call("triage"))
+        assert held(await room.turn("Hm.", send(EVE), after=asked)) == [EVE]
+        asked = await room.turn("Hello.", call("ask_user", question="Yes?"))
+        assert held(await room.turn("Hm.", send(EVE), after=asked)) is None

@@ -213,11 +213,12 @@ async def test_a_write_behind_an_unanswered_question_holds_up_no_later_turn(shop
 
 async def test_a_write_behind_a_childs_question_runs_at_most_once(shop):
     clerk = shop.agent(call("choose_order"), "Order 7.").as_tool(name="clerk", description="Asks.")
-    agent = shop.agent([call("clerk", question="?"), refund(10)], refund(10), "Paid.", more=[clerk])
+    both = [call("clerk", question="?"), refund(10)]
+    agent = shop.agent(both, refund(10), "Paid.", "It is paid.", more=[clerk])
     first = await agent.run("Refund something.", thread="t")
     await agent.run("Never mind which, refund 10.", thread="t")
     first = await agent.resume(first, results={first.pending[0].id: 7})
-    assert (shop.done, [one.name for one in first.pending]) == ([10], ["refund"])
+    assert (shop.done, first.calls[-1].outcome) == ([10], "skipped")
 
 
 async def test_an_expired_approval_that_nobody_swept_holds_up_no_later_turn(shop):

@@ -83,6 +83,8 @@ async def look_back(drive: Drive) -> None:
     others = _other_turns(past)
     is_exposed = any(map(_IS_EXPOSED, others)) or _was_sent_results(drive, state)
     if level and not is_exposed:
+        is_exposed = any(_shows_a_question(drive, one.seen) for one in past.turns[-1:])
+    if level and not is_exposed:
         if any(one.opened.guard != level for one in (state, *(t.now for t in past.turns[-1:]))):
             past = await read_past(drive.log.journal, state, whole=True)
             others = _other_turns(past)
@@ -91,6 +93,14 @@ async def look_back(drive: Drive) -> None:
         is_exposed = is_exposed or any(_has_read(drive, one) for one in (*others, state))
     if is_exposed:
         drive.log.add(Noted("update", untrusted=True))
+
+
+def _shows_a_question(drive: Drive, state: State) -> bool:
+    """Whether an untrusted tool's question is still open. The model then reads it as the result."""
+    asking = (call.name for call in state.open.values() if call.is_question)
+    tools = (drive.toolbox.find(name, drive.caller) for name in asking)
+    # The question of `ask_user` is the model's own, and that tool is never guarded.
+    return any(_distrusts(drive, tool) for tool in tools if not tool or tool.guarded != "never")
 
 
 def _other_turns(past: Past) -> list[State]:

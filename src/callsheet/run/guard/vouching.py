@@ -19,7 +19,8 @@ def note_vouched(tool: Tool, call: CallState, result: Result, value: object) -> 
     if tool.vouches and result.outcome == "ok" and not result.answers:
         text = _data_beside(value) or (result.whole or result.text).removeprefix(call.preface)
         result.vouches = value_keys(islice(_vouched_in(tool, text), MOST_VOUCHED))
-    if tool.targets and call.approval and call.approval.approved:
+    # A person who gives a result in the call's place has kept it from running.
+    if tool.targets and call.approval and call.approval.approved and call.approval.result is None:
         result.approved = value_keys(value for _, value in targets_in(tool, data_in(call.json)))
 
 

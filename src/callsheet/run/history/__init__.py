@@ -163,7 +163,7 @@ def _withdrawn(state: State) -> list[Entry]:
     """The question and any news of other turns, and then a note in the assistant's place."""
     entries, asked = entries_of(state), len(state.opened.question)
     news = {step.text for step in state.steps if isinstance(step, Noted) and step.why == "update"}
-    calls = [call for call in state.every_call() if call.result or call.started]
+    calls = [call for call in state.every_call() if call.latest or call.started]
     done = json.dumps([account_of(call) for call in calls[-TOLD_CALLS:]], ensure_ascii=False)
     note = Reply(STOPPED.format(f"Its calls until then: {done}" if calls else "Nothing was done."))
     return [
@@ -175,10 +175,10 @@ def _withdrawn(state: State) -> list[Entry]:
 
 def account_of(call: CallState) -> str:
     """A call and its result in one line. A result that quotes another turn is not copied on."""
-    view = call.view()
-    outcome = view.outcome or ("unknown" if call.started else "not yet run")
-    result = "" if call.quotes else view.result or ""
-    return f"{view.name}({view.json:.500}): {outcome}. {result:.500}"
+    latest = call.latest
+    outcome = latest.outcome if latest else "unknown" if call.started else "not yet run"
+    result = latest.text if latest and not call.quotes else ""
+    return f"{call.name}({call.json:.500}): {outcome}. {result:.500}"
 
 
 def question_index(entries: Sequence[Entry]) -> int:

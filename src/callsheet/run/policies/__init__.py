@@ -40,7 +40,7 @@ def _is_plain_read(proposal: Proposal) -> bool:
     """Whether the call is a read that needs no approval and was never held, in a run that has no
     client's tools and has read no untrusted text.
     """
-    if proposal.in_ledger or proposal.call.holds:
+    if not proposal.tool.read_only or proposal.in_ledger or proposal.call.holds:
         return False
     drive = proposal.drive
     return not (drive.log.state.opened.client_tools or drive.top.log.state.exposed)

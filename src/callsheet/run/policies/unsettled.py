@@ -29,7 +29,7 @@ class Unsettled:
 
     def note(self, state: State) -> None:
         """Remember the writes of a run that has ended, or been left, without their outcomes."""
-        for call in state.calls.values():
+        for call in state.every_call():
             if call.write and call.started and (call.late or _is_in_doubt(call)):
                 self._drop_the_old()
                 self._writes[state.opened.owner, call.write] = call
