@@ -99,12 +99,12 @@ def _unspaced_host(text: str, found: re.Match[str], earliest: int) -> int | None
     if is_followed and word.lower().lstrip(".-") == "www.":
         return end - len("www.")
     if is_followed and word.endswith("."):  # as in evil.中国/x, but not in a list's 1.输入/输出
-        is_link = end > 1 and text[end - 2].isalpha() and re.compile(_UNSPACED_END).match(text, end)
+        if not (end > 1 and text[end - 2].isalpha() and re.compile(_UNSPACED_END).match(text, end)):
+            return None
     else:  # as in 恶意.com/x
         is_top_level = word.startswith(".") and _TOP_LEVEL.fullmatch(word[1:].removesuffix("."))
-        is_link = found["path"] and is_top_level and text.endswith(_UNSPACED, 0, start)
-    if not is_link:
-        return None
+        if not (found["path"] and is_top_level and text.endswith(_UNSPACED, 0, start)):
+            return None
     before = text[max(start - _LONGEST_LABEL, earliest) : start]
     return start - (len(before) - len(before.rstrip(_UNSPACED)))
 
