@@ -56,8 +56,11 @@ def {PREFIX}data(value, type=type, isinstance=isinstance, dict=dict, tuple=tuple
     except TypeError:
         return items
 
-def {PREFIX}call(name, args, kwargs):
-    args, kwargs = {PREFIX}data(args), {PREFIX}data(kwargs)
+def {PREFIX}call(name, args, kwargs, type=type):
+    for value in [*args, *kwargs.values()]:
+        if type(value).__name__ not in {PREFIX}scalars:
+            args, kwargs = {PREFIX}data(args), {PREFIX}data(kwargs)
+            break
     {UNAWAITED}[name] = {UNAWAITED}.get(name, 0) + 1
     return {PREFIX}awaited(name, args, kwargs)
 """

@@ -209,7 +209,7 @@ class Sandbox:
         """Note a call, and give what the script goes on with, if that is known at once."""
         called, number = pause.function_name, pause.call_id
         match pause.args:
-            case [str(name), list(args), dict(kwargs)] if called in (ASK, NOW):
+            case [str(name), [*args], dict(kwargs)] if called in (ASK, NOW):
                 try:
                     self._take_call(number, name, args, kwargs)
                 except (NameError, TypeError, ValueError) as error:
