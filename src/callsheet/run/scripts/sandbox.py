@@ -45,6 +45,7 @@ PAUSES = 20 * CALLS  # A script pauses for each call, each result and each sleep
 # to `BLOCKING_SECONDS`. On a busy loop no answer comes so quickly.
 QUICK_SECONDS = 0.0005
 BLOCKING_SECONDS = 0.005
+LONGEST_BLOCK_SECONDS = 0.001  # for one answer
 AWAIT = "Each tool is an async function: write `await` before its call."
 FORKED = (
     "Code mode can't work in a process that was forked after a script had run. "
@@ -106,7 +107,7 @@ class Sandbox:
     async def go_on(self, results: Sequence[object]) -> Progress:
         """Give the script the results of its last batch, each a value or a `ToolError`."""
         began = time.monotonic()
-        block_for = max(self._blocks_until - began, 0)
+        block_for = LONGEST_BLOCK_SECONDS if began < self._blocks_until else 0
         progress: Progress = await in_thread(partial(self._guarded, results), block_for)
         if not block_for and time.monotonic() - began < QUICK_SECONDS:
             self._blocks_until = began + BLOCKING_SECONDS
