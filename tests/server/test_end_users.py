@@ -158,3 +158,13 @@ def test_a_history_is_recognised_by_a_typed_answer_that_was_repaired(written):
             history.append({"role": "assistant", "content": reply["content"]})
             counts.append(len(paid))
     assert counts == [1, 2, 2, 3]
+
+
+@pytest.mark.parametrize(("user", "is_shown"), [("bob", False), ("ann", True)])
+def test_a_referenced_message_is_found_only_for_its_own_end_user(user, is_shown):
+    model = Script("Your PIN is 4412.", "Done.")
+    with served(Agent(model, journal=":memory:")) as client:
+        first = client.post("/v1/responses", json={"input": "Go.", "user": "ann"}).json()
+        items = [SAID, {"type": "item_reference", "id": first["output"][0]["id"]}, SAID]
+        assert client.post("/v1/responses", json={"input": items, "user": user}).status_code == 200
+    assert any("4412" in message.text for message in model.requests[-1].messages) == is_shown

@@ -60,6 +60,10 @@ class ResponseRequest(Struct):
     user: str | None = None
     safety_identifier: str | None = None
 
+    @property
+    def _user(self) -> str | None:
+        return self.user or self.safety_identifier
+
     async def inquiry(self, visit: Visit) -> Inquiry:
         given = self.conversation
         thread = given.id if isinstance(given, Conversation) else given
@@ -71,7 +75,7 @@ class ResponseRequest(Struct):
         history.say("system", self.instructions)
         if previous:
             _add_answered_calls(previous, items, history)
-        verdicts = _add_items(items, await _referenced_texts(visit, items), history)
+        verdicts = _add_items(items, await _referenced_texts(visit, items, self._user), history)
         system, messages = history.read()
         pending = previous.run.pending if previous else []
         return Inquiry(
@@ -79,7 +83,7 @@ class ResponseRequest(Struct):
             system,
             self.model,
             stream=bool(self.stream),
-            user=self.user or self.safety_identifier,
+            user=self._user,
             after=previous.run.id if previous else None,
             thread=thread,
             asked=[call.id for call in pending if call.held == "ask"][:1],
@@ -95,10 +99,9 @@ class ResponseRequest(Struct):
     async def _previous(self, visit: Visit, thread: str | None) -> stored.Stored | None:
         if self.previous_response_id and thread:
             raise invalid("Send previous_response_id or conversation, not both.")
-        named = self.user or self.safety_identifier
         if self.previous_response_id:
-            return await stored.find(visit, self.previous_response_id, named)
-        runner, user = visit.service.runner, visit.end_user(named)
+            return await stored.find(visit, self.previous_response_id, self._user)
+        runner, user = visit.service.runner, visit.end_user(self._user)
         id = await runner.store.latest(visit.caller.owner, thread, user) if thread else None
         return stored.Stored(await runner.get(id), 0) if id else None
 
@@ -140,14 +143,16 @@ def _add_answered_calls(previous: stored.Stored, items: list[Item], history: His
             history.client_call(id, call.name, call.json)
 
 
-async def _referenced_texts(visit: Visit, items: list[Item]) -> dict[str | None, str]:
+async def _referenced_texts(
+    visit: Visit, items: list[Item], user: str | None
+) -> dict[str | None, str]:
     """The text of each response that the items refer to, under the id of its last message.
 
     `@ai-sdk/openai` sends only the ids of our messages, and not their text.
     """
     ids = (Issued.read(item.id) for item in items if item.type == "item_reference")
     last = {(id.run, id.rest.partition("_")[0]): id for id in ids if id and id.kind == "msg"}
-    found = {id: await stored.holding(visit, id) for id in list(last.values())[-REFERENCES:]}
+    found = {id: await stored.holding(visit, id, user) for id in list(last.values())[-REFERENCES:]}
     return {str(id): last_words(visit, *response) for id, response in found.items() if response}
 
 

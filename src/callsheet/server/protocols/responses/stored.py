@@ -20,21 +20,23 @@ def response_id(run: str, since: int) -> str:
 
 
 async def find(visit: Visit, id: str, user: str | None = None) -> Stored:
-    """A response that was made for another end user than the request names is not found."""
-    ours, user = Issued.read(id), visit.end_user(user)
-    found = await holding(visit, ours) if ours and ours.kind == "resp" else None
-    if not found or (
-        user and owns(visit.caller, found.run) and found.run.opened.user not in (None, user)
-    ):
+    ours = Issued.read(id)
+    if not (ours and ours.kind == "resp" and (found := await holding(visit, ours, user))):
         raise Problem(404, "not_found", f"There is no response {id!r:.80}.")
     return found
 
 
-async def holding(visit: Visit, id: Issued) -> Stored | None:
-    """The response that this response id or message id belongs to, if the caller may read it."""
+async def holding(visit: Visit, id: Issued, user: str | None) -> Stored | None:
+    """The response that this response id or message id belongs to, if the caller may read it.
+
+    `user` is the end user whom the request's body names. Another end user's response is not found.
+    """
+    user = visit.end_user(user)
     try:
         run = await visit.service.find(visit.caller, id.run)
     except RunNotFound:
+        return None
+    if user and owns(visit.caller, run) and run.opened.user not in (None, user):
         return None
     place, stops = id.rest.partition("_")[0], run.state.pauses()
     if not place.isdecimal() or (since := int(place)) not in (0, *stops):
