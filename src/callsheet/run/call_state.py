@@ -1,5 +1,6 @@
 """All that a run's steps say about one of its calls."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -49,6 +50,12 @@ class CallState(Struct):
         """The run that its tool stands for. An agent that the tool's function ran is not that."""
         within = self.children[0].opened.within if self.children else None
         return self.children[0] if within and within.kind != "inline" else None
+
+    def every_call(self) -> Iterator["CallState"]:
+        """This call, followed by those of the runs that it started."""
+        yield self
+        for child in self.children:
+            yield from child.every_call()
 
     @property
     def waits_for_child(self) -> bool:

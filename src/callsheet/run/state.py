@@ -174,9 +174,7 @@ class State(Struct, eq=False, weakref=True):
     def every_call(self) -> Iterator[CallState]:
         """The run's calls, each followed by those of the runs that it started."""
         for call in self.calls.values():
-            yield call
-            for child in call.children:
-                yield from child.every_call()
+            yield from call.every_call()
 
     def maker_of(self, call: str) -> "State":
         """The run of the tree that made the call with this id, or else this one."""

@@ -72,8 +72,13 @@ class _Agent(Child):
             raise UsageError("It has no model.")
         deps = parent.deps if parts.deps is None else None
         setup = await parts.setup(deps=deps, streamed=parent.streamed, caller=caller)
-        inherited = ("policies", "invoke", "on_waiting", "adapt")
-        return replace(setup, **{name: getattr(parent, name) for name in inherited})
+        return replace(
+            setup,
+            policies=parent.policies,
+            invoke=parent.invoke,
+            on_waiting=parent.on_waiting,
+            adapt=parent.adapt,
+        )
 
     async def opening(
         self, above: Drive, setup: Setup, id: str, call: str, arguments: Json

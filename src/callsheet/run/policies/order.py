@@ -1,6 +1,5 @@
 """A write may rest on the calls before it in its reply, so it runs only if those went well."""
 
-from callsheet.run.call_state import CallState
 from callsheet.run.policies.proposal import Proposal, Refuse
 
 SPOILING = ("invalid", "failed", "denied", "refused", "unknown")
@@ -16,16 +15,10 @@ async def after_success(proposal: Proposal) -> Refuse | None:
         other = state.calls[earlier.id]
         if other.outcome in SPOILING:
             why = f"the call to {earlier.wire_name} before it ended as {other.outcome}"
-        elif _has_asked(other):  # The answer may have been "no".
+        elif any(one.is_question for one in other.every_call()):  # The answer may have been "no".
             why = "you asked for it before you had the user's answer"
         else:
             continue
         text = f"{call.name} was not run, because {why}. Ask again if it is still wanted."
         return Refuse("skipped", text)
     return None
-
-
-def _has_asked(call: CallState) -> bool:
-    """Whether the call put a question to the user, itself or through a sub-agent or a script."""
-    below = (one for child in call.children for one in child.every_call())
-    return call.is_question or any(one.is_question for one in below)
